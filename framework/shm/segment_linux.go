@@ -1,0 +1,53 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// recvFlags keeps received descriptors from leaking into child processes.
+const recvFlags = unix.MSG_CMSG_CLOEXEC
+
+func createSealed(name string, size int) (int, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return -1, fmt.Errorf("memfd_create: %w", err)
+	}
+	if err = unix.Ftruncate(fd, int64(size)); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// sealedSize returns the size of a memfd that no access within that size can
+// fault on. The seal is read first: only then is the size final.
+func sealedSize(fd int) (int, error) {
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	if err != nil {
+		return 0, fmt.Errorf("it is not a sealed memfd: %w", err)
+	}
+	if seals&unix.F_SEAL_SHRINK == 0 {
+		return 0, errors.New("it is not sealed against shrinking")
+	}
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(fd, &fs); err != nil {
+		return 0, err
+	}
+	if fs.Type != unix.TMPFS_MAGIC {
+		// A hole in a hugetlb memfd raises SIGBUS when no huge page is free.
+		return 0, errors.New("it is not ordinary shared memory")
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return 0, err
+	}
+	return int(st.Size), nil
+}
+
+func punch(pages []byte) error { return unix.Madvise(pages, unix.MADV_REMOVE) }

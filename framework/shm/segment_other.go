@@ -1,0 +1,18 @@
+//go:build !linux
+
+package shm
+
+import (
+	"errors"
+	"fmt"
+)
+
+const recvFlags = 0
+
+var errNoMemfd = fmt.Errorf("sealed memfds need Linux: %w", errors.ErrUnsupported)
+
+func createSealed(string, int) (int, error) { return -1, errNoMemfd }
+
+func sealedSize(int) (int, error) { return 0, errNoMemfd }
+
+func punch([]byte) error { return errNoMemfd }

@@ -1,0 +1,28 @@
+package shm
+
+import (
+	"os"
+	"sync/atomic"
+	"unsafe"
+)
+
+// Words views mem as 64-bit words that processes may change atomically. It
+// panics unless mem starts on an 8-byte boundary.
+func Words(mem []byte) []atomic.Uint64 {
+	if address(mem)%8 != 0 {
+		panic("shm: Words needs memory aligned to 8 bytes")
+	}
+	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/8)
+}
+
+func address(mem []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(mem))) }
+
+// wholePages trims mem inward to page boundaries.
+func wholePages(mem []byte) []byte {
+	mask := os.Getpagesize() - 1
+	skip := -int(address(mem)) & mask
+	if skip >= len(mem) {
+		return nil
+	}
+	return mem[skip : skip+(len(mem)-skip)&^mask]
+}
