@@ -1,0 +1,126 @@
+version: "2"
+
+run:
+  tests: true
+  timeout: 10m
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+
+linters:
+  default: none
+  enable:
+    - copyloopvar
+    - depguard
+    - errcheck
+    - errorlint
+    - gocritic
+    - govet
+    - ineffassign
+    - misspell
+    - nolintlint
+    - revive
+    - staticcheck
+    - unconvert
+    - unused
+
+  settings:
+    errcheck:
+      # Printing for people has no better fallback. Other errors are handled or dropped with "_ =".
+      exclude-functions:
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+      allow-unused: true # some findings exist on one platform only
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments:
+            - allowTypesBefore: "*testing.T,*testing.B,testing.TB,*rapid.T"
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: redefines-builtin-id
+        - name: superfluous-else
+        - name: time-naming
+        - name: unexported-return
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+
+    # Imports point down this list, never up (test files aside):
+    # cmd, docs, testsuite, components, framework, registry, params.
+    depguard:
+      rules:
+        docs:
+          files: ["${base-path}/docs/**", "!$test"]
+          deny:
+            - &cmd {pkg: github.com/gomca/gomca/cmd, desc: "imports point down the folder list"}
+        testsuite:
+          files: ["${base-path}/testsuite/**", "!$test"]
+          deny:
+            - *cmd
+            - &docs {pkg: github.com/gomca/gomca/docs, desc: "imports point down the folder list"}
+        components:
+          files: ["${base-path}/components/**", "!$test"]
+          deny:
+            - *cmd
+            - *docs
+            - &testsuite {pkg: github.com/gomca/gomca/testsuite, desc: "imports point down the folder list"}
+        framework:
+          files: ["${base-path}/framework/**", "!$test"]
+          deny:
+            - *cmd
+            - *docs
+            - *testsuite
+            - &components {pkg: github.com/gomca/gomca/components, desc: "imports point down the folder list"}
+        registry:
+          files: ["${base-path}/registry/**", "!$test"]
+          deny:
+            - *cmd
+            - *docs
+            - *testsuite
+            - *components
+            - &framework {pkg: github.com/gomca/gomca/framework, desc: "imports point down the folder list"}
+        params:
+          files: ["${base-path}/params/**", "!$test"]
+          deny:
+            - *cmd
+            - *docs
+            - *testsuite
+            - *components
+            - *framework
+            - {pkg: github.com/gomca/gomca/registry, desc: "imports point down the folder list"}
+        plugin-only:
+          files:
+            - $all
+            - "!${base-path}/framework/plugin/**"
+            - "!${base-path}/testsuite/bench/**" # modules of their own
+            - "!${base-path}/testsuite/interop/**"
+          deny:
+            - {pkg: github.com/hashicorp/go-plugin, desc: "only framework/plugin imports go-plugin"}
+            - {pkg: google.golang.org/grpc, desc: "only framework/plugin imports gRPC"}
+
+  exclusions:
+    rules:
+      - linters: [errcheck]
+        source: '^\s*defer [\w.]+\.Close\(\)'
