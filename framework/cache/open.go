@@ -1,0 +1,78 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+// A Constructor makes an empty index; set is never nil. An error made by
+// [registry.Unavailable] passes the choice to the next component.
+type Constructor func(set *params.Set) (Driver, error)
+
+// A Component describes a cache to [Register].
+type Component = registry.Component[Constructor]
+
+var framework = registry.New[Constructor](registry.Spec{
+	Name:     "cache",
+	Synonyms: []string{"rcache"},
+	Help:     "indexes of address ranges, for registrations and attached memory",
+	Version:  1,
+})
+
+// Register adds a component. Call it from init; it panics on a duplicate or a
+// bad name, and without a constructor.
+func Register(c Component) {
+	if c.New == nil {
+		panic(fmt.Sprintf("cache: component %q has no constructor: set New", c.Name))
+	}
+	framework.Register(c)
+}
+
+// Open makes an empty index with the component that has this name or synonym.
+// Given "", it takes the component of highest priority that the parameter cache
+// allows and that can run here. A nil set means [params.Load].
+func Open(set *params.Set, name string) (*Cache, error) {
+	set, err := params.Resolve(set)
+	if err != nil {
+		return nil, err
+	}
+	if name == "" {
+		return openBest(set)
+	}
+	component, err := framework.Lookup(set, name)
+	if err != nil {
+		return nil, err
+	}
+	return open(set, component)
+}
+
+func openBest(set *params.Set) (*Cache, error) {
+	components, err := framework.Select(set)
+	if err != nil {
+		return nil, err
+	}
+	reasons := []error{errors.New("cache: no component can be used: check the parameter cache, " +
+		`and import _ "github.com/gomca/gomca/components/all"`)}
+	for _, component := range components {
+		c, err := open(set, component)
+		if !errors.Is(err, registry.ErrUnavailable) {
+			return c, err
+		}
+		reasons = append(reasons, err)
+	}
+	return nil, errors.Join(reasons...)
+}
+
+func open(set *params.Set, component Component) (*Cache, error) {
+	driver, err := component.New(set)
+	if err != nil {
+		return nil, fmt.Errorf("cache %s: %w", component.Name, err)
+	}
+	if driver == nil {
+		return nil, fmt.Errorf("cache %s: its constructor returned neither a driver nor an error", component.Name)
+	}
+	return &Cache{name: component.Name, driver: driver}, nil
+}
