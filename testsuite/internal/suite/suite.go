@@ -1,0 +1,83 @@
+// Package suite runs conformance cases, inside go test or outside it.
+//
+// A [Case] is named for a behaviour and written against [T], the part of
+// [testing.T] that cases need. It builds its own fixture and undoes it with
+// T.Cleanup, so cases are independent. Each runs on a goroutine of its own under
+// a watchdog: a failure, a panic, a memory fault or a hang fails that case and
+// the next one runs. A panic on a goroutine that the case or its component
+// started still ends the process, as it does everywhere in Go.
+//
+// [Test] makes the cases subtests. [Run] reports results as values, for a
+// command, or for a test that expects a broken component to fail.
+package suite
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+)
+
+// DefaultTimeout is how long a case may take unless it says otherwise.
+const DefaultTimeout = time.Minute
+
+// T is a case's view of its run; testify's assert and require accept it. The
+// methods mean what those of [testing.T] do, and are safe from any goroutine.
+// Fatalf, FailNow and Skipf end the goroutine that calls them.
+type T interface {
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	FailNow()
+	Skipf(format string, args ...any)
+	Logf(format string, args ...any)
+	Helper()
+	// Cleanup adds a function to run after the case, last added first, however
+	// the case ends. After a hang it runs while the case is still stuck.
+	Cleanup(func())
+	// Context is cancelled when the case ends or runs out of time, before the
+	// cleanups run.
+	Context() context.Context
+}
+
+// A Case checks one behaviour.
+type Case struct {
+	Name string
+	Run  func(T)
+	// Timeout limits the case, and then its cleanups. Zero means [DefaultTimeout].
+	Timeout time.Duration
+}
+
+// A Result is the outcome of a case. At most one of Failed and Skipped is set.
+type Result struct {
+	Name            string
+	Failed, Skipped bool
+	Messages        []string // errors, logs and the reason for a skip, in order
+	Duration        time.Duration
+}
+
+// Test runs each case as a subtest of t, one after another.
+func Test(t *testing.T, cases []Case) {
+	t.Helper()
+	for _, c := range cases {
+		t.Run(c.Name, func(t *testing.T) {
+			result := runCase(t.Context(), c)
+			for _, message := range result.Messages {
+				_, _ = fmt.Fprintln(t.Output(), message)
+			}
+			switch {
+			case result.Failed:
+				t.Fail()
+			case result.Skipped:
+				t.SkipNow()
+			}
+		})
+	}
+}
+
+// Run runs the cases one after another and calls report once for each, on the
+// calling goroutine. If ctx ends, the running case and those after it fail.
+func Run(ctx context.Context, cases []Case, report func(Result)) {
+	for _, c := range cases {
+		report(runCase(ctx, c))
+	}
+}
