@@ -1,0 +1,144 @@
+package params
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+)
+
+var strict = Bool("strict", false, "Make an unknown parameter name an error, not a warning.")
+
+func init() { Declare(strict) }
+
+// One file or environment serves programs that link different parts of gomca.
+// These tables tell the names of an absent part from mistakes.
+var (
+	// parts are the prefixes under which gomca's own packages declare names.
+	parts = strings.Fields(`comm netconn plugin
+		transport transport_self transport_sm transport_vader transport_tcp transport_verbs
+		pool pool_rdma pool_shared cache cache_vb cache_vma cache_flat
+		registrar registrar_mlock registrar_iouring`)
+	// bareNames are the names that they declare without a prefix.
+	bareNames = strings.Fields(`rank size rendezvous secret
+		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned single_copy_mechanism`)
+	// openMPIPrefixes are Open MPI's projects and frameworks.
+	openMPIPrefixes = strings.Fields(`accelerator allocator bml btl coll ess fbtl fcoll fs hook hwloc io iof
+		mca memory mpi mpool mtl odls ompi oob op opal orte osc oshmem part plm pmix pml prte ras rcache
+		rmaps routed sharedfp shmem smsc spml topo`)
+)
+
+// Unused is a setting that no declared parameter answers to.
+type Unused struct {
+	Name    string
+	Origin  Origin
+	Nearest string // the known name that was probably meant, if there is one
+	Kind    UnusedKind
+	_       struct{}
+}
+
+// UnusedKind says why a setting has no effect.
+type UnusedKind int
+
+const (
+	// Unknown is a name that is probably a mistake. It gets a warning.
+	Unknown UnusedKind = iota
+	// ForOpenMPI is a name meant for Open MPI. It is an error only under strict.
+	ForOpenMPI
+	// NotLinked is a name for a part of gomca that this program lacks.
+	NotLinked
+)
+
+// String says where the setting was written and why it has no effect.
+func (u Unused) String() string {
+	switch {
+	case u.Kind == ForOpenMPI:
+		return fmt.Sprintf("%s: parameter %s is meant for Open MPI", u.Origin, u.Name)
+	case u.Kind == NotLinked:
+		return fmt.Sprintf("%s: parameter %s is for a part of gomca that is not in this program", u.Origin, u.Name)
+	case u.Nearest != "":
+		return fmt.Sprintf("%s: unknown parameter %s; did you mean %s?", u.Origin, u.Name, u.Nearest)
+	default:
+		return fmt.Sprintf("%s: unknown parameter %s; gomca info lists the known ones", u.Origin, u.Name)
+	}
+}
+
+// Unused returns the settings in s that no parameter declared so far answers
+// to, one for each name, from the lowest source to the highest.
+func (s *Set) Unused() []Unused {
+	if s == nil {
+		var err error
+		if s, err = gather(nil); err != nil {
+			return nil
+		}
+	}
+	var known []string
+	for _, d := range Declared() {
+		known = append(known, table.namesOf(d.declared())...)
+	}
+	var unused []Unused
+	for i, e := range s.entries {
+		if s.winners[e.name] == i && !slices.Contains(known, e.name) {
+			unused = append(unused, classify(e, known))
+		}
+	}
+	return unused
+}
+
+func classify(e entry, known []string) Unused {
+	u := Unused{Name: e.name, Origin: e.origin}
+	if slices.Contains(bareNames, e.name) || inAbsentPart(e.name, known) {
+		u.Kind = NotLinked
+		return u
+	}
+	var typos int
+	u.Nearest, typos = nearest(e.name, known)
+	// Open MPI has many names that resemble ours, so only a near miss is a mistake.
+	foreign := slices.ContainsFunc(openMPIPrefixes, func(prefix string) bool { return hasWords(e.name, prefix) })
+	if foreign && (u.Nearest == "" || typos > min(2, len(e.name)/6)) {
+		u.Kind, u.Nearest = ForOpenMPI, ""
+	}
+	return u
+}
+
+// inAbsentPart reports whether name belongs to a part of gomca that has
+// declared none of the known names.
+func inAbsentPart(name string, known []string) bool {
+	for _, part := range parts {
+		prefixes := table.namesOf(&declaration{name: part})
+		within := slices.ContainsFunc(prefixes, func(prefix string) bool { return hasWords(name, prefix) })
+		if within && !slices.ContainsFunc(known, func(k string) bool { return hasWords(k, part) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// warned holds the names that this process has warned about.
+var warned sync.Map
+
+// Validate checks s against the parameters declared by now. The registry calls
+// it before each selection, when plugins have declared theirs. A bad value is
+// an error. An [Unknown] name is logged through log/slog, once per process.
+// When the parameter strict is on, Unknown and [ForOpenMPI] names are errors.
+func (s *Set) Validate() error {
+	s, err := Resolve(s)
+	if err != nil {
+		return err
+	}
+	errs := []error{s.checkValues()}
+	refuse := strict.Get(s)
+	for _, u := range s.Unused() {
+		switch {
+		case refuse && u.Kind != NotLinked:
+			errs = append(errs, fmt.Errorf("%s (an error because strict is on)", u))
+		case u.Kind == Unknown:
+			if _, again := warned.LoadOrStore(u.Name, true); !again {
+				slog.Warn("gomca: " + u.String())
+			}
+		}
+	}
+	return errors.Join(errs...)
+}

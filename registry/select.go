@@ -1,0 +1,160 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gomca/gomca/params"
+)
+
+const importAll = `import _ "github.com/gomca/gomca/components/all"`
+
+// Select returns the components that the framework's list admits and that can
+// run here, by falling priority and then by name. The list's own order plays
+// no part. It first validates set; see [params.Set.Validate].
+//
+// The result is never empty: then the error gives each component's reason, and
+// matches [ErrUnavailable]. It is also an error for the list to include a
+// component that is missing or was written for another interface version.
+func (f *Framework[T]) Select(set *params.Set) ([]Component[T], error) {
+	set, members, err := f.prepare(set)
+	if err != nil {
+		return nil, err
+	}
+	list, err := f.readList(set, members)
+	if err != nil {
+		return nil, err
+	}
+	var chosen []Component[T]
+	var reasons []string
+	for _, m := range members {
+		if !list.admits(m.Name) {
+			reasons = append(reasons, fmt.Sprintf("%s: left out by %s", m.Name, list.setting))
+		} else if err := f.check(set, m); err != nil {
+			reasons = append(reasons, fmt.Sprintf("%s: %v", m.Name, err))
+		} else {
+			chosen = append(chosen, m.clone())
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, Unavailable("no %s component can be used: %s", f.spec.Name, strings.Join(reasons, "; "))
+	}
+	return chosen, nil
+}
+
+// Lookup returns the component with the given name or synonym, in any case,
+// whatever the framework's list says. It first validates set. If the component
+// cannot run here, the error matches [ErrUnavailable] and wraps the reason.
+func (f *Framework[T]) Lookup(set *params.Set, name string) (Component[T], error) {
+	set, members, err := f.prepare(set)
+	if err != nil {
+		return Component[T]{}, err
+	}
+	m, ok := find(members, strings.ToLower(strings.TrimSpace(name)))
+	if !ok {
+		return Component[T]{}, f.missing(name, members)
+	}
+	if err := f.check(set, m); err != nil {
+		return Component[T]{}, Unavailable("%s component %s cannot run here: %w", f.spec.Name, m.Name, err)
+	}
+	return m.clone(), nil
+}
+
+// prepare is the start of every selection. Whatever adds components late must
+// do so before Validate, which takes undeclared names for mistakes.
+func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error) {
+	set, err := params.Resolve(set)
+	if err != nil {
+		return nil, nil, err
+	}
+	members := f.ranked(set)
+	if len(members) == 0 {
+		return nil, nil, fmt.Errorf("no %s component is registered; add %s to the program", f.spec.Name, importAll)
+	}
+	return set, members, set.Validate()
+}
+
+// ranked returns the members with the priorities that set gives them, best first.
+func (f *Framework[T]) ranked(set *params.Set) []member[T] {
+	f.mu.Lock()
+	members := slices.Clone(f.members)
+	f.mu.Unlock()
+	for i := range members {
+		members[i].Priority = members[i].priority.Get(set)
+	}
+	slices.SortFunc(members, func(a, b member[T]) int {
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Name, b.Name))
+	})
+	return members
+}
+
+// check returns why m cannot run here, or nil.
+func (f *Framework[T]) check(set *params.Set, m member[T]) error {
+	if err := f.checkVersion(m); err != nil || m.Check == nil {
+		return err
+	}
+	return m.Check(set)
+}
+
+func (f *Framework[T]) checkVersion(m member[T]) error {
+	if m.Version == 0 || m.Version == f.spec.Version {
+		return nil
+	}
+	return fmt.Errorf("it was written for version %d of the %s interface, and this program has version %d; update the older of the two",
+		m.Version, f.spec.Name, f.spec.Version)
+}
+
+func (f *Framework[T]) missing(name string, members []member[T]) error {
+	present := make([]string, len(members))
+	for i, m := range members {
+		present[i] = m.Name
+	}
+	slices.Sort(present)
+	return fmt.Errorf("no %s component is named %.80q; this program has %s: name one of those, or import the package that registers it",
+		f.spec.Name, name, cmp.Or(strings.Join(present, ", "), "none"))
+}
+
+// A list is the parsed value of a framework's own parameter.
+type list struct {
+	setting string   // the value and its origin, for messages
+	include bool     // names are the only ones to use, not those to leave out
+	names   []string // never synonyms
+	always  []string
+}
+
+func (l list) admits(name string) bool {
+	return slices.Contains(l.always, name) || slices.Contains(l.names, name) == l.include
+}
+
+// readList parses "a,b" or "^a,b". As in Open MPI, a caret at the start covers
+// the whole list; it may be repeated on the later names.
+func (f *Framework[T]) readList(set *params.Set, members []member[T]) (list, error) {
+	items, value := f.selection.Get(set), f.selection.Value(set)
+	l := list{
+		setting: fmt.Sprintf("%s=%.200s (%s)", f.spec.Name, value.Text, value.Origin),
+		include: len(items) > 0 && !strings.HasPrefix(items[0], "^"),
+		always:  f.spec.Always,
+	}
+	if l.include && strings.Contains(value.Text, "^") {
+		return list{}, fmt.Errorf("%s: a list either includes (a,b) or excludes (^a,b), and cannot do both", l.setting)
+	}
+	for _, item := range items {
+		name := strings.ToLower(strings.TrimSpace(strings.TrimPrefix(item, "^")))
+		m, ok := find(members, name)
+		switch {
+		case !validName.MatchString(name):
+			return list{}, fmt.Errorf("%s: %.80q is not a component's name; separate names with commas", l.setting, item)
+		case !ok && l.include:
+			return list{}, fmt.Errorf("%s: %w", l.setting, f.missing(name, members))
+		case !ok:
+			continue
+		}
+		if err := f.checkVersion(m); err != nil && l.include {
+			return list{}, fmt.Errorf("%s: cannot use %s: %w", l.setting, m.Name, err)
+		}
+		l.names = append(l.names, m.Name)
+	}
+	return l, nil
+}
