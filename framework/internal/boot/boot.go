@@ -1,0 +1,173 @@
+// Package boot places a process in its job and lets the ranks swap addresses
+// before any transport exists.
+//
+// A start is two allgathers over one group. [Join] runs the first, which tells
+// every rank where the others are. The caller then opens its transports and
+// runs the second, [Job.Exchange], with their addresses. After that nothing of
+// the group is left, and the same settings can start another job.
+package boot
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/params"
+)
+
+const (
+	// MaxRanks is the size of the largest job.
+	MaxRanks = 4096
+	// MaxCard is the most bytes that a rank may give to Exchange.
+	MaxCard = 4096
+)
+
+// A group is a way for all ranks to meet. It is used by one goroutine.
+type group interface {
+	// allgather returns every rank's card, in order of rank. After an error only
+	// close may be called.
+	allgather(ctx context.Context, card []byte) ([][]byte, error)
+	// close releases everything. Ranks that still wait for this one fail.
+	close() error
+}
+
+// A Job is this process's place among the ranks. Its methods must not be
+// called concurrently.
+type Job struct {
+	Rank, Size int
+	// Secret is 32 bytes that only the ranks know. It differs for every start,
+	// even with the same settings.
+	Secret []byte
+	// Host is equal for ranks that run under one kernel.
+	Host string
+	// MultiHost reports whether any two ranks differ in Host.
+	MultiHost bool
+	// SocketPrefix is empty when the ranks on this host can reach each other's
+	// abstract sockets. Otherwise it is the absolute path of the rendezvous
+	// socket as this rank sees it, to which transports add a suffix.
+	SocketPrefix string
+
+	group   group // nil once closed
+	timeout time.Duration
+}
+
+// Join waits until every rank of the job that set describes has arrived, for
+// at most init_timeout. With no such settings it returns a job of one rank at
+// once. The caller must call Exchange or Close.
+func Join(ctx context.Context, set *params.Set) (*Job, error) {
+	set, err := params.Resolve(set)
+	if err != nil {
+		return nil, err
+	}
+	s, err := readSettings(set)
+	if err != nil {
+		return nil, fmt.Errorf("job start: %w", err)
+	}
+	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, timeout: s.timeout}
+	if s.size == 1 {
+		nonce := newNonce()
+		j.Secret, j.group = nonce[:], alone{}
+		return j, nil
+	}
+	if err := j.join(ctx, s); err != nil {
+		_ = j.Close()
+		return nil, j.wrap(err)
+	}
+	return j, nil
+}
+
+func (j *Job) join(ctx context.Context, s settings) error {
+	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	defer cancel()
+
+	open := dialRendezvous
+	if s.rank == 0 {
+		open = serveRendezvous
+	}
+	g, secret, err := open(ctx, s)
+	if err != nil {
+		return err
+	}
+	j.group = g
+
+	me := place{host: sha256.Sum256([]byte(s.host)), network: sha256.Sum256([]byte(networkID())), nonce: newNonce()}
+	cards, err := g.allgather(ctx, me.encode())
+	if err != nil {
+		return err
+	}
+	oneNetwork := true
+	for rank, card := range cards {
+		p, err := decodePlace(card)
+		if err != nil {
+			return fmt.Errorf("rank %d: %w", rank, err)
+		}
+		if rank == 0 {
+			j.Secret = sign(secret, "job", p.nonce[:])
+		}
+		if p.host != me.host {
+			j.MultiHost = true
+		} else if p.network != me.network {
+			oneNetwork = false
+		}
+	}
+	// Ranks that met at an abstract name have shown that they share a namespace.
+	if !oneNetwork && !unixsock.IsAbstract(s.address) {
+		j.SocketPrefix, err = filepath.Abs(s.address)
+	}
+	return err
+}
+
+// Exchange gives card, of at most MaxCard bytes, to every rank and returns
+// theirs, indexed by rank. It waits for at most init_timeout. Whatever the
+// outcome, it closes j.
+func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err error) {
+	if j.group == nil {
+		return nil, j.wrap(errors.New("the start is over: Exchange works once, and not after Close"))
+	}
+	defer j.Close()
+	if len(card) > MaxCard {
+		return nil, j.wrap(fmt.Errorf("the transports' addresses take %d bytes and the limit is %d; select fewer with the parameter transport", len(card), MaxCard))
+	}
+	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	defer cancel()
+	if cards, err = j.group.allgather(ctx, card); err != nil {
+		return nil, j.wrap(err)
+	}
+	return cards, nil
+}
+
+// Close releases what Join holds. Before Exchange, it makes the other ranks'
+// Exchange fail. It may be called any number of times, and leaves j's fields valid.
+func (j *Job) Close() error {
+	g := j.group
+	if g == nil {
+		return nil
+	}
+	j.group = nil
+	return g.close()
+}
+
+func (j *Job) wrap(err error) error {
+	return fmt.Errorf("job start, as rank %d of %d: %w", j.Rank, j.Size, err)
+}
+
+// alone is the group of a job of one rank.
+type alone struct{}
+
+func (alone) allgather(_ context.Context, card []byte) ([][]byte, error) {
+	return [][]byte{append([]byte{}, card...)}, nil
+}
+
+func (alone) close() error { return nil }
+
+type nonce [nonceSize]byte
+
+func newNonce() (n nonce) {
+	_, _ = rand.Read(n[:]) // never fails
+	return n
+}

@@ -1,0 +1,38 @@
+package boot
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// A GoneError reports a rank that arrived and then left before the start was over.
+type GoneError struct{ Rank int }
+
+func (e *GoneError) Error() string {
+	return fmt.Sprintf("rank %d died or gave up during the start; see its own output for the cause", e.Rank)
+}
+
+// A timeoutError says who was being waited for. It matches context.DeadlineExceeded.
+type timeoutError string
+
+func (e timeoutError) Error() string { return string(e) }
+func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// nameRanks lists the first few of ranks, as in "ranks 1, 4 and 30 more".
+func nameRanks(ranks []int) string {
+	const most = 16
+	if len(ranks) == 1 {
+		return "rank " + strconv.Itoa(ranks[0])
+	}
+	var names []string
+	for _, rank := range ranks[:min(most, len(ranks))] {
+		names = append(names, strconv.Itoa(rank))
+	}
+	text := "ranks " + strings.Join(names, ", ")
+	if len(ranks) > most {
+		text += fmt.Sprintf(" and %d more", len(ranks)-most)
+	}
+	return text
+}

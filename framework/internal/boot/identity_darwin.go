@@ -1,0 +1,16 @@
+package boot
+
+import (
+	"crypto/rand"
+
+	"golang.org/x/sys/unix"
+)
+
+// bootID identifies the running kernel, or is empty.
+func bootID() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return id
+}
+
+// networkID equals nobody's, since there are no abstract sockets to share.
+func networkID() string { return rand.Text() }

@@ -1,0 +1,194 @@
+package boot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+// lastWords bounds the time that either end spends on learning or telling why
+// a start failed.
+const lastWords = time.Second
+
+// A server is rank 0's end of the rendezvous. A goroutine per rank turns
+// frames into events, and allgather does the rest.
+type server struct {
+	address string
+	door    *door      // nil once every rank has arrived
+	conns   []net.Conn // by rank; nil for rank 0 and for those yet to come
+	events  chan event
+	closing chan struct{}
+	readers sync.WaitGroup
+}
+
+// An event is a frame from a rank, or the error that ended its connection.
+type event struct {
+	rank int
+	kind kind
+	body []byte
+	err  error
+}
+
+func serveRendezvous(_ context.Context, s settings) (g group, secret []byte, err error) {
+	d, err := openDoor(s)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &server{
+		address: s.address,
+		door:    d,
+		conns:   make([]net.Conn, s.size),
+		events:  make(chan event),
+		closing: make(chan struct{}),
+	}, d.secret, nil
+}
+
+func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
+	cards, err := s.collect(ctx, card)
+	// A rank that has its answer may start again at once, and must not find
+	// this start's socket or secret.
+	if closeErr := s.closeDoor(); err == nil {
+		err = closeErr
+	}
+	if err != nil {
+		told := err
+		if errors.Is(err, context.Canceled) {
+			told = &GoneError{Rank: 0}
+		}
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		defer cancel()
+		s.broadcast(grace, frame(kindFailure, encodeFailure(told)))
+		return nil, err
+	}
+	if stuck := s.broadcast(ctx, frame(kindTable, encodeTable(cards))); len(stuck) > 0 {
+		return nil, fmt.Errorf("%s did not read the job's addresses: %w", nameRanks(stuck), ctx.Err())
+	}
+	return cards, nil
+}
+
+func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
+	var arrivals <-chan arrival
+	var broken <-chan error
+	if s.door != nil {
+		arrivals, broken = s.door.arrivals, s.door.broken
+	}
+	cards := make([][]byte, len(s.conns)) // nil until given
+	cards[0] = append([]byte{}, card...)
+	for missing := len(cards) - 1; missing > 0; {
+		select {
+		case a := <-arrivals:
+			if err := s.admit(a); err != nil {
+				_ = writeFrame(a.conn, kindFailure, encodeFailure(err))
+				_ = a.conn.Close()
+				return nil, err
+			}
+		case e := <-s.events:
+			switch {
+			case errors.Is(e.err, errProtocol):
+				return nil, fmt.Errorf("rank %d: %w", e.rank, e.err)
+			case e.err != nil:
+				return nil, &GoneError{Rank: e.rank}
+			case e.kind == kindExpired:
+				return nil, s.timeout(cards)
+			case e.kind != kindCard || cards[e.rank] != nil:
+				return nil, fmt.Errorf("rank %d: %w: frame %d is out of turn", e.rank, errProtocol, e.kind)
+			}
+			cards[e.rank] = e.body
+			missing--
+		case err := <-broken:
+			return nil, err
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				return nil, s.timeout(cards)
+			}
+			return nil, ctx.Err()
+		}
+	}
+	return cards, nil
+}
+
+func (s *server) admit(a arrival) error {
+	switch size := int64(len(s.conns)); {
+	case a.size != size:
+		return fmt.Errorf("rank %d has size %d and rank 0 has size %d; give every rank the same GOMCA_SIZE", a.rank, a.size, size)
+	case a.rank >= size:
+		return fmt.Errorf("rank %d is out of range for size %d; set GOMCA_RANK from 0 to %d", a.rank, size, size-1)
+	case a.rank == 0 || s.conns[a.rank] != nil:
+		return fmt.Errorf("two processes claim to be rank %d; give each its own GOMCA_RANK, and each job its own GOMCA_RENDEZVOUS", a.rank)
+	}
+	s.conns[a.rank] = a.conn
+	s.readers.Go(func() {
+		for e := (event{rank: int(a.rank)}); e.err == nil; {
+			e.kind, e.body, e.err = readFrame(a.conn, MaxCard)
+			select {
+			case s.events <- e:
+			case <-s.closing:
+				return
+			}
+		}
+	})
+	return nil
+}
+
+// timeout names the ranks whose cards are missing.
+func (s *server) timeout(cards [][]byte) error {
+	var late []int
+	for rank, card := range cards {
+		if card == nil {
+			late = append(late, rank)
+		}
+	}
+	if s.door == nil {
+		return timeoutError(nameRanks(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
+	}
+	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d ranks as one user with the same rendezvous and secret, or raise init_timeout",
+		nameRanks(late), s.address, len(cards)))
+}
+
+// broadcast writes b to all ranks at once, so that a stopped one delays no
+// other. It returns those that had not taken it when ctx ended. A rank that has
+// died is left for the next allgather, or for the transports, to report.
+func (s *server) broadcast(ctx context.Context, b []byte) (stuck []int) {
+	errs := make([]error, len(s.conns))
+	var wg sync.WaitGroup
+	for rank, c := range s.conns {
+		if c != nil {
+			wg.Go(func() {
+				defer context.AfterFunc(ctx, func() { _ = c.SetWriteDeadline(time.Now().Add(lastWords)) })()
+				_, errs[rank] = c.Write(b)
+			})
+		}
+	}
+	wg.Wait()
+	for rank, err := range errs {
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			stuck = append(stuck, rank)
+		}
+	}
+	return stuck
+}
+
+func (s *server) closeDoor() error {
+	d := s.door
+	if d == nil {
+		return nil
+	}
+	s.door = nil
+	return d.close()
+}
+
+func (s *server) close() error {
+	err := s.closeDoor()
+	close(s.closing)
+	for _, c := range s.conns {
+		if c != nil {
+			_ = c.Close()
+		}
+	}
+	s.readers.Wait()
+	return err
+}

@@ -1,0 +1,100 @@
+package boot
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/params"
+)
+
+var (
+	rankParam = params.Int("rank", 0, 0, MaxRanks-1,
+		"This process's number in its job, from 0. gomca run sets it.")
+	sizeParam = params.Int("size", 1, 1, MaxRanks,
+		"The number of ranks in the job. gomca run sets it.")
+	rendezvousParam = params.String("rendezvous", "",
+		"Where the ranks meet: a socket path or @abstract-name, which rank 0 serves. gomca run sets it.")
+	secretParam = params.String("secret", "",
+		"What a process must know to join the job. If empty, rank 0 makes one in a file beside the rendezvous socket.",
+		params.Secret())
+	timeoutParam = params.Duration("init_timeout", time.Minute, time.Millisecond, 7*24*time.Hour,
+		"How long Init waits for the other ranks.")
+	hostParam = params.String("host_id", "",
+		"This host's identity; ranks that differ in it share no memory. If empty, the kernel's boot id.")
+)
+
+func init() {
+	params.Declare(rankParam, sizeParam, rendezvousParam, secretParam, timeoutParam, hostParam)
+}
+
+// settings are the parameters of a start, checked against each other.
+type settings struct {
+	rank, size int
+	address    string
+	secret     []byte // empty: it is in the file beside the socket
+	timeout    time.Duration
+	host       string
+}
+
+func readSettings(set *params.Set) (settings, error) {
+	s := settings{
+		rank:    rankParam.Get(set),
+		size:    sizeParam.Get(set),
+		address: strings.TrimPrefix(rendezvousParam.Get(set), "unix://"),
+		secret:  []byte(secretParam.Get(set)),
+		timeout: timeoutParam.Get(set),
+		host:    hostParam.Get(set),
+	}
+	if s.host == "" {
+		s.host = hostID()
+	}
+
+	var missing []string
+	if !rankParam.IsSet(set) {
+		missing = append(missing, "GOMCA_RANK")
+	}
+	if !sizeParam.IsSet(set) {
+		missing = append(missing, "GOMCA_SIZE")
+	}
+	if s.address == "" {
+		missing = append(missing, "GOMCA_RENDEZVOUS")
+	}
+	switch {
+	case sizeParam.IsSet(set) && s.rank >= s.size:
+		return s, fmt.Errorf("rank %d is out of range for size %d; set GOMCA_RANK from 0 to %d, or raise GOMCA_SIZE", s.rank, s.size, s.size-1)
+	case len(missing) == 3, sizeParam.IsSet(set) && s.size == 1:
+		return s, nil
+	case len(missing) > 0:
+		return s, fmt.Errorf("the job's settings lack %s; set rank, size and rendezvous together, or none of them, or start the program with `gomca run`", strings.Join(missing, " and "))
+	case unixsock.IsAbstract(s.address) && len(s.secret) == 0:
+		return s, fmt.Errorf("rendezvous %q is an abstract name, which anyone can reach; give every rank the same GOMCA_SECRET, or use a socket path", s.address)
+	case isHostPort(s.address):
+		return s, fmt.Errorf("rendezvous %q is a network address; give a socket path (such as ./%s) or @abstract-name", s.address, s.address)
+	}
+	return s, nil
+}
+
+func isHostPort(address string) bool {
+	_, port, err := net.SplitHostPort(address)
+	if err != nil || strings.Contains(address, "/") || unixsock.IsAbstract(address) {
+		return false
+	}
+	_, err = strconv.ParseUint(port, 10, 16)
+	return err == nil
+}
+
+// hostID prefers the boot id, which containers share with their host, to the
+// host's name, which they do not.
+var hostID = sync.OnceValue(func() string {
+	if id := bootID(); id != "" {
+		return id
+	}
+	name, _ := os.Hostname()
+	return "host:" + name
+})
