@@ -1,0 +1,53 @@
+// Command gomca starts jobs, shows components and parameters, and measures
+// how fast this machine passes messages.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	_ "github.com/gomca/gomca/components/all"
+)
+
+func main() {
+	log.SetFlags(0) // log/slog's default handler writes through log; a terminal needs no dates
+	if err := newRootCommand().Execute(); err != nil {
+		os.Exit(reportFailure(os.Stderr, err))
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "gomca",
+		Short:         "Fast messages between Go processes",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	root.AddCommand(newRunCommand(), newInfoCommand(), newBenchCommand())
+	return root
+}
+
+// reportFailure prints err and returns the exit status that it asks for, or 1.
+func reportFailure(w io.Writer, err error) int {
+	if text := strings.TrimSpace(strings.TrimPrefix(err.Error(), "gomca: ")); text != "" {
+		fmt.Fprintln(w, "gomca:", text)
+	}
+	var coded interface{ ExitCode() int }
+	if errors.As(err, &coded) && coded.ExitCode() > 0 {
+		return coded.ExitCode()
+	}
+	return 1
+}
