@@ -7,9 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// recvFlags keeps received descriptors from leaking into child processes.
-const recvFlags = unix.MSG_CMSG_CLOEXEC
-
 func createSealed(name string, size int) (int, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {

@@ -7,8 +7,6 @@ import (
 	"fmt"
 )
 
-const recvFlags = 0
-
 var errNoMemfd = fmt.Errorf("sealed memfds need Linux: %w", errors.ErrUnsupported)
 
 func createSealed(string, int) (int, error) { return -1, errNoMemfd }

@@ -1,0 +1,14 @@
+// Package all registers every component that needs no C library:
+//
+//	import _ "github.com/gomca/gomca/components/all"
+//
+// A program that wants fewer imports the components' own packages instead.
+package all
+
+import (
+	_ "github.com/gomca/gomca/components/cache/vb"        // registers itself
+	_ "github.com/gomca/gomca/components/pool/shared"     // registers itself
+	_ "github.com/gomca/gomca/components/transport/self"  // registers itself
+	_ "github.com/gomca/gomca/components/transport/sm"    // registers itself
+	_ "github.com/gomca/gomca/components/transport/vader" // registers itself
+)

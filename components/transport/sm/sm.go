@@ -1,0 +1,36 @@
+// Package sm is the plain shared-memory transport: every frame is copied into a
+// fragment by the sender and read in place by the receiver. It needs Linux.
+// Import it for its side effect, or through components/all.
+package sm
+
+import (
+	"github.com/gomca/gomca/components/transport/internal/smcore"
+	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/registry"
+)
+
+var settings = smcore.NewParams("sm")
+
+func init() {
+	transport.Register(transport.Component{
+		Name:      "sm",
+		Priority:  40,
+		Help:      "shared memory, through fragments from bounded free lists",
+		Params:    settings.Decls(),
+		Abilities: []registry.Ability{transport.Processes},
+		Check:     smcore.Check,
+		New: func(env transport.Env) (transport.Transport, error) {
+			return smcore.Open(env, settings, smcore.Extension{Finish: finish})
+		},
+	})
+}
+
+func finish(c *smcore.Conn, peer smcore.Peer) (transport.Conn, error) {
+	mem, err := peer.Fragments.Map(0, peer.Fragments.Size(), false)
+	if err != nil {
+		return nil, err
+	}
+	c.SetFragments(mem, func() { _ = shm.Unmap(mem) })
+	return c, nil
+}

@@ -1,0 +1,113 @@
+package vader
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// cookie is a random word that tells this process from any other. A peer reads
+// it along with our memory, so that a recycled pid never yields a stranger's bytes.
+var cookie = func() (b [8]byte) {
+	rand.Read(b[:])
+	return b
+}()
+
+// identity is the cookie's address and value.
+func identity() [2]uint64 {
+	return [2]uint64{address(cookie[:]), binary.LittleEndian.Uint64(cookie[:])}
+}
+
+// address returns where buf lies. It stays there only if it has escaped to the
+// heap, as whatever is passed through an interface has.
+func address(buf []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))) }
+
+// maxTransfer keeps one call well under the kernel's limit of 2 GiB.
+const maxTransfer = 64 << 20
+
+// A process is a peer as cma reaches it.
+type process struct {
+	pid      int // from the kernel, never from the peer; 0 if we cannot see it
+	identity [2]uint64
+	seen     [8]byte // the cookie as last read
+
+	probed  bool
+	denied  error // why cma does not work
+	refusal error // denied, as an ErrIndirect
+}
+
+func newProcess(sock *net.UnixConn, identity [2]uint64) process {
+	return process{pid: peerPID(sock), identity: identity}
+}
+
+// probeCMA reports why this process may not use cma at all.
+func probeCMA() error {
+	self := process{pid: os.Getpid(), identity: identity()}
+	return self.reachable()
+}
+
+// reachable reports why cma cannot be used on the peer. A dead peer is not such
+// a reason: read and write report that.
+func (p *process) reachable() error {
+	if p.probed {
+		return p.denied
+	}
+	p.probed = true
+	if p.pid == 0 {
+		p.denied = errors.New("the peer is in a PID namespace that we cannot see")
+	} else if err := p.read(0, nil); !errors.Is(err, transport.ErrGone) {
+		p.denied = err
+	}
+	if p.denied != nil {
+		p.refusal = indirect(p.denied)
+	}
+	return p.denied
+}
+
+// read fills dst, and then checks that the bytes were the peer's.
+func (p *process) read(remote uint64, dst []byte) error {
+	for {
+		n := min(len(dst), maxTransfer)
+		got, err := readProcess(p.pid, dst[:n], remote, p.seen[:], p.identity[0])
+		switch {
+		case errors.Is(err, syscall.ESRCH):
+			return transport.ErrGone
+		case err != nil:
+			return fmt.Errorf("process_vm_readv fails: %w", err)
+		case got != n+len(p.seen):
+			return fmt.Errorf("process_vm_readv fails: %w", syscall.EFAULT)
+		case binary.LittleEndian.Uint64(p.seen[:]) != p.identity[1]:
+			return transport.ErrGone
+		}
+		if dst, remote = dst[n:], remote+uint64(n); len(dst) == 0 {
+			return nil
+		}
+	}
+}
+
+// write checks that the pid is still the peer's, and then copies src to it.
+func (p *process) write(remote uint64, src []byte) error {
+	for len(src) > 0 {
+		if err := p.read(0, nil); err != nil {
+			return err
+		}
+		n, err := writeProcess(p.pid, src[:min(len(src), maxTransfer)], remote)
+		switch {
+		case errors.Is(err, syscall.ESRCH):
+			return transport.ErrGone
+		case errors.Is(err, syscall.EPERM), errors.Is(err, syscall.ENOSYS):
+			return indirect(fmt.Errorf("process_vm_writev fails: %w", err))
+		case err != nil:
+			return fmt.Errorf("process_vm_writev fails: %w", err)
+		}
+		src, remote = src[n:], remote+uint64(n)
+	}
+	return nil
+}

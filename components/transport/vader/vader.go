@@ -1,0 +1,161 @@
+// Package vader is the fast shared-memory transport. It needs Linux. Import it
+// for its side effect, or through components/all.
+//
+// It is the machinery of sm and two things more. A peer that we send to often
+// gets a fast box, a ring in which a short message and the word that publishes
+// it share a cache line; long messages stream through the same ring while the
+// receiver copies them out. And long messages can be copied once instead of
+// twice: by attach, which maps the peer's Alloc memory, or by cma, in which the
+// kernel copies between the two processes.
+package vader
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/gomca/gomca/components/transport/internal/smcore"
+	"github.com/gomca/gomca/components/transport/vader/internal/attach"
+	"github.com/gomca/gomca/framework/cache"
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+// The values of single_copy_mechanism.
+const (
+	useAuto   = "auto"
+	useAttach = "attach"
+	useCMA    = "cma"
+	useNone   = "none"
+)
+
+var (
+	settings = smcore.NewParams("vader")
+
+	boxSize = params.Size("transport_vader_fbox_size", 256<<10, 4<<10, 1<<30,
+		"size of a fast box")
+	boxBudget = params.Size("transport_vader_fbox_budget", 1792<<10, 0, 1<<40,
+		"bytes that a rank may spend on fast boxes, one per busy peer; 0 turns them off")
+	boxThreshold = params.Int("transport_vader_fbox_threshold", 16, 0, 1<<30,
+		"frames sent to a peer before it gets a fast box")
+	chunkSize = params.Size("transport_vader_pipeline_chunk", 16<<10, 256, 4<<20,
+		"size of the pieces in which a long message streams")
+	mechanism = params.Enum("transport_vader_single_copy_mechanism", useAuto,
+		[]string{useAuto, useAttach, useCMA, useNone},
+		"how long messages avoid a second copy; auto picks for each peer, size and kind of memory",
+		params.Synonyms("single_copy_mechanism"))
+	directMin = params.Size("transport_vader_single_copy_min", 16<<10, 1, 1<<40,
+		"shortest message for which a single copy is considered")
+	attachAlign = params.Int("transport_vader_log_attach_align", 21, 12, 30,
+		"mappings of a peer's memory are rounded out to 2 to this power",
+		params.Synonyms("log_attach_align"))
+	attachCount = params.Int("transport_vader_attach_max_count", 64, 1, 1<<16,
+		"most cached mappings of one peer's memory")
+	attachBytes = params.Size("transport_vader_attach_max_bytes", 4<<30, 1<<12, 1<<46,
+		"most bytes in cached mappings of one peer's memory")
+	cacheName = params.String("transport_vader_rcache_name", "",
+		"cache component that indexes those mappings; empty follows the parameter cache")
+	allowPtracer = params.Bool("transport_vader_cma_ptracer", true,
+		"under Yama's ptrace_scope 1, let our parent's descendants read our memory, as cma needs")
+)
+
+func init() {
+	transport.Register(transport.Component{
+		Name:     "vader",
+		Priority: 50,
+		Help:     "shared memory, with fast boxes and single copies",
+		Params: append(settings.Decls(), boxSize, boxBudget, boxThreshold, chunkSize, mechanism, directMin,
+			attachAlign, attachCount, attachBytes, cacheName, allowPtracer),
+		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches},
+		Check:     smcore.Check,
+		Notes:     notes,
+		New:       open,
+	})
+}
+
+func notes(*params.Set) []string {
+	if err := probeCMA(); err != nil {
+		return []string{fmt.Sprintf("cma is not used: %v", err)}
+	}
+	return nil
+}
+
+// An endpoint is what the connections of one transport share.
+type endpoint struct {
+	set       *params.Set
+	memory    *pool.Pool
+	mechanism string
+	budget    atomic.Int64 // bytes left for fast boxes
+}
+
+func open(env transport.Env) (transport.Transport, error) {
+	e := &endpoint{set: env.Params, memory: env.Memory, mechanism: mechanism.Get(env.Params)}
+	e.budget.Store(int64(boxBudget.Get(e.set)))
+	// A missing cache is reported now, not at the first connection.
+	index, err := e.openIndex()
+	if err != nil {
+		return nil, err
+	}
+	if err := index.Close(); err != nil {
+		return nil, fmt.Errorf("vader: %w", err)
+	}
+	if e.mechanism == useCMA {
+		if err := probeCMA(); err != nil {
+			return nil, forcedCMA(err)
+		}
+	}
+	if e.uses(useCMA) && allowPtracer.Get(e.set) {
+		admitSiblings()
+	}
+	return smcore.Open(env, settings, smcore.Extension{
+		Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Note: identity(), Finish: e.finish,
+	})
+}
+
+func forcedCMA(cause error) error {
+	return fmt.Errorf("vader: single_copy_mechanism is cma, but %w; set it to auto, or allow process_vm_readv", cause)
+}
+
+func (e *endpoint) uses(name string) bool { return e.mechanism == useAuto || e.mechanism == name }
+
+func (e *endpoint) openIndex() (*cache.Cache, error) {
+	index, err := cache.Open(e.set, cacheName.Get(e.set))
+	if err != nil {
+		return nil, fmt.Errorf("vader: attach cache: %w", err)
+	}
+	return index, nil
+}
+
+func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, error) {
+	capacity := len(peer.Extra[0]) - shm.RingSize(0)
+	if shm.MaxPayload(capacity) < transport.MinFrame {
+		return nil, errors.New("the peer left no room for fast boxes")
+	}
+	index, err := e.openIndex()
+	if err != nil {
+		return nil, err
+	}
+	mappings := attach.New(attach.Config{
+		Index: index, LogAlign: attachAlign.Get(e.set), MaxCount: attachCount.Get(e.set), MaxBytes: attachBytes.Get(e.set),
+	})
+	fragments, mem, err := mappings.Persist(peer.Fragments, pool.MaxSegments, false)
+	if err != nil {
+		return nil, errors.Join(err, mappings.Close())
+	}
+	base.SetFragments(mem, func() {
+		fragments.Release()
+		_ = mappings.Close()
+	})
+	limits := base.Limits()
+	limits.MaxFrame = min(limits.MaxFrame, shm.MaxPayload(capacity))
+	limits.Chunk = min(limits.MaxFrame, chunkSize.Get(e.set))
+	limits.DirectMin = directMin.Get(e.set)
+	return &conn{
+		base: base, endpoint: e, limits: limits,
+		boxes: peer.Extra, untilBox: boxThreshold.Get(e.set),
+		latches: peer.Latches, mappings: mappings, process: newProcess(peer.Socket, peer.Note),
+	}, nil
+}

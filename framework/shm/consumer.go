@@ -1,0 +1,83 @@
+package shm
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync/atomic"
+)
+
+// ErrCorrupt means that the peer wrote something impossible into shared memory.
+var ErrCorrupt = errors.New("shm: the peer corrupted the shared memory")
+
+// A Consumer is the reading end of a ring. One goroutine uses it at a time.
+type Consumer struct {
+	records  []byte
+	words    []atomic.Uint64 // records again
+	consumed *atomic.Uint64
+
+	offset    int    // of the next record
+	position  uint64 // the same, counted since the start
+	lent      int    // size of the record that Read returned
+	published uint64 // the last value stored in consumed
+}
+
+// NewConsumer returns the reading end of a ring in mem; see [NewProducer].
+func NewConsumer(mem []byte) *Consumer {
+	control, records := splitRing(mem)
+	return &Consumer{records: records, words: Words(records), consumed: &Words(control)[0]}
+}
+
+// Ready reports whether Read has a record to look at.
+func (c *Consumer) Ready() bool {
+	return c.words[uint(c.offset)/8].Load()>>32 == stamp(c.position)
+}
+
+// Read returns the oldest frame, if there is one. The payload is the ring's own
+// memory until Release. The only error is [ErrCorrupt].
+func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
+	word := c.words[uint(c.offset)/8].Load()
+	if word>>32 != stamp(c.position) {
+		return h, nil, false, c.checkStale(word)
+	}
+	raceAcquire()
+	length := int(uint32(word))
+	at, size := place(length)
+	record := c.records[c.offset:]
+	if size > len(record) {
+		if length != skipLength || c.offset == 0 {
+			return h, nil, false, ErrCorrupt
+		}
+		c.offset, c.position = 0, c.position+uint64(len(record))
+		return c.Read()
+	}
+	c.lent = size
+	h = Header{A: binary.LittleEndian.Uint64(record[8:]), B: binary.LittleEndian.Uint64(record[16:])}
+	return h, record[at : at+length : at+length], true, nil
+}
+
+// checkStale vets a word that is not the awaited record. An honest producer
+// leaves only zero or the last lap's stamp there.
+func (c *Consumer) checkStale(word uint64) error {
+	if word == 0 || word>>32 == stamp(c.position-uint64(len(c.records))) {
+		return nil
+	}
+	return ErrCorrupt
+}
+
+// Release gives up the frame that Read returned. The producer is told of free
+// room only every eighth of the ring; Release reports whether it was told now,
+// and so may need waking.
+func (c *Consumer) Release() (told bool) {
+	c.position += uint64(c.lent)
+	if c.offset += c.lent; c.offset == len(c.records) {
+		c.offset = 0
+	}
+	c.lent = 0
+	if c.position-c.published < uint64(len(c.records))/8 {
+		return false
+	}
+	c.published = c.position
+	raceRelease()
+	c.consumed.Store(c.position)
+	return true
+}

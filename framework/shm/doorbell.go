@@ -1,0 +1,231 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Events is a set of things to wait for.
+type Events uint8
+
+const (
+	// Readable is a frame to read.
+	Readable Events = 1 << iota
+	// Writable is room to write.
+	Writable
+)
+
+// MaxOffers is the number of segments that one end of a [Doorbell] may offer.
+const MaxOffers = 64
+
+// Each byte on a doorbell's socket is a ring, or comes with a descriptor:
+//
+//	0        wake up
+//	1 + n    this descriptor is my segment n
+var ringByte = []byte{0}
+
+// A Doorbell is one end of the means by which two processes wake each other,
+// pass segments and notice a death. Its methods may be called concurrently.
+type Doorbell struct {
+	// Each word holds the events for which one side wants to be woken. That
+	// side sets bits; the other clears the bits that it rings for.
+	ours, theirs *atomic.Uint64
+
+	gone atomic.Bool
+	done chan struct{} // closed once gone is set and the watcher has ended
+
+	sock *net.UnixConn
+	raw  syscall.RawConn
+
+	mu       sync.Mutex // guards what follows, and reading the socket
+	wakes    [2]func()  // for Readable and Writable
+	receiver receiver
+	offers   map[int]offer
+}
+
+type offer struct {
+	segment *Segment
+	err     error
+}
+
+// NewDoorbell takes over a connected socket. Ours and theirs are two words of
+// shared memory, which the peer passes the other way round. They must stay
+// mapped while Arm, Disarm or Ring may be called.
+func NewDoorbell(sock *net.UnixConn, ours, theirs *atomic.Uint64) (*Doorbell, error) {
+	raw, err := sock.SyscallConn()
+	if err != nil {
+		return nil, fmt.Errorf("shm: doorbell: %w", err)
+	}
+	d := &Doorbell{ours: ours, theirs: theirs, sock: sock, raw: raw, done: make(chan struct{})}
+	go d.watch()
+	return d, nil
+}
+
+// Arm asks the peer to ring for the events, and has wake called when it does or
+// when it is gone. The caller must then look again for what it awaits, and at
+// [Doorbell.Gone], before it sleeps.
+func (d *Doorbell) Arm(e Events, wake func()) {
+	d.mu.Lock()
+	if e&Readable != 0 {
+		d.wakes[0] = wake
+	}
+	if e&Writable != 0 {
+		d.wakes[1] = wake
+	}
+	d.mu.Unlock()
+	d.ours.Or(uint64(e))
+}
+
+// Disarm spares the peer a ring that is no longer needed.
+func (d *Doorbell) Disarm(e Events) { d.ours.And(^uint64(e)) }
+
+// Ring wakes the peer if it is armed for the event. Call it after the atomic
+// store that made the event true. It makes no system call otherwise.
+func (d *Doorbell) Ring(e Events) {
+	if d.theirs.Load()&uint64(e) != 0 {
+		d.ring(e)
+	}
+}
+
+func (d *Doorbell) ring(e Events) {
+	d.theirs.And(^uint64(e))
+	// A full socket already holds a ring, and a broken one is the watcher's news.
+	_ = d.raw.Control(writeRing)
+}
+
+func writeRing(fd uintptr) {
+	for {
+		if _, err := unix.Write(int(fd), ringByte); !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
+}
+
+// Gone reports whether the peer has closed or died, or this end is closed.
+// Whatever the peer published before that is visible.
+func (d *Doorbell) Gone() bool { return d.gone.Load() }
+
+// Done returns a channel that is closed once Gone is true.
+func (d *Doorbell) Done() <-chan struct{} { return d.done }
+
+// watch sleeps in the network poller until the socket ends.
+func (d *Doorbell) watch() {
+	_ = d.raw.Read(func(fd uintptr) bool {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return d.drain(int(fd))
+	})
+	d.gone.Store(true)
+	d.mu.Lock()
+	d.wake()
+	d.mu.Unlock()
+	close(d.done)
+}
+
+// drain reads the socket dry, and reports whether it has ended.
+func (d *Doorbell) drain(fd int) (ended bool) {
+	// The bound keeps a peer that floods the socket from holding the lock.
+	for range 1 << 12 {
+		data, passed, err := d.receiver.receive(fd)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case errors.Is(err, unix.EAGAIN):
+			return false
+		case len(data) == 0:
+			return true
+		}
+		// The kernel ends a read at the byte that carries a descriptor.
+		if last := int(data[len(data)-1]); last > 0 && last <= MaxOffers {
+			d.accept(last-1, passed, err)
+		} else {
+			closeAll(passed)
+		}
+		d.wake()
+	}
+	return true
+}
+
+func (d *Doorbell) wake() {
+	for i, wake := range d.wakes {
+		if wake != nil {
+			d.wakes[i] = nil
+			wake()
+		}
+	}
+}
+
+func (d *Doorbell) accept(index int, passed []int, err error) {
+	if _, again := d.offers[index]; again {
+		closeAll(passed)
+		return
+	}
+	var o offer
+	if segments, err := adopt(passed, 1, err); err != nil {
+		o.err = err
+	} else {
+		o.segment = segments[0]
+	}
+	if d.offers == nil {
+		d.offers = map[int]offer{}
+	}
+	d.offers[index] = o
+}
+
+// Offer passes a segment to the peer under an index below [MaxOffers], without
+// blocking. Each index is offered once.
+func (d *Doorbell) Offer(index int, s *Segment) error {
+	if index < 0 || index >= MaxOffers {
+		return fmt.Errorf("shm: offer index %d is outside 0 to %d", index, MaxOffers-1)
+	}
+	var sendErr error
+	err := d.raw.Control(func(fd uintptr) {
+		sendErr = unix.Sendmsg(int(fd), []byte{byte(1 + index)}, unix.UnixRights(s.Fd()), nil, 0)
+	})
+	if err = errors.Join(err, sendErr); err != nil {
+		return fmt.Errorf("shm: pass a segment: %w", explain(err))
+	}
+	return nil
+}
+
+// Offered returns a segment that the peer has offered. The doorbell closes it.
+func (d *Doorbell) Offered(index int) (*Segment, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	o, ok := d.offers[index]
+	if !ok {
+		// The frame that names it may have overtaken the watcher.
+		_ = d.raw.Control(func(fd uintptr) { d.drain(int(fd)) })
+		if o, ok = d.offers[index]; !ok {
+			return nil, fmt.Errorf("shm: the peer has offered no segment %d", index)
+		}
+	}
+	return o.segment, o.err
+}
+
+// Leave tells the peer that we are gone, but goes on watching for its own end.
+func (d *Doorbell) Leave() { _ = d.sock.CloseWrite() }
+
+// Close closes the socket and the offered segments. No wake comes afterwards.
+func (d *Doorbell) Close() error {
+	err := d.sock.Close()
+	<-d.done
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, o := range d.offers {
+		if o.segment != nil {
+			_ = o.segment.Close()
+		}
+	}
+	d.offers = nil
+	if errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,7 @@
+//go:build !race
+
+package shm
+
+func raceRelease() {}
+
+func raceAcquire() {}

@@ -1,0 +1,113 @@
+package shm
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+)
+
+// A Producer is the writing end of a ring. One goroutine uses it at a time.
+type Producer struct {
+	records  []byte
+	words    []atomic.Uint64 // records again
+	consumed *atomic.Uint64
+
+	offset   int    // of the next record
+	position uint64 // the same, counted since the start
+	room     int    // bytes known to be free
+	refused  int    // room that the last refused Write wanted
+
+	// dirty has a bit for each line that may begin with something other than a
+	// stamp of the last lap. Such a line could pass for a record, so it is
+	// cleared before the consumer gets to it. Clean lines are left alone, and a
+	// short message then touches one line only.
+	dirty []uint64
+}
+
+// NewProducer returns the writing end of a ring in mem, which holds zeros, is
+// aligned to 8 bytes (64 for speed), and is [RingSize] long.
+func NewProducer(mem []byte) *Producer {
+	control, records := splitRing(mem)
+	return &Producer{
+		records: records, words: Words(records), consumed: &Words(control)[0],
+		room: len(records), dirty: make([]uint64, (len(records)/lineSize+63)/64),
+	}
+}
+
+// Write publishes a frame, or reports that there is no room for it. The payload
+// is at most [MaxPayload] long.
+func (p *Producer) Write(h Header, payload []byte) bool {
+	at, size := place(len(payload))
+	// One line always stays free, so that the line after a record is ours to clear.
+	if size >= p.room || size > len(p.records)-p.offset {
+		return p.writeAtEdge(h, payload)
+	}
+	start := p.offset
+	record := p.records[start : start+size]
+	next := start + size
+	if next == len(p.records) {
+		next = 0
+	}
+	if line := uint(next) / lineSize; p.dirty[line/64]&(1<<(line%64)) != 0 {
+		p.dirty[line/64] &^= 1 << (line % 64)
+		binary.LittleEndian.PutUint64(p.records[next:], 0)
+	}
+	if size > lineSize {
+		p.soil(start+lineSize, start+size)
+	}
+	word := stamp(p.position)<<32 | uint64(len(payload))
+	p.offset, p.position, p.room = next, p.position+uint64(size), p.room-size
+
+	// The consumer is polling the first line, so its stores come last and together.
+	copy(record[at:], payload)
+	binary.LittleEndian.PutUint64(record[8:], h.A)
+	binary.LittleEndian.PutUint64(record[16:], h.B)
+	raceRelease()
+	p.words[start/8].Store(word)
+	return true
+}
+
+// writeAtEdge handles a record that meets the end of the ring or of the room
+// that we know of.
+func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
+	if len(payload) > MaxPayload(len(p.records)) {
+		panic("shm: payload longer than MaxPayload")
+	}
+	_, size := place(len(payload))
+	skip := len(p.records) - p.offset
+	if size <= skip {
+		skip = 0
+	}
+	if p.refused = skip + size; !p.Ready() {
+		return false
+	}
+	p.refused = 0
+	if skip > 0 {
+		// The first line always begins a record, so it needs no clearing.
+		p.soil(p.offset+lineSize, len(p.records))
+		p.words[p.offset/8].Store(stamp(p.position)<<32 | skipLength)
+		p.offset, p.position, p.room = 0, p.position+uint64(skip), p.room-skip
+	}
+	return p.Write(h, payload)
+}
+
+// Ready reports whether there is now room for the frame that Write last refused.
+func (p *Producer) Ready() bool {
+	if p.refused < p.room {
+		return true
+	}
+	// A position that makes no sense yields no room: it stalls only the peer's ring.
+	if used := p.position - p.consumed.Load(); used <= uint64(len(p.records)) {
+		p.room = max(p.room, len(p.records)-int(used))
+	}
+	raceAcquire()
+	return p.refused < p.room
+}
+
+// soil marks the lines from one offset up to another as dirty.
+func (p *Producer) soil(from, to int) {
+	for line, end := uint(from)/lineSize, uint(to)/lineSize; line < end; {
+		n := min(64-line%64, end-line)
+		p.dirty[line/64] |= ^uint64(0) >> (64 - n) << (line % 64)
+		line += n
+	}
+}

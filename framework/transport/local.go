@@ -1,0 +1,84 @@
+package transport
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
+)
+
+// ListenLocal returns a [Transport] that connects processes of one host by Unix
+// sockets, named after the component. It checks uid and secret at both ends,
+// and then calls setup at each to make the connection.
+//
+// Setup may block on the socket, which is closed if it takes too long. It runs
+// concurrently for different sockets. On success the connection owns the socket.
+func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer bool) (Conn, error)) (Transport, error) {
+	path := "@gomca-" + name + "-" + rand.Text()
+	switch {
+	case env.SocketPrefix != "":
+		path = env.SocketPrefix + "." + name
+	case runtime.GOOS != "linux": // no abstract names
+		path = filepath.Join(os.TempDir(), path[1:])
+	}
+	listener, err := unixsock.Listen(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	l := &local{host: env.Host, folder: filepath.Dir(path)}
+	l.door = door[*net.UnixConn]{
+		name: name, secret: env.Secret, listener: listener, admit: sameUser, setup: setup,
+		// Only the last element travels: a peer may see the folder elsewhere.
+		addr: []byte(env.Host + "\x00" + filepath.Base(path)),
+	}
+	l.open()
+	return l, nil
+}
+
+type local struct {
+	door[*net.UnixConn]
+	host   string
+	folder string // "." for abstract names
+}
+
+// path returns the socket behind a peer's address.
+func (l *local) path(addr []byte) (string, bool) {
+	host, name, _ := strings.Cut(string(addr), "\x00")
+	if host != l.host || name == "" || strings.ContainsAny(name, "/\x00") {
+		return "", false
+	}
+	if l.folder == "." {
+		return name, name[0] == '@'
+	}
+	return filepath.Join(l.folder, name), true
+}
+
+func (l *local) Reaches(addr []byte) bool {
+	_, ok := l.path(addr)
+	return ok
+}
+
+func (l *local) Dial(ctx context.Context, addr []byte) (Conn, error) {
+	path, ok := l.path(addr)
+	if !ok {
+		return nil, fmt.Errorf("%s: %q is not an address on this host", l.name, addr)
+	}
+	return l.dial(ctx, addr, func() (*net.UnixConn, error) { return unixsock.Dial(ctx, path) })
+}
+
+func sameUser(sock *net.UnixConn) error {
+	peer, err := unixsock.PeerCredentials(sock)
+	if err != nil {
+		return err
+	}
+	if uid := os.Geteuid(); peer.UID != uid {
+		return fmt.Errorf("the other end runs as uid %d and we as %d: ranks must share a user", peer.UID, uid)
+	}
+	return nil
+}

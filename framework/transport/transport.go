@@ -1,0 +1,130 @@
+package transport
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/params"
+)
+
+// Env is what a transport knows of its surroundings. Fields may be added.
+type Env struct {
+	// Params holds the values of the component's parameters, already checked.
+	Params *params.Set
+	// Secret is shared by the processes that may connect, and by nobody else.
+	Secret []byte
+	// Host is equal in two processes exactly when they are on the same host.
+	Host string
+	// MultiHost is set when some peer is on another host. Without it, network
+	// listeners must stay on loopback.
+	MultiHost bool
+	// SocketPrefix is empty if local peers share our network namespace.
+	// Otherwise it begins the path of a socket file that they can reach.
+	SocketPrefix string
+	// Memory is the pool behind comm's Alloc. It may be nil.
+	Memory *pool.Pool
+
+	_ struct{}
+}
+
+// A Transport makes connections. Its methods may be called concurrently.
+type Transport interface {
+	// Addr returns the address that peers dial, at most [MaxAddr] bytes.
+	Addr() []byte
+	// Reaches reports, without I/O, whether Dial could work for an address of
+	// the same component. It refuses a malformed address.
+	Reaches(addr []byte) bool
+	// Dial connects. The context covers only the dial. The error matches
+	// [ErrGone] if nobody is at the address any more.
+	Dial(ctx context.Context, addr []byte) (Conn, error)
+	// Accept returns the next connection from a holder of the secret. Strangers
+	// neither block it nor make it fail. After Close it returns [ErrClosed].
+	Accept(ctx context.Context) (Conn, error)
+	// Close stops listening and ends calls to Accept. It may be called twice.
+	Close() error
+}
+
+// MaxAddr is the length of the longest address.
+const MaxAddr = 512
+
+// A Header travels with each frame. Transports carry it and never look inside.
+// It is two 64-bit words, A and B.
+type Header = shm.Header
+
+// Limits describes the frames that one end may send. It never changes.
+type Limits struct {
+	// MaxFrame is the longest payload of a frame, at least [MinFrame].
+	MaxFrame int
+	// Chunk is the payload length in which long messages flow fastest. Zero
+	// means MaxFrame.
+	Chunk int
+	// DirectMin is the length from which a [Direct] copy may beat frames.
+	DirectMin int
+
+	_ struct{}
+}
+
+// MinFrame is the least that MaxFrame may be.
+const MinFrame = 512
+
+// Events is a set of things to wait for.
+type Events = shm.Events
+
+const (
+	// Readable means that Poll would return a frame or an error.
+	Readable = shm.Readable
+	// Writable means that Send may now take the frame that it last refused, or
+	// would fail for good.
+	Writable = shm.Writable
+)
+
+// A Conn carries frames both ways, reliably and in order.
+//
+// It has one sender (Send, Flush, Arm for Writable) and one receiver (Poll,
+// Release, Arm for Readable) at a time, and the two may run concurrently. Close
+// runs concurrently with neither.
+type Conn interface {
+	// Limits may be called at any time.
+	Limits() Limits
+	// Send takes the whole frame or returns [ErrFull]. It never blocks and keeps
+	// no reference to p. Any other error is final, and Poll will report one too.
+	Send(h Header, p []byte) error
+	// Poll returns the oldest frame, if there is one, and never blocks. The
+	// payload is lent until Release, which must come before the next Poll. Once
+	// the peer has closed or died, and only after its last frame, the error
+	// matches [ErrGone]. Errors are final.
+	Poll() (h Header, p []byte, ok bool, err error)
+	// Release ends the loan of the payload that Poll last returned.
+	Release()
+	// Arm asks for one call of wake when one of the events happens, the peer's
+	// death included, and then checks again: if ready is true, one may have
+	// happened already and wake need not come. A later Arm of the same event
+	// replaces this one. Wake never blocks and never calls the connection. It may
+	// be called from any goroutine, and spuriously.
+	Arm(e Events, wake func()) (ready bool)
+	// Flush waits until the frames that Send took will reach the peer even if
+	// this process exits. Between processes of one host that should hold as
+	// soon as Send returns.
+	Flush(ctx context.Context) error
+	// Close releases the connection. Flushed frames still arrive. Afterwards
+	// Send and Poll return [ErrClosed], and Close does nothing.
+	Close() error
+}
+
+// Counter is a [Conn] with figures to show in comm's Stats. The names
+// "attach_hits" and "attach_misses" have fields of their own there.
+type Counter interface {
+	// Count calls add once for each counter.
+	Count(add func(name string, value uint64))
+}
+
+var (
+	// ErrFull is what Send returns, unwrapped, when there is no room yet.
+	ErrFull = errors.New("transport: no room for the frame")
+	// ErrGone means that the peer has closed or died.
+	ErrGone = errors.New("the peer is gone")
+	// ErrClosed means that this side has been closed.
+	ErrClosed = errors.New("transport: closed")
+)
