@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+//go:embed mpi/rank.c
+var mpiSource string
+
+// A launch is a command that starts a contender's ranks, bound to a core each.
+type launch struct {
+	argv  []string
+	env   []string // added to the driver's own
+	ranks int
+	about string // versions that the ranks cannot tell
+}
+
+// contenders holds, by name, a function that builds the contender and says how to start it.
+var contenders = map[string]func(context.Context, *toolbox) (launch, error){
+	"gomca": launchGomca,
+	"sm":    launchSM,
+	"ucx":   launchUCX,
+}
+
+// A toolbox builds programs into a temporary folder, once each.
+type toolbox struct {
+	*options
+	dir string
+	mpi *openMPI
+}
+
+func startContender(ctx context.Context, t *toolbox, name string) (*job, error) {
+	l, err := contenders[name](ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return startJob(ctx, name, l, filepath.Join(t.dir, name+".sock"))
+}
+
+// output runs a tool in dir and returns its standard output. A failure quotes its standard error.
+func output(ctx context.Context, dir string, env []string, argv ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	var stderr strings.Builder
+	cmd.Dir, cmd.Env, cmd.Stderr = dir, append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", strings.Join(argv, " "), err, strings.TrimSpace(stderr.String()))
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+func launchGomca(ctx context.Context, t *toolbox) (launch, error) {
+	root, err := output(ctx, "", nil, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/gomca/gomca")
+	if err != nil {
+		return launch{}, fmt.Errorf("finding gomca's source (run this in testsuite/bench): %w", err)
+	}
+	gomca, rank := filepath.Join(t.dir, "gomca"), filepath.Join(t.dir, "gomca-rank")
+	for program, pkg := range map[string]string{gomca: "cmd/gomca", rank: "testsuite/bench/rank"} {
+		if _, err := output(ctx, filepath.Join(root, pkg), nil, "go", "build", "-buildvcs=false", "-o", program); err != nil {
+			return launch{}, err
+		}
+	}
+
+	l := launch{argv: []string{gomca, "run", "-n", "2", "--bind"}, ranks: 2}
+	for _, setting := range t.mca {
+		name, value, _ := strings.Cut(setting, "=")
+		l.argv = append(l.argv, "--mca", name, value)
+	}
+	l.argv = append(l.argv, rank)
+	l.env = []string{protocol.ProfileEnv + "=" + t.cpuProfile}
+	if commit, err := output(ctx, root, nil, "git", "describe", "--always", "--dirty"); err == nil {
+		l.about = "commit " + commit
+	}
+	return l, nil
+}
+
+func launchSM(ctx context.Context, t *toolbox) (launch, error) {
+	mpi, err := t.openMPI(ctx)
+	if err != nil {
+		return launch{}, err
+	}
+	btl := "sm"
+	if mpi.major < 5 {
+		btl = "vader"
+	}
+	return mpi.launch("ob1/"+btl, "--mca", "pml", "ob1", "--mca", "btl", "self,"+btl), nil
+}
+
+func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
+	mpi, err := t.openMPI(ctx)
+	if err != nil {
+		return launch{}, err
+	}
+	about := "UCX"
+	if info, err := output(ctx, "", nil, filepath.Join(mpi.bin, "ucx_info"), "-v"); err == nil {
+		about += " " + versionPattern.FindString(info)
+	}
+	return mpi.launch(about, "--mca", "pml", "ucx", "--mca", "btl", "self",
+		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self"), nil
+}
+
+// openMPI is an installation, and mpi/rank.c compiled against it.
+type openMPI struct {
+	bin     string
+	major   int
+	program string
+}
+
+var versionPattern = regexp.MustCompile(`(\d+)\.\d+\.\d+`)
+
+func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
+	if t.mpi != nil {
+		return t.mpi, nil
+	}
+	mpirun := "mpirun"
+	if t.mpiDir != "" {
+		mpirun = filepath.Join(t.mpiDir, "bin", mpirun)
+	}
+	const remedy = "install Open MPI and pass its folder as -mpi, or use -peers none"
+	mpirun, err := exec.LookPath(mpirun)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s", err, remedy)
+	}
+	banner, err := output(ctx, "", nil, mpirun, "--version")
+	if err != nil {
+		return nil, err
+	}
+	version := versionPattern.FindStringSubmatch(banner)
+	if version == nil || !strings.Contains(banner, "Open MPI") && !strings.Contains(banner, "OpenRTE") {
+		return nil, fmt.Errorf("%s is not Open MPI's: %s", mpirun, remedy)
+	}
+	mpi := &openMPI{bin: filepath.Dir(mpirun), program: filepath.Join(t.dir, "mpi-rank")}
+	if mpi.major, err = strconv.Atoi(version[1]); err != nil {
+		return nil, fmt.Errorf("the version of %s: %w", mpirun, err)
+	}
+
+	source := mpi.program + ".c"
+	if err := os.WriteFile(source, []byte(mpiSource), 0o600); err != nil {
+		return nil, err
+	}
+	// A packaged mpicc may name the compiler that built it, which need not be installed here.
+	mpicc := filepath.Join(mpi.bin, "mpicc")
+	var env []string
+	if compiler, err := output(ctx, "", nil, mpicc, "--showme:command"); err == nil && compiler != "" {
+		if _, err := exec.LookPath(strings.Fields(compiler)[0]); err != nil {
+			env = []string{"OMPI_CC=cc"}
+		}
+	}
+	if _, err := output(ctx, "", env, mpicc, "-std=c11", "-O2", "-o", mpi.program, source); err != nil {
+		return nil, err
+	}
+	t.mpi = mpi
+	return mpi, nil
+}
+
+func (m *openMPI) launch(about string, flags ...string) launch {
+	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", "2", "--bind-to", "core", "--map-by", "core", "-x", protocol.SocketEnv}
+	return launch{
+		argv:  slices.Concat(mpirun, flags, []string{m.program}),
+		env:   []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"},
+		ranks: 2,
+		about: about,
+	}
+}

@@ -1,0 +1,128 @@
+// Package protocol defines the lines that pass between the benchmark's driver and a contender's
+// ranks. mpi/rank.c speaks the same lines.
+//
+// Every rank connects to the Unix socket named by [SocketEnv] and, between commands, sleeps in a
+// read of it, so a contender that is not being measured uses no CPU. End of file tells it to exit.
+//
+//	rank:   ready 0 Open MPI v5.0.11
+//	driver: pingpong size=8 iters=50000 warmup=6251 window=1 alloc=0 touch=0 seed=7
+//	rank:   done 15210344 eager
+//	   or:  fail message 0 arrived with wrong bytes
+package protocol
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// SocketEnv is the environment variable that holds the path of the driver's socket.
+const SocketEnv = "BENCH_SOCKET"
+
+// ProfileEnv is the environment variable that asks Go ranks for a CPU profile. Each rank appends
+// a dot and its number to the path.
+const ProfileEnv = "BENCH_CPUPROFILE"
+
+// MaxBytes bounds a workload's Size times Window.
+const MaxBytes = 1 << 30
+
+// Op names a timed loop.
+type Op string
+
+// The timed loops.
+const (
+	PingPong Op = "pingpong" // an iteration is one message each way
+	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
+)
+
+// Workload says what one iteration does.
+type Workload struct {
+	Op     Op   `json:"op"`
+	Size   int  `json:"size"`   // bytes in a message
+	Window int  `json:"window"` // messages in flight, each with buffers of its own
+	Alloc  bool `json:"alloc"`  // the library's allocator provides the buffers
+	Touch  bool `json:"touch"`  // the sender writes, and the receiver reads, every cache line
+}
+
+// Command asks for Warmup untimed iterations, then Iters timed ones whose bytes derive from Seed.
+type Command struct {
+	Workload
+	Iters, Warmup int
+	Seed          uint32
+}
+
+const commandFormat = "%s size=%d iters=%d warmup=%d window=%d alloc=%d touch=%d seed=%d"
+
+// String returns the command's line, without the newline.
+func (c Command) String() string {
+	return fmt.Sprintf(commandFormat, c.Op, c.Size, c.Iters, c.Warmup, c.Window, bit(c.Alloc), bit(c.Touch), c.Seed)
+}
+
+func bit(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// ParseCommand accepts exactly the lines that [Command.String] makes of commands within the limits.
+func ParseCommand(line string) (Command, error) {
+	var c Command
+	var alloc, touch int
+	_, err := fmt.Sscanf(line, commandFormat, &c.Op, &c.Size, &c.Iters, &c.Warmup, &c.Window, &alloc, &touch, &c.Seed)
+	if err != nil {
+		return Command{}, fmt.Errorf("malformed command %q: %w", line, err)
+	}
+	c.Alloc, c.Touch = alloc != 0, touch != 0
+	if c.String() != line {
+		return Command{}, fmt.Errorf("malformed command %q", line)
+	}
+	if c.Size < 1 || c.Iters < 1 || c.Warmup < 0 || c.Window < 1 || c.Size > MaxBytes/c.Window {
+		return Command{}, fmt.Errorf("command %q: counts must be positive, and size times window at most %d", line, MaxBytes)
+	}
+	return c, nil
+}
+
+// Kind is the first word of a reply.
+type Kind string
+
+// The kinds of reply.
+const (
+	Ready Kind = "ready" // Value is the rank, Text describes the library
+	Done  Kind = "done"  // Value is the timed loop's nanoseconds, Text the path taken, if known
+	Fail  Kind = "fail"  // Text is the cause
+)
+
+// Reply is a line from a rank.
+type Reply struct {
+	Kind  Kind
+	Value int64
+	Text  string
+}
+
+// String returns the reply's line, without the newline.
+func (r Reply) String() string {
+	text := strings.ReplaceAll(r.Text, "\n", "; ")
+	if r.Kind == Fail {
+		return fmt.Sprintf("%s %s", r.Kind, text)
+	}
+	return fmt.Sprintf("%s %d %s", r.Kind, r.Value, text)
+}
+
+// ParseReply reads one line, given without its newline.
+func ParseReply(line string) (Reply, error) {
+	word, rest, _ := strings.Cut(line, " ")
+	switch kind := Kind(word); kind {
+	case Fail:
+		return Reply{Kind: kind, Text: rest}, nil
+	case Ready, Done:
+		number, text, _ := strings.Cut(rest, " ")
+		value, err := strconv.ParseUint(number, 10, 63)
+		if err != nil {
+			return Reply{}, fmt.Errorf("malformed reply %q: %w", line, err)
+		}
+		return Reply{Kind: kind, Value: int64(value), Text: text}, nil
+	default:
+		return Reply{}, fmt.Errorf("malformed reply %q: want ready, done or fail", line)
+	}
+}

@@ -1,0 +1,184 @@
+// Bench times gomca beside other libraries, on the same cases, and prints ratios.
+//
+//	cd testsuite/bench
+//	go run . [suite] [flags]
+//	go run . -mpi DIR -peers sm,ucx -cases '1MiB' -json out.json
+//
+// A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
+// every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
+// rounds of a few milliseconds. The contenders of a case run back to back, in an order that
+// rotates, and each round visits every case, so that a case's samples span the whole run. The
+// figure reported is the lower quartile of the rounds.
+//
+// A new benchmark is an entry in suites, with a loop for each new operation in rank/ and
+// mpi/rank.c. A new rival is an entry in contenders: any program that speaks internal/protocol.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// options is the command line.
+type options struct {
+	suite      string
+	contenders []string // the subject, then its peers
+	cases      *regexp.Regexp
+	sizes      []int // nil means the suite's own
+	rounds     int
+	roundTime  time.Duration
+	mpiDir     string
+	mca        []string // name=value
+	cpuProfile string
+	jsonPath   string
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	opts, err := parseOptions(os.Args[1:], os.Stderr)
+	if err == nil {
+		err = run(ctx, opts, os.Stdout)
+	}
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func parseOptions(args []string, usage io.Writer) (*options, error) {
+	o := &options{suite: "messages"}
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		o.suite, args = args[0], args[1:]
+	}
+	s, ok := suites[o.suite]
+	if !ok {
+		return nil, fmt.Errorf("no suite %q: choose from %s", o.suite, names(suites))
+	}
+
+	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
+	flags.SetOutput(usage)
+	flags.Usage = func() {
+		fmt.Fprintf(usage, "usage: go run . [suite] [flags]\nsuites: %s\n", names(suites))
+		flags.PrintDefaults()
+	}
+	subject := flags.String("subject", s.subject, "the `contender` whose time is divided by its peers'")
+	peers := flags.String("peers", s.peers, "a `list` of contenders to compare with, or none; from "+names(contenders))
+	cases := flags.String("cases", "", "run only the cases whose names match this `regexp`")
+	flags.IntVar(&o.rounds, "rounds", 15, "rounds of each case; fewer than 15 are too few to quote")
+	flags.DurationVar(&o.roundTime, "round-time", 12*time.Millisecond, "how long one contender's round should last")
+	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI is installed (default: that of mpirun on PATH)")
+	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
+	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
+	flags.Func("sizes", "a `list` of sizes to use instead of the suite's, such as 256,16KiB", func(v string) (err error) {
+		o.sizes, err = parseSizes(v)
+		return err
+	})
+	flags.Func("mca", "a gomca parameter, as `name=value`; may be repeated", func(v string) error {
+		if strings.Index(v, "=") < 1 {
+			return errors.New("want name=value")
+		}
+		o.mca = append(o.mca, v)
+		return nil
+	})
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q: the suite comes before the flags", flags.Arg(0))
+	}
+	if o.rounds < 1 || o.roundTime <= 0 || o.roundTime > maxRoundTime {
+		return nil, fmt.Errorf("-rounds and -round-time must be positive, and -round-time at most %v", maxRoundTime)
+	}
+	var err error
+	if o.cases, err = regexp.Compile(*cases); err != nil {
+		return nil, fmt.Errorf("-cases: %w", err)
+	}
+	o.contenders = []string{*subject}
+	if *peers != "" && *peers != "none" {
+		o.contenders = append(o.contenders, strings.Split(*peers, ",")...)
+	}
+	for i, name := range o.contenders {
+		if _, ok := contenders[name]; !ok {
+			return nil, fmt.Errorf("no contender %q: choose from %s", name, names(contenders))
+		}
+		if slices.Contains(o.contenders[:i], name) {
+			return nil, fmt.Errorf("contender %q is named twice in -subject and -peers", name)
+		}
+	}
+	return o, nil
+}
+
+func names[V any](table map[string]V) string {
+	return strings.Join(slices.Sorted(maps.Keys(table)), ", ")
+}
+
+// run builds and starts the contenders, measures them and reports.
+func run(ctx context.Context, o *options, out io.Writer) (err error) {
+	s := suites[o.suite]
+	sizes := o.sizes
+	if sizes == nil {
+		sizes = s.sizes
+	}
+	all := s.cases(sizes)
+	cases := slices.DeleteFunc(slices.Clone(all), func(c benchCase) bool { return !o.cases.MatchString(c.Name) })
+	if len(cases) == 0 {
+		return fmt.Errorf("no case matches %q: names look like %s", o.cases, all[len(all)-1].Name)
+	}
+
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	rep := &report{Suite: o.suite, Unit: s.unit, Rounds: o.rounds, Parameters: o.mca, Machine: describeMachine()}
+	tools := &toolbox{options: o, dir: dir}
+	var timers []timer
+	for _, name := range o.contenders {
+		j, startErr := startContender(ctx, tools, name)
+		if startErr != nil {
+			return fmt.Errorf("starting %s: %w", name, startErr)
+		}
+		defer func() { err = errors.Join(err, j.stop()) }()
+		timers = append(timers, j)
+		rep.Contenders = append(rep.Contenders, contenderInfo{Name: name, Version: j.about})
+	}
+
+	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds))
+	if err != nil {
+		return errors.Join(ctx.Err(), err)
+	}
+	for i, c := range cases {
+		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
+	}
+	if err := rep.writeTable(out); err != nil || o.jsonPath == "" {
+		return err
+	}
+	return rep.writeJSON(o.jsonPath)
+}
+
+// showProgress returns a function that counts finished rounds on standard error, if that is a terminal.
+func showProgress(rounds int) func(done int) {
+	info, err := os.Stderr.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return func(int) {}
+	}
+	return func(done int) {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		if done < rounds {
+			fmt.Fprintf(os.Stderr, "round %d of %d ", done+1, rounds)
+		}
+	}
+}

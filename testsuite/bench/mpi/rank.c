@@ -1,0 +1,242 @@
+/* One of the two ranks of an MPI contender. It mirrors ../rank, loop for loop, and speaks the
+ * lines that ../internal/protocol describes. MPI's default error handler aborts the job. */
+#define _POSIX_C_SOURCE 200809L
+#include <inttypes.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LINE = 64, PAGE = 4096, MIN_ARENA = 64 << 10, TAG_DATA = 1, TAG_SYNC = 2 };
+
+struct command {
+	char op[32];
+	int size, iters, warmup, window, alloc, touch;
+	uint32_t seed;
+};
+
+/* An arena is page-aligned memory that only grows, so that rounds take no page faults. */
+struct arena {
+	void *base;
+	unsigned char *bytes;
+	size_t size;
+};
+
+static int rank, peer, driver = -1;
+static struct arena sends[2], recvs[2], scratch; /* indexed by command.alloc */
+static unsigned char *sendbuf, *recvbuf;
+static MPI_Request *requests;
+static uint64_t touched; /* the sum of the bytes that read_lines has seen */
+
+static _Noreturn void fail(const char *why)
+{
+	if (driver < 0 || dprintf(driver, "fail %s\n", why) < 0)
+		fprintf(stderr, "rank %d: %s\n", rank, why);
+	MPI_Abort(MPI_COMM_WORLD, 1);
+	exit(1);
+}
+
+static void release(struct arena *a, int alloc)
+{
+	if (alloc && a->base)
+		MPI_Free_mem(a->base);
+	else
+		free(a->base);
+	*a = (struct arena){0};
+}
+
+static unsigned char *reserve(struct arena *a, size_t size, int alloc)
+{
+	if (size <= a->size)
+		return a->bytes;
+	release(a, alloc);
+	a->size = size < MIN_ARENA ? MIN_ARENA : size;
+	if (alloc)
+		MPI_Alloc_mem(a->size + PAGE, MPI_INFO_NULL, &a->base);
+	else if (!(a->base = malloc(a->size + PAGE)))
+		fail("out of memory");
+	a->bytes = (unsigned char *)a->base + (-(uintptr_t)a->base & (PAGE - 1));
+	return memset(a->bytes, 1, a->size);
+}
+
+static size_t stride(const struct command *c) { return ((size_t)c->size + LINE - 1) / LINE * LINE; }
+
+/* fill writes the bytes that a sender puts in one slot of the window. */
+static void fill(unsigned char *p, size_t n, uint32_t seed, int sender, int slot)
+{
+	const uint64_t odd = 0x9e3779b97f4a7c15;
+	uint64_t word = ((uint64_t)slot << 33 | (uint64_t)seed << 1 | (uint64_t)sender) * odd;
+	for (; n >= 8; p += 8, n -= 8, word += odd)
+		memcpy(p, &word, 8);
+	memcpy(p, &word, n);
+}
+
+static void write_lines(volatile unsigned char *p, size_t n, unsigned char stamp)
+{
+	for (size_t i = 0; i < n; i += LINE)
+		p[i] = stamp;
+}
+
+static void read_lines(const volatile unsigned char *p, size_t n)
+{
+	uint64_t sum = 0;
+	for (size_t i = 0; i < n; i += LINE)
+		sum += p[i];
+	touched += sum;
+}
+
+static void send_empty(void) { MPI_Send(NULL, 0, MPI_BYTE, peer, TAG_SYNC, MPI_COMM_WORLD); }
+static void recv_empty(void) { MPI_Recv(NULL, 0, MPI_BYTE, peer, TAG_SYNC, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
+
+/* meet returns once both ranks are running. The first round trip wakes a sleeper. */
+static void meet(void)
+{
+	for (int turn = rank; turn < rank + 4; turn++)
+		turn % 2 == 0 ? send_empty() : recv_empty();
+}
+
+static void pingpong(const struct command *c, int iters)
+{
+	for (int i = 0; i < iters; i++)
+		for (int sender = 0; sender < 2; sender++)
+			if (sender == rank) {
+				if (c->touch)
+					write_lines(sendbuf, c->size, i);
+				MPI_Send(sendbuf, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD);
+			} else {
+				MPI_Recv(recvbuf, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+				if (c->touch)
+					read_lines(recvbuf, c->size);
+			}
+}
+
+static void stream(const struct command *c, int iters)
+{
+	size_t step = stride(c);
+	for (int i = 0; i < iters; i++) {
+		for (int w = 0; w < c->window; w++)
+			if (rank == 0) {
+				if (c->touch)
+					write_lines(sendbuf + w * step, c->size, i);
+				MPI_Isend(sendbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, &requests[w]);
+			} else {
+				MPI_Irecv(recvbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, &requests[w]);
+			}
+		MPI_Waitall(c->window, requests, MPI_STATUSES_IGNORE);
+		if (rank == 0) {
+			recv_empty();
+			continue;
+		}
+		if (c->touch)
+			read_lines(recvbuf, c->window * step);
+		send_empty();
+	}
+}
+
+static const struct loop {
+	const char *op;
+	void (*run)(const struct command *, int iters);
+	int one_way; /* only rank 1 receives */
+} loops[] = {{"pingpong", pingpong, 0}, {"stream", stream, 1}};
+
+/* check compares what the timed loop received with what the peer must have sent. */
+static void check(const struct command *c)
+{
+	unsigned char *want = reserve(&scratch, c->size, 0);
+	for (int w = 0; w < c->window; w++) {
+		fill(want, c->size, c->seed, peer, w);
+		if (c->touch)
+			write_lines(want, c->size, c->iters - 1);
+		if (memcmp(want, recvbuf + w * stride(c), c->size) != 0)
+			fail("a message arrived with wrong bytes");
+	}
+	uint64_t stamps = 0;
+	for (int i = 0; c->touch && i < c->iters; i++)
+		stamps += (unsigned char)i;
+	if (touched != stamps * c->window * (stride(c) / LINE))
+		fail("a message arrived with stale cache lines");
+}
+
+static int64_t now(void)
+{
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
+
+static int64_t measure(const struct command *c)
+{
+	const struct loop *loop = NULL;
+	for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
+		if (strcmp(loops[i].op, c->op) == 0)
+			loop = &loops[i];
+	if (!loop)
+		fail("unknown operation");
+	int sending = !loop->one_way || rank == 0, receiving = !loop->one_way || rank == 1;
+	if (sending)
+		sendbuf = reserve(&sends[c->alloc], c->window * stride(c), c->alloc);
+	if (receiving)
+		recvbuf = reserve(&recvs[c->alloc], c->window * stride(c), c->alloc);
+	if (!(requests = realloc(requests, c->window * sizeof *requests)))
+		fail("out of memory");
+
+	loop->run(c, c->warmup);
+	/* New bytes after the warm-up, so that only the timed loop can satisfy the check. */
+	for (int w = 0; sending && w < c->window; w++)
+		fill(sendbuf + w * stride(c), c->size, c->seed, rank, w);
+	touched = 0;
+	meet();
+	int64_t start = now();
+	loop->run(c, c->iters);
+	int64_t elapsed = now() - start;
+	meet();
+	if (receiving)
+		check(c);
+	return elapsed;
+}
+
+static FILE *dial(void)
+{
+	const char *path = getenv("BENCH_SOCKET");
+	struct sockaddr_un addr = {.sun_family = AF_UNIX};
+	if (!path || strlen(path) >= sizeof addr.sun_path)
+		fail("BENCH_SOCKET is unset or too long");
+	strcpy(addr.sun_path, path);
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	FILE *in = NULL;
+	if (fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof addr) != 0 || !(in = fdopen(fd, "r")))
+		fail("cannot connect to the driver");
+	driver = fd;
+	return in;
+}
+
+int main(int argc, char **argv)
+{
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	peer = 1 - rank;
+	FILE *in = dial();
+
+	char version[MPI_MAX_LIBRARY_VERSION_STRING], line[256];
+	int length;
+	MPI_Get_library_version(version, &length);
+	meet();
+	dprintf(driver, "ready %d %.*s\n", rank, (int)strcspn(version, ",\n"), version);
+
+	while (fgets(line, sizeof line, in)) {
+		struct command c;
+		if (sscanf(line, "%31s size=%d iters=%d warmup=%d window=%d alloc=%d touch=%d seed=%" SCNu32, c.op,
+			   &c.size, &c.iters, &c.warmup, &c.window, &c.alloc, &c.touch, &c.seed) != 8 ||
+		    c.size < 1 || c.iters < 1 || c.window < 1 || (c.alloc != 0 && c.alloc != 1))
+			fail("malformed command");
+		dprintf(driver, "done %" PRId64 "\n", measure(&c));
+	}
+	release(&sends[1], 1);
+	release(&recvs[1], 1);
+	MPI_Finalize();
+	return 0;
+}

@@ -1,0 +1,74 @@
+// Rank is one of the two ranks of the gomca contender. The benchmark's driver builds and starts it.
+// It mirrors ../mpi/rank.c, loop for loop.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"runtime/pprof"
+
+	_ "github.com/gomca/gomca/components/all"
+	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+func main() {
+	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "rank: only the benchmark's driver can start this program: %v\n", err)
+		os.Exit(2)
+	}
+	if err := serve(context.Background(), driver); err != nil {
+		fmt.Fprintln(os.Stderr, "rank:", err)
+		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
+		os.Exit(1)
+	}
+}
+
+// serve joins the job and runs the driver's commands until it hangs up.
+func serve(ctx context.Context, driver net.Conn) (err error) {
+	c, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+
+	if path := os.Getenv(protocol.ProfileEnv); path != "" {
+		f, err := os.Create(fmt.Sprintf("%s.%d", path, c.Rank()))
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if err := pprof.StartCPUProfile(f); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+
+	r := &runner{comm: c, rank: c.Rank(), peer: 1 - c.Rank()}
+	if err := r.meet(ctx); err != nil {
+		return err
+	}
+	about := fmt.Sprintf("%s, transport %s, GOMAXPROCS %d",
+		runtime.Version(), c.Stats().Peers[r.peer].Transport, runtime.GOMAXPROCS(0))
+	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: int64(r.rank), Text: about})
+
+	lines := bufio.NewScanner(driver)
+	for lines.Scan() {
+		cmd, err := protocol.ParseCommand(lines.Text())
+		if err != nil {
+			return err
+		}
+		reply, err := r.measure(ctx, cmd)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(driver, reply)
+	}
+	return lines.Err()
+}

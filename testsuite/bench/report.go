@@ -1,0 +1,127 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"runtime"
+	"strings"
+	"text/tabwriter"
+)
+
+// A report is everything that a run found out, and the form of the -json file.
+type report struct {
+	Suite      string          `json:"suite"`
+	Unit       string          `json:"unit"`
+	Rounds     int             `json:"rounds"`
+	Machine    machine         `json:"machine"`
+	Contenders []contenderInfo `json:"contenders"`
+	Parameters []string        `json:"parameters,omitempty"`
+	Cases      []result        `json:"cases"`
+}
+
+type contenderInfo struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+}
+
+type machine struct {
+	CPU    string `json:"cpu"`
+	CPUs   int    `json:"cpus"`
+	System string `json:"system"`
+	XPMEM  bool   `json:"xpmem"` // the module through which the peers would map each other's memory
+}
+
+func describeMachine() machine {
+	m := machine{CPU: runtime.GOARCH, CPUs: runtime.NumCPU(), System: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, err := os.ReadFile("/proc/cpuinfo"); err == nil {
+		if model := regexp.MustCompile(`(?m)^model name\s*: (.+)$`).FindSubmatch(info); model != nil {
+			m.CPU = string(model[1])
+		}
+	}
+	if release, err := os.ReadFile("/proc/sys/kernel/osrelease"); err == nil {
+		m.System += " " + strings.TrimSpace(string(release))
+	}
+	_, err := os.Stat("/dev/xpmem")
+	m.XPMEM = err == nil
+	return m
+}
+
+func (r *report) writeJSON(path string) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(data, '\n'), 0o644)
+}
+
+func (r *report) writeTable(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	xpmem := "no XPMEM"
+	if r.Machine.XPMEM {
+		xpmem = "XPMEM"
+	}
+	fmt.Fprintf(w, "machine\t%s, %d CPUs, %s, %s\n", r.Machine.CPU, r.Machine.CPUs, r.Machine.System, xpmem)
+	for _, c := range r.Contenders {
+		fmt.Fprintf(w, "%s\t%s\n", c.Name, c.Version)
+	}
+	if len(r.Parameters) > 0 {
+		fmt.Fprintf(w, "mca\t%s\n", strings.Join(r.Parameters, " "))
+	}
+	fmt.Fprintf(w, "times\tlower quartile of %d rounds: %s\n", r.Rounds, r.Unit)
+	fmt.Fprintf(w, "ratio\t%s over the fastest peer; paired is the median of that ratio round by round\n", r.Contenders[0].Name)
+
+	fmt.Fprint(w, "\ncase\t")
+	for _, c := range r.Contenders {
+		fmt.Fprintf(w, "%9s\t", c.Name)
+	}
+	fmt.Fprintln(w, "ratio\tpaired\tpath\ttarget")
+	var met, targets int
+	for _, c := range r.Cases {
+		fmt.Fprintf(w, "%s\t", c.Name)
+		for _, t := range c.Timings {
+			fmt.Fprintf(w, "%9s\t", formatTime(t.LowerQuartile))
+		}
+		if c.Fastest == "" {
+			fmt.Fprint(w, "    -\t     -\t")
+		} else {
+			fmt.Fprintf(w, "%5.2f\t%6.2f\t", c.Ratio, c.Paired)
+		}
+		var verdicts []string
+		for _, v := range c.Verdicts {
+			format := "MISSED %.2f > %.2f of %s"
+			if v.Met {
+				format = "met    %.2f ≤ %.2f of %s"
+				met++
+			}
+			targets++
+			verdicts = append(verdicts, fmt.Sprintf(format, v.Ratio, v.Max, strings.Join(v.Peers, ",")))
+		}
+		fmt.Fprintf(w, "%s\t%s\n", c.Timings[0].Path, strings.Join(verdicts, "; "))
+	}
+	if targets > 0 {
+		fmt.Fprintf(w, "\n%d of %d targets met\n", met, targets)
+	}
+	return w.Flush()
+}
+
+// formatTime writes nanoseconds with at least three significant digits.
+func formatTime(ns float64) string {
+	value, unit := ns, "ns"
+	switch {
+	case ns >= 1e6:
+		value, unit = ns/1e6, "ms"
+	case ns >= 1e3:
+		value, unit = ns/1e3, "µs"
+	}
+	decimals := 0
+	switch {
+	case value < 10:
+		decimals = 2
+	case value < 100:
+		decimals = 1
+	}
+	return fmt.Sprintf("%.*f %s", decimals, value, unit)
+}

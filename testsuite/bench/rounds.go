@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+// A timer runs one command and says how long its timed loop took, and by which path.
+type timer interface {
+	time(protocol.Command) (elapsed time.Duration, path string, err error)
+}
+
+// A series is one contender's rounds of one case.
+type series struct {
+	samples []float64 // nanoseconds per unit, by round
+	path    string    // in the last round
+	iters   int       // for the next round
+}
+
+const (
+	maxGrowth = 32 // of the iteration count in one step, since a short run is a poor guide
+	maxIters  = 1 << 30
+)
+
+// runRounds returns a series for each case and timer, indexed in that order.
+func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int)) ([][]series, error) {
+	var seed uint32
+	// step runs one round, and scales the next to last roundTime.
+	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
+		seed++
+		elapsed, path, err := t.time(protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: s.iters/8 + 1, Seed: seed})
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", c.Name, err)
+		}
+		elapsed = max(elapsed, 1)
+		s.samples = append(s.samples, float64(elapsed)/float64(s.iters)/float64(c.units))
+		s.path = path
+		scale := min(float64(roundTime)/float64(elapsed), maxGrowth)
+		s.iters = min(max(int(float64(s.iters)*scale+0.5), 1), maxIters)
+		return elapsed, nil
+	}
+
+	progress(0)
+	defer progress(rounds)
+	all := make([][]series, len(cases))
+	for i, c := range cases {
+		all[i] = make([]series, len(timers))
+		for k, t := range timers {
+			// Calibrate, and throw those samples away.
+			s := &all[i][k]
+			s.iters = 1
+			for elapsed := time.Duration(0); elapsed < roundTime/8 && s.iters < maxIters; {
+				var err error
+				if elapsed, err = step(c, t, s); err != nil {
+					return nil, err
+				}
+			}
+			s.samples = nil
+		}
+	}
+	for round := range rounds {
+		progress(round)
+		for i, c := range cases {
+			for turn := range timers {
+				k := (round + turn) % len(timers)
+				if _, err := step(c, timers[k], &all[i][k]); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+type timerFunc func(protocol.Command) time.Duration
+
+func (f timerFunc) time(c protocol.Command) (time.Duration, string, error) { return f(c), "", nil }
+
+func TestRoundsRotateAndLastTheRoundTime(t *testing.T) {
+	const roundTime = 12 * time.Millisecond
+	costs := []time.Duration{100, 3 * time.Microsecond, time.Second}
+	var order []int
+	last := make([]time.Duration, len(costs))
+	var timers []timer
+	for k, cost := range costs {
+		timers = append(timers, timerFunc(func(c protocol.Command) time.Duration {
+			order = append(order, k)
+			last[k] = cost * time.Duration(c.Iters)
+			return last[k]
+		}))
+	}
+	all, err := runRounds([]benchCase{{units: 2}}, timers, 3, roundTime, func(int) {})
+	require.NoError(t, err)
+	require.Equal(t, []int{0, 1, 2, 1, 2, 0, 2, 0, 1}, order[len(order)-9:])
+	require.Equal(t, []time.Duration{roundTime, roundTime, time.Second}, last)
+	require.Equal(t, []float64{50, 50, 50}, all[0][0].samples)
+	require.Equal(t, []float64{1500, 1500, 1500}, all[0][1].samples)
+}

@@ -1,0 +1,80 @@
+package main
+
+import "slices"
+
+// quantile returns the q-quantile of one or more samples, interpolating between neighbors.
+func quantile(samples []float64, q float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	position := q * float64(len(sorted)-1)
+	below := int(position)
+	above := min(below+1, len(sorted)-1)
+	return sorted[below] + (position-float64(below))*(sorted[above]-sorted[below])
+}
+
+// A result is one case's figures. Times are in nanoseconds.
+type result struct {
+	benchCase
+	Timings []timing `json:"timings"` // the subject's comes first
+
+	// Ratio is the subject's lower quartile over that of the Fastest peer. Paired is the median of
+	// the same two's ratios round by round: where they differ much, the machine was unsteady.
+	Fastest string  `json:"fastest_peer,omitempty"`
+	Ratio   float64 `json:"ratio,omitempty"`
+	Paired  float64 `json:"paired_ratio,omitempty"`
+
+	Verdicts []verdict `json:"targets,omitempty"` // of the targets whose peers all ran
+}
+
+type timing struct {
+	Contender     string    `json:"contender"`
+	LowerQuartile float64   `json:"lower_quartile_ns"`
+	Median        float64   `json:"median_ns"`
+	Path          string    `json:"path,omitempty"`
+	Samples       []float64 `json:"samples_ns"`
+}
+
+type verdict struct {
+	target
+	Ratio float64 `json:"ratio"`
+	Met   bool    `json:"met"`
+}
+
+// summarize reduces one case's series, given in the order of their contenders' names.
+func summarize(c benchCase, names []string, all []series) result {
+	r := result{benchCase: c}
+	for i, s := range all {
+		r.Timings = append(r.Timings, timing{
+			Contender: names[i], Path: s.path, Samples: s.samples,
+			LowerQuartile: quantile(s.samples, 0.25), Median: quantile(s.samples, 0.5),
+		})
+	}
+	subject, peers := r.Timings[0], r.Timings[1:]
+	if best, ok := fastest(peers, names[1:]); ok {
+		ratios := make([]float64, len(subject.Samples))
+		for round := range ratios {
+			ratios[round] = subject.Samples[round] / best.Samples[round]
+		}
+		r.Fastest, r.Ratio, r.Paired = best.Contender, subject.LowerQuartile/best.LowerQuartile, quantile(ratios, 0.5)
+	}
+	for _, t := range c.targets {
+		if best, ok := fastest(peers, t.Peers); ok {
+			ratio := subject.LowerQuartile / best.LowerQuartile
+			r.Verdicts = append(r.Verdicts, verdict{target: t, Ratio: ratio, Met: ratio <= t.Max})
+		}
+	}
+	return r
+}
+
+// fastest returns the named timing with the least lower quartile, unless one is missing or none is named.
+func fastest(timings []timing, names []string) (best timing, ok bool) {
+	for _, name := range names {
+		i := slices.IndexFunc(timings, func(t timing) bool { return t.Contender == name })
+		if i < 0 {
+			return timing{}, false
+		}
+		if !ok || timings[i].LowerQuartile < best.LowerQuartile {
+			best, ok = timings[i], true
+		}
+	}
+	return best, ok
+}

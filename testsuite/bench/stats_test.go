@@ -1,0 +1,41 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestQuantile(t *testing.T) {
+	samples := []float64{40, 10, 30, 20}
+	for q, want := range map[float64]float64{0: 10, 0.25: 17.5, 0.5: 25, 1: 40} {
+		require.InDelta(t, want, quantile(samples, q), 1e-9)
+	}
+	require.Equal(t, []float64{40, 10, 30, 20}, samples, "the order of the rounds must survive")
+	require.InDelta(t, 7, quantile([]float64{7}, 0.25), 0)
+}
+
+func TestSummarize(t *testing.T) {
+	c := benchCase{Name: "case", targets: []target{atMost(0.5, "sm"), atMost(0.7, "sm", "ucx"), atMost(1, "sm", "absent")}}
+	all := []series{
+		{samples: []float64{90, 100, 9000, 110, 120}, path: "eager"},
+		{samples: []float64{200, 200, 200, 200, 200}},
+		{samples: []float64{125, 125, 9000, 125, 125}},
+	}
+	r := summarize(c, []string{"gomca", "sm", "ucx"}, all)
+	require.Equal(t, "ucx", r.Fastest)
+	require.InDelta(t, 0.8, r.Ratio, 1e-9)
+	require.InDelta(t, 0.88, r.Paired, 1e-9)
+	require.Equal(t, []verdict{{c.targets[0], 0.5, true}, {c.targets[1], 0.8, false}}, r.Verdicts)
+
+	var table strings.Builder
+	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "ucx"}}, Cases: []result{r}}
+	require.NoError(t, rep.writeTable(&table))
+	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +eager +met .*MISSED 0.80 > 0.70 of sm,ucx`, table.String())
+	require.Contains(t, table.String(), "1 of 2 targets met")
+
+	alone := summarize(c, []string{"gomca"}, all[:1])
+	require.Zero(t, alone.Ratio)
+	require.Empty(t, alone.Verdicts)
+}

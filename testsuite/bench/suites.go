@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+
+	maxSize = 256 * mib
+)
+
+// A suite is a family of cases that the same contenders run.
+type suite struct {
+	subject, peers string // the defaults of the flags
+	unit           string // what the times are times of
+	sizes          []int
+	cases          func(sizes []int) []benchCase
+}
+
+var suites = map[string]suite{
+	"messages": {
+		subject: "gomca",
+		peers:   "sm",
+		unit:    "half a round trip (pingpong) or one message of 64 in flight (stream)",
+		sizes:   []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
+		cases:   messageCases,
+	},
+}
+
+// A benchCase is one row of the report.
+type benchCase struct {
+	Name     string            `json:"name"`
+	Workload protocol.Workload `json:"workload"`
+
+	units   int // an iteration's time is divided by this
+	targets []target
+}
+
+// A target bounds the subject's time over that of the fastest of Peers.
+type target struct {
+	Peers []string `json:"peers"`
+	Max   float64  `json:"max"`
+}
+
+func atMost(ratio float64, peers ...string) target { return target{Peers: peers, Max: ratio} }
+
+var messageTargets = map[string][]target{
+	"pingpong/8B":           {atMost(1.0, "sm")},
+	"pingpong/1KiB":         {atMost(1.0, "sm")},
+	"pingpong/4KiB":         {atMost(0.5, "sm")},
+	"pingpong/64KiB":        {atMost(0.7, "sm")},
+	"pingpong/1MiB":         {atMost(0.6, "sm")},
+	"pingpong/1MiB/touched": {atMost(0.75, "sm")},
+	"pingpong/1MiB/alloc":   {atMost(0.3, "sm")},
+	"stream/8B":             {atMost(1.0, "sm")},
+}
+
+func messageCases(sizes []int) []benchCase {
+	var cases []benchCase
+	add := func(w protocol.Workload, units int) {
+		name := string(w.Op) + "/" + formatSize(w.Size)
+		if w.Alloc {
+			name += "/alloc"
+		}
+		if w.Touch {
+			name += "/touched"
+		}
+		cases = append(cases, benchCase{Name: name, Workload: w, units: units, targets: messageTargets[name]})
+	}
+	for _, alloc := range []bool{false, true} {
+		for _, touch := range []bool{false, true} {
+			for _, size := range sizes {
+				add(protocol.Workload{Op: protocol.PingPong, Size: size, Window: 1, Alloc: alloc, Touch: touch}, 2)
+			}
+		}
+	}
+	const window = 64
+	add(protocol.Workload{Op: protocol.Stream, Size: 8, Window: window}, window)
+	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window}, window)
+	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window, Alloc: true}, window)
+	return cases
+}
+
+var sizeUnits = []struct {
+	suffix string
+	bytes  int
+}{{"MiB", mib}, {"KiB", kib}, {"B", 1}}
+
+func formatSize(size int) string {
+	for _, u := range sizeUnits {
+		if size%u.bytes == 0 {
+			return strconv.Itoa(size/u.bytes) + u.suffix
+		}
+	}
+	panic("unreachable: every size is a multiple of one byte")
+}
+
+// parseSizes reads a comma-separated list of sizes, each a number of bytes or as formatSize writes it.
+func parseSizes(list string) ([]int, error) {
+	var sizes []int
+	for word := range strings.SplitSeq(list, ",") {
+		digits, scale := word, 1
+		for _, u := range sizeUnits {
+			if rest, ok := strings.CutSuffix(word, u.suffix); ok {
+				digits, scale = rest, u.bytes
+				break
+			}
+		}
+		n, err := strconv.Atoi(digits)
+		if err != nil || n < 1 || n > maxSize/scale {
+			return nil, fmt.Errorf("size %q: want 1B to %s, such as 100, 4KiB or 1MiB", word, formatSize(maxSize))
+		}
+		sizes = append(sizes, n*scale)
+	}
+	return sizes, nil
+}
