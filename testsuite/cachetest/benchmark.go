@@ -10,8 +10,10 @@ import (
 
 // Benchmark times the component registered as name with 100 to 1,000,000 ranges,
 // each overlapping its two neighbours, visited in scattered order. Results are
-// named ranges=N/Cover, ranges=N/Overlaps and ranges=N/DeleteInsert. Only the
-// sizes that -bench selects are built.
+// named ranges=N/Cover, ranges=N/Overlaps and ranges=N/DeleteInsert. At large
+// sizes these mostly time the processor's cache misses, so ranges=N/CoverHot
+// visits only 100 ranges, spread over the index, to show the algorithm's own
+// growth. Only the sizes that -bench selects are built.
 func Benchmark(b *testing.B, name string, opts ...params.Option) {
 	b.Helper()
 	for n := uint64(100); n <= 1_000_000; n *= 10 {
@@ -30,10 +32,11 @@ func benchmarkSize(b *testing.B, index *cache.Cache, n uint64) {
 			b.Fatal(err)
 		}
 	}
-	measure := func(name string, op func(cache.Entry) (found bool, err error)) {
+	measure := func(name string, visited uint64, op func(cache.Entry) (found bool, err error)) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			for i, step := uint64(0), stride%n; b.Loop(); {
+			step := stride % visited * (n / visited)
+			for i := uint64(0); b.Loop(); {
 				if i += step; i >= n {
 					i -= n
 				}
@@ -43,16 +46,18 @@ func benchmarkSize(b *testing.B, index *cache.Cache, n uint64) {
 			}
 		})
 	}
-	measure("Cover", func(e cache.Entry) (bool, error) {
+	cover := func(e cache.Entry) (bool, error) {
 		_, found, err := index.Cover(e.Range)
 		return found, err
-	})
+	}
+	measure("Cover", n, cover)
+	measure("CoverHot", 100, cover)
 	buf := make([]cache.Entry, 0, 3)
-	measure("Overlaps", func(e cache.Entry) (bool, error) {
+	measure("Overlaps", n, func(e cache.Entry) (bool, error) {
 		found, err := index.Overlaps(buf, e.Range)
 		return len(found) > 0, err
 	})
-	measure("DeleteInsert", func(e cache.Entry) (bool, error) {
+	measure("DeleteInsert", n, func(e cache.Entry) (bool, error) {
 		found, err := index.Delete(e)
 		if err != nil {
 			return false, err

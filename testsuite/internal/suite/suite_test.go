@@ -29,8 +29,8 @@ func TestOutcomeStaysWithItsCase(t *testing.T) {
 	}{
 		"log":             {func(t suite.T) { t.Logf("n=%d", 1) }, false, false, "n=1$"},
 		"error goes on":   {func(t suite.T) { t.Errorf("a"); t.Logf("b") }, true, false, "a\n.*b$"},
-		"fatal stops":     {func(t suite.T) { t.Fatalf("a"); t.Logf("b") }, true, false, "a$"},
-		"fail now":        {func(t suite.T) { t.FailNow(); t.Logf("b") }, true, false, "^$"},
+		"fatal stops":     {func(t suite.T) { t.Fatalf("a"); t.Logf("b") }, true, false, "a$"}, //nolint:revive // it must be unreachable
+		"fail now":        {func(t suite.T) { t.FailNow(); t.Logf("b") }, true, false, "^$"},   //nolint:revive // it must be unreachable
 		"require":         {func(t suite.T) { require.Equal(t, 1, 2) }, true, false, "Not equal"},
 		"skip":            {func(t suite.T) { t.Skipf("why"); t.Errorf("b") }, false, true, "why$"},
 		"error then skip": {func(t suite.T) { t.Errorf("a"); t.Skipf("why") }, true, false, "why$"},
