@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,9 +16,16 @@ const (
 	maxYAMLNodes = 16 * maxSettings
 )
 
+// yamlLineStart matches a line up to its value. Text pasted from a web page has
+// no-break spaces there, which YAML would take for part of a name.
+var yamlLineStart = regexp.MustCompile(`(?m)^[ \x{a0}]*(?:[\w.-]+\x{a0}*:|-)?[ \x{a0}]*`)
+
 // parseYAML flattens maps into names joined by underscores. It keeps each
 // value as it was written, so that YAML's own idea of its type plays no part.
 func parseYAML(path, text string) ([]entry, error) {
+	text = yamlLineStart.ReplaceAllStringFunc(text, func(start string) string {
+		return strings.ReplaceAll(start, "\u00a0", " ")
+	})
 	w := yamlWalk{path: path}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
@@ -25,7 +33,7 @@ func parseYAML(path, text string) ([]entry, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return w.entries, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w%s", path, err, yamlHint(text))
 		}
 		for _, root := range doc.Content {
 			if isNull(root) {
@@ -36,6 +44,19 @@ func parseYAML(path, text string) ([]entry, error) {
 			}
 		}
 	}
+}
+
+// yamlHint names the usual causes of a syntax error, which the parser does not.
+func yamlHint(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		switch line = strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "\t") && strings.TrimSpace(line) != "":
+			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", i+1)
+		}
+	}
+	return ""
 }
 
 type yamlWalk struct {

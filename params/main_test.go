@@ -1,0 +1,14 @@
+package params
+
+import (
+	"flag"
+	"os"
+	"testing"
+)
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil { // the command line overrides it
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
