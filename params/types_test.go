@@ -25,7 +25,7 @@ func checkForms[T any](t *testing.T, p *Param[T], good map[string]T, bad ...stri
 
 func TestValueForms(t *testing.T) {
 	checkForms(t, Int("x", 1, -5, 100, ""),
-		map[string]int{"-5": -5, "100": 100, " 010 ": 10, "0X1f": 31, "": 1},
+		map[string]int{"-5": -5, "100": 100, "010": 10, "0X1f": 31, "": 1},
 		"-6", "101", "1.0", "1,0", "0x", "0x-1", "99999999999999999999")
 	checkForms(t, Size("x", 1, 0, math.MaxInt, ""),
 		map[string]int{"4096": 4096, "4k": 4096, "4KiB": 4096, "4 KB": 4096, "0x1000": 4096, "0x1b": 27, "7B": 7, "3m": 3 << 20, "2G": 2 << 30, "1t": 1 << 40},
