@@ -1,0 +1,103 @@
+// Package launch starts the ranks of a job on this host, relays their output
+// and signals, and sees that none outlives the launcher.
+//
+// Each rank leads a process group, which its own children inherit. A signal
+// from the terminal therefore reaches a rank once, through the launcher, and a
+// rank's descendants can be ended with it. If the launcher itself is killed,
+// a guard process ends the groups.
+package launch
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+)
+
+// MaxRanks is the size of the largest job.
+const MaxRanks = 4096
+
+// Config describes a job.
+type Config struct {
+	N       int      // ranks, from 1 to MaxRanks
+	Program string   // a path, or a name to look up in PATH
+	Args    []string // without the program's name
+	Env     []string // "NAME=value", added to this process's environment
+
+	Bind      bool // give each rank a core
+	KeepGoing bool // let the others run on when a rank fails
+	TagOutput bool // begin each line with "[rank] "
+
+	// Stdin goes to rank 0; nil is empty. Unless it is an *os.File, a Read may
+	// still be waiting when Run returns.
+	Stdin io.Reader
+	// Stdout and Stderr receive whole lines; nil discards them.
+	Stdout, Stderr io.Writer
+}
+
+// Run runs the job and returns once every rank has ended and its output has
+// been written. While it runs it takes over the signals that it forwards. If
+// ctx ends, so does the job.
+//
+// The error for a failed rank is a *RankError. That, and the error for a
+// program that cannot be started, has a method ExitCode() int.
+func Run(ctx context.Context, cfg Config) error {
+	if cfg.N < 1 || cfg.N > MaxRanks {
+		return fmt.Errorf("cannot start %d ranks; give -n a number from 1 to %d", cfg.N, MaxRanks)
+	}
+	path, err := findProgram(cfg.Program)
+	if err != nil {
+		return err
+	}
+	j := &job{cfg: cfg, path: path, groups: make(map[int]int), events: make(chan event, 2*cfg.N)}
+	j.stdout, j.stderr = newSinks(cfg.Stdout, cfg.Stderr)
+	if cfg.Bind {
+		if j.cpus, err = planBinding(cfg.N); err != nil {
+			return fmt.Errorf("--bind: %w", err)
+		}
+	}
+
+	address, dir, err := newRendezvous()
+	if err != nil {
+		return fmt.Errorf("make a folder for the rendezvous: %w; check TMPDIR", err)
+	}
+	if dir != "" {
+		defer func() { _ = os.RemoveAll(dir) }()
+	}
+	j.env = slices.Concat(os.Environ(), cfg.Env, []string{
+		"GOMCA_SIZE=" + strconv.Itoa(cfg.N),
+		"GOMCA_RENDEZVOUS=" + address,
+		"GOMCA_SECRET=" + rand.Text(),
+	})
+	j.guard = startGuard(cfg.N, dir)
+	defer j.guard.stop()
+
+	// Ranks inherit the affinity of the thread that starts them, and the kernel
+	// kills them when that thread ends. So the job has a thread to itself, which
+	// is never handed back.
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		done <- j.supervise(ctx)
+	}()
+	err = <-done
+
+	if err != nil || cfg.TagOutput {
+		j.stderr.endLine()
+	}
+	if cfg.TagOutput {
+		j.stdout.endLine()
+	}
+	if writeErr := errors.Join(j.stdout.fault(), j.stderr.fault()); writeErr != nil {
+		if j.stdout == j.stderr {
+			writeErr = j.stdout.fault()
+		}
+		return errors.Join(err, fmt.Errorf("write the ranks' output: %w", writeErr))
+	}
+	return err
+}

@@ -1,0 +1,71 @@
+package launch
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestSpread(t *testing.T) {
+	cores := [][]int{{0, 4}, {2}}
+	require.Equal(t, [][]int{{0, 4}}, spread(cores, 1))
+	require.Equal(t, [][]int{{0}, {2}, {4}, {0}}, spread(cores, 4))
+}
+
+func TestBindStaysWithinOurMask(t *testing.T) {
+	var allowed unix.CPUSet
+	require.NoError(t, unix.SchedGetaffinity(0, &allowed))
+	cfg := shell(allowed.Count()+1, `grep Cpus_allowed_list /proc/self/status | cut -f2`)
+	cfg.Bind = true
+	out, err := run(t, cfg)
+	require.NoError(t, err)
+	var used unix.CPUSet
+	for _, line := range lines(out) {
+		cpu, err := strconv.Atoi(line)
+		require.NoError(t, err)
+		used.Set(cpu)
+	}
+	require.Equal(t, allowed, used)
+}
+
+func TestRankZeroReadsTheTerminalAfterAPrompt(t *testing.T) {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil && os.Getenv("CI_REQUIRE_ALL") == "" {
+		t.Skipf("no pseudo-terminals: %v", err)
+	}
+	require.NoError(t, err)
+	defer master.Close()
+	raw, err := master.SyscallConn()
+	require.NoError(t, err)
+	var number uint32
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		require.NoError(t, unix.IoctlSetPointerInt(int(fd), unix.TIOCSPTLCK, 0))
+		number, err = unix.IoctlGetUint32(int(fd), unix.TIOCGPTN)
+		require.NoError(t, err)
+	}))
+	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	require.NoError(t, err)
+	defer tty.Close()
+
+	cmd := launcher(t, `[ $GOMCA_RANK = 0 ] || exit 0; test -t 0 && printf 'name?' && read -r name && echo "hello $name!"`)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	require.NoError(t, cmd.Start())
+	require.NoError(t, master.SetDeadline(time.Now().Add(30*time.Second)))
+	screen := bufio.NewReader(master)
+	_, err = screen.ReadString('?')
+	require.NoError(t, err)
+	_, err = master.WriteString("you\n")
+	require.NoError(t, err)
+	answer, err := screen.ReadString('!')
+	require.NoError(t, err)
+	require.Contains(t, answer, "hello you!")
+	require.NoError(t, cmd.Wait())
+}

@@ -1,0 +1,122 @@
+package launch
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// lingerTime is how long a rank's descendants may keep its output open, as
+// tee does, after it has exited.
+const lingerTime = time.Second
+
+// start starts one rank, from the job's own thread.
+func (j *job) start(rank int) (err error) {
+	cmd := &exec.Cmd{
+		Path:        j.path,
+		Args:        append([]string{j.cfg.Program}, j.cfg.Args...),
+		Env:         append(slices.Clip(j.env), "GOMCA_RANK="+strconv.Itoa(rank)),
+		SysProcAttr: rankAttr(),
+	}
+	var ours, theirs []*os.File // ends of pipes
+	defer func() {
+		closeAll(theirs)
+		if err != nil {
+			closeAll(ours)
+		}
+	}()
+	for _, stream := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		ours, theirs, *stream = append(ours, r), append(theirs, w), w
+	}
+
+	switch f, isFile := j.cfg.Stdin.(*os.File); {
+	case rank != 0 || j.cfg.Stdin == nil:
+	case isFile:
+		cmd.Stdin = f
+		if isTerminal(f) {
+			// A background group that reads its controlling terminal is stopped.
+			// From another session, the same terminal is an ordinary device.
+			cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Setsid = false, true
+		}
+	default:
+		// Package exec would copy too, but its Wait would wait for the Read.
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		cmd.Stdin, theirs = r, append(theirs, r)
+		go func() {
+			defer w.Close()
+			_, _ = io.Copy(w, j.cfg.Stdin)
+		}()
+	}
+
+	if j.cpus != nil {
+		if err := bindThread(j.cpus[rank]); err != nil {
+			return err
+		}
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	j.groups[rank] = cmd.Process.Pid
+	j.guard.watch(rank, cmd.Process.Pid)
+	go j.follow(rank, cmd, ours)
+	return nil
+}
+
+// follow relays a rank's stdout and stderr, and sends its two events.
+func (j *job) follow(rank int, cmd *exec.Cmd, pipes []*os.File) {
+	var tag string
+	if j.cfg.TagOutput {
+		tag = "[" + strconv.Itoa(rank) + "] "
+	}
+	var wg sync.WaitGroup
+	var relays []*relay
+	for i, to := range []*sink{j.stdout, j.stderr} {
+		r := &relay{from: pipes[i], to: to, tag: tag}
+		relays = append(relays, r)
+		wg.Go(r.run)
+	}
+
+	_ = cmd.Wait() // ProcessState has the outcome
+	j.events <- event{rank: rank, failure: failureOf(rank, cmd.ProcessState)}
+
+	sweep := sync.OnceFunc(func() {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		j.guard.forget(rank)
+		for _, r := range relays {
+			r.stop()
+		}
+	})
+	timer := time.AfterFunc(lingerTime, sweep)
+	wg.Wait()
+	timer.Stop()
+	sweep()
+	j.events <- event{rank: rank, finished: true}
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}
+
+// isTerminal avoids f.Fd, which may change the file's blocking mode.
+func isTerminal(f *os.File) (yes bool) {
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { yes = term.IsTerminal(int(fd)) })
+	}
+	return yes
+}

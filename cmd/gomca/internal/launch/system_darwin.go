@@ -1,0 +1,22 @@
+package launch
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// newRendezvous returns an address, and a folder to remove afterwards if any.
+func newRendezvous() (address, dir string, err error) {
+	dir, err = os.MkdirTemp("", "gomca")
+	return filepath.Join(dir, "s"), dir, err
+}
+
+func rankAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
+
+var errNoBinding = errors.New("this system cannot bind processes to cores; run without it")
+
+func planBinding(int) ([][]int, error) { return nil, errNoBinding }
+
+func bindThread([]int) error { return errNoBinding }
