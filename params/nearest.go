@@ -23,7 +23,7 @@ func nearest(name string, known []string) (best string, typos int) {
 
 	// Words were left out: eager_limit, transport_eager_limit.
 	for _, k := range known {
-		if abbreviates(name, k) && (best == "" || len(k) < len(best)) {
+		if abbreviates(name, k) && (best == "" || strings.Count(k, "_") < strings.Count(best, "_")) {
 			best = k
 		}
 	}
