@@ -1,0 +1,190 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/gomca/gomca/framework/comm"
+)
+
+// The lanes, in order. The last is absent where Alloc is.
+const (
+	laneSlices = iota
+	laneSocket
+	laneAlloc
+)
+
+const (
+	roundsPerSize = 15 // what the budget is divided for
+	maxGrowth     = 32 // of the iteration count in one step, since a short run is a poor guide
+	maxIters      = 1 << 24
+)
+
+// Rank is the body of each of the two processes. It takes about as long as budget. Rank 0 writes
+// the results to out, for [Run].
+func Rank(ctx context.Context, out io.Writer, budget time.Duration) (err error) {
+	c, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	if c.Size() != 2 {
+		return fmt.Errorf("bench: the job has %d ranks, not 2: run \"gomca bench\", which starts its own", c.Size())
+	}
+	conn, err := connectSocket(ctx, c)
+	if err != nil {
+		return fmt.Errorf("bench: connecting the ranks: %w", err)
+	}
+	defer conn.Close()
+
+	largest := slices.Max(sizes)
+	heap, scratch := make([]byte, 2*largest), make([]byte, largest)
+	newLane := func(l link, buf []byte) *lane {
+		return &lane{link: l, rank: c.Rank(), out: buf[:largest], in: buf[largest:], scratch: scratch}
+	}
+	viaComm := commLink{c, 1 - c.Rank()}
+	p := &player{comm: c, lanes: []*lane{laneSlices: newLane(viaComm, heap), laneSocket: newLane(socketLink{conn}, heap)}}
+	switch shared, allocErr := c.Alloc(2 * largest); {
+	case allocErr == nil:
+		defer func() { err = errors.Join(err, c.Free(shared)) }()
+		p.lanes = append(p.lanes, newLane(viaComm, shared))
+	case !errors.Is(allocErr, errors.ErrUnsupported):
+		return allocErr
+	}
+
+	if c.Rank() == 0 {
+		return p.lead(ctx, out, budget)
+	}
+	return p.follow(ctx)
+}
+
+// A player is one rank's state.
+type player struct {
+	comm  *comm.Comm
+	lanes []*lane
+	seed  uint32
+}
+
+// follow runs rank 0's orders until the last.
+func (p *player) follow(ctx context.Context) error {
+	buf := make([]byte, binary.Size(order{}))
+	for {
+		if _, err := p.comm.Recv(ctx, 0, tagOrder, buf); err != nil {
+			return err
+		}
+		var o order
+		if _, err := binary.Decode(buf, binary.LittleEndian, &o); err != nil || o.Iters == 0 {
+			return err
+		}
+		if int(o.Lane) >= len(p.lanes) || o.Size == 0 || int(o.Size) > slices.Max(sizes) {
+			return fmt.Errorf("bench: rank 0 ordered %+v, which this rank cannot run", o)
+		}
+		if _, err := p.lanes[o.Lane].run(ctx, o); err != nil {
+			return fmt.Errorf("bench: %w", err)
+		}
+	}
+}
+
+// lead measures each size in an equal share of what is left of the budget.
+func (p *player) lead(ctx context.Context, out io.Writer, budget time.Duration) error {
+	end := time.Now().Add(budget)
+	for i, size := range sizes {
+		result, err := p.measure(ctx, size, time.Until(end)/time.Duration(len(sizes)-i))
+		if err != nil {
+			return fmt.Errorf("bench: %w", err)
+		}
+		if err := json.NewEncoder(out).Encode(result); err != nil {
+			return err
+		}
+	}
+	return p.send(ctx, order{})
+}
+
+func (p *player) send(ctx context.Context, o order) error {
+	buf, err := binary.Append(nil, binary.LittleEndian, o)
+	if err != nil {
+		return err
+	}
+	return p.comm.Send(ctx, 1, tagOrder, buf)
+}
+
+// A series is the rounds of one loop on one lane.
+type series struct {
+	next                order
+	samples             []float64 // nanoseconds per iteration
+	transport, copyPath string
+}
+
+// step runs one round of s, and scales the next to last roundTime.
+func (p *player) step(ctx context.Context, s *series, roundTime time.Duration) (time.Duration, error) {
+	p.seed++
+	s.next.Seed = p.seed
+	if err := p.send(ctx, s.next); err != nil {
+		return 0, err
+	}
+	l := p.lanes[s.next.Lane]
+	elapsed, err := l.run(ctx, s.next)
+	if err != nil {
+		return 0, err
+	}
+	s.transport, s.copyPath = l.path()
+	iters := float64(s.next.Iters)
+	s.samples = append(s.samples, float64(elapsed)/iters)
+	s.next.Iters = uint32(min(max(iters*min(float64(roundTime)/float64(elapsed), maxGrowth), 1), maxIters))
+	return elapsed, nil
+}
+
+// measure runs rounds of every series in turn for the given time, and at least once.
+func (p *player) measure(ctx context.Context, size int, share time.Duration) (Result, error) {
+	end := time.Now().Add(share)
+	var all []*series // for each lane, there and back, then streamed
+	for i := range p.lanes {
+		for _, stream := range []bool{false, true} {
+			all = append(all, &series{next: order{Lane: uint32(i), Stream: stream, Size: uint32(size), Iters: 1}})
+		}
+	}
+	roundTime := share / time.Duration(roundsPerSize*len(all))
+	for _, s := range all {
+		// Calibrate, and throw those samples away.
+		for elapsed := time.Duration(0); elapsed < roundTime/8; {
+			var err error
+			if elapsed, err = p.step(ctx, s, roundTime); err != nil {
+				return Result{}, err
+			}
+		}
+		s.samples = nil
+	}
+	result := Result{Size: size}
+	for ; result.Rounds == 0 || time.Now().Before(end); result.Rounds++ {
+		for _, s := range all {
+			if _, err := p.step(ctx, s, roundTime); err != nil {
+				return Result{}, err
+			}
+		}
+	}
+
+	figures := func(lane int) Figures {
+		pingPong, stream := all[2*lane], all[2*lane+1]
+		return Figures{
+			Latency:   lowerQuartile(pingPong.samples) / 2,
+			Bandwidth: float64(size) / lowerQuartile(stream.samples) * float64(time.Second),
+			Transport: pingPong.transport,
+			CopyPath:  pingPong.copyPath,
+		}
+	}
+	result.Slices, result.Socket = figures(laneSlices), figures(laneSocket)
+	if len(p.lanes) > laneAlloc {
+		result.Alloc = new(figures(laneAlloc))
+	}
+	return result, nil
+}
+
+func lowerQuartile(samples []float64) float64 {
+	return slices.Sorted(slices.Values(samples))[len(samples)/4]
+}
