@@ -50,6 +50,9 @@ func main() {
 	if err == nil {
 		err = run(ctx, opts, os.Stdout)
 	}
+	if err != nil && ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
 	stop()
 	if err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -158,7 +161,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 
 	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds))
 	if err != nil {
-		return errors.Join(ctx.Err(), err)
+		return err
 	}
 	for i, c := range cases {
 		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
