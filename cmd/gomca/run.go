@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gomca/gomca/cmd/gomca/internal/launch"
+	"github.com/gomca/gomca/cmd/gomca/internal/mcaflag"
+	"github.com/gomca/gomca/params"
+)
+
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run -n N [flags] program [args...]",
+		Short: "Start a job of N processes on this host",
+		Long: `Run starts N copies of a program as the ranks of one job. Flags after the
+program's name are the program's.
+
+Lines of output are never interleaved, stdin goes to rank 0, signals are
+forwarded, and no rank outlives the launcher. The first rank to fail ends the
+job and sets the exit status: its own, or 128 plus the signal that killed it.`,
+		Example: `  gomca run -n 4 ./ring
+  gomca run -n 2 --bind --mca transport self,sm ./pingpong -size 4096`,
+	}
+	var cfg launch.Config
+	flags := cmd.Flags()
+	flags.IntVarP(&cfg.N, "ranks", "n", 0, fmt.Sprintf("start `N` ranks, from 1 to %d", launch.MaxRanks))
+	flags.BoolVar(&cfg.Bind, "bind", false, "bind each rank to a core")
+	flags.BoolVar(&cfg.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "begin each line of output with its rank")
+	mca := mcaflag.Add(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, err := mca.ParseUntilProgram(args)
+		switch {
+		case err != nil:
+			return err
+		case len(args) == 0:
+			return errors.New("run needs a program, as in: gomca run -n 2 ./prog")
+		case !flags.Changed("ranks"):
+			return fmt.Errorf("run needs the number of ranks before the program, as in: gomca run -n 2 %s", args[0])
+		}
+		if cfg.Env, err = rankEnviron(mca.Options()); err != nil {
+			return err
+		}
+		cfg.Program, cfg.Args = args[0], args[1:]
+		cfg.Stdin, cfg.Stdout, cfg.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		return launch.Run(cmd.Context(), cfg)
+	}
+	return cmd
+}
+
+// launcherParams are those that launch.Run gives to each rank.
+var launcherParams = []string{"rank", "size", "rendezvous", "secret"}
+
+// rankEnviron checks the parameters' values once, and returns the variables
+// that pass opts on. Names of parameters and components are left for the ranks
+// to judge, since the program may have components that this command lacks.
+func rankEnviron(opts []params.Option) ([]string, error) {
+	set, err := params.Load(opts...)
+	if err != nil {
+		return nil, err
+	}
+	for _, decl := range params.Declared() {
+		// A flag would outrank the launcher's own variable.
+		if slices.Contains(launcherParams, decl.Name()) && decl.Value(set).Origin.Source == params.SourceFlag {
+			return nil, fmt.Errorf("run sets the parameter %s itself; remove --mca %[1]s", decl.Name())
+		}
+	}
+	return params.Environ(opts...)
+}
