@@ -1,7 +1,9 @@
 package launch
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -18,6 +20,9 @@ const (
 	termGrace = 2 * time.Second
 	// signalGrace is the time from a forwarded request to stop to SIGKILL.
 	signalGrace = 10 * time.Second
+	// outputGrace is how long a job that was told to stop, and has been killed,
+	// waits for a reader that takes no output.
+	outputGrace = 2 * lingerTime
 )
 
 // A job is the state of one Run. Only the goroutine in supervise changes it.
@@ -33,10 +38,14 @@ type job struct {
 	groups  map[int]int // rank to process group, until the rank is finished
 	notices sync.WaitGroup
 
-	err          error // the first failure
-	ending       bool  // no more ranks start, and failures are no longer news
-	asked        bool  // a signal has asked the job to stop
-	settle, kill <-chan time.Time
+	err       error // the first failure
+	ending    bool  // no more ranks start, and failures are no longer news
+	asked     bool  // a signal has asked the job to stop
+	killed    bool  // SIGKILL has been sent
+	cancelled bool  // the context has ended
+	abandoned bool  // output is stuck, and the sinks must not be touched
+
+	settle, kill, abandon <-chan time.Time
 }
 
 // An event says that a rank has exited or, later, that it is finished: its
@@ -60,7 +69,6 @@ func (j *job) supervise(ctx context.Context) error {
 	brokenPipe := make(chan os.Signal, 1)
 	signal.Notify(brokenPipe, syscall.SIGPIPE)
 	defer signal.Stop(brokenPipe)
-	defer j.notices.Wait()
 
 	if err := ctx.Err(); err != nil {
 		return err
@@ -95,12 +103,18 @@ func (j *job) supervise(ctx context.Context) error {
 				j.err = startError{fmt.Errorf("%v after %d of %d ranks had started", sig, next, j.cfg.N), 128 + int(sig)}
 			}
 		case <-cancelled:
-			cancelled = nil
+			cancelled, j.cancelled = nil, true
 			j.abort(context.Cause(ctx))
+			if j.killed {
+				j.killAll()
+			}
 		case <-j.settle:
 			j.terminate()
 		case <-j.kill:
-			j.signal(syscall.SIGKILL)
+			j.killAll()
+		case <-j.abandon:
+			j.abandoned = true
+			return cmp.Or(j.err, errors.New("stopped with output that nobody read"))
 		}
 	}
 }
@@ -143,8 +157,9 @@ func (j *job) terminate() {
 func (j *job) forward(sig syscall.Signal) {
 	switch sig {
 	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT:
-		if j.asked {
-			j.signal(syscall.SIGKILL)
+		if j.asked || j.killed {
+			j.asked = true
+			j.killAll()
 			return
 		}
 		j.signal(sig)
@@ -159,6 +174,14 @@ func (j *job) forward(sig syscall.Signal) {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	default:
 		j.signal(sig)
+	}
+}
+
+func (j *job) killAll() {
+	j.killed = true
+	j.signal(syscall.SIGKILL)
+	if (j.asked || j.cancelled) && j.abandon == nil {
+		j.abandon = time.After(outputGrace)
 	}
 }
 

@@ -42,7 +42,8 @@ type Config struct {
 
 // Run runs the job and returns once every rank has ended and its output has
 // been written. While it runs it takes over the signals that it forwards. If
-// ctx ends, so does the job.
+// ctx ends, so does the job. A job ended by ctx or a signal does not wait for
+// good on a writer that blocks, and may leave that Write behind.
 //
 // The error for a failed rank is a *RankError. That, and the error for a
 // program that cannot be started, has a method ExitCode() int.
@@ -85,7 +86,10 @@ func Run(ctx context.Context, cfg Config) error {
 		runtime.LockOSThread()
 		done <- j.supervise(ctx)
 	}()
-	err = <-done
+	if err = <-done; j.abandoned {
+		return err
+	}
+	j.notices.Wait()
 
 	if err != nil || cfg.TagOutput {
 		j.stderr.endLine()

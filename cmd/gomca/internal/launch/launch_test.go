@@ -209,3 +209,12 @@ func TestNoDescendantOutlivesTheLauncher(t *testing.T) {
 		require.NoError(t, err)
 	}
 }
+
+func TestBlockedOutputDoesNotOutlastCancelling(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cfg := shell(2, `exec yes`)
+	cfg.Stdout = writerFunc(func([]byte) (int, error) { cancel(); <-t.Context().Done(); return 0, syscall.EPIPE })
+	require.ErrorIs(t, Run(ctx, cfg), context.Canceled)
+}
