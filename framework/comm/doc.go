@@ -1,0 +1,43 @@
+// Package comm exchanges messages between the processes of a job.
+//
+// A job is a fixed set of processes, its ranks, numbered from 0. Start one with
+// "gomca run -n 4 ./prog"; a program started alone is a job of one rank. Each
+// rank imports the components that it may use and calls [Init]:
+//
+//	import _ "github.com/gomca/gomca/components/all"
+//
+//	c, err := comm.Init(ctx)
+//	...
+//	defer c.Close()
+//
+// # Messages
+//
+// A message is any number of bytes with a tag. A receive names a source and a
+// tag, either of which may be a wildcard, and takes the oldest message that
+// matches. Messages from one rank that match the same receive arrive in the
+// order sent. A send may wait for its receive, so two ranks that both send first
+// should use [Comm.Isend].
+//
+// Messages that nobody has asked for yet take bounded memory. Beyond the bound
+// they wait at the sender, and a receive for a later tag still gets its message.
+//
+// Any slice can be sent. Long messages between buffers from [Comm.Alloc] are
+// copied once, and are the fastest.
+//
+// # Waiting and cancelling
+//
+// There is no progress call: requests advance while the program computes. A
+// goroutine that waits polls for a moment and then sleeps at no cost. Every
+// method is safe from any number of goroutines.
+//
+// Once a call or [Request.Wait] returns, its buffer is the caller's again,
+// whatever the outcome. A cancelled send is not delivered. A cancelled receive
+// loses nothing unless its Status.Source is set: then it had matched that
+// rank's message, which is gone. Later messages are unaffected either way.
+//
+// # Death
+//
+// A call that needs a rank that has died or closed returns a [*PeerError] that
+// matches [ErrPeerGone], after the messages that the rank had sent. The other
+// ranks carry on.
+package comm

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// byePatience is how long Close waits for a goodbye to get through while nothing
+// else does. A stopped peer that misses it takes the close for a death.
+const byePatience = 2 * time.Second
+
+// Close fails every pending request, tells the other ranks that this is no
+// death, and releases everything but Alloc memory.
+func (e *Engine) Close() (err error) {
+	e.closing.Do(func() { err = e.close() })
+	return err
+}
+
+func (e *Engine) close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), linger.Get(e.config.Params))
+	defer cancel()
+
+	e.lock()
+	e.closed = true
+	for i := range e.peers {
+		e.peers[i].maxEagerFrame = -1
+	}
+	e.abandonAll(ctx)
+	e.sayByes(ctx)
+	e.cancel()
+	var flushing sync.WaitGroup
+	failures := make([]error, len(e.peers))
+	for _, p := range e.poller.known {
+		p.stopDialing()
+		if conn := p.out; conn != nil {
+			flushing.Go(func() {
+				if err := conn.Flush(ctx); err != nil && !errors.Is(err, ErrPeerGone) {
+					failures[p.rank] = e.blame(p, fmt.Errorf("messages may not have left within comm_linger: %w", err))
+				}
+			})
+		}
+	}
+	flushing.Wait()
+	for _, p := range e.poller.known {
+		e.disconnect(p)
+		p.controls = nil
+	}
+	e.poller.timer.Stop()
+	e.poller.timerOn = true // for good
+	e.unlock()
+
+	e.workers.Wait()
+	for _, route := range e.config.Routes {
+		failures = append(failures, route.Transport.Close())
+	}
+	return errors.Join(append(failures, e.config.Self.Close(), e.memory.close())...)
+}
+
+// abandonAll fails the pending requests. A receive into which its sender is
+// copying is not given back to its caller until that copy ends.
+func (e *Engine) abandonAll(ctx context.Context) {
+	for {
+		written := false
+		for _, r := range e.pending() {
+			if r.written() && ctx.Err() == nil {
+				written = true
+			} else {
+				e.abandon(r, ErrClosed)
+			}
+		}
+		if !written {
+			return
+		}
+		e.pause(time.Millisecond)
+	}
+}
+
+// pause lets go of the lock for a while, or until a peer has been dealt with.
+// The stand-in polls meanwhile.
+func (e *Engine) pause(d time.Duration) {
+	e.unlock()
+	signal(e.poller.standInBell)
+	timer := time.NewTimer(d)
+	select {
+	case <-timer.C:
+	case <-e.peerSettled:
+	}
+	timer.Stop()
+	e.lock()
+}
+
+// sayByes reaches every living rank, connected yet or not: it is the only way
+// that one can tell later that we did not die.
+func (e *Engine) sayByes(ctx context.Context) {
+	for rank := range e.peers {
+		switch p := &e.peers[rank]; {
+		case rank == e.config.Rank:
+		case p.out != nil:
+			e.sayBye(p)
+		default:
+			e.dial(p)
+		}
+	}
+	for left, since := len(e.peers), time.Now(); ctx.Err() == nil && time.Since(since) < byePatience; {
+		n := 0
+		for _, p := range e.poller.known {
+			if p.rank != e.config.Rank && (p.cancelDial != nil || len(p.controls) > 0) {
+				n++
+			}
+		}
+		if n == 0 {
+			return
+		}
+		if n < left {
+			left, since = n, time.Now()
+		}
+		e.pause(5 * time.Millisecond)
+	}
+}
+
+func (e *Engine) sayBye(p *peer) {
+	p.maxEagerFrame = -1
+	e.control(p, header(frameBye, 0, 0), nil)
+	signal(e.peerSettled)
+}

@@ -1,0 +1,363 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+const (
+	// directPolls is how long a receive watches its peer's connection alone,
+	// about a microsecond, before it is posted and polls for everybody.
+	directPolls = 256
+	// directRuns is how many receives in a row may do so, to be fair to the rest.
+	directRuns = 64
+)
+
+// Recv waits for a message.
+func (e *Engine) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
+	ctx = cancellable(ctx)
+	if uint(from) >= uint(len(e.peers)) || uint(tag) > MaxTag || ctx != nil {
+		if err := e.checkReceive(ctx, from, tag); err != nil {
+			return noStatus, err
+		}
+	}
+	e.lock()
+	status, err := e.receive(ctx, from, tag, buf)
+	e.unlock()
+	return status, err
+}
+
+func (e *Engine) checkReceive(ctx context.Context, from, tag int) error {
+	if err := e.checkSource(from, tag); err != nil || ctx == nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// receive takes a short message straight from the connection if nothing else has
+// a claim on it, and otherwise goes the way of any request.
+func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status, error) {
+	if from == Any || tag == Any || !e.mayWatch(&e.peers[from], tag) {
+		return e.collect(e.startReceive(ctx, from, tag, buf))
+	}
+	p := &e.peers[from]
+	conn, awaited := p.in, header(frameEager, uint64(tag), 0).A
+	for i := range directPolls {
+		h, payload, ok, err := conn.Poll()
+		if !ok {
+			if err != nil || e.contended.Load() != 0 {
+				break
+			}
+			continue
+		}
+		if i > 0 {
+			e.poller.spin.Earn()
+		}
+		cost := creditFor(tag, len(payload))
+		if h.A != awaited || len(payload) > len(buf) || p.charged+cost > e.window {
+			r := e.startReceive(ctx, from, tag, buf)
+			e.dispatch(p, h, payload)
+			return e.collect(r)
+		}
+		size := copy(buf, payload)
+		conn.Release()
+		p.charged += cost
+		p.countReceived(size, byEager)
+		e.repay(p, cost)
+		return Status{from, tag, size}, nil
+	}
+	return e.collect(e.startReceive(ctx, from, tag, buf))
+}
+
+// mayWatch reports whether a receive may poll its peer without being posted.
+func (e *Engine) mayWatch(p *peer, tag int) bool {
+	w := &e.poller
+	if w.runs++; w.runs%directRuns == 0 {
+		return false
+	}
+	return p.hot && w.current == nil && !e.closed && !p.outbound() && p.stream.remaining == 0 && e.jobs.empty() &&
+		e.matches.firstFrom(p, tag) == nil && e.matches.firstPosted(p.rank, tag) == nil &&
+		(tag < internalTag || !p.quit.covers(tag))
+}
+
+// Irecv starts a receive.
+func (e *Engine) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
+	ctx = cancellable(ctx)
+	if uint(from) >= uint(len(e.peers)) || uint(tag) > MaxTag || ctx != nil {
+		if err := e.checkReceive(ctx, from, tag); err != nil {
+			return e.failed(err)
+		}
+	}
+	e.lock()
+	h := e.handle(e.startReceive(ctx, from, tag, buf))
+	e.unlock()
+	return h
+}
+
+// Probe waits for a message and leaves it to be received.
+func (e *Engine) Probe(ctx context.Context, from, tag int) (Status, error) {
+	ctx = cancellable(ctx)
+	if err := e.checkReceive(ctx, from, tag); err != nil {
+		return noStatus, err
+	}
+	e.lock()
+	defer e.unlock()
+	r := e.newRequest(ctx, e.source(from), tag, nil)
+	if msg := e.firstUnexpected(r); msg != nil && !e.closed {
+		e.answerProbe(r, msg.peer, msg.tag, msg.size)
+	} else {
+		r.stage = probing
+		e.probes.push(&r.link)
+		e.expect(r)
+	}
+	return e.collect(r)
+}
+
+func (e *Engine) source(from int) *peer {
+	if from == Any {
+		return nil
+	}
+	return &e.peers[from]
+}
+
+func (e *Engine) answerProbe(r *request, p *peer, tag, size int) {
+	if (r.peer == nil || r.peer == p) && (r.tag == tag || r.tag == Any) {
+		r.status = Status{p.rank, tag, size}
+		e.finish(r, nil)
+	}
+}
+
+func (e *Engine) startReceive(ctx context.Context, from, tag int, buf []byte) *request {
+	r := e.newRequest(ctx, e.source(from), tag, buf)
+	if msg := e.firstUnexpected(r); msg != nil && !e.closed {
+		e.deliver(r, msg)
+		return r
+	}
+	e.matches.post(r, from)
+	if p := r.peer; p == nil || p.in == nil || e.closed || e.holding > 0 || tag >= internalTag {
+		e.expect(r)
+	}
+	return r
+}
+
+// expect sees that a receive or probe that must wait will get its message, or
+// learn that it cannot.
+func (e *Engine) expect(r *request) {
+	if r.peer == nil {
+		e.expectAny(r)
+	} else if r.tag >= internalTag && r.peer.quit.covers(r.tag) {
+		e.finish(r, r.peer.quit.cause)
+	} else if err := e.reach(r.peer); err != nil {
+		r.status.Source = r.peer.rank
+		e.finish(r, err)
+	}
+	if e.holding > 0 && r.stage != finished {
+		e.askAll(r)
+	}
+}
+
+// firstLive returns the receive that a message matches, passing over those whose
+// contexts ended while nobody was waiting for them.
+func (e *Engine) firstLive(p *peer, tag int) *request {
+	for {
+		r := e.matches.firstPosted(p.rank, tag)
+		if r == nil || r.ctx == nil {
+			return r
+		}
+		err := r.ctx.Err()
+		if err == nil {
+			return r
+		}
+		e.finish(r, err)
+	}
+}
+
+// match ties a receive to a message.
+func (e *Engine) match(r *request, p *peer, tag, size int) {
+	if r.queue != nil {
+		e.matches.unpost(r)
+	}
+	r.peer, r.status = p, Status{p.rank, tag, size}
+	r.length = min(size, len(r.buf))
+}
+
+// deliver gives an unexpected message to its receive.
+func (e *Engine) deliver(r *request, msg *message) {
+	p := msg.peer
+	e.match(r, p, msg.tag, msg.size)
+	n := copy(r.buf, msg.data)
+	switch {
+	case msg.offer.id != 0:
+		e.acceptOffer(r, msg.offer)
+	case p.stream.message == msg:
+		r.stage = filling
+		p.stream = stream{request: r, dst: r.buf[n:r.length], remaining: p.stream.remaining}
+	case msg.size > p.chunk:
+		e.received(r, byPipeline)
+	default:
+		e.received(r, byEager)
+	}
+	e.discard(msg)
+}
+
+// discard forgets an unexpected message and returns its credit.
+func (e *Engine) discard(msg *message) {
+	p := msg.peer
+	if msg.offer.id != 0 {
+		delete(p.offers, msg.offer.id)
+	}
+	if p.stream.message == msg {
+		p.stream.message = nil
+	}
+	e.matches.remove(msg)
+	e.repay(p, msg.cost)
+	e.spare.recycleMessage(msg)
+}
+
+// keep stores a message for which there is no receive, with room for some bytes.
+// It returns nil if nobody can ever ask for the message.
+func (e *Engine) keep(p *peer, tag, size, room int) *message {
+	if e.closed || tag >= internalTag && e.group.over(tag) {
+		return nil
+	}
+	msg := e.spare.message(room)
+	msg.peer, msg.tag, msg.size, msg.cost = p, tag, size, creditFor(tag, room)
+	e.matches.keep(msg)
+	for n := e.probes.head; n != nil && tag < internalTag; {
+		probe := n.item
+		n = n.next
+		e.answerProbe(probe, p, tag, size)
+	}
+	return msg
+}
+
+// A stream is the message whose pieces are arriving. They go to a receive, to an
+// unexpected message, or nowhere.
+type stream struct {
+	request   *request
+	dst       []byte // what is left of the request's buffer
+	message   *message
+	remaining int
+}
+
+// onMessage handles a message that comes unasked, with its first or only piece.
+func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
+	if !validTag(tag) || size > maxEager || size < uint64(len(piece)) || p.stream.remaining != 0 {
+		return violation("a message of %d bytes with tag %d", size, tag)
+	}
+	cost := creditFor(int(tag), int(size))
+	if err := e.charge(p, cost); err != nil {
+		return err
+	}
+	r := e.firstLive(p, int(tag))
+	if r == nil {
+		if msg := e.keep(p, int(tag), int(size), int(size)); msg != nil {
+			p.stream.message = msg
+		}
+	} else {
+		e.match(r, p, int(tag), int(size))
+		e.repay(p, cost)
+		if int(size) == len(piece) {
+			copy(r.buf, piece)
+			e.received(r, byEager)
+			return nil
+		}
+		r.stage, p.stream.request, p.stream.dst = filling, r, r.buf[:r.length]
+	}
+	p.stream.remaining = int(size)
+	return e.onPiece(p, piece)
+}
+
+func (e *Engine) onPiece(p *peer, piece []byte) error {
+	s := &p.stream
+	if len(piece) > s.remaining {
+		return violation("%d bytes of a message that has %d left", len(piece), s.remaining)
+	}
+	if s.message != nil {
+		s.message.data = append(s.message.data, piece...)
+	} else {
+		s.dst = s.dst[copy(s.dst, piece):]
+	}
+	if s.remaining -= len(piece); s.remaining == 0 {
+		r := s.request
+		if *s = (stream{}); r != nil {
+			e.received(r, byPipeline)
+		}
+	}
+	return nil
+}
+
+// breakStream ends the arriving message short of its last piece.
+func (e *Engine) breakStream(p *peer, cause error) {
+	s := p.stream
+	p.stream = stream{}
+	if s.request != nil {
+		e.finish(s.request, cause)
+	}
+	if s.message != nil {
+		e.discard(s.message)
+	}
+}
+
+// dispatch handles a frame that Poll has lent, and releases it.
+func (e *Engine) dispatch(p *peer, h transport.Header, payload []byte) {
+	var err error
+	switch k, argument := split(h); k {
+	case frameEager:
+		err = e.onMessage(p, argument, uint64(len(payload)), payload)
+	case frameMore:
+		err = e.onPiece(p, payload)
+	case frameStart:
+		err = e.onMessage(p, argument, h.B, payload)
+	default:
+		err = e.onControl(p, k, argument, h.B, payload)
+	}
+	p.in.Release()
+	if err != nil {
+		e.lose(p, err)
+	} else if p.backlog.stale {
+		e.flow(p)
+	}
+}
+
+func (e *Engine) onControl(p *peer, k kind, argument, b uint64, payload []byte) error {
+	in := reader{rest: payload}
+	switch k {
+	case frameBye:
+		return errLeft
+	case frameAbort:
+		e.breakStream(p, e.blame(p, ErrAborted))
+	case frameCredit:
+		return e.onCredit(p, b)
+	case frameOffer, framePick:
+		return e.onOffer(p, k, argument, b, &in)
+	case frameGrant:
+		return e.onGrant(p, b, int(argument))
+	case frameResume:
+		return e.onResume(p, b, int(argument), payload)
+	case frameShare:
+		return e.onShare(p, b, int(argument), &in)
+	case frameDecline:
+		e.onDecline(p, b)
+	case framePulled, frameTaken:
+		e.onRead(p, b, k == frameTaken)
+	case frameDone:
+		e.onDone(p, b)
+	case frameCancel:
+		e.onCancel(p, b)
+	case frameRefuse:
+		e.onRefuse(p, b, in.text())
+	case frameHolding:
+		e.onHolding(p, argument != 0)
+	case frameWant:
+		return e.onWant(p, argument)
+	case framePicked:
+		return e.onPicked(p, b, argument != 0)
+	case frameQuit:
+		return e.onQuit(p, argument, b, &in)
+	default:
+		return violation("a frame of kind %d", k)
+	}
+	return nil
+}

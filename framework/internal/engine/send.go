@@ -1,0 +1,189 @@
+package engine
+
+import "context"
+
+// pumpBytes bounds what one call of pump copies, and so how long it has the lock.
+const pumpBytes = 256 << 10
+
+// Send returns once buf may be reused.
+func (e *Engine) Send(ctx context.Context, to, tag int, buf []byte) error {
+	if uint(to) >= uint(len(e.peers)) || uint(tag) > MaxTag {
+		return e.checkTarget(to, tag)
+	}
+	if ctx = cancellable(ctx); ctx != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	p := &e.peers[to]
+	e.lock()
+	if p.sendAtOnce(tag, buf) {
+		e.unlock()
+		return nil
+	}
+	_, err := e.collect(e.startSend(ctx, p, tag, buf, true))
+	e.unlock()
+	return err
+}
+
+// Isend starts a send.
+func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
+	if uint(to) >= uint(len(e.peers)) || uint(tag) > MaxTag {
+		return e.failed(e.checkTarget(to, tag))
+	}
+	if ctx = cancellable(ctx); ctx != nil {
+		if err := ctx.Err(); err != nil {
+			return e.failed(err)
+		}
+	}
+	p := &e.peers[to]
+	e.lock()
+	var r *request
+	if p.sendAtOnce(tag, buf) {
+		r = e.spare.request()
+		r.status = Status{e.config.Rank, tag, len(buf)}
+	} else {
+		r = e.startSend(ctx, p, tag, buf, false)
+	}
+	h := e.handle(r)
+	e.unlock()
+	return h
+}
+
+// sendAtOnce is the whole path of a short message.
+func (p *peer) sendAtOnce(tag int, buf []byte) bool {
+	cost := creditFor(tag, len(buf))
+	if len(buf) > p.maxEagerFrame || cost > p.credit || !p.clear() || p.out.Send(header(frameEager, uint64(tag), 0), buf) != nil {
+		return false
+	}
+	p.credit -= cost
+	p.countSent(len(buf), byEager)
+	return true
+}
+
+// creditFor returns the cost of a message that brings size bytes unasked.
+func creditFor(tag, size int) int {
+	if tag >= internalTag {
+		return 0
+	}
+	return messageCost + size
+}
+
+func (e *Engine) startSend(ctx context.Context, p *peer, tag int, buf []byte, attended bool) *request {
+	r := e.newRequest(ctx, p, tag, buf)
+	r.status, r.attended, r.cost = Status{e.config.Rank, tag, len(buf)}, attended, 0
+	if err := e.reach(p); err != nil {
+		e.finish(r, err)
+		return r
+	}
+	if tag >= internalTag {
+		r.stage = queued
+		p.sends.push(&r.link)
+	} else {
+		p.hold(r)
+	}
+	e.flow(p)
+	return r
+}
+
+// flow sends what can be sent to a peer now, and sees that the rest will be.
+func (e *Engine) flow(p *peer) {
+	if p.out == nil {
+		return
+	}
+	e.release(p)
+	e.pump(p)
+	if !p.clear() {
+		e.attend(p)
+	}
+}
+
+// pump feeds the connection until it is full, and reports whether it took anything.
+func (e *Engine) pump(p *peer) (worked bool) {
+	for budget := pumpBytes; budget > 0; {
+		if len(p.controls) > 0 {
+			if worked = e.flushControls(p) || worked; len(p.controls) > 0 {
+				return worked
+			}
+		}
+		r := p.sends.first()
+		if r == nil {
+			return worked
+		}
+		if err := r.expired(); err != nil {
+			e.abandonSend(r, err)
+			worked = true
+			continue
+		}
+		n, ok := e.advanceSend(p, r)
+		if !ok {
+			return worked
+		}
+		worked, budget = true, budget-n-messageCost
+	}
+	return worked
+}
+
+// advanceSend sends the next frame of the first request, and returns its length.
+func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
+	h := header(frameMore, 0, 0)
+	switch r.stage {
+	case queued:
+		if r.id != 0 || e.planOffer(p, r) {
+			return 0, e.sendOffer(p, r)
+		}
+		if len(r.buf) <= p.chunk {
+			if n, ok = len(r.buf), p.put(header(frameEager, uint64(r.tag), 0), r.buf); ok {
+				e.sent(r, byEager)
+			}
+			return n, ok
+		}
+		h, r.offset, r.end = header(frameStart, uint64(r.tag), uint64(len(r.buf))), 0, len(r.buf)
+	case granted:
+		h = header(frameResume, uint64(r.end), r.id)
+	default:
+	}
+	n = min(r.end-r.offset, p.chunk)
+	if !p.put(h, r.buf[r.offset:r.offset+n]) {
+		return 0, false
+	}
+	r.stage = streaming
+	if r.offset += n; r.offset == r.end {
+		e.sent(r, byPipeline)
+	}
+	return n, true
+}
+
+// abandonSend takes a send back as far as it can be.
+func (e *Engine) abandonSend(r *request, cause error) {
+	p := r.peer
+	switch r.stage {
+	case queued:
+		p.credit += r.cost
+		if r.id != 0 && r.id == p.backlog.pick {
+			p.backlog.endPick(r.tag)
+		}
+	case streaming:
+		e.control(p, header(frameAbort, 0, 0), nil)
+	case offered, granted, helping:
+		if r.latch.word != nil && !r.latch.set(latchRevoked, latchCommitted) {
+			e.sent(r, directPath(r.exported))
+			return
+		}
+		e.control(p, header(frameCancel, 0, r.id), nil)
+	case committing:
+		for i := range p.controls {
+			if p.controls[i].commits == r {
+				p.controls[i].commits = nil
+			}
+		}
+		e.sent(r, directPath(r.exported))
+		return
+	default:
+	}
+	e.finish(r, cause)
+	if !p.clear() {
+		p.backlog.stale = true
+		e.attend(p)
+	}
+}

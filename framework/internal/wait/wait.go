@@ -1,0 +1,105 @@
+// Package wait decides how long a goroutine that has nothing to do keeps
+// looking before it sleeps.
+//
+// Spinning pays when the other side is running and about to answer, and is pure
+// loss when it is asleep, slow, or waiting for our core. So spinning is paid for
+// from an account: a wait that ends while spinning earns the cost of the sleep
+// that it avoided, and one that ends in sleep anyway forfeits the time spun. With
+// the account empty, a wait looks for a moment only. Each sleep adds a trickle,
+// so that now and then a full spin finds out whether things have changed.
+package wait
+
+import (
+	"time"
+
+	"github.com/gomca/gomca/params"
+)
+
+var spinLimit = params.Duration("spin", 100*time.Microsecond, 0, time.Second,
+	"longest that a waiting goroutine polls before it sleeps; it polls less where that does not pay")
+
+func init() { params.Declare(spinLimit) }
+
+const (
+	earned  = 10 * time.Microsecond // about what a sleep and its wake-up cost
+	trickle = 256                   // sleeps between full spins that do not pay
+	savings = 4                     // full spins that the account can hold
+)
+
+// An Action is what a waiter does next.
+type Action uint8
+
+// The actions.
+const (
+	Poll  Action = iota // look again
+	Yield               // let other goroutines run, then look again
+	Sleep               // arm, look once more, and park
+)
+
+// A Spinner paces the waits of one poller at a time.
+type Spinner struct {
+	limit   time.Duration
+	account time.Duration
+	mask    int           // polls between looks at the clock, less one
+	yield   time.Duration // time before the first Yield; it doubles
+
+	// The wait in progress.
+	polls            int
+	start, nextYield time.Duration
+	allowed          time.Duration
+}
+
+// New returns a Spinner that looks at the clock every stride polls, a power of
+// two, and first yields after the given time.
+func New(set *params.Set, stride int, yield time.Duration) Spinner {
+	limit := spinLimit.Get(set)
+	return Spinner{limit: limit, account: limit, mask: stride - 1, yield: yield}
+}
+
+var epoch = time.Now()
+
+// Next is called after each poll that found nothing. However empty the account,
+// the wait polls for at least patience.
+func (s *Spinner) Next(patience time.Duration) Action {
+	if s.polls++; s.polls&s.mask != 0 {
+		return Poll
+	}
+	return s.consult(patience)
+}
+
+func (s *Spinner) consult(patience time.Duration) Action {
+	now := time.Since(epoch)
+	if s.polls == s.mask+1 {
+		s.start, s.nextYield, s.allowed = now, s.yield, 0
+		if s.account >= s.limit {
+			s.allowed = s.limit
+		}
+	}
+	spun := now - s.start
+	switch {
+	case spun >= max(s.allowed, patience):
+		s.account += s.limit/trickle - s.allowed
+		s.polls = 0
+		return Sleep
+	case spun >= s.nextYield:
+		s.nextYield = 2 * spun
+		return Yield
+	}
+	return Poll
+}
+
+// Found is called after a poll that found something.
+func (s *Spinner) Found() {
+	if s.polls > 0 {
+		s.Earn()
+	}
+}
+
+// Earn credits a wait that ended without sleep.
+func (s *Spinner) Earn() {
+	s.polls = 0
+	s.account = min(s.account+earned, savings*s.limit)
+}
+
+// Abandon ends a wait that was given up.
+func (s *Spinner) Abandon() { s.polls = 0 }
