@@ -210,7 +210,13 @@ func (d *Doorbell) Offered(index int) (*Segment, error) {
 }
 
 // Leave tells the peer that we are gone, but goes on watching for its own end.
-func (d *Doorbell) Leave() { _ = d.sock.CloseWrite() }
+// It wakes whoever is armed here, since the peer has no more reason to ring.
+func (d *Doorbell) Leave() {
+	_ = d.sock.CloseWrite()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.wake()
+}
 
 // Close closes the socket and the offered segments. No wake comes afterwards.
 func (d *Doorbell) Close() error {

@@ -46,7 +46,7 @@ type Region struct {
 	_ struct{}
 }
 
-// ErrIndirect, from [Direct] or [Attacher], says that this memory cannot be
+// ErrIndirect from [Direct] or [Attacher] says that this memory cannot be
 // reached that way and that nothing was written. The framework then moves the
 // bytes in frames. Wrap it to give the reason.
 var ErrIndirect = errors.New("the memory cannot be reached directly")

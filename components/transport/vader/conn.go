@@ -134,8 +134,8 @@ func (c *conn) Close() error {
 
 func (c *conn) Count(add func(string, uint64)) {
 	stats := c.mappings.Stats()
-	add("attach_hits", uint64(stats.Hits))
-	add("attach_misses", uint64(stats.Misses))
+	add("attach_hits", stats.Hits)
+	add("attach_misses", stats.Misses)
 	add("attach_mappings", uint64(stats.Count))
 	if c.out != nil {
 		add("fast_box_bytes", uint64(c.boxCost()))

@@ -193,7 +193,7 @@ func (c *Conn) ArmWith(e transport.Events, wake func(), in *shm.Consumer, out *s
 		in = c.in
 	}
 	c.Bell.Arm(e, wake)
-	ready := c.Bell.Gone() ||
+	ready := c.Bell.Gone() || c.Failed() ||
 		e&transport.Readable != 0 && in.Ready() ||
 		e&transport.Writable != 0 && c.writable(out)
 	if ready {

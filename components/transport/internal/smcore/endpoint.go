@@ -159,7 +159,7 @@ func (e *endpoint) propose(sock *net.UnixConn) (transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer segments[0].Close()
+	defer closeAll(segments)
 	return e.connect(sock, 0, ours.geometry, pair, Peer{Fragments: segments[0], Note: theirs.note})
 }
 
@@ -168,8 +168,7 @@ func (e *endpoint) consider(sock *net.UnixConn) (transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer segments[0].Close()
-	defer segments[1].Close()
+	defer closeAll(segments)
 	if err := theirs.check(segments[0].Size()); err != nil {
 		return nil, err
 	}
@@ -191,12 +190,16 @@ func receiveHello(sock *net.UnixConn, n int) (hello, []*shm.Segment, error) {
 		err = refusal
 	}
 	if err != nil {
-		for _, s := range segments {
-			_ = s.Close()
-		}
+		closeAll(segments)
 		return hello{}, nil, err
 	}
 	return h, segments, nil
+}
+
+func closeAll(segments []*shm.Segment) {
+	for _, s := range segments {
+		_ = s.Close()
+	}
 }
 
 func (e *endpoint) connect(sock *net.UnixConn, side int, g geometry, pair *shm.Segment, peer Peer) (transport.Conn, error) {
