@@ -1,0 +1,140 @@
+package shm
+
+import (
+	"net"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func sockets(t *testing.T) (a, b *net.UnixConn) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	adopt := func(fd int) *net.UnixConn {
+		file := os.NewFile(uintptr(fd), "socket")
+		defer file.Close()
+		sock, err := net.FileConn(file)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = sock.Close() })
+		return sock.(*net.UnixConn)
+	}
+	return adopt(fds[0]), adopt(fds[1])
+}
+
+func bell(t *testing.T, sock *net.UnixConn, ours, theirs *atomic.Uint64) *Doorbell {
+	d, err := NewDoorbell(sock, ours, theirs)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, d.Close()) })
+	return d
+}
+
+func bells(t *testing.T) (a, b *Doorbell) {
+	var words [2]atomic.Uint64
+	x, y := sockets(t)
+	return bell(t, x, &words[0], &words[1]), bell(t, y, &words[1], &words[0])
+}
+
+func armed(d *Doorbell, e Events) <-chan struct{} {
+	woken := make(chan struct{})
+	d.Arm(e, func() { close(woken) }) // a second call would panic
+	return woken
+}
+
+func await(t *testing.T, c <-chan struct{}) {
+	t.Helper()
+	select {
+	case <-c:
+	case <-time.After(20 * time.Second):
+		t.Fatal("no wake-up")
+	}
+}
+
+func TestRingWritesOnlyToAnArmedPeer(t *testing.T) {
+	var ours, theirs atomic.Uint64
+	x, y := sockets(t)
+	d := bell(t, x, &ours, &theirs)
+	d.Ring(Readable)
+	theirs.Store(uint64(Readable | Writable))
+	d.Ring(Readable)
+	d.Ring(Readable)
+	require.EqualValues(t, Writable, theirs.Load())
+	d.Leave()
+	got := make([]byte, 8)
+	n, err := y.Read(got)
+	require.NoError(t, err)
+	require.Equal(t, []byte{0}, got[:n])
+
+	d.Arm(Readable|Writable, func() {})
+	d.Disarm(Writable)
+	require.EqualValues(t, Readable, ours.Load())
+}
+
+func TestEachArmIsWokenOnce(t *testing.T) {
+	a, b := bells(t)
+	for i := range 200 {
+		e := Events(1 << (i % 2))
+		woken := armed(a, e)
+		b.Ring(e)
+		await(t, woken)
+	}
+	require.False(t, a.Gone())
+}
+
+func TestLeavingWakesThePeerAndKeepsWatching(t *testing.T) {
+	a, b := bells(t)
+	reader, writer := armed(a, Readable), armed(a, Writable)
+	b.Leave()
+	await(t, reader)
+	await(t, writer)
+	require.True(t, a.Gone())
+	require.False(t, b.Gone())
+	require.NoError(t, a.Close())
+	await(t, b.Done())
+}
+
+func TestOffersArriveAtOnceAndCloseWithTheBell(t *testing.T) {
+	before := descriptors(t)
+	a, b := bells(t)
+	for i := range MaxOffers {
+		s := segment(t, i+1)
+		require.NoError(t, a.Offer(i, s))
+		require.NoError(t, a.Offer(0, s), "a repeat, which the peer drops")
+		require.Error(t, a.Offer(MaxOffers, s))
+		require.NoError(t, s.Close())
+		for _, index := range []int{i, 0} {
+			got, err := b.Offered(index)
+			require.NoError(t, err)
+			require.Equal(t, index+1, got.Size())
+		}
+	}
+	_, err := a.Offered(0)
+	require.ErrorContains(t, err, "offered no segment 0")
+	require.NoError(t, a.Close())
+	require.NoError(t, b.Close())
+	require.LessOrEqual(t, descriptors(t), before+2, "the network poller may have started")
+}
+
+func TestBadOffersCostOnlyThemselves(t *testing.T) {
+	x, y := sockets(t)
+	d := bell(t, x, new(atomic.Uint64), new(atomic.Uint64))
+	unsealed, err := unix.MemfdCreate("test", 0)
+	require.NoError(t, err)
+	defer func() { _ = unix.Close(unsealed) }()
+	before := descriptors(t)
+	for index, want := range []string{"not sealed", "0 segments, not 1"} {
+		_, _, err = y.WriteMsgUnix([]byte{byte(1 + index)}, [][]byte{unix.UnixRights(unsealed), nil}[index], nil)
+		require.NoError(t, err)
+		_, err = d.Offered(index)
+		require.ErrorContains(t, err, want)
+	}
+	_, _, err = y.WriteMsgUnix([]byte{255}, unix.UnixRights(unsealed), nil)
+	require.NoError(t, err)
+	_, err = d.Offered(254)
+	require.Error(t, err)
+	require.Equal(t, before, descriptors(t))
+	require.False(t, d.Gone())
+}

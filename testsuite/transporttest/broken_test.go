@@ -1,0 +1,231 @@
+package transporttest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/gomca/gomca/components/cache/vb"
+	_ "github.com/gomca/gomca/components/transport/self"
+	_ "github.com/gomca/gomca/components/transport/vader"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/internal/suite"
+)
+
+// A fault spoils a sound transport in one way, which one case must name.
+type fault struct {
+	name, base, caughtBy string
+	conn                 func(transport.Conn) transport.Conn
+	env                  func(*transport.Env)
+}
+
+type (
+	// dropper loses one frame.
+	dropper struct{ transport.Conn }
+	// swapper sends frame 101 before frame 100.
+	swapper struct {
+		transport.Conn
+		held []byte
+		h    transport.Header
+	}
+	// keeper delivers the sender's own slice.
+	keeper struct {
+		transport.Conn
+		kept chan []byte
+	}
+	// deaf never wakes a sender.
+	deaf struct{ transport.Conn }
+	// forgetful does not look again after arming.
+	forgetful struct{ transport.Conn }
+	// narrow loses a bit of the header.
+	narrow struct{ transport.Conn }
+	// hasty frees a payload before Release.
+	hasty struct{ transport.Conn }
+	// mute hides the peer's end.
+	mute struct{ transport.Conn }
+	// sloppy puts one byte too few.
+	sloppy struct {
+		transport.Conn
+		transport.Direct
+	}
+)
+
+func (c dropper) Send(h transport.Header, p []byte) error {
+	if h.A == 100 {
+		return nil
+	}
+	return c.Conn.Send(h, p)
+}
+
+func (c *swapper) Send(h transport.Header, p []byte) error {
+	switch {
+	case h.A == 100:
+		c.h, c.held = h, slices.Clone(p)
+		return nil
+	case h.A == 102 && c.held != nil:
+		if err := c.Conn.Send(c.h, c.held); err != nil {
+			return err
+		}
+		c.held = nil
+	}
+	return c.Conn.Send(h, p)
+}
+
+func (c keeper) Send(h transport.Header, p []byte) error {
+	err := c.Conn.Send(h, p)
+	if err == nil {
+		c.kept <- p
+	}
+	return err
+}
+
+func (c keeper) Poll() (transport.Header, []byte, bool, error) {
+	h, p, ok, err := c.Conn.Poll()
+	if ok {
+		p = <-c.kept
+	}
+	return h, p, ok, err
+}
+
+func (c deaf) Arm(e transport.Events, wake func()) bool {
+	return c.Conn.Arm(e&^transport.Writable, wake)
+}
+
+func (c forgetful) Arm(e transport.Events, wake func()) bool {
+	c.Conn.Arm(e, wake)
+	return false
+}
+
+func (c narrow) Send(h transport.Header, p []byte) error {
+	h.A &^= 1 << 63
+	return c.Conn.Send(h, p)
+}
+
+func (c hasty) Poll() (transport.Header, []byte, bool, error) {
+	h, p, ok, err := c.Conn.Poll()
+	if ok {
+		c.Conn.Release()
+	}
+	return h, p, ok, err
+}
+
+func (hasty) Release() {}
+
+func (c mute) Poll() (transport.Header, []byte, bool, error) {
+	h, p, ok, err := c.Conn.Poll()
+	if errors.Is(err, transport.ErrGone) {
+		err = nil
+	}
+	return h, p, ok, err
+}
+
+func (c sloppy) Put(r transport.Region, offset int, src []byte) error {
+	return c.Direct.Put(r, offset, src[:max(0, len(src)-1)])
+}
+
+var kept = make(chan []byte, 1<<12)
+
+type link = transport.Conn
+
+var faults = []fault{
+	{"drops", "self", "FramesArriveOnceAndInOrder", func(c link) link { return dropper{c} }, nil},
+	{"reorders", "self", "FramesArriveOnceAndInOrder", func(c link) link { return &swapper{Conn: c} }, nil},
+	{"keeps", "self", "SendDoesNotKeepTheCallersBuffer", func(c link) link { return keeper{c, kept} }, nil},
+	{"deaf", "self", "RoomWakesAnArmedSender", func(c link) link { return deaf{c} }, nil},
+	{"forgetful", "self", "ArmNoticesAnEarlierFrame", func(c link) link { return forgetful{c} }, nil},
+	{"narrow", "self", "HeadersArriveIntact", func(c link) link { return narrow{c} }, nil},
+	{"hasty", "self", "PayloadIsStableUntilRelease", func(c link) link { return hasty{c} }, nil},
+	{"mute", "self", "FramesAreDrainedBeforeErrGone", func(c link) link { return mute{c} }, nil},
+	{"sloppy", "vader", "PutWritesExactlyItsRange", func(c link) link { return sloppy{c, c.(transport.Direct)} }, nil},
+	{"trusting", "vader", "WrongSecretIsRefused", nil, func(e *transport.Env) { e.Secret = nil }},
+	{"indirect", "vader", "AttachSharesTheOwnersBytes", nil, func(e *transport.Env) { e.Memory = nil }},
+}
+
+// complaints are what the report of a fault must say.
+var complaints = map[string]string{
+	"drops": "was lost", "reorders": "reordered", "keeps": "wrong bytes", "deaf": "lost wake-up",
+	"forgetful": "lost wake-up", "narrow": "Not equal", "hasty": "before Release", "mute": "must report ErrGone",
+	"sloppy": "wrong bytes", "trusting": "stranger", "indirect": "must be reachable",
+}
+
+type spoiled struct {
+	transport.Transport
+	spoil func(link) link
+}
+
+func (s spoiled) wrap(c link, err error) (link, error) {
+	if err != nil || s.spoil == nil {
+		return c, err
+	}
+	return s.spoil(c), nil
+}
+
+func (s spoiled) Dial(ctx context.Context, addr []byte) (link, error) {
+	return s.wrap(s.Transport.Dial(ctx, addr))
+}
+
+func (s spoiled) Accept(ctx context.Context) (link, error) { return s.wrap(s.Transport.Accept(ctx)) }
+
+func init() {
+	for _, f := range faults {
+		c := transport.Component{Name: f.name, Help: "broken on purpose", New: func(env transport.Env) (transport.Transport, error) {
+			base, err := transport.Lookup(env.Params, f.base)
+			if err != nil {
+				return nil, err
+			}
+			if f.env != nil {
+				f.env(&env)
+			}
+			t, err := base.New(env)
+			return spoiled{t, f.conn}, err
+		}}
+		if f.base == "vader" {
+			c.Abilities = []registry.Ability{transport.Processes, transport.PutGet, transport.Attach}
+		}
+		transport.Register(c)
+	}
+}
+
+func outcome(t *testing.T, s subject, name string) (result suite.Result) {
+	cases := slices.DeleteFunc(s.cases(narrowedArgs(t.Name())), func(c suite.Case) bool { return c.Name != name })
+	require.Len(t, cases, 1)
+	suite.Run(t.Context(), cases, func(r suite.Result) { result = r })
+	return result
+}
+
+func TestEachFaultFailsTheCaseThatNamesIt(t *testing.T) {
+	require.False(t, becomePuppet())
+	for _, f := range faults {
+		t.Run(f.name, func(t *testing.T) {
+			s := newSubject(f.name, nil)
+			if _, err := newJob(newSubject(f.base, nil), ""); err != nil {
+				require.Empty(t, os.Getenv("CI_REQUIRE_ALL"), "%v", err)
+				t.Skip(err)
+			}
+			if slices.Contains([]string{"deaf", "forgetful", "mute", "drops", "reorders"}, f.name) {
+				s.Patience = 300 * time.Millisecond // these fail by waiting
+			}
+			result := outcome(t, s, f.caughtBy)
+			require.True(t, result.Failed)
+			require.Contains(t, strings.Join(result.Messages, "\n"), complaints[f.name])
+		})
+	}
+}
+
+func TestOnlyUndeclaredAbilitiesAreSkipped(t *testing.T) {
+	require.True(t, outcome(t, newSubject("self", nil), "GetReadsThePeersMemory").Skipped)
+	require.True(t, outcome(t, newSubject("absent", nil), "GetReadsThePeersMemory").Failed)
+}
+
+func TestPuppetRunsOnlyTheCallingTest(t *testing.T) {
+	defer func(args []string) { os.Args = args }(os.Args)
+	os.Args = []string{"x.test", "-test.v", "-test.cpuprofile", "cpu.out", "-test.run=Other", "-device", "eth0", "-test.short"}
+	require.Equal(t, []string{`-test.run=^TestA$/^b\(1\)$`, "-device", "eth0", "-test.short"}, narrowedArgs("TestA/b(1)"))
+}

@@ -1,0 +1,18 @@
+package transporttest_test
+
+import (
+	"testing"
+
+	_ "github.com/gomca/gomca/components/transport/sm"
+	"github.com/gomca/gomca/testsuite/transporttest"
+)
+
+// A component's test file needs the bodies of these functions, under names such
+// as TestConformance, TestSmallFragments and BenchmarkTransport.
+func Example() {
+	_ = func(t *testing.T) { transporttest.Run(t, "sm") }
+	_ = func(t *testing.T) {
+		transporttest.Run(t, "sm", transporttest.WithParam("transport_sm_eager_limit", "256"))
+	}
+	_ = func(b *testing.B) { transporttest.Benchmark(b, "sm") }
+}

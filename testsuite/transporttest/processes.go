@@ -1,0 +1,104 @@
+package transporttest
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+var processes = []behaviour{
+	owed("ProcessesExchangeFramesInOrder", remoteOrder, transport.Processes),
+	owed("SlowProcessHoldsBackItsSender", remoteBackPressure, transport.Processes),
+	owed("ParkedProcessIsWoken", remoteWake, transport.Processes),
+	owed("CloseReachesTheOtherProcess", remoteClose, transport.Processes),
+	owed("FlushedFramesSurviveTheSendersExit", remoteExit, transport.Processes),
+	owed("DeathWakesBothEventsAndIsErrGone", remoteDeath, transport.Processes),
+	owed("DeathInMidStreamLeavesNoHalfFrame", remoteDeathInStream, transport.Processes),
+}
+
+func remoteOrder(f *fixture) {
+	t, peer := f.openWith(f.env), f.spawn()
+	peer.begin(order{Verb: doDial, Addr: t.Addr()}) // the other cases dial from here
+	e := f.joined(peer)(t.Accept(f.patient()))
+	r := e.mixed(2000)
+	peer.begin(order{Verb: doReceive, Run: r})
+	peer.begin(order{Verb: doSend, Run: r})
+	f.must(e.send(r))
+	peer.finish()
+	f.must(e.receive(r))
+	peer.finish()
+	f.must(e.idle())
+}
+
+func remoteBackPressure(f *fixture) {
+	e, peer := f.remotePair()
+	for _, size := range []int{e.Limits().MaxFrame, transport.MinFrame} {
+		woken, r := f.parkSender(e, size)
+		peer.begin(order{Verb: doReceive, Run: r})
+		f.must(woken.await(f.Patience))
+		peer.finish()
+		f.must(e.receive(peer.do(order{Verb: doFill, Run: run{Size: size}}).Run))
+	}
+}
+
+func remoteWake(f *fixture) {
+	const rounds = 300
+	e, peer := f.remotePair()
+	parked := func() {
+		peer.do(order{Verb: doPark})
+		f.must(e.send(one(0, 8)))
+		peer.do(order{Verb: doWoken})
+		peer.do(order{Verb: doReceive, Run: one(0, 8)})
+	}
+	parked()
+	e.strict = true
+	peer.begin(order{Verb: doEcho, Run: run{Count: rounds}})
+	f.must(serve(e, rounds))
+	peer.finish()
+	parked()
+}
+
+func remoteClose(f *fixture) {
+	e, peer := f.remotePair()
+	last := peer.do(order{Verb: doLeave}).Run
+	peer.do(order{Verb: doClose})
+	f.must(e.receive(last))
+	f.must(e.ended())
+	f.must(sendUntilGone(e))
+}
+
+func remoteExit(f *fixture) {
+	e, peer := f.remotePair()
+	last := peer.do(order{Verb: doLeave}).Run
+	peer.begin(order{Verb: doExit})
+	f.must(peer.wait())
+	f.must(e.receive(last))
+	f.must(e.ended())
+}
+
+func remoteDeath(f *fixture) {
+	e, peer := f.remotePair()
+	sender, _ := f.parkSender(e, e.Limits().MaxFrame)
+	receiver := f.parkReceiver(e)
+	peer.kill()
+	require.NoError(f, receiver.await(f.Patience), "Readable")
+	require.NoError(f, sender.await(f.Patience), "Writable")
+	f.must(e.ended())
+	f.must(sendUntilGone(e))
+	f.must(refused("Dial of a dead process", transport.ErrGone)(f.openWith(f.env).Dial(f.patient(), peer.addr)))
+}
+
+func remoteDeathInStream(f *fixture) {
+	e, peer := f.remotePair()
+	peer.begin(order{Verb: doSend, Run: e.mixed(1 << 40)})
+	r := e.mixed(200)
+	f.must(e.receive(r))
+	peer.kill()
+	r.First, r.Count = r.Count, 1<<40
+	if err := e.receive(r); !errors.Is(err, transport.ErrGone) {
+		f.must(fmt.Errorf("whole frames and then ErrGone were due: %w", err))
+	}
+}

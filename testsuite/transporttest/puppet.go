@@ -1,0 +1,187 @@
+package transporttest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// The puppet is the second process. It finds its subject in the environment,
+// reads orders from one pipe, and writes a reply to each on another. It exits
+// when the first pipe ends, whatever it is doing, so it cannot outlive its parent.
+const (
+	puppetVariable = "GOMCATEST_TRANSPORT_PUPPET"
+	ordersFd       = 3
+	repliesFd      = 4
+)
+
+type verb string
+
+const (
+	doOpen    verb = "open" // the transport, with Secret
+	doDial    verb = "dial" // Addr
+	doAccept  verb = "accept"
+	doSend    verb = "send"  // Run
+	doLeave   verb = "leave" // a few frames, flushed
+	doReceive verb = "receive"
+	doFill    verb = "fill" // extend Run until ErrFull
+	doEcho    verb = "echo" // Run.Count frames
+	doPark    verb = "park" // arm for Readable
+	doWoken   verb = "woken"
+	doClose   verb = "close" // the connection
+	doExit    verb = "exit"  // without closing anything, and without a reply
+	doExport  verb = "export"
+	doPaint   verb = "paint"  // the exported memory, with Seed
+	doExpect  verb = "expect" // that its Span is painted with Seed
+	doCount   verb = "count"  // add to the latches Run.Count times
+)
+
+type order struct {
+	Verb   verb
+	Secret string
+	Addr   []byte
+	Run    run
+	Seed   int
+	Span   [2]int
+	Heap   bool // export an ordinary slice, not the pool's memory
+	Access pool.Access
+}
+
+type reply struct {
+	Err      string
+	Indirect bool // Err matched ErrIndirect
+	Addr     []byte
+	Run      run
+	Region   transport.Region
+}
+
+// Exported memory has a margin on each side, painted with marginSeed, and is
+// aligned to nothing.
+const (
+	margin     = 4099
+	marginSeed = 99
+	regionSize = 300_001
+)
+
+// becomePuppet returns false in an ordinary process. In a puppet it serves and
+// exits; only if the subject is not registered yet does it return true, leaving
+// the work to a later call.
+func becomePuppet() bool {
+	spec := os.Getenv(puppetVariable)
+	if spec == "" {
+		return false
+	}
+	var s subject
+	err := json.Unmarshal([]byte(spec), &s)
+	p := &puppet{}
+	if err == nil {
+		p.job, err = newJob(s, "")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "transporttest: second process:", err)
+		return true
+	}
+	syscall.CloseOnExec(ordersFd)
+	syscall.CloseOnExec(repliesFd)
+	orders := make(chan order, 16)
+	go func() {
+		for in := json.NewDecoder(os.NewFile(ordersFd, "orders")); ; {
+			var o order
+			if in.Decode(&o) != nil {
+				os.Exit(0)
+			}
+			orders <- o
+		}
+	}()
+	for out := json.NewEncoder(os.NewFile(repliesFd, "replies")); ; {
+		var r reply
+		if err := p.obey(<-orders, &r); err != nil {
+			r.Err, r.Indirect = err.Error(), errors.Is(err, transport.ErrIndirect)
+		}
+		_ = out.Encode(r) // if the parent has gone, the orders end too
+	}
+}
+
+type puppet struct {
+	job
+	transport transport.Transport
+	end       *end
+	alarm     alarm
+	memory    []byte // exported, with its margins
+}
+
+func (p *puppet) obey(o order, r *reply) (err error) {
+	switch o.Verb {
+	case doOpen:
+		p.env.Secret = []byte(o.Secret)
+		if err = p.openMemory(); err != nil {
+			return err
+		}
+		if p.transport, err = p.component.New(p.env); err == nil {
+			r.Addr = p.transport.Addr()
+		}
+	case doDial:
+		err = p.adopt(p.transport.Dial(context.Background(), o.Addr))
+	case doAccept:
+		err = p.adopt(p.transport.Accept(context.Background()))
+	case doSend:
+		err = p.end.send(o.Run)
+	case doLeave:
+		r.Run, err = p.end.leave()
+	case doReceive:
+		err = p.end.receive(o.Run)
+	case doFill:
+		r.Run = o.Run
+		err = p.end.fill(&r.Run)
+	case doEcho:
+		p.end.strict = true
+		err = echo(p.end, o.Run.Count)
+	case doPark:
+		p.alarm, err = p.end.park(transport.Readable, p.end.idle)
+	case doWoken:
+		err = p.alarm.await(p.Patience)
+	case doClose:
+		err = p.end.Close()
+	case doExit:
+		os.Exit(0)
+	case doExport:
+		r.Region, err = p.export(o)
+	case doPaint:
+		paint(p.exported(), o.Seed)
+	case doExpect:
+		err = errors.Join(painted(p.exported()[o.Span[0]:o.Span[1]], o.Seed),
+			painted(p.memory[:margin], marginSeed), painted(p.memory[margin+regionSize:], marginSeed))
+	case doCount:
+		ours, theirs := p.end.Conn.(transport.Latcher).Latches()
+		countUp(ours, 1, o.Run.Count)
+		countUp(theirs, 2, o.Run.Count)
+	default:
+		err = fmt.Errorf("unknown order %q", o.Verb)
+	}
+	return err
+}
+
+func (p *puppet) adopt(c transport.Conn, err error) error {
+	p.end = newEnd(c, p.Patience)
+	return err
+}
+
+func (p *puppet) exported() []byte { return p.memory[margin : margin+regionSize] }
+
+func (p *puppet) export(o order) (_ transport.Region, err error) {
+	const size = regionSize + 2*margin
+	if o.Heap {
+		p.memory = make([]byte, size)
+	} else if p.memory, _, err = p.env.Memory.Alloc(size, 0, pool.ReadWrite, 0); err != nil {
+		return transport.Region{}, err
+	}
+	paint(p.memory[:margin], marginSeed)
+	paint(p.memory[margin+regionSize:], marginSeed)
+	return p.end.Conn.(transport.Direct).Export(paint(p.exported(), o.Seed), o.Access)
+}

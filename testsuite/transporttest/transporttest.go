@@ -1,0 +1,109 @@
+// Package transporttest checks that a transport component keeps the contracts of
+// package transport. A component's test registers it, by being in or importing
+// its package, and makes one call:
+//
+//	func TestConformance(t *testing.T) { transporttest.Run(t, "pipe") }
+//
+// Every case opens transports of its own and has a watchdog. A case is skipped
+// only if it needs an ability that the component does not declare.
+//
+// # The second process
+//
+// For a transport that declares [transport.Processes], some cases start the test
+// binary again, narrowed to the calling test. There Run does not return: it
+// serves as the peer until the case ends. So whatever the test does before Run
+// happens in that process too, and the test's name must be the same each time.
+// No TestMain is needed. If the binary runs under an emulator, put the emulator's
+// command in the environment variable GOMCATEST_EXEC.
+//
+// # Direct access
+//
+// A transport that declares [transport.PutGet] or [transport.Attach] may answer
+// [transport.ErrIndirect] for ordinary slices, and for any memory once a
+// parameter is set. With its defaults it must reach the memory of Env.Memory.
+package transporttest
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/internal/suite"
+)
+
+// An Option changes how the transport is opened.
+type Option func(*subject)
+
+// WithParam sets a parameter, in both processes. Files and the environment are
+// not read.
+func WithParam(name, value string) Option {
+	return func(s *subject) { s.Params = append(s.Params, [2]string{name, value}) }
+}
+
+// Run checks the registered component with the given name, in a subtest for each
+// behaviour.
+func Run(t *testing.T, name string, opts ...Option) {
+	t.Helper()
+	if becomePuppet() {
+		return
+	}
+	suite.Test(t, newSubject(name, opts).cases(narrowedArgs(t.Name())))
+}
+
+// A subject is the component under test. It travels to the puppet as JSON.
+type subject struct {
+	Name   string
+	Params [][2]string
+	// Patience is how long anything that must happen may take.
+	Patience time.Duration
+}
+
+func newSubject(name string, opts []Option) subject {
+	s := subject{Name: name, Patience: 20 * time.Second}
+	for _, opt := range opts {
+		opt(&s)
+	}
+	return s
+}
+
+func (s subject) load() (*params.Set, error) {
+	opts := []params.Option{params.Isolated()}
+	for _, p := range s.Params {
+		opts = append(opts, params.With(p[0], p[1]))
+	}
+	return params.Load(opts...)
+}
+
+// A behaviour is a case before it is bound to a component.
+type behaviour struct {
+	name  string
+	check func(*fixture)
+	needs []registry.Ability
+}
+
+func owed(name string, check func(*fixture), needs ...registry.Ability) behaviour {
+	return behaviour{name, check, needs}
+}
+
+// cases binds the behaviours to s. Started with puppetArgs, this executable must
+// come to a call of becomePuppet.
+func (s subject) cases(puppetArgs []string) []suite.Case {
+	var all []suite.Case
+	for _, b := range slices.Concat(framing, waking, connecting, processes, direct) {
+		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
+			f, err := newFixture(t, s, puppetArgs)
+			require.NoError(t, err)
+			for _, ability := range b.needs {
+				if !f.can(ability) {
+					t.Skipf("transport %s does not declare the ability %q", s.Name, ability)
+				}
+			}
+			b.check(f)
+		}})
+	}
+	return all
+}
