@@ -18,8 +18,18 @@ type Consumer struct {
 	offset    int    // of the next record
 	position  uint64 // the same, counted since the start
 	lent      int    // size of the record that Read returned
+	length    int    // of its payload
 	published uint64 // the last value stored in consumed
+
+	scrubbed    uint64 // the position up to which lines are scrubbed
+	scrubOffset int
 }
+
+// The bytes that one Read without a record scrubs.
+const (
+	idleScrubMin = 8 * lineSize
+	idleScrubMax = 64 * lineSize
+)
 
 // NewConsumer returns the reading end of a ring in mem; see [NewProducer].
 func NewConsumer(mem []byte) *Consumer {
@@ -29,7 +39,7 @@ func NewConsumer(mem []byte) *Consumer {
 
 // Ready reports whether Read has a record to look at.
 func (c *Consumer) Ready() bool {
-	return c.words[uint(c.offset)/8].Load()>>32 == stamp(c.position)
+	return c.words[uint(c.offset)/8].Load() != 0
 }
 
 // Read returns the oldest frame, if there is one. The payload is the ring's own
@@ -37,7 +47,7 @@ func (c *Consumer) Ready() bool {
 func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 	word := c.words[uint(c.offset)/8].Load()
 	if word>>32 != stamp(c.position) {
-		return h, nil, false, c.checkStale(word)
+		return h, nil, false, c.idle(word)
 	}
 	raceAcquire()
 	length := int(uint32(word))
@@ -50,18 +60,49 @@ func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 		c.offset, c.position = 0, c.position+uint64(len(record))
 		return c.Read()
 	}
-	c.lent = size
+	c.lent, c.length = size, length
 	h = Header{A: binary.LittleEndian.Uint64(record[8:]), B: binary.LittleEndian.Uint64(record[16:])}
 	return h, record[at : at+length : at+length], true, nil
 }
 
-// checkStale vets a word that is not the awaited record. An honest producer
-// leaves only zero or the last lap's stamp there.
-func (c *Consumer) checkStale(word uint64) error {
-	if word == 0 || word>>32 == stamp(c.position-uint64(len(c.records))) {
-		return nil
+// idle is what Read does when there is no record: it catches up on scrubbing,
+// which then delays no frame.
+func (c *Consumer) idle(word uint64) error {
+	if word != 0 {
+		return ErrCorrupt
 	}
-	return ErrCorrupt
+	if c.position-c.scrubbed >= idleScrubMin {
+		c.scrub(min(c.position, c.scrubbed+idleScrubMax))
+	}
+	return nil
+}
+
+func (c *Consumer) scrub(to uint64) {
+	records, offset := c.records, c.scrubOffset
+	for n := (to - c.scrubbed) / lineSize; n > 0; n-- {
+		binary.LittleEndian.PutUint64(records[offset:], 0)
+		if offset += lineSize; offset == len(records) {
+			offset = 0
+		}
+	}
+	c.scrubbed, c.scrubOffset = to, offset
+}
+
+// Take copies as much as fits of the payload that Read returned, which is
+// useless afterwards. For a long payload it is faster than copy.
+func (c *Consumer) Take(dst []byte) {
+	at, _ := place(c.length)
+	payload := c.records[c.offset+at:][:min(c.length, len(dst))]
+	whole := len(payload) &^ (lineSize - 1)
+	if at != longPayloadAt || whole == 0 || c.scrubbed > c.position {
+		copy(dst, payload)
+		return
+	}
+	c.scrub(c.position + longPayloadAt)
+	copyAndScrub(dst[:whole], payload[:whole])
+	copy(dst[whole:], payload[whole:])
+	c.scrubbed += uint64(whole)
+	c.scrubOffset = (c.scrubOffset + whole) % len(c.records)
 }
 
 // Release gives up the frame that Read returned. The producer is told of free
@@ -76,6 +117,7 @@ func (c *Consumer) Release() (told bool) {
 	if c.position-c.published < uint64(len(c.records))/8 {
 		return false
 	}
+	c.scrub(c.position)
 	c.published = c.position
 	raceRelease()
 	c.consumed.Store(c.position)

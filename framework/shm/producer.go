@@ -15,29 +15,20 @@ type Producer struct {
 	position uint64 // the same, counted since the start
 	room     int    // bytes known to be free
 	refused  int    // room that the last refused Write wanted
-
-	// dirty has a bit for each line that may begin with something other than a
-	// stamp of the last lap. Such a line could pass for a record, so it is
-	// cleared before the consumer gets to it. Clean lines are left alone, and a
-	// short message then touches one line only.
-	dirty []uint64
 }
 
 // NewProducer returns the writing end of a ring in mem, which holds zeros, is
 // aligned to 8 bytes (64 for speed), and is [RingSize] long.
 func NewProducer(mem []byte) *Producer {
 	control, records := splitRing(mem)
-	return &Producer{
-		records: records, words: Words(records), consumed: &Words(control)[0],
-		room: len(records), dirty: make([]uint64, (len(records)/lineSize+63)/64),
-	}
+	return &Producer{records: records, words: Words(records), consumed: &Words(control)[0], room: len(records)}
 }
 
 // Write publishes a frame, or reports that there is no room for it. The payload
 // is at most [MaxPayload] long.
 func (p *Producer) Write(h Header, payload []byte) bool {
 	at, size := place(len(payload))
-	// One line always stays free, so that the line after a record is ours to clear.
+	// One line always stays free, so that the line after a record is a scrubbed one.
 	if size >= p.room || size > len(p.records)-p.offset {
 		return p.writeAtEdge(h, payload)
 	}
@@ -46,13 +37,6 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	next := start + size
 	if next == len(p.records) {
 		next = 0
-	}
-	if line := uint(next) / lineSize; p.dirty[line/64]&(1<<(line%64)) != 0 {
-		p.dirty[line/64] &^= 1 << (line % 64)
-		binary.LittleEndian.PutUint64(p.records[next:], 0)
-	}
-	if size > lineSize {
-		p.soil(start+lineSize, start+size)
 	}
 	word := stamp(p.position)<<32 | uint64(len(payload))
 	p.offset, p.position, p.room = next, p.position+uint64(size), p.room-size
@@ -82,8 +66,6 @@ func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
 	}
 	p.refused = 0
 	if skip > 0 {
-		// The first line always begins a record, so it needs no clearing.
-		p.soil(p.offset+lineSize, len(p.records))
 		p.words[p.offset/8].Store(stamp(p.position)<<32 | skipLength)
 		p.offset, p.position, p.room = 0, p.position+uint64(skip), p.room-skip
 	}
@@ -101,13 +83,4 @@ func (p *Producer) Ready() bool {
 	}
 	raceAcquire()
 	return p.refused < p.room
-}
-
-// soil marks the lines from one offset up to another as dirty.
-func (p *Producer) soil(from, to int) {
-	for line, end := uint(from)/lineSize, uint(to)/lineSize; line < end; {
-		n := min(64-line%64, end-line)
-		p.dirty[line/64] |= ^uint64(0) >> (64 - n) << (line % 64)
-		line += n
-	}
 }

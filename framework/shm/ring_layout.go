@@ -7,8 +7,8 @@ package shm
 //	| consumed |     unused      |  record  |  record  |         |
 //	+----------+-----------------+----------+----------+-- ... --+
 //
-// Consumed is the only word that the consumer writes: the bytes that it has
-// finished with since the start. Records begin on cache lines and never wrap:
+// Consumed counts the bytes that the consumer has given back since the
+// start. Records begin on cache lines and never wrap:
 //
 //	0        4        8          16         24                  64
 //	+--------+--------+----------+----------+-------------------+----- ...
@@ -16,9 +16,13 @@ package shm
 //	+--------+--------+----------+----------+-------------------+----- ...
 //
 // Length and stamp are one little-endian word, stored last: that store
-// publishes the record. The stamp names the record's position in the stream, so
-// last lap's records are not mistaken for new ones. A length of skipLength
-// sends the consumer back to the start.
+// publishes the record. The stamp names the record's position in the stream. A
+// length of skipLength sends the consumer back to the start.
+//
+// Before it gives lines back, the consumer scrubs them: it zeroes the first word
+// of each. So old bytes never pass for a record, and a short message touches one
+// line only. It is also much faster: a line that the consumer has merely read is
+// slow for the producer to write again, three times so on AMD's Zen.
 //
 // A ring has no magic number of its own. The handshake that shares the memory
 // states [RingVersion].
@@ -51,7 +55,7 @@ func RingSize(capacity int) int { return controlSize + capacity }
 // MaxPayload returns the longest payload that a ring of this capacity takes.
 func MaxPayload(capacity int) int { return capacity / 4 }
 
-// stamp is never zero, which is what fresh and cleared lines hold.
+// stamp is never zero, which is what fresh and scrubbed lines hold.
 func stamp(position uint64) uint64 { return uint64(uint32(position/lineSize) | 1<<31) }
 
 // place returns where a payload starts in its record, and the record's size.

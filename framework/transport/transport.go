@@ -113,6 +113,13 @@ type Conn interface {
 	Close() error
 }
 
+// Taker is a [Conn] that can copy a long payload out faster than its borrower.
+type Taker interface {
+	// Take copies as much as fits of the payload that Poll returned. The payload
+	// is useless afterwards, and Release must still follow.
+	Take(dst []byte)
+}
+
 // Counter is a [Conn] with figures to show in comm's Stats. The names
 // "attach_hits" and "attach_misses" have fields of their own there.
 type Counter interface {

@@ -101,6 +101,14 @@ func (c *conn) pollQueue() (transport.Header, []byte, bool, error) {
 	return c.Poll()
 }
 
+func (c *conn) Take(dst []byte) {
+	if c.in == nil {
+		c.base.Take(dst)
+	} else {
+		c.in.Take(dst)
+	}
+}
+
 func (c *conn) Release() {
 	if c.in == nil {
 		c.base.Release()

@@ -38,6 +38,7 @@ type peer struct {
 
 	chunk, directMin, eagerLimit int
 	direct                       transport.Direct // nil if the connection is not
+	taker                        transport.Taker  // likewise
 	latches                      latches
 
 	hot, lively bool             // polled every round; has had work since the last sweep
@@ -106,6 +107,18 @@ func (p *peer) put(h transport.Header, payload []byte) bool {
 		p.broken = err
 	}
 	return err == nil
+}
+
+// takeMin is the length from which a connection's own copy may be faster.
+const takeMin = 6 << 10
+
+// take is copy for the payload that Poll has lent.
+func (p *peer) take(dst, payload []byte) int {
+	if len(payload) < takeMin || p.taker == nil {
+		return copy(dst, payload)
+	}
+	p.taker.Take(dst)
+	return min(len(dst), len(payload))
 }
 
 // body starts the payload of a control frame in the engine's scratch space.

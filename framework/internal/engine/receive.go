@@ -60,7 +60,7 @@ func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status
 			e.dispatch(p, h, payload)
 			return e.collect(r)
 		}
-		size := copy(buf, payload)
+		size := p.take(buf, payload)
 		conn.Release()
 		p.charged += cost
 		p.countReceived(size, byEager)
@@ -259,7 +259,7 @@ func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
 		e.match(r, p, int(tag), int(size))
 		e.repay(p, cost)
 		if int(size) == len(piece) {
-			copy(r.buf, piece)
+			p.take(r.buf, piece)
 			e.received(r, byEager)
 			return nil
 		}
@@ -277,7 +277,7 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	if s.message != nil {
 		s.message.data = append(s.message.data, piece...)
 	} else {
-		s.dst = s.dst[copy(s.dst, piece):]
+		s.dst = s.dst[p.take(s.dst, piece):]
 	}
 	if s.remaining -= len(piece); s.remaining == 0 {
 		r := s.request

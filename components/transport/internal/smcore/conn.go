@@ -35,6 +35,7 @@ type Conn struct {
 	peerReserve []byte
 	lentHeader  transport.Header
 	lent        entry
+	payload     []byte
 	marked      bool
 }
 
@@ -160,8 +161,12 @@ func (c *Conn) Poll() (transport.Header, []byte, bool, error) {
 		c.acknowledge(ackRefused)
 		return transport.Header{}, nil, false, c.Fail(shm.ErrCorrupt)
 	}
-	return h, from[e.offset:][:e.length:e.length], true, nil
+	c.payload = from[e.offset:][:e.length:e.length]
+	return h, c.payload, true, nil
 }
+
+// Take implements [transport.Taker].
+func (c *Conn) Take(dst []byte) { copy(dst, c.payload) }
 
 // Release implements [transport.Conn].
 func (c *Conn) Release() {

@@ -1,0 +1,5 @@
+//go:build !amd64 || race
+
+package shm
+
+func copyAndScrub(dst, src []byte) { copyAndScrubPortable(dst, src) }
