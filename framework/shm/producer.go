@@ -47,7 +47,32 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	binary.LittleEndian.PutUint64(record[16:], h.B)
 	raceRelease()
 	p.words[start/8].Store(word)
+	switch {
+	case size > maxClaim:
+	case size > 4*lineSize:
+		p.claim(lineSize, size)
+	case start/claimRun != next/claimRun:
+		p.claim(claimRun, 2*claimRun)
+	}
 	return true
+}
+
+const (
+	// maxClaim is the size of the largest record that claiming speeds up.
+	maxClaim = 4<<10 + lineSize
+	// claimRun is how much is claimed at once for short records.
+	claimRun = 16 * lineSize
+)
+
+// claim pulls lines ahead of the next record into our cache, by storing the zeros
+// that they already hold. The misses overlap each other and our wait for an
+// answer, where a later Write would meet them one by one. The record's first
+// line is left to the consumer, which polls it.
+func (p *Producer) claim(from, to int) {
+	ahead := p.records[p.offset:]
+	for at := from; at < min(to, p.room, len(ahead)); at += lineSize {
+		ahead[at] = 0
+	}
 }
 
 // writeAtEdge handles a record that meets the end of the ring or of the room

@@ -30,15 +30,19 @@ type matcher struct {
 	queues  int
 	// idle is the queue that emptied last. It stays in the table, since the next
 	// receive is likely to want it again.
-	idle  *queue
-	spare *queue
+	idle   *queue
+	recent *queue // the one last added to
+	spare  *queue
 
 	clock                 uint64
 	anySource, anyTag     int // posted receives with that wildcard
 	receives, unexpecteds int
 }
 
-func (m *matcher) init() { m.buckets = make([]*queue, 64) }
+// noTag marks a queue that is not in the table.
+const noTag = Any - 1
+
+func (m *matcher) init() { m.buckets, m.recent = make([]*queue, 64), &queue{tag: noTag} }
 
 func (m *matcher) bucket(source, tag int) **queue {
 	hash := (uint64(tag)<<13 + uint64(source)) * 0x9e3779b97f4a7c15 >> 32
@@ -55,12 +59,20 @@ func (m *matcher) find(source, tag int) *queue {
 
 // ensure returns the queue, for a caller that is about to add to it.
 func (m *matcher) ensure(source, tag int) *queue {
-	if q := m.find(source, tag); q != nil {
-		if q == m.idle {
-			m.idle = nil
+	q := m.recent
+	if q.tag != tag || q.source != source {
+		if q = m.find(source, tag); q == nil {
+			q = m.add(source, tag)
 		}
-		return q
+		m.recent = q
 	}
+	if q == m.idle {
+		m.idle = nil
+	}
+	return q
+}
+
+func (m *matcher) add(source, tag int) *queue {
 	if m.queues++; m.queues > len(m.buckets) {
 		m.grow()
 	}
@@ -90,9 +102,12 @@ func (m *matcher) grow() {
 
 // tidy is called after something has left a queue.
 func (m *matcher) tidy(q *queue) {
-	if !q.posted.empty() || !q.unexpected.empty() {
-		return
+	if q.posted.empty() && q.unexpected.empty() {
+		m.retire(q)
 	}
+}
+
+func (m *matcher) retire(q *queue) {
 	if q, m.idle = m.idle, q; q == nil {
 		return
 	}
@@ -101,6 +116,7 @@ func (m *matcher) tidy(q *queue) {
 		at = &(*at).next
 	}
 	*at, q.next, m.spare = q.next, m.spare, q
+	q.tag = noTag
 	m.queues--
 }
 

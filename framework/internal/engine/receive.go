@@ -6,14 +6,6 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-const (
-	// directPolls is how long a receive watches its peer's connection alone,
-	// about a microsecond, before it is posted and polls for everybody.
-	directPolls = 256
-	// directRuns is how many receives in a row may do so, to be fair to the rest.
-	directRuns = 64
-)
-
 // Recv waits for a message.
 func (e *Engine) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
 	ctx = cancellable(ctx)
@@ -33,52 +25,6 @@ func (e *Engine) checkReceive(ctx context.Context, from, tag int) error {
 		return err
 	}
 	return ctx.Err()
-}
-
-// receive takes a short message straight from the connection if nothing else has
-// a claim on it, and otherwise goes the way of any request.
-func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status, error) {
-	if from == Any || tag == Any || !e.mayWatch(&e.peers[from], tag) {
-		return e.collect(e.startReceive(ctx, from, tag, buf))
-	}
-	p := &e.peers[from]
-	conn, awaited := p.in, header(frameEager, uint64(tag), 0).A
-	for i := range directPolls {
-		h, payload, ok, err := conn.Poll()
-		if !ok {
-			if err != nil || e.contended.Load() != 0 {
-				break
-			}
-			continue
-		}
-		if i > 0 {
-			e.poller.spin.Earn()
-		}
-		cost := creditFor(tag, len(payload))
-		if h.A != awaited || len(payload) > len(buf) || p.charged+cost > e.window {
-			r := e.startReceive(ctx, from, tag, buf)
-			e.dispatch(p, h, payload)
-			return e.collect(r)
-		}
-		size := p.take(buf, payload)
-		conn.Release()
-		p.charged += cost
-		p.countReceived(size, byEager)
-		e.repay(p, cost)
-		return Status{from, tag, size}, nil
-	}
-	return e.collect(e.startReceive(ctx, from, tag, buf))
-}
-
-// mayWatch reports whether a receive may poll its peer without being posted.
-func (e *Engine) mayWatch(p *peer, tag int) bool {
-	w := &e.poller
-	if w.runs++; w.runs%directRuns == 0 {
-		return false
-	}
-	return p.hot && w.current == nil && !e.closed && !p.outbound() && p.stream.remaining == 0 && e.jobs.empty() &&
-		e.matches.firstFrom(p, tag) == nil && e.matches.firstPosted(p.rank, tag) == nil &&
-		(tag < internalTag || !p.quit.covers(tag))
 }
 
 // Irecv starts a receive.
@@ -130,9 +76,11 @@ func (e *Engine) answerProbe(r *request, p *peer, tag, size int) {
 
 func (e *Engine) startReceive(ctx context.Context, from, tag int, buf []byte) *request {
 	r := e.newRequest(ctx, e.source(from), tag, buf)
-	if msg := e.firstUnexpected(r); msg != nil && !e.closed {
-		e.deliver(r, msg)
-		return r
+	if e.matches.unexpecteds > 0 && !e.closed {
+		if msg := e.firstUnexpected(r); msg != nil {
+			e.deliver(r, msg)
+			return r
+		}
 	}
 	e.matches.post(r, from)
 	if p := r.peer; p == nil || p.in == nil || e.closed || e.holding > 0 || tag >= internalTag {

@@ -67,7 +67,7 @@ type request struct {
 
 // cancellable returns ctx, or nil if it can never end.
 func cancellable(ctx context.Context) context.Context {
-	if ctx == context.Background() || ctx.Done() == nil {
+	if ctx.Done() == nil {
 		return nil
 	}
 	return ctx
@@ -160,7 +160,9 @@ func (h Request) Wait() (Status, error) {
 		e.unlock()
 		return noStatus, errWaited
 	}
-	r.generation++
+	if r.generation++; r.stage == posted {
+		e.watchPosted(r)
+	}
 	status, err := e.collect(r)
 	e.unlock()
 	return status, err
