@@ -104,12 +104,13 @@ func (e *Engine) forgetOffer(r *request) {
 
 func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
 	o, size := offer{id: id}, in.length()
-	if len(in.rest) > 0 {
+	direct := len(in.rest) > 0
+	if direct {
 		o.latch, o.region = in.length(), in.region()
 	}
 	switch {
 	case in.bad, id == 0, !validTag(tag), k == framePick && tag > MaxTag, o.latch > len(p.latches.theirs),
-		o.region.Size != 0 && (o.region.Size != size || p.direct == nil), p.offers[id] != nil, p.accepted[id] != nil:
+		direct && (o.region.Size != size || p.direct == nil), p.offers[id] != nil, p.accepted[id] != nil:
 		return violation("a malformed offer")
 	case k == framePick:
 		e.onPick(p, int(tag), o, size)

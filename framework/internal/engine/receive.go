@@ -97,7 +97,9 @@ func (e *Engine) expect(r *request) {
 	} else if r.tag >= internalTag && r.peer.quit.covers(r.tag) {
 		e.finish(r, r.peer.quit.cause)
 	} else if err := e.reach(r.peer); err != nil {
-		r.status.Source = r.peer.rank
+		if !e.closed {
+			r.status.Source = r.peer.rank
+		}
 		e.finish(r, err)
 	}
 	if e.holding > 0 && r.stage != finished {

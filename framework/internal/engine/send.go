@@ -172,13 +172,12 @@ func (e *Engine) abandonSend(r *request, cause error) {
 		}
 		e.control(p, header(frameCancel, 0, r.id), nil)
 	case committing:
+		// Its frameDone would not survive our exit, so the send cannot count as made.
 		for i := range p.controls {
 			if p.controls[i].commits == r {
-				p.controls[i].commits = nil
+				p.controls[i] = control{header: header(frameCancel, 0, r.id)}
 			}
 		}
-		e.sent(r, directPath(r.exported))
-		return
 	default:
 	}
 	e.finish(r, cause)
