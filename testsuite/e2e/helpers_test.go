@@ -1,0 +1,288 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/commtest"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+
+	// signalTag is kept for notify and await.
+	signalTag = 1<<31 - 2
+)
+
+// scaled returns full, or light under the race detector or -short.
+func scaled(full, light int) int {
+	if raceDetector || testing.Short() {
+		return light
+	}
+	return full
+}
+
+// A path is one way for bytes to get from rank to rank.
+type path struct{ name, transport, mechanism string }
+
+var (
+	pathSM   = path{"sm", "sm", "auto"}
+	pathAuto = path{"vader", "vader", "auto"}
+	allPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"none", "vader", "none"}}
+)
+
+// with returns the options that select the path and set name, value pairs.
+func (p path) with(pairs ...string) []commtest.Option {
+	opts := []commtest.Option{
+		commtest.WithTimeout(time.Duration(scaled(30, 60)) * time.Second),
+		commtest.WithParam("transport", "self,"+p.transport),
+		commtest.WithParam("single_copy_mechanism", p.mechanism),
+	}
+	for pair := range slices.Chunk(pairs, 2) {
+		opts = append(opts, commtest.WithParam(pair[0], pair[1]))
+	}
+	return opts
+}
+
+// tinyLimits puts every queue, box and window under pressure.
+var tinyLimits = []string{
+	"comm_credit", "4k", "comm_eager_limit", "900", "comm_share_min", "1k", "transport_self_ring_size", "4k",
+	"transport_sm_eager_limit", "64", "transport_sm_max_send_size", "512", "transport_sm_free_list_max", "64",
+	"transport_vader_fbox_size", "4k", "transport_vader_fbox_budget", "8k", "transport_vader_fbox_threshold", "5",
+	"transport_vader_pipeline_chunk", "256", "transport_vader_single_copy_min", "600",
+}
+
+// onPaths runs a subtest for each of some paths, or of all.
+func onPaths(t *testing.T, test func(*testing.T, path), paths ...path) {
+	if len(paths) == 0 {
+		paths = allPaths
+	}
+	for _, p := range paths {
+		t.Run(p.name, func(t *testing.T) {
+			if p.mechanism == "cma" {
+				need(t, "process_vm_readv", tryCMA())
+			}
+			test(t, p)
+		})
+	}
+}
+
+// need skips the test for want of something, or fails it under CI_REQUIRE_ALL.
+func need(t *testing.T, what string, absence error) {
+	t.Helper()
+	if absence == nil {
+		return
+	}
+	if os.Getenv("CI_REQUIRE_ALL") != "" {
+		t.Fatalf("needs %s: %v", what, absence)
+	}
+	t.Skipf("needs %s: %v", what, absence)
+}
+
+var cmaWord [1]byte
+
+func tryCMA() error {
+	local := []unix.Iovec{{Base: new(byte), Len: 1}}
+	remote := []unix.RemoteIovec{{Base: uintptr(unsafe.Pointer(&cmaWord)), Len: 1}}
+	_, err := unix.ProcessVMReadv(os.Getpid(), local, remote, 0)
+	return err
+}
+
+// A rank is a Comm whose shorthands stop the test on an error. They are for the
+// rank's own goroutine.
+type rank struct {
+	*comm.Comm
+	t   *testing.T
+	ctx context.Context
+}
+
+// spawn runs body in a process for each rank.
+func spawn(t *testing.T, ranks int, opts []commtest.Option, body func(rank)) {
+	t.Helper()
+	commtest.Spawn(t, ranks, asRank(t, body), opts...)
+}
+
+// run runs body in a goroutine for each rank.
+func run(t *testing.T, ranks int, opts []commtest.Option, body func(rank)) {
+	t.Helper()
+	commtest.Run(t, ranks, asRank(t, body), opts...)
+}
+
+func asRank(t *testing.T, body func(rank)) func(context.Context, *comm.Comm) error {
+	return func(ctx context.Context, c *comm.Comm) error {
+		body(rank{c, t, ctx})
+		return nil
+	}
+}
+
+func (r rank) ok(err error) {
+	if err != nil {
+		r.t.Helper()
+		r.t.Fatalf("rank %d: %v", r.Rank(), err)
+	}
+}
+
+func (r rank) wait(requests ...comm.Request) {
+	r.t.Helper()
+	for _, request := range requests {
+		_, err := request.Wait()
+		r.ok(err)
+	}
+}
+
+func (r rank) barrier() {
+	r.t.Helper()
+	r.ok(r.Barrier(r.ctx))
+}
+
+func (r rank) notify(to int) {
+	r.t.Helper()
+	r.ok(r.Send(r.ctx, to, signalTag, nil))
+}
+
+func (r rank) await(from int) {
+	r.t.Helper()
+	_, err := r.Recv(r.ctx, from, signalTag, nil)
+	r.ok(err)
+}
+
+// buffer returns ordinary memory, or Alloc memory that the test's end frees.
+func (r rank) buffer(size int, alloc bool) []byte {
+	r.t.Helper()
+	if !alloc {
+		return make([]byte, size)
+	}
+	buf, err := r.Alloc(size)
+	r.ok(err)
+	r.t.Cleanup(func() { require.NoError(r.t, r.Free(buf)) })
+	return buf
+}
+
+// expect receives a message that must be pattern(size, seed).
+func (r rank) expect(from, tag, size, seed int) comm.Status {
+	r.t.Helper()
+	buf := make([]byte, size)
+	status, err := r.Recv(r.ctx, from, tag, buf)
+	r.ok(err)
+	require.Equal(r.t, size, status.Size)
+	r.ok(verify(buf, seed))
+	return status
+}
+
+// gone asserts that err reports the end of a rank.
+func (r rank) gone(err error, peer int) {
+	r.t.Helper()
+	require.ErrorIs(r.t, err, comm.ErrPeerGone)
+	var peerErr *comm.PeerError
+	require.ErrorAs(r.t, err, &peerErr)
+	require.Equal(r.t, peer, peerErr.Rank, "%v", err)
+}
+
+// eventually polls for something that no call can wait for.
+func (r rank) eventually(what string, done func() bool) {
+	r.t.Helper()
+	for deadline := time.Now().Add(20 * time.Second); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.t.Fatalf("rank %d: still waiting until %s", r.Rank(), what)
+		}
+	}
+}
+
+// together runs f in n goroutines.
+func (r rank) together(n int, f func(i int) error) {
+	r.t.Helper()
+	errs := make(chan error, n)
+	for i := range n {
+		go func() { errs <- f(i) }()
+	}
+	for range n {
+		r.ok(<-errs)
+	}
+}
+
+// die ends this process as a crash would.
+func die() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	select {}
+}
+
+func liveHeap() int {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// fillAt writes the bytes of a seed's pattern that start at an offset, a
+// multiple of 8. No two words of a pattern are alike.
+func fillAt(buf []byte, seed, offset int) {
+	const step = 0x9e3779b97f4a7c15
+	word := uint64(seed+1)*0xd1342543de82ef95 + uint64(offset/8)*step
+	for ; len(buf) >= 8; buf, word = buf[8:], word+step {
+		binary.LittleEndian.PutUint64(buf, word)
+	}
+	for i := range buf {
+		buf[i] = byte(word >> (8 * i))
+	}
+}
+
+func fill(buf []byte, seed int) []byte {
+	fillAt(buf, seed, 0)
+	return buf
+}
+
+func pattern(size, seed int) []byte { return fill(make([]byte, size), seed) }
+
+// verify reports whether buf is the start of a seed's pattern.
+func verify(buf []byte, seed int) error {
+	var block [4 * kib]byte
+	for at := 0; at < len(buf); at += len(block) {
+		want := block[:min(len(block), len(buf)-at)]
+		if fillAt(want, seed, at); !bytes.Equal(want, buf[at:at+len(want)]) {
+			return fmt.Errorf("%d bytes of pattern %d differ in the block at %d", len(buf), seed, at)
+		}
+	}
+	return nil
+}
+
+// A fuse is a context that ends when its error is asked for once too often.
+// Fuses of growing length cancel a transfer at each point where it looks.
+type fuse struct {
+	context.Context
+	cancel func()
+	left   atomic.Int64
+}
+
+// newFuse also burns down when nobody looks for the given time.
+func newFuse(looks int, limit time.Duration) *fuse {
+	ctx, cancel := context.WithCancel(context.Background())
+	timer := time.AfterFunc(limit, cancel)
+	f := &fuse{Context: ctx, cancel: sync.OnceFunc(func() { timer.Stop(); cancel() })}
+	f.left.Store(int64(looks))
+	return f
+}
+
+func (f *fuse) Err() error {
+	if f.left.Add(-1) < 0 {
+		f.cancel()
+	}
+	return f.Context.Err()
+}
