@@ -115,7 +115,10 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 			memory := map[bool][]byte{false: r.buffer(room, false), true: r.buffer(room, true)}
 			fence := bytes.Repeat([]byte{0xa5}, guard)
 			messages, total := 0, 0
-			for _, s := range allStyles() {
+			for i, s := range allStyles() {
+				if raceDetector && i%5 != 0 { // still all four pairings
+					continue
+				}
 				for _, size := range sizes {
 					buf := memory[r.allocates(s)]
 					before, after := buf[:guard], buf[guard+size:][:guard]

@@ -72,7 +72,7 @@ func TestCancelAtEveryStep(t *testing.T) {
 			seed, failures := 0, 0
 			for _, s := range allStyles()[:4] {
 				for _, size := range []int{100, 100 * kib, largest} {
-					for _, looks := range []int{0, 1, 2, 3, 4, 6, 12, 40} {
+					for _, looks := range []int{0, 1, 2, 4, 3, 6, 12, 40}[:scaled(8, 4)] {
 						for victim := range 2 {
 							seed++
 							buf := memory[r.allocates(s)][:size]

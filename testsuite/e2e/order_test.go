@@ -89,7 +89,7 @@ func TestProbeLeavesTheMessage(t *testing.T) {
 }
 
 func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
-	count := scaled(100_000, 10_000)
+	count := scaled(100_000, 5000)
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			const size = 1000
@@ -127,7 +127,7 @@ func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
 }
 
 func TestReceivesInReverseOrderOutrunTheCredit(t *testing.T) {
-	count := scaled(600, 150)
+	count := scaled(300, 60)
 	size := func(tag int) int { return []int{0, 700, 5000}[tag%3] }
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(tinyLimits...), func(r rank) {

@@ -67,7 +67,8 @@ func (s *storm) send(r rank, memory []byte) error {
 	var mine []int
 	var sends []comm.Request
 	var bufs [][]byte
-	for i, l := range s.letters {
+	for i := range s.letters {
+		l := &s.letters[i] // not a copy: other ranks are writing their outcomes
 		if l.from != r.Rank() {
 			continue
 		}

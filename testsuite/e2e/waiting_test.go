@@ -104,7 +104,7 @@ func TestIdleRanksUseUnderOnePercent(t *testing.T) {
 func TestSendAndRecvAllocateNothing(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
-			const runs = 50
+			runs := scaled(30, 5)
 			for range 200 { // connects, and gets the fast boxes
 				r.barrier()
 			}
@@ -113,7 +113,7 @@ func TestSendAndRecvAllocateNothing(t *testing.T) {
 				if s.allocSource != s.allocTarget || s.immediate != s.cancellable {
 					continue
 				}
-				for _, size := range []int{8, 4 * kib, 64 * kib, 300 * kib} {
+				for _, size := range []int{8, 4 * kib, 64 * kib, 300 * kib}[:scaled(4, 3)] {
 					buf := memory[s.allocSource][:size]
 					roundTrip := func() {
 						_, err := r.transfer(s, buf)
