@@ -12,7 +12,6 @@ var ErrCorrupt = errors.New("shm: the peer corrupted the shared memory")
 // A Consumer is the reading end of a ring. One goroutine uses it at a time.
 type Consumer struct {
 	records  []byte
-	words    []atomic.Uint64 // records again
 	consumed *atomic.Uint64
 
 	offset    int    // of the next record
@@ -25,7 +24,7 @@ type Consumer struct {
 	scrubOffset int
 }
 
-// The bytes that one Read without a record scrubs.
+// The bytes that one Tidy scrubs.
 const (
 	idleScrubMin = 8 * lineSize
 	idleScrubMax = 64 * lineSize
@@ -34,18 +33,18 @@ const (
 // NewConsumer returns the reading end of a ring in mem; see [NewProducer].
 func NewConsumer(mem []byte) *Consumer {
 	control, records := splitRing(mem)
-	return &Consumer{records: records, words: Words(records), consumed: &Words(control)[0]}
+	return &Consumer{records: records, consumed: &Words(control)[0]}
 }
 
 // Ready reports whether Read has a record to look at.
 func (c *Consumer) Ready() bool {
-	return c.words[uint(c.offset)/8].Load() != 0
+	return firstWord(line(c.records, c.offset)).Load() != 0
 }
 
 // Read returns the oldest frame, if there is one. The payload is the ring's own
 // memory until Release. The only error is [ErrCorrupt].
 func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
-	word := c.words[uint(c.offset)/8].Load()
+	word := firstWord(line(c.records, c.offset)).Load()
 	if word>>32 != stamp(c.position) {
 		return h, nil, false, c.idle(word)
 	}
@@ -65,16 +64,21 @@ func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 	return h, record[at : at+length : at+length], true, nil
 }
 
-// idle is what Read does when there is no record: it catches up on scrubbing,
-// which then delays no frame.
+// idle is what Read does when there is no record.
 func (c *Consumer) idle(word uint64) error {
 	if word != 0 {
 		return ErrCorrupt
 	}
-	if c.position-c.scrubbed >= idleScrubMin {
+	c.Tidy()
+	return nil
+}
+
+// Tidy does work that Release would otherwise have to. Call it when there is no
+// frame; Read does.
+func (c *Consumer) Tidy() {
+	if c.position >= c.scrubbed+idleScrubMin {
 		c.scrub(min(c.position, c.scrubbed+idleScrubMax))
 	}
-	return nil
 }
 
 func (c *Consumer) scrub(to uint64) {
@@ -109,17 +113,25 @@ func (c *Consumer) Take(dst []byte) {
 // room only every eighth of the ring; Release reports whether it was told now,
 // and so may need waking.
 func (c *Consumer) Release() (told bool) {
-	c.position += uint64(c.lent)
-	if c.offset += c.lent; c.offset == len(c.records) {
-		c.offset = 0
+	if told = c.advance(c.lent); told {
+		c.publish()
 	}
 	c.lent = 0
-	if c.position-c.published < uint64(len(c.records))/8 {
-		return false
+	return told
+}
+
+// advance passes a record, and reports whether it is time to publish.
+func (c *Consumer) advance(size int) bool {
+	c.position += uint64(size)
+	if c.offset += size; c.offset == len(c.records) {
+		c.offset = 0
 	}
+	return c.position-c.published >= uint64(len(c.records))/8
+}
+
+func (c *Consumer) publish() {
 	c.scrub(c.position)
 	c.published = c.position
 	raceRelease()
 	c.consumed.Store(c.position)
-	return true
 }

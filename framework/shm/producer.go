@@ -8,7 +8,6 @@ import (
 // A Producer is the writing end of a ring. One goroutine uses it at a time.
 type Producer struct {
 	records  []byte
-	words    []atomic.Uint64 // records again
 	consumed *atomic.Uint64
 
 	offset   int    // of the next record
@@ -21,7 +20,7 @@ type Producer struct {
 // aligned to 8 bytes (64 for speed), and is [RingSize] long.
 func NewProducer(mem []byte) *Producer {
 	control, records := splitRing(mem)
-	return &Producer{records: records, words: Words(records), consumed: &Words(control)[0], room: len(records)}
+	return &Producer{records: records, consumed: &Words(control)[0], room: len(records)}
 }
 
 // Write publishes a frame, or reports that there is no room for it. The payload
@@ -46,7 +45,7 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	binary.LittleEndian.PutUint64(record[8:], h.A)
 	binary.LittleEndian.PutUint64(record[16:], h.B)
 	raceRelease()
-	p.words[start/8].Store(word)
+	firstWord(line(p.records, start)).Store(word)
 	switch {
 	case size > maxClaim:
 	case size > 4*lineSize:
@@ -91,7 +90,7 @@ func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
 	}
 	p.refused = 0
 	if skip > 0 {
-		p.words[p.offset/8].Store(stamp(p.position)<<32 | skipLength)
+		firstWord(line(p.records, p.offset)).Store(stamp(p.position)<<32 | skipLength)
 		p.offset, p.position, p.room = 0, p.position+uint64(skip), p.room-skip
 	}
 	return p.Write(h, payload)

@@ -15,6 +15,14 @@ func Words(mem []byte) []atomic.Uint64 {
 	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/8)
 }
 
+// line returns the line at an offset, which is a multiple of its size within the
+// ring. It spares the hottest paths their bounds checks.
+func line(records []byte, offset int) *[lineSize]byte {
+	return (*[lineSize]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(records)), offset))
+}
+
+func firstWord(line *[lineSize]byte) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(line)) }
+
 func address(mem []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(mem))) }
 
 // wholePages trims mem inward to page boundaries.

@@ -113,11 +113,13 @@ type Conn interface {
 	Close() error
 }
 
-// Taker is a [Conn] that can copy a long payload out faster than its borrower.
-type Taker interface {
-	// Take copies as much as fits of the payload that Poll returned. The payload
-	// is useless afterwards, and Release must still follow.
-	Take(dst []byte)
+// Laner is a [Conn] that keeps frames in rings of package shm, and lets the
+// framework reach them without a call through this interface.
+type Laner interface {
+	// Lane returns the same lane each time. While its Out or In is not nil, using
+	// it must be the same as Send, or as Poll and Release, and the payload that
+	// Poll lends must be the one that In has read.
+	Lane() *shm.Lane
 }
 
 // Counter is a [Conn] with figures to show in comm's Stats. The names

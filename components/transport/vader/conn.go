@@ -15,8 +15,7 @@ import (
 // one cache line whichever is in use.
 type conn struct {
 	base   *smcore.Conn
-	out    *shm.Producer // nil until our mark
-	in     *shm.Consumer // nil until the peer's
+	lane   shm.Lane // Out is nil until our mark, and In until the peer's
 	limits transport.Limits
 
 	endpoint *endpoint
@@ -32,10 +31,10 @@ type conn struct {
 func (c *conn) Limits() transport.Limits { return c.limits }
 
 func (c *conn) Send(h transport.Header, p []byte) error {
-	if c.out == nil || c.base.Failed() || c.base.Bell.Gone() || len(p) > c.limits.MaxFrame {
+	if c.lane.Out == nil || c.base.Failed() || c.base.Bell.Gone() || len(p) > c.limits.MaxFrame {
 		return c.sendSlow(h, p)
 	}
-	if !c.out.Write(h, p) {
+	if !c.lane.Out.Write(h, p) {
 		return transport.ErrFull
 	}
 	c.base.Bell.Ring(transport.Readable)
@@ -52,7 +51,7 @@ func (c *conn) sendSlow(h transport.Header, p []byte) error {
 	if c.untilBox > 0 {
 		c.untilBox--
 	} else if c.spend() {
-		c.out = shm.NewProducer(c.boxes[0])
+		c.lane.Out = shm.NewProducer(c.boxes[0])
 		if err := c.base.Mark(); err != nil {
 			return err
 		}
@@ -77,11 +76,11 @@ func (c *conn) spend() bool {
 }
 
 func (c *conn) Poll() (transport.Header, []byte, bool, error) {
-	if c.in == nil || c.base.Failed() {
+	if c.lane.In == nil || c.base.Failed() {
 		return c.pollQueue()
 	}
 	gone := c.base.Bell.Gone() // before the ring, so that its last frame is not missed
-	h, p, ok, err := c.in.Read()
+	h, p, ok, err := c.lane.In.Read()
 	switch {
 	case ok:
 	case err != nil:
@@ -97,22 +96,14 @@ func (c *conn) pollQueue() (transport.Header, []byte, bool, error) {
 	if ok || err != nil || !c.base.Marked() {
 		return h, p, ok, err
 	}
-	c.in = shm.NewConsumer(c.boxes[1])
+	c.lane.In = shm.NewConsumer(c.boxes[1])
 	return c.Poll()
 }
 
-func (c *conn) Take(dst []byte) {
-	if c.in == nil {
-		c.base.Take(dst)
-	} else {
-		c.in.Take(dst)
-	}
-}
-
 func (c *conn) Release() {
-	if c.in == nil {
+	if c.lane.In == nil {
 		c.base.Release()
-	} else if c.in.Release() {
+	} else if c.lane.In.Release() {
 		c.base.Bell.Ring(transport.Writable)
 	}
 }
@@ -122,10 +113,10 @@ func (c *conn) Arm(e transport.Events, wake func()) bool {
 	var in *shm.Consumer
 	var out *shm.Producer
 	if e&transport.Readable != 0 {
-		in = c.in
+		in = c.lane.In
 	}
 	if e&transport.Writable != 0 {
-		out = c.out
+		out = c.lane.Out
 	}
 	return c.base.ArmWith(e, wake, in, out)
 }
@@ -133,8 +124,8 @@ func (c *conn) Arm(e transport.Events, wake func()) bool {
 func (c *conn) Flush(ctx context.Context) error { return c.base.Flush(ctx) }
 
 func (c *conn) Close() error {
-	if c.out != nil {
-		c.out = nil
+	if c.lane.Out != nil {
+		c.lane.Out = nil
 		c.endpoint.budget.Add(c.boxCost())
 	}
 	return c.base.Close()
@@ -145,7 +136,9 @@ func (c *conn) Count(add func(string, uint64)) {
 	add("attach_hits", stats.Hits)
 	add("attach_misses", stats.Misses)
 	add("attach_mappings", uint64(stats.Count))
-	if c.out != nil {
+	if c.lane.Out != nil {
 		add("fast_box_bytes", uint64(c.boxCost()))
 	}
 }
+
+func (c *conn) Lane() *shm.Lane { return &c.lane }

@@ -154,7 +154,7 @@ func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, 
 	limits.Chunk = min(limits.MaxFrame, chunkSize.Get(e.set))
 	limits.DirectMin = directMin.Get(e.set)
 	return &conn{
-		base: base, endpoint: e, limits: limits,
+		base: base, lane: shm.Lane{Bell: base.Bell}, endpoint: e, limits: limits,
 		boxes: peer.Extra, untilBox: boxThreshold.Get(e.set),
 		latches: peer.Latches, mappings: mappings, process: newProcess(peer.Socket, peer.Note),
 	}, nil

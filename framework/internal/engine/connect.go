@@ -235,7 +235,9 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	}
 	p.maxEagerFrame = min(p.chunk, p.eagerLimit)
 	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
-	p.taker, _ = in.(transport.Taker)
+	if l, ok := in.(transport.Laner); ok && in == g.conn {
+		p.lane = l.Lane()
+	}
 	if p.direct, _ = g.conn.(transport.Direct); p.direct != nil {
 		p.directMin = max(1, limits.DirectMin)
 		p.maxEagerFrame = min(p.maxEagerFrame, p.directMin-1)

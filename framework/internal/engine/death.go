@@ -71,6 +71,7 @@ func (e *Engine) disconnect(p *peer) {
 	e.poller.cool(func(other *peer) bool { return other == p })
 	_ = p.out.Close()
 	_ = p.in.Close()
+	p.lane = &noLane
 	p.in, p.out, p.direct, p.latches, p.maxEagerFrame = nil, nil, nil, latches{}, -1
 }
 

@@ -133,6 +133,7 @@ func (e *Engine) Rank() int { return e.config.Rank }
 // Size returns the number of ranks.
 func (e *Engine) Size() int { return e.config.Size }
 
+// lock is too long for the compiler to inline, so the hottest paths spell it out.
 func (e *Engine) lock() {
 	if !e.mu.TryLock() {
 		e.lockContended()

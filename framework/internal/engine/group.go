@@ -31,7 +31,8 @@ type quit struct {
 	cause error
 }
 
-func (q quit) covers(tag int) bool { return tag <= q.tag }
+// stops reports whether a tag belongs to that call or an earlier one.
+func (q *quit) stops(tag int) bool { return tag <= q.tag && tag >= internalTag }
 
 // The causes that a frameQuit can carry, so that errors.Is works on every rank.
 var quitCauses = [...]error{ErrAborted, ErrPeerGone}
@@ -76,7 +77,7 @@ func (c Call) Exchange(to int, out []byte, from int, in []byte) (size int, err e
 	defer e.unlock()
 	var send *request
 	if to != Any {
-		if p := &e.peers[to]; p.quit.covers(c.tag) {
+		if p := &e.peers[to]; p.quit.stops(c.tag) {
 			return 0, p.quit.cause
 		} else if !p.sendAtOnce(c.tag, out) {
 			send = e.startSend(c.ctx, p, c.tag, out, true)
@@ -167,7 +168,7 @@ func (e *Engine) onQuit(p *peer, tag, culprit uint64, in *reader) error {
 		}
 	}
 	for _, r := range p.appendPending(e.matches.appendPosted(nil)) {
-		if r.peer == p && r.tag >= internalTag && p.quit.covers(r.tag) {
+		if r.peer == p && p.quit.stops(r.tag) {
 			e.abandon(r, p.quit.cause)
 		}
 	}

@@ -30,6 +30,17 @@ func (l *list[T]) push(n *link[T]) {
 	l.tail = n
 }
 
+// pop removes the first item, which must exist.
+func (l *list[T]) pop() {
+	n := l.head
+	if l.head = n.next; l.head == nil {
+		l.tail = nil
+	} else {
+		l.head.prev = nil
+	}
+	n.next, n.in = nil, nil
+}
+
 // unlink takes n out of its list, if it is in one.
 func (n *link[T]) unlink() {
 	l := n.in

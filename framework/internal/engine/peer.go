@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -14,6 +15,7 @@ type peer struct {
 	// In and out are one connection, except to ourselves. Both are nil unless
 	// the peer is connected.
 	in, out transport.Conn
+	lane    *shm.Lane // their rings; it has none if they are not so made
 	// maxEagerFrame is the longest message that goes in one frame; -1 unless the
 	// peer is connected.
 	maxEagerFrame int
@@ -21,6 +23,8 @@ type peer struct {
 	owed          int // what we have consumed and not yet given back
 	charged       int // what its messages here have taken, owed included
 	traffic       traffic
+	// sentBeforeWatch tells a one-way stream from an exchange; see watchPosted.
+	sentBeforeWatch uint64
 
 	controls []control     // frames that found no room; they go first
 	sends    list[request] // the first one may be streaming
@@ -38,7 +42,6 @@ type peer struct {
 
 	chunk, directMin, eagerLimit int
 	direct                       transport.Direct // nil if the connection is not
-	taker                        transport.Taker  // likewise
 	latches                      latches
 
 	hot, lively bool             // polled every round; has had work since the last sweep
@@ -63,8 +66,10 @@ type control struct {
 	commits *request // finishes when the frame has gone
 }
 
+var noLane shm.Lane
+
 func (p *peer) init(e *Engine, rank int) {
-	p.rank, p.maxEagerFrame = rank, -1
+	p.rank, p.maxEagerFrame, p.lane = rank, -1, &noLane
 	p.wake = func() {
 		p.woken.Store(true)
 		e.poller.ring()
@@ -109,15 +114,15 @@ func (p *peer) put(h transport.Header, payload []byte) bool {
 	return err == nil
 }
 
-// takeMin is the length from which a connection's own copy may be faster.
+// takeMin is the length from which a ring's own copy is faster.
 const takeMin = 6 << 10
 
 // take is copy for the payload that Poll has lent.
 func (p *peer) take(dst, payload []byte) int {
-	if len(payload) < takeMin || p.taker == nil {
+	if len(payload) < takeMin || p.lane.In == nil {
 		return copy(dst, payload)
 	}
-	p.taker.Take(dst)
+	p.lane.In.Take(dst)
 	return min(len(dst), len(payload))
 }
 

@@ -38,7 +38,7 @@ type poller struct {
 	timer       *time.Timer
 	timerOn     bool
 	interval    time.Duration
-	seen        uint // rounds at the last tick
+	seen        uint // activity at the last tick
 	standInBell chan struct{}
 }
 
@@ -369,17 +369,29 @@ func (e *Engine) standIn() {
 		switch {
 		case w.current != nil:
 			// It starts the timer again when it leaves.
-		case tick && w.rounds != w.seen:
-			e.announceHeld()
+		case tick && w.activity() != w.seen:
+			e.lookAround()
 			w.startTimer()
 		default:
 			e.takeOver()
 		}
 		if tick {
-			w.seen, w.interval = w.rounds, min(2*w.interval, lastInterval)
+			w.seen, w.interval = w.activity(), min(2*w.interval, lastInterval)
 		}
 		e.unlock()
 	}
+}
+
+func (w *poller) activity() uint { return w.rounds + w.runs }
+
+// lookAround serves every peer briefly, since a program that only watches one
+// may not have. It arms nothing.
+func (e *Engine) lookAround() {
+	for _, p := range e.poller.known {
+		for n := 0; n < watchBatch && p.in != nil && e.serve(p); n++ {
+		}
+	}
+	e.announceHeld()
 }
 
 // takeOver polls until there is nothing to do, or somebody wants the lock.
@@ -396,7 +408,7 @@ func (e *Engine) takeOver() {
 	}
 	w.spin.Abandon()
 	w.timer.Stop()
-	w.timerOn, w.seen, w.interval = false, w.rounds, firstInterval
+	w.timerOn, w.seen, w.interval = false, w.activity(), firstInterval
 	if !quiet {
 		w.startTimer()
 	}

@@ -14,7 +14,9 @@ func (e *Engine) Recv(ctx context.Context, from, tag int, buf []byte) (Status, e
 			return noStatus, err
 		}
 	}
-	e.lock()
+	if !e.mu.TryLock() {
+		e.lockContended()
+	}
 	status, err := e.receive(ctx, from, tag, buf)
 	e.unlock()
 	return status, err
@@ -35,8 +37,23 @@ func (e *Engine) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 			return e.failed(err)
 		}
 	}
-	e.lock()
-	h := e.handle(e.startReceive(ctx, from, tag, buf))
+	if !e.mu.TryLock() {
+		e.lockContended()
+	}
+	var r *request
+	m := &e.matches
+	if q := m.recent; q.source == from && q.tag == tag && !q.posted.empty() && from|tag >= 0 {
+		// It joins its like, which have seen to everything that startReceive does.
+		r = e.spare.request()
+		m.clock++
+		m.receives++
+		r.ctx, r.peer, r.tag, r.buf, r.status = ctx, &e.peers[from], tag, buf, noStatus
+		r.stage, r.queue, r.order = posted, q, m.clock
+		q.posted.push(&r.link)
+	} else {
+		r = e.startReceive(ctx, from, tag, buf)
+	}
+	h := e.handle(r)
 	e.unlock()
 	return h
 }
@@ -94,7 +111,7 @@ func (e *Engine) startReceive(ctx context.Context, from, tag int, buf []byte) *r
 func (e *Engine) expect(r *request) {
 	if r.peer == nil {
 		e.expectAny(r)
-	} else if r.tag >= internalTag && r.peer.quit.covers(r.tag) {
+	} else if r.peer.quit.stops(r.tag) {
 		e.finish(r, r.peer.quit.cause)
 	} else if err := e.reach(r.peer); err != nil {
 		if !e.closed {

@@ -155,7 +155,9 @@ func (h Request) Wait() (Status, error) {
 	if e == nil {
 		return noStatus, errNotRequest
 	}
-	e.lock()
+	if !e.mu.TryLock() {
+		e.lockContended()
+	}
 	if r.generation != h.generation {
 		e.unlock()
 		return noStatus, errWaited
@@ -163,7 +165,11 @@ func (h Request) Wait() (Status, error) {
 	if r.generation++; r.stage == posted {
 		e.watchPosted(r)
 	}
-	status, err := e.collect(r)
+	if r.stage != finished {
+		e.await(r)
+	}
+	status, err := r.status, r.err
+	e.spare.recycleRequest(r)
 	e.unlock()
 	return status, err
 }

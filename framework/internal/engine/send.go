@@ -16,7 +16,9 @@ func (e *Engine) Send(ctx context.Context, to, tag int, buf []byte) error {
 		}
 	}
 	p := &e.peers[to]
-	e.lock()
+	if !e.mu.TryLock() {
+		e.lockContended()
+	}
 	if p.sendAtOnce(tag, buf) {
 		e.unlock()
 		return nil
@@ -37,7 +39,9 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 		}
 	}
 	p := &e.peers[to]
-	e.lock()
+	if !e.mu.TryLock() {
+		e.lockContended()
+	}
 	var r *request
 	if p.sendAtOnce(tag, buf) {
 		r = e.spare.request()
@@ -53,7 +57,10 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 // sendAtOnce is the whole path of a short message.
 func (p *peer) sendAtOnce(tag int, buf []byte) bool {
 	cost := creditFor(tag, len(buf))
-	if len(buf) > p.maxEagerFrame || cost > p.credit || !p.clear() || p.out.Send(header(frameEager, uint64(tag), 0), buf) != nil {
+	if len(buf) > p.maxEagerFrame || cost > p.credit || !p.clear() {
+		return false
+	}
+	if h := header(frameEager, uint64(tag), 0); !p.lane.Send(h.A, buf) && p.out.Send(h, buf) != nil {
 		return false
 	}
 	p.credit -= cost

@@ -1,72 +1,76 @@
 package engine
 
-import "context"
+import (
+	"context"
 
-// A receive from one peer with one tag may watch that peer's connection itself
-// for a moment, and take short messages straight from it. Anything unusual sends
-// it the way of every other request.
+	"github.com/gomca/gomca/framework/shm"
+)
+
+// A receive from one peer with one tag may watch that peer's ring itself for a
+// moment, and take short messages straight from it. Anything unusual sends it
+// the way of every other request.
 
 const (
-	// directPolls is how long a receive watches its peer's connection alone,
-	// about a microsecond, before it is posted and polls for everybody.
-	directPolls = 256
-	// directRuns is how many receives in a row may do so, to be fair to the rest.
-	directRuns = 64
-	// directBatch bounds the messages that one watch takes.
-	directBatch = 128
+	// watchPolls is how long a ring is watched, about a microsecond.
+	watchPolls = 1024
+	// watchRuns is how many receives in a row may watch, to be fair to the rest.
+	watchRuns = 256
+	// watchBatch bounds the messages that one watch takes.
+	watchBatch = 128
+	// streamPause is how long, in polls, a receiver that has caught up with a
+	// stream leaves the ring alone. Each look takes from the sender the very line
+	// that it is about to write.
+	streamPause = 512
 )
 
 // mayWatch reports whether nothing else needs the poller just now.
 func (e *Engine) mayWatch(p *peer) bool {
 	w := &e.poller
 	w.runs++
-	return w.runs%directRuns != 0 && p.hot && w.current == nil && !e.closed &&
+	return w.runs%watchRuns != 0 && p.hot && p.lane.In != nil && w.current == nil && !e.closed &&
 		!p.outbound() && p.stream.remaining == 0 && e.jobs.empty()
 }
 
-// unclaimed reports whether the next message with a tag would go to a new receive.
-func (e *Engine) unclaimed(p *peer, tag int) bool {
-	return e.matches.firstFrom(p, tag) == nil && e.matches.firstPosted(p.rank, tag) == nil &&
-		(tag < internalTag || !p.quit.covers(tag))
+// watch waits a moment for a frame in a ring.
+func (e *Engine) watch(ring *shm.Consumer) bool {
+	if ring.Ready() {
+		return true
+	}
+	ring.Tidy()
+	for i := 0; i < watchPolls && e.contended.Load() == 0; i++ {
+		if ring.Ready() {
+			e.poller.spin.Earn()
+			return true
+		}
+	}
+	return false
+}
+
+// affordable trims a buffer to the longest message that the peer has credit for.
+// One that breaks the rules then goes the long way, and is caught there.
+func (e *Engine) affordable(p *peer, buf []byte) (_ []byte, ok bool) {
+	room := e.window - p.charged - messageCost
+	return buf[:max(0, min(len(buf), room))], room >= 0
 }
 
 // receive is a blocking receive. It is posted only if watching does not end it.
 func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status, error) {
-	if from == Any || tag == Any || !e.mayWatch(&e.peers[from]) || !e.unclaimed(&e.peers[from], tag) {
-		return e.collect(e.startReceive(ctx, from, tag, buf))
-	}
-	p := &e.peers[from]
-	conn, awaited := p.in, header(frameEager, uint64(tag), 0).A
-	for i := range directPolls {
-		h, payload, ok, err := conn.Poll()
-		if !ok {
-			if err != nil || e.contended.Load() != 0 {
-				break
+	if from|tag >= 0 {
+		p, m := &e.peers[from], &e.matches
+		dst, ok := e.affordable(p, buf)
+		if ok && e.mayWatch(p) && !p.quit.stops(tag) &&
+			(m.unexpecteds|m.receives == 0 || m.firstFrom(p, tag) == nil && m.firstPosted(from, tag) == nil) &&
+			e.watch(p.lane.In) {
+			if size := p.lane.Receive(header(frameEager, uint64(tag), 0).A, dst); size >= 0 {
+				cost := creditFor(tag, size)
+				p.charged += cost
+				p.countReceived(size, byEager)
+				e.repay(p, cost)
+				return Status{from, tag, size}, nil
 			}
-			continue
 		}
-		if i > 0 {
-			e.poller.spin.Earn()
-		}
-		cost := creditFor(tag, len(payload))
-		if h.A != awaited || len(payload) > len(buf) || p.charged+cost > e.window {
-			r := e.startReceive(ctx, from, tag, buf)
-			e.dispatch(p, h, payload)
-			return e.collect(r)
-		}
-		size := p.take(buf, payload)
-		e.consumed(p, size, cost)
-		return Status{from, tag, size}, nil
 	}
 	return e.collect(e.startReceive(ctx, from, tag, buf))
-}
-
-// consumed releases the frame of a message that went straight to its receive.
-func (e *Engine) consumed(p *peer, size, cost int) {
-	p.in.Release()
-	p.charged += cost
-	p.countReceived(size, byEager)
-	e.repay(p, cost)
 }
 
 // watchPosted serves a posted receive, those before it in its queue, and those
@@ -76,31 +80,37 @@ func (e *Engine) watchPosted(r *request) {
 	if m.anySource|m.anyTag != 0 || !e.mayWatch(p) {
 		return
 	}
-	conn, awaited := p.in, header(frameEager, uint64(q.tag), 0).A
-	for polls, batch := 0, 0; polls < directPolls && batch < directBatch; {
-		h, payload, ok, err := conn.Poll()
-		if !ok {
-			if polls++; r.stage == finished || err != nil || e.contended.Load() != 0 {
+	lane, tag := p.lane, q.tag
+	for range watchBatch {
+		if !lane.In.Ready() {
+			if r.stage == finished {
 				return
 			}
-			continue
+			if p.traffic.messagesSent == p.sentBeforeWatch && r.link.next != nil {
+				for i := 0; i < streamPause && e.contended.Load() == 0; i++ {
+				}
+			}
+			if p.sentBeforeWatch = p.traffic.messagesSent; !e.watch(lane.In) {
+				return
+			}
 		}
-		if polls > 0 {
-			e.poller.spin.Earn()
-		}
-		next, cost := q.posted.first(), messageCost+len(payload)
-		if h.A != awaited || len(payload) > len(next.buf) || p.charged+cost > e.window || next.expired() != nil {
-			e.dispatch(p, h, payload)
+		next := q.posted.head.item
+		dst, ok := e.affordable(p, next.buf)
+		if !ok || next.sleeping || next.expired() != nil {
 			return
 		}
-		size := p.take(next.buf, payload)
-		e.consumed(p, size, cost)
-		m.unpost(next)
-		next.stage, next.status, next.buf, next.ctx = finished, Status{p.rank, q.tag, size}, nil, nil
-		if next.sleeping {
-			e.poller.rouse(next)
+		size := lane.Receive(header(frameEager, uint64(tag), 0).A, dst)
+		if size < 0 {
+			return
 		}
-		if batch++; q.posted.empty() {
+		p.charged += messageCost + size
+		p.countReceived(size, byEager)
+		e.repay(p, messageCost+size)
+		q.posted.pop()
+		m.receives--
+		next.stage, next.status, next.queue, next.buf = finished, Status{p.rank, tag, size}, nil, nil
+		if q.posted.empty() {
+			m.tidy(q)
 			return
 		}
 	}

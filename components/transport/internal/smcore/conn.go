@@ -35,7 +35,6 @@ type Conn struct {
 	peerReserve []byte
 	lentHeader  transport.Header
 	lent        entry
-	payload     []byte
 	marked      bool
 }
 
@@ -161,12 +160,8 @@ func (c *Conn) Poll() (transport.Header, []byte, bool, error) {
 		c.acknowledge(ackRefused)
 		return transport.Header{}, nil, false, c.Fail(shm.ErrCorrupt)
 	}
-	c.payload = from[e.offset:][:e.length:e.length]
-	return h, c.payload, true, nil
+	return h, from[e.offset:][:e.length:e.length], true, nil
 }
-
-// Take implements [transport.Taker].
-func (c *Conn) Take(dst []byte) { copy(dst, c.payload) }
 
 // Release implements [transport.Conn].
 func (c *Conn) Release() {
