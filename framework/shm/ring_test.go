@@ -76,7 +76,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 		mem, p, c := newRing(capacity)
 		if rapid.Bool().Draw(t, "stamps wrap") {
 			start := uint64(lineSize<<32 - 2*capacity)
-			p.position, c.position, c.published = start, start, start
+			p.position, c.position, c.published, c.scrubbed = start, start, start, start
 			le.PutUint64(mem, start)
 		}
 		var queue [][]byte
@@ -101,6 +101,11 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				require.Equal(t, Header{A: received, B: ^received}, h)
 				require.Equal(t, queue[0], payload)
 				require.Equal(t, len(payload), cap(payload))
+				if rapid.Bool().Draw(t, "take") {
+					dst := make([]byte, rapid.IntRange(0, len(payload)).Draw(t, "room"))
+					c.Take(dst)
+					require.Equal(t, queue[0][:len(dst)], dst)
+				}
 				wasReady := p.Ready()
 				if told := c.Release(); !told {
 					require.Equal(t, wasReady, p.Ready(), "room appeared without a reason to ring")

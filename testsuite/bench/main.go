@@ -80,7 +80,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	peers := flags.String("peers", s.peers, "a `list` of contenders to compare with, or none; from "+names(contenders))
 	cases := flags.String("cases", "", "run only the cases whose names match this `regexp`")
 	flags.IntVar(&o.rounds, "rounds", 15, "rounds of each case; fewer than 15 are too few to quote")
-	flags.DurationVar(&o.roundTime, "round-time", 12*time.Millisecond, "how long one contender's round should last")
+	flags.DurationVar(&o.roundTime, "round-time", 30*time.Millisecond, "how long one contender's round should last")
 	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI is installed (default: that of mpirun on PATH)")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")

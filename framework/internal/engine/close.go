@@ -62,19 +62,14 @@ func (e *Engine) close() error {
 // abandonAll fails the pending requests. A receive into which its sender is
 // copying is not given back to its caller until that copy ends.
 func (e *Engine) abandonAll(ctx context.Context) {
-	for {
-		written := false
-		for _, r := range e.pending() {
-			if r.written() && ctx.Err() == nil {
-				written = true
-			} else {
-				e.abandon(r, ErrClosed)
-			}
-		}
-		if !written {
-			return
-		}
+	for _, r := range e.pending() {
+		e.abandon(r, ErrClosed)
+	}
+	for len(e.pending()) > 0 && ctx.Err() == nil {
 		e.pause(time.Millisecond)
+	}
+	for _, r := range e.pending() {
+		e.finish(r, ErrClosed)
 	}
 }
 

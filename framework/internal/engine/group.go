@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 )
 
 // Every rank numbers its collective calls, and the messages of a call carry its
@@ -12,15 +13,12 @@ import (
 // too, and they pass the news on. So a failure never leaves a rank waiting, and
 // the next call starts clean.
 type group struct {
-	turn chan struct{} // held for the length of a call
+	turn sync.Mutex // held for the length of a call
 	// The tags of the latest call to begin, and of the latest to fail.
 	begun, failed int
 }
 
-func (g *group) init() {
-	g.turn = make(chan struct{}, 1)
-	g.begun = internalTag
-}
+func (g *group) init() { g.begun = internalTag }
 
 // over reports whether a message belongs to a call that has failed here.
 func (g *group) over(tag int) bool { return tag <= g.failed }
@@ -48,13 +46,9 @@ type Call struct {
 // Begin starts the next collective call, after any that is under way here. If
 // there is no error, End must follow.
 func (e *Engine) Begin(ctx context.Context) (Call, error) {
-	select {
-	case e.group.turn <- struct{}{}:
-	default:
-		select {
-		case e.group.turn <- struct{}{}:
-		case <-ctx.Done():
-			return Call{}, ctx.Err()
+	if !e.group.turn.TryLock() {
+		if err := e.awaitTurn(ctx); err != nil {
+			return Call{}, err
 		}
 	}
 	e.group.begun++
@@ -67,6 +61,27 @@ func (e *Engine) Begin(ctx context.Context) (Call, error) {
 		return Call{}, c.End(err)
 	}
 	return c, nil
+}
+
+// awaitTurn waits behind another goroutine's call. If ctx ends first, the call
+// still counts: it fails when its turn comes.
+func (e *Engine) awaitTurn(ctx context.Context) error {
+	mine := make(chan struct{})
+	go func() {
+		e.group.turn.Lock()
+		select {
+		case mine <- struct{}{}:
+		case <-ctx.Done():
+			e.group.begun++
+			_ = Call{engine: e, tag: e.group.begun}.End(ctx.Err())
+		}
+	}()
+	select {
+	case <-mine:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Exchange sends to one rank and receives from one, at once. Either may be Any,
@@ -107,7 +122,7 @@ func (c Call) End(err error) error {
 		e.quitCall(c.tag, err)
 		e.unlock()
 	}
-	<-e.group.turn
+	e.group.turn.Unlock()
 	return err
 }
 

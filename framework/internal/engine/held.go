@@ -222,9 +222,13 @@ func (e *Engine) probed(p *peer, tag int) bool {
 	return false
 }
 
+// maxAhead bounds the waiting messages of collective calls, which take no credit.
+// An honest peer is ahead by one call at most, and so by two messages per rank.
+func (e *Engine) maxAhead() int { return 2*len(e.peers) + 64 }
+
 // charge accounts for a message that the peer sent unasked.
 func (e *Engine) charge(p *peer, cost int) error {
-	if p.charged += cost; p.charged > e.window {
+	if p.charged += cost; p.charged > e.window || p.ahead > e.maxAhead() {
 		return violation("it sent beyond its credit")
 	}
 	return nil

@@ -188,6 +188,7 @@ func (m *matcher) keep(msg *message) {
 	msg.queue.unexpected.push(&msg.link)
 	if msg.tag >= internalTag {
 		p.internal.push(&msg.peerLink)
+		p.ahead++
 	} else {
 		p.unexpected.push(&msg.peerLink)
 	}
@@ -195,6 +196,9 @@ func (m *matcher) keep(msg *message) {
 
 func (m *matcher) remove(msg *message) {
 	m.unexpecteds--
+	if msg.tag >= internalTag {
+		msg.peer.ahead--
+	}
 	msg.link.unlink()
 	msg.peerLink.unlink()
 	m.tidy(msg.queue)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/gomca/gomca/framework/pool"
@@ -180,7 +181,7 @@ func (e *Engine) onCancel(p *peer, id uint64) {
 	if msg := p.offers[id]; msg != nil {
 		e.discard(msg)
 	} else if r := p.accepted[id]; r != nil && r.stage != filling {
-		e.finish(r, e.blame(p, ErrAborted))
+		e.finish(r, cmp.Or(r.err, e.blame(p, ErrAborted)))
 	}
 }
 

@@ -33,6 +33,7 @@ type peer struct {
 	stream     stream
 	unexpected list[message] // users' messages, oldest first
 	internal   list[message]
+	ahead      int // the length of internal
 
 	// Offers by id: ours, the peer's that await a receive, and those that have one.
 	offered  map[uint64]*request

@@ -191,6 +191,12 @@ func (e *Engine) abandon(r *request, cause error) {
 		if r.id != 0 {
 			e.control(p, header(frameRefuse, 0, r.id), e.body().text(cause.Error()))
 		}
+		if r.written() {
+			// The buffer cannot go back to its caller until the sender answers.
+			r.link.unlink()
+			r.stage, r.err = accepted, cause
+			return
+		}
 	case posted, probing:
 	}
 	e.finish(r, cause)
