@@ -6,6 +6,7 @@
 package all
 
 import (
+	_ "github.com/gomca/gomca/components/cache/flat"      // registers itself
 	_ "github.com/gomca/gomca/components/cache/vb"        // registers itself
 	_ "github.com/gomca/gomca/components/pool/shared"     // registers itself
 	_ "github.com/gomca/gomca/components/transport/self"  // registers itself
