@@ -1,0 +1,24 @@
+package mlock_test
+
+import (
+	"fmt"
+	"log"
+
+	_ "github.com/gomca/gomca/components/all"
+	"github.com/gomca/gomca/components/registrar/mlock"
+	"github.com/gomca/gomca/framework/pool"
+)
+
+// A pool uses mlock unless told otherwise. Name it to be explicit, or to wrap it.
+func Example() {
+	p, err := pool.Open(nil, pool.WithRegistrar(mlock.New()))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer p.Close()
+
+	if _, _, err := p.Alloc(16<<10, 0, pool.ReadWrite, 0); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(p.Stats().PinnedBytes, "bytes stay in RAM")
+}
