@@ -26,12 +26,8 @@ type launch struct {
 	about string // versions that the ranks cannot tell
 }
 
-// contenders holds, by name, a function that builds the contender and says how to start it.
-var contenders = map[string]func(context.Context, *toolbox) (launch, error){
-	"gomca": launchGomca,
-	"sm":    launchSM,
-	"ucx":   launchUCX,
-}
+// A contender builds its programs and says how to start them.
+type contender func(context.Context, *toolbox) (launch, error)
 
 // A toolbox builds programs into a temporary folder, once each.
 type toolbox struct {
@@ -41,7 +37,7 @@ type toolbox struct {
 }
 
 func startContender(ctx context.Context, t *toolbox, name string) (*job, error) {
-	l, err := contenders[name](ctx, t)
+	l, err := suites[t.suite].contenders[name](ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -60,30 +56,61 @@ func output(ctx context.Context, dir string, env []string, argv ...string) (stri
 	return strings.TrimSpace(string(out)), nil
 }
 
-func launchGomca(ctx context.Context, t *toolbox) (launch, error) {
+func sourceRoot(ctx context.Context) (string, error) {
 	root, err := output(ctx, "", nil, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/gomca/gomca")
 	if err != nil {
-		return launch{}, fmt.Errorf("finding gomca's source (run this in testsuite/bench): %w", err)
+		return "", fmt.Errorf("finding gomca's source (run this in testsuite/bench): %w", err)
 	}
-	gomca, rank := filepath.Join(t.dir, "gomca"), filepath.Join(t.dir, "gomca-rank")
-	for program, pkg := range map[string]string{gomca: "cmd/gomca", rank: "testsuite/bench/rank"} {
-		if _, err := output(ctx, filepath.Join(root, pkg), nil, "go", "build", "-buildvcs=false", "-o", program); err != nil {
-			return launch{}, err
-		}
-	}
+	return root, nil
+}
 
-	l := launch{argv: []string{gomca, "run", "-n", "2", "--bind"}, ranks: 2}
+// build compiles the Go program in a folder of gomca's source, and returns its path.
+func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
+	program := filepath.Join(t.dir, "go-"+filepath.Base(pkg))
+	if _, err := os.Stat(program); err == nil {
+		return program, nil
+	}
+	root, err := sourceRoot(ctx)
+	if err != nil {
+		return "", err
+	}
+	_, err = output(ctx, filepath.Join(root, pkg), nil, "go", "build", "-buildvcs=false", "-o", program)
+	return program, err
+}
+
+// bound starts any program under gomca run, which gives the same rank of every job the same core.
+func (t *toolbox) bound(ctx context.Context, ranks int, argv ...string) (launch, error) {
+	gomca, err := t.build(ctx, "cmd/gomca")
+	if err != nil {
+		return launch{}, err
+	}
+	l := launch{argv: []string{gomca, "run", "-n", strconv.Itoa(ranks), "--bind"}, ranks: ranks}
 	for _, setting := range t.mca {
 		name, value, _ := strings.Cut(setting, "=")
 		l.argv = append(l.argv, "--mca", name, value)
 	}
-	l.argv = append(l.argv, rank)
+	l.argv = append(l.argv, argv...)
+	return l, nil
+}
+
+// launchGo builds and binds one of this module's programs.
+func (t *toolbox) launchGo(ctx context.Context, ranks int, folder string, args ...string) (launch, error) {
+	program, err := t.build(ctx, "testsuite/bench/"+folder)
+	if err != nil {
+		return launch{}, err
+	}
+	l, err := t.bound(ctx, ranks, append([]string{program}, args...)...)
+	if err != nil {
+		return launch{}, err
+	}
 	l.env = []string{protocol.ProfileEnv + "=" + t.cpuProfile}
-	if commit, err := output(ctx, root, nil, "git", "describe", "--always", "--dirty"); err == nil {
+	if commit, err := output(ctx, "", nil, "git", "describe", "--always", "--dirty"); err == nil {
 		l.about = "commit " + commit
 	}
 	return l, nil
 }
+
+func launchGomca(ctx context.Context, t *toolbox) (launch, error) { return t.launchGo(ctx, 2, "rank") }
 
 func launchSM(ctx context.Context, t *toolbox) (launch, error) {
 	mpi, err := t.openMPI(ctx)
@@ -102,12 +129,17 @@ func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	about := "UCX"
-	if info, err := output(ctx, "", nil, filepath.Join(mpi.bin, "ucx_info"), "-v"); err == nil {
-		about += " " + versionPattern.FindString(info)
-	}
-	return mpi.launch(about, "--mca", "pml", "ucx", "--mca", "btl", "self",
+	return mpi.launch(describeUCX(ctx, mpi.bin), "--mca", "pml", "ucx", "--mca", "btl", "self",
 		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self"), nil
+}
+
+// describeUCX names the UCX whose programs are in bin, or on PATH if that is empty.
+func describeUCX(ctx context.Context, bin string) string {
+	info, err := output(ctx, "", nil, filepath.Join(bin, "ucx_info"), "-v")
+	if err != nil {
+		return "UCX"
+	}
+	return "UCX " + versionPattern.FindString(info)
 }
 
 // openMPI is an installation, and mpi/rank.c compiled against it.

@@ -114,6 +114,8 @@ func (r *rankConn) expect(kind protocol.Kind) (protocol.Reply, error) {
 	return reply, err
 }
 
+func (j *job) runs(c benchCase) bool { return c.includes(j.name) }
+
 // time runs a command on every rank. It returns rank 0's time, and the path that the last rank
 // reports, once all of them have checked their bytes.
 func (j *job) time(c protocol.Command) (elapsed time.Duration, path string, err error) {

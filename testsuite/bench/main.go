@@ -3,6 +3,10 @@
 //	cd testsuite/bench
 //	go run . [suite] [flags]
 //	go run . -mpi DIR -peers sm,ucx -cases '1MiB' -json out.json
+//	go run . rcache -mpi DIR
+//
+// The suite messages, the default, times two ranks beside Open MPI. The suite rcache times the
+// rdma pool's hits beside those of UCX's registration cache, and leave_pinned on beside off.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
@@ -10,8 +14,9 @@
 // rotates, and each round visits every case, so that a case's samples span the whole run. The
 // figure reported is the lower quartile of the rounds.
 //
-// A new benchmark is an entry in suites, with a loop for each new operation in rank/ and
-// mpi/rank.c. A new rival is an entry in contenders: any program that speaks internal/protocol.
+// A new benchmark is an entry in suites, with a loop for each new operation in its
+// contenders. A new rival is an entry in a suite's contenders: any program that speaks
+// internal/protocol.
 package main
 
 import (
@@ -77,11 +82,11 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		flags.PrintDefaults()
 	}
 	subject := flags.String("subject", s.subject, "the `contender` whose time is divided by its peers'")
-	peers := flags.String("peers", s.peers, "a `list` of contenders to compare with, or none; from "+names(contenders))
+	peers := flags.String("peers", s.peers, "a `list` of contenders to compare with, or none; from "+names(s.contenders))
 	cases := flags.String("cases", "", "run only the cases whose names match this `regexp`")
 	flags.IntVar(&o.rounds, "rounds", 15, "rounds of each case; fewer than 15 are too few to quote")
 	flags.DurationVar(&o.roundTime, "round-time", 30*time.Millisecond, "how long one contender's round should last")
-	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI is installed (default: that of mpirun on PATH)")
+	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI and UCX are installed (default: that of mpirun on PATH, and the system's UCX)")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
 	flags.Func("sizes", "a `list` of sizes to use instead of the suite's, such as 256,16KiB", func(v string) (err error) {
@@ -113,8 +118,8 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		o.contenders = append(o.contenders, strings.Split(*peers, ",")...)
 	}
 	for i, name := range o.contenders {
-		if _, ok := contenders[name]; !ok {
-			return nil, fmt.Errorf("no contender %q: choose from %s", name, names(contenders))
+		if _, ok := s.contenders[name]; !ok {
+			return nil, fmt.Errorf("no contender %q: choose from %s", name, names(s.contenders))
 		}
 		if slices.Contains(o.contenders[:i], name) {
 			return nil, fmt.Errorf("contender %q is named twice in -subject and -peers", name)
@@ -135,9 +140,11 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		sizes = s.sizes
 	}
 	all := s.cases(sizes)
-	cases := slices.DeleteFunc(slices.Clone(all), func(c benchCase) bool { return !o.cases.MatchString(c.Name) })
+	cases := slices.DeleteFunc(slices.Clone(all), func(c benchCase) bool {
+		return !o.cases.MatchString(c.Name) || !c.includes(o.contenders[0])
+	})
 	if len(cases) == 0 {
-		return fmt.Errorf("no case matches %q: names look like %s", o.cases, all[len(all)-1].Name)
+		return fmt.Errorf("no case of %s matches %q: names look like %s", o.contenders[0], o.cases, all[len(all)-1].Name)
 	}
 
 	dir, err := os.MkdirTemp("", "bench")

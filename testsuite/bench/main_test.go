@@ -19,6 +19,7 @@ func TestOptions(t *testing.T) {
 	for args, want := range map[string]string{
 		"nothing":            "choose from messages",
 		"-peers mpich":       "choose from gomca",
+		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
 		"-mca transport":     "name=value",
 		"-rounds 0":          "positive",
@@ -45,6 +46,12 @@ func TestMissingOpenMPINamesTheRemedy(t *testing.T) {
 	o, err := parseOptions([]string{"-subject", "sm", "-peers", "none", "-mpi", t.TempDir()}, io.Discard)
 	require.NoError(t, err)
 	require.ErrorContains(t, run(t.Context(), o, io.Discard), "install Open MPI")
+}
+
+func TestMissingUCXNamesTheRemedy(t *testing.T) {
+	o, err := parseOptions([]string{"rcache", "-subject", "ucx", "-peers", "none", "-mpi", t.TempDir()}, io.Discard)
+	require.NoError(t, err)
+	require.ErrorContains(t, run(t.Context(), o, io.Discard), "install UCX")
 }
 
 func TestLauncherThatExitsIsReported(t *testing.T) {

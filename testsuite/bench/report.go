@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -81,13 +82,17 @@ func (r *report) writeTable(out io.Writer) error {
 	var met, targets int
 	for _, c := range r.Cases {
 		fmt.Fprintf(w, "%s\t", c.Name)
-		for _, t := range c.Timings {
-			fmt.Fprintf(w, "%9s\t", formatTime(t.LowerQuartile))
+		for _, who := range r.Contenders {
+			cell := "-"
+			if i := slices.IndexFunc(c.Timings, func(t timing) bool { return t.Contender == who.Name }); i >= 0 {
+				cell = formatTime(c.Timings[i].LowerQuartile)
+			}
+			fmt.Fprintf(w, "%9s\t", cell)
 		}
 		if c.Fastest == "" {
 			fmt.Fprint(w, "    -\t     -\t")
 		} else {
-			fmt.Fprintf(w, "%5.2f\t%6.2f\t", c.Ratio, c.Paired)
+			fmt.Fprintf(w, "%5s\t%6s\t", formatRatio(c.Ratio), formatRatio(c.Paired))
 		}
 		var verdicts []string
 		for _, v := range c.Verdicts {
@@ -105,6 +110,14 @@ func (r *report) writeTable(out io.Writer) error {
 		fmt.Fprintf(w, "\n%d of %d targets met\n", met, targets)
 	}
 	return w.Flush()
+}
+
+// formatRatio writes a ratio that two decimals would hide as a fraction.
+func formatRatio(ratio float64) string {
+	if ratio > 0 && ratio < 0.1 {
+		return fmt.Sprintf("1/%.0f", 1/ratio)
+	}
+	return fmt.Sprintf("%.2f", ratio)
 }
 
 // formatTime writes nanoseconds with at least three significant digits.

@@ -9,6 +9,7 @@ import (
 
 // A timer runs one command and says how long its timed loop took, and by which path.
 type timer interface {
+	runs(benchCase) bool
 	time(protocol.Command) (elapsed time.Duration, path string, err error)
 }
 
@@ -24,7 +25,8 @@ const (
 	maxIters  = 1 << 30
 )
 
-// runRounds returns a series for each case and timer, indexed in that order.
+// runRounds returns a series for each case and timer, indexed in that order. It is empty
+// where the timer does not run the case.
 func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int)) ([][]series, error) {
 	var seed uint32
 	// step runs one round, and scales the next to last roundTime.
@@ -45,9 +47,14 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	progress(0)
 	defer progress(rounds)
 	all := make([][]series, len(cases))
+	entrants := make([][]int, len(cases)) // indexes of timers
 	for i, c := range cases {
 		all[i] = make([]series, len(timers))
 		for k, t := range timers {
+			if !t.runs(c) {
+				continue
+			}
+			entrants[i] = append(entrants[i], k)
 			// Calibrate, and throw those samples away.
 			s := &all[i][k]
 			s.iters = 1
@@ -63,8 +70,8 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	for round := range rounds {
 		progress(round)
 		for i, c := range cases {
-			for turn := range timers {
-				k := (round + turn) % len(timers)
+			for turn := range entrants[i] {
+				k := entrants[i][(round+turn)%len(entrants[i])]
 				if _, err := step(c, timers[k], &all[i][k]); err != nil {
 					return nil, err
 				}

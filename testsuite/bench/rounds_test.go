@@ -13,6 +13,27 @@ type timerFunc func(protocol.Command) time.Duration
 
 func (f timerFunc) time(c protocol.Command) (time.Duration, string, error) { return f(c), "", nil }
 
+func (timerFunc) runs(benchCase) bool { return true }
+
+type absentTimer struct{ timerFunc }
+
+func (absentTimer) runs(benchCase) bool { return false }
+
+func TestRoundsAlternateAmongThoseThatRunTheCase(t *testing.T) {
+	var order []int
+	logged := func(k int) timerFunc {
+		return func(protocol.Command) time.Duration {
+			order = append(order, k)
+			return time.Second
+		}
+	}
+	timers := []timer{logged(0), absentTimer{logged(1)}, logged(2)}
+	all, err := runRounds([]benchCase{{units: 1}}, timers, 3, time.Millisecond, func(int) {})
+	require.NoError(t, err)
+	require.Equal(t, []int{0, 2, 0, 2, 2, 0, 0, 2}, order, "calibration, then three rounds")
+	require.Empty(t, all[0][1].samples)
+}
+
 func TestRoundsRotateAndLastTheRoundTime(t *testing.T) {
 	const roundTime = 12 * time.Millisecond
 	costs := []time.Duration{100, 3 * time.Microsecond, time.Second}

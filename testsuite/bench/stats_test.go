@@ -16,6 +16,15 @@ func TestQuantile(t *testing.T) {
 	require.InDelta(t, 7, quantile([]float64{7}, 0.25), 0)
 }
 
+func TestContenderThatSitsOutKeepsItsColumn(t *testing.T) {
+	all := []series{{samples: []float64{40}}, {}, {samples: []float64{2000}}}
+	r := summarize(benchCase{Name: "case"}, []string{"gomca", "ucx", "unpinned"}, all)
+	var table strings.Builder
+	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "ucx"}, {Name: "unpinned"}}, Cases: []result{r}}
+	require.NoError(t, rep.writeTable(&table))
+	require.Regexp(t, `case +40.0 ns +- +2.00 µs +1/50 +1/50`, table.String())
+}
+
 func TestSummarize(t *testing.T) {
 	c := benchCase{Name: "case", targets: []target{atMost(0.5, "sm"), atMost(0.7, "sm", "ucx"), atMost(1, "sm", "absent")}}
 	all := []series{

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,7 @@ const (
 
 // A suite is a family of cases that the same contenders run.
 type suite struct {
+	contenders     map[string]contender
 	subject, peers string // the defaults of the flags
 	unit           string // what the times are times of
 	sizes          []int
@@ -25,11 +27,20 @@ type suite struct {
 
 var suites = map[string]suite{
 	"messages": {
-		subject: "gomca",
-		peers:   "sm",
-		unit:    "half a round trip (pingpong) or one message of 64 in flight (stream)",
-		sizes:   []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
-		cases:   messageCases,
+		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX},
+		subject:    "gomca",
+		peers:      "sm",
+		unit:       "half a round trip (pingpong) or one message of 64 in flight (stream)",
+		sizes:      []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
+		cases:      messageCases,
+	},
+	"rcache": {
+		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},
+		subject:    "gomca",
+		peers:      "ucx,ucx-lru,unpinned",
+		unit:       "one registration and its release",
+		sizes:      []int{4 * kib, mib},
+		cases:      rcacheCases,
 	},
 }
 
@@ -40,7 +51,10 @@ type benchCase struct {
 
 	units   int // an iteration's time is divided by this
 	targets []target
+	only    []string // the contenders that can run it; nil means all
 }
+
+func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
 // A target bounds the subject's time over that of the fastest of Peers.
 type target struct {

@@ -1,5 +1,5 @@
 // Package protocol defines the lines that pass between the benchmark's driver and a contender's
-// ranks. mpi/rank.c speaks the same lines.
+// ranks. mpi/rank.c and ucx/rcache.c speak the same lines.
 //
 // Every rank connects to the Unix socket named by [SocketEnv] and, between commands, sleeps in a
 // read of it, so a contender that is not being measured uses no CPU. End of file tells it to exit.
@@ -29,10 +29,19 @@ const MaxBytes = 1 << 30
 // Op names a timed loop.
 type Op string
 
-// The timed loops.
+// The timed loops of messages.
 const (
 	PingPong Op = "pingpong" // an iteration is one message each way
 	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
+)
+
+// The timed loops of a registration cache. An iteration registers and releases the next of Window
+// buffers of Size bytes, which are visited in a scattered order that depends on Window alone.
+const (
+	Mapped  Op = "mapped"  // buffers from mmap, and a registrar that only counts
+	Heap    Op = "heap"    // the same with buffers from the language's own heap
+	Mlock   Op = "mlock"   // buffers from mmap, pinned by mlock
+	IOUring Op = "iouring" // buffers from mmap, pinned as an io_uring's fixed buffers
 )
 
 // Workload says what one iteration does.

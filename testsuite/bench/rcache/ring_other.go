@@ -1,0 +1,7 @@
+//go:build !linux
+
+package main
+
+import "errors"
+
+func newRing() (int, error) { return -1, errors.ErrUnsupported }
