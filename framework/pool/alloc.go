@@ -147,6 +147,11 @@ func (p *Pool) allocate(size int, req request) (allocation, error) {
 func (p *Pool) release(a allocation) error {
 	var err error
 	if p.registering != nil {
+		if p.checker != nil {
+			// The driver's Free comes much later. Hidden first, the entry is
+			// unpinned by its last release; the checker reports other holders.
+			_ = p.registering.ReleaseMemory(a.mem)
+		}
 		if err = p.registering.Deregister(a.reg); errors.Is(err, ErrNotRegistered) {
 			err = nil // the caller gave it back early
 		}

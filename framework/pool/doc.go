@@ -14,6 +14,12 @@
 //
 // Components are linked in by blank imports, and [Open] chooses among them.
 //
+// # Checking
+//
+// With the parameter pool_debug on, any pool gives each allocation whole pages
+// and makes them inaccessible at Free, so that a late use faults at once, and
+// Close reports what was never given back: see [Pool.Leaks].
+//
 // # Writing a component
 //
 // Implement [Driver], and [RegisteringDriver] or [LocatingDriver] if they

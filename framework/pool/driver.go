@@ -39,6 +39,7 @@ var framework = registry.New[Constructor](registry.Spec{
 	Synonyms: []string{"mpool"},
 	Help:     "memory pools, which allocate memory for devices and other processes",
 	Version:  1,
+	Params:   []params.Decl{debugMode},
 })
 
 // Register adds a component. Call it from init; it panics if the name is

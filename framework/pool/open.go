@@ -36,6 +36,7 @@ type Pool struct {
 	driver      Driver
 	registering RegisteringDriver // nil unless declared
 	locating    LocatingDriver    // nil unless declared
+	checker     *checker          // nil unless pool_debug is on; then it is the driver
 
 	closed atomic.Bool    // set under mu
 	calls  sync.WaitGroup // calls of Alloc, Realloc and Free; joined under mu
@@ -130,6 +131,9 @@ func open(c Component, config Config) (*Pool, error) {
 	if err := errors.Join(errRegistering, errLocating); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
+	if Debugging(config.Params) {
+		p.startChecking()
+	}
 	return p, nil
 }
 
@@ -154,7 +158,8 @@ func (p *Pool) Can(a registry.Ability) bool { return slices.Contains(p.abilities
 
 // Close waits for allocations and frees under way, then unpins and releases
 // everything: the pool's buffers must not be touched again. Other processes
-// keep what they have mapped. A second Close does nothing.
+// keep what they have mapped. A second Close does nothing. With pool_debug on,
+// the error includes the report of [Pool.Leaks].
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	again := p.closed.Swap(true)
@@ -163,8 +168,11 @@ func (p *Pool) Close() error {
 		return nil
 	}
 	p.calls.Wait()
-	p.live = nil // no call can reach it any more
-	return p.wrap("close", p.driver.Close())
+	leaks := p.leaks()
+	p.mu.Lock()
+	p.live = nil
+	p.mu.Unlock()
+	return p.wrap("close", errors.Join(p.driver.Close(), leaks))
 }
 
 // wrap names the component and the operation in err, unless that is nil.

@@ -87,7 +87,10 @@ func (m *memory) close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.closed = true
-	return m.closeIfUnused()
+	if len(m.buffers) > 0 {
+		return m.pool.Leaks() // nil without pool_debug; the buffers stay mapped either way
+	}
+	return m.pool.Close()
 }
 
 func (m *memory) closeIfUnused() error {
