@@ -17,7 +17,7 @@ import (
 func Benchmark(b *testing.B, name string, opts ...params.Option) {
 	run := func(title string, measure func(*testing.B, *pool.Pool)) {
 		b.Run(title, func(b *testing.B) {
-			p, err := open(name, opts)
+			p, err := open(name, opts, freeRegistrar{})
 			require.NoError(b, err)
 			b.Cleanup(func() { require.NoError(b, p.Close()) })
 			b.ReportAllocs()

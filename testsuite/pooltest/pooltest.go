@@ -8,6 +8,10 @@
 // if it needs an ability that the component does not declare. The cases hold up
 // to 16 MiB and 4,096 allocations at a time, which the pool's limits must allow.
 // They give the pool a registrar that pins nothing, so they need no privilege.
+//
+// In every case that registrar checks that it is called one call at a time and
+// with whole pages, and that each registration is undone exactly once by the
+// time Close returns. What a pool keeps pinned while idle is its own choice.
 package pooltest
 
 import (
@@ -42,10 +46,10 @@ type behaviour struct {
 
 func cases(name string, opts []params.Option) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(allocating, locating) {
+	for _, b := range slices.Concat(allocating, locating, registering) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f := &fixture{T: t, name: name, opts: opts}
-			f.pool = f.open()
+			f.pool, f.device = f.openWithDevice()
 			if b.needs != "" && !f.pool.Can(b.needs) {
 				t.Skipf("pool %s does not declare the ability %q", name, b.needs)
 			}
@@ -55,12 +59,12 @@ func cases(name string, opts []params.Option) []suite.Case {
 	return all
 }
 
-func open(name string, opts []params.Option) (*pool.Pool, error) {
+func open(name string, opts []params.Option, r pool.Registrar) (*pool.Pool, error) {
 	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
 	if err != nil {
 		return nil, err
 	}
-	return pool.Open(set, pool.WithComponent(name), pool.WithRegistrar(freeRegistrar{}))
+	return pool.Open(set, pool.WithComponent(name), pool.WithRegistrar(r))
 }
 
 // freeRegistrar accepts everything and pins nothing.
@@ -72,20 +76,30 @@ func (freeRegistrar) Deregister(any) error                                 { ret
 // A fixture is one case's pool. Its methods end the case if the pool fails.
 type fixture struct {
 	suite.T
-	pool *pool.Pool
-	name string
-	opts []params.Option
+	pool   *pool.Pool
+	device *device // the pool's registrar
+	name   string
+	opts   []params.Option
 }
 
 func (f *fixture) open() *pool.Pool {
-	p, err := open(f.name, f.opts)
+	p, _ := f.openWithDevice()
+	return p
+}
+
+func (f *fixture) openWithDevice() (*pool.Pool, *device) {
+	d := &device{t: f.T}
+	p, err := open(f.name, f.opts, d)
 	require.NoError(f, err)
 	f.Cleanup(func() {
 		if err := p.Close(); err != nil {
 			f.Errorf("Close: %v", err)
 		}
+		if count, _ := d.pinned(); count != 0 {
+			f.Errorf("Close left %d registrations pinned", count)
+		}
 	})
-	return p
+	return p, d
 }
 
 func (f *fixture) alloc(size, align int) []byte {

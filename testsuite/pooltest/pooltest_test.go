@@ -128,7 +128,7 @@ func TestCorrectDriverSkipsOnlyWhatItDoesNotDeclare(t *testing.T) {
 			skipped++
 		}
 	})
-	require.Equal(t, len(locating), skipped)
+	require.Equal(t, len(locating)+len(registering), skipped)
 }
 
 func TestBrokenDriverFailsTheCaseThatNamesItsFault(t *testing.T) {
