@@ -15,27 +15,27 @@ import (
 func Example() {
 	ring, err := miniring.New()
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer ring.Close()
 	registrar, err := iouring.New(ring.Fd(), 64)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer registrar.Close()
 	p, err := pool.Open(nil, pool.WithRegistrar(registrar))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer p.Close()
 
 	buf, reg, err := p.Alloc(4096, 0, pool.Write, 0)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	n, err := ring.ReadFixed(int(os.Stdin.Fd()), buf, 0, reg.Handle().(int))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Printf("%s", buf[:n])
 }

@@ -13,12 +13,12 @@ import (
 func Example() {
 	p, err := pool.Open(nil, pool.WithRegistrar(mlock.New()))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer p.Close()
 
 	if _, _, err := p.Alloc(16<<10, 0, pool.ReadWrite, 0); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(p.Stats().PinnedBytes, "bytes stay in RAM")
 }

@@ -12,12 +12,12 @@ import (
 func Example() {
 	ring, err := miniring.New()
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer ring.Close()
 	registrar, err := iouring.New(ring.Fd(), 16)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer registrar.Close()
 	fmt.Println("ready for pool.WithRegistrar")
