@@ -30,6 +30,18 @@ func (d *driver) Register(buf []byte, access pool.Access, flags pool.Flags) (poo
 	if flags == 0 {
 		d.mu.Lock()
 		if len(d.garbage) == 0 && d.canRefer() {
+			// The usual hit, with no call: lookup and refer for an entry that is in
+			// its home slot and needs nobody to vouch for it.
+			id, slot := d.starts.slots[d.starts.home(hashOf(pages.Start))].id, d.freeRef
+			if e := &d.entries[id]; id != 0 && slot != 0 && e.voucher != byObject && e.voucher != byReference && e.serves(pages, access) {
+				ref := &d.refs[slot]
+				d.freeRef, ref.entry = ref.next, id
+				e.refs++
+				d.stats.Hits++
+				r := pool.NewRegistration(e.handle, slot, ref.generation)
+				d.mu.Unlock()
+				return r, nil
+			}
 			if id := d.lookup(pages, access); id != 0 {
 				d.stats.Hits++
 				r := d.refer(id, &buf[0], pages)
