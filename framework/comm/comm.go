@@ -53,6 +53,13 @@ func (c *Comm) Recv(ctx context.Context, from, tag int, buf []byte) (Status, err
 	return status(c.engine.Recv(ctx, from, tag, buf))
 }
 
+// RecvBytes is Recv into a new buffer of the message's size, up to 16 GiB. Unlike
+// a Probe and a Recv, it is safe when other goroutines receive the same messages.
+func (c *Comm) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, error) {
+	buf, s, err := c.engine.RecvBytes(ctx, from, tag)
+	return buf, Status{Source: s.Source, Tag: s.Tag, Size: s.Size}, err
+}
+
 // Probe waits as Recv does, but leaves the message to be received.
 func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	return status(c.engine.Probe(ctx, from, tag))
@@ -98,7 +105,8 @@ func (c *Comm) Barrier(ctx context.Context) error {
 func (c *Comm) Alloc(size int) ([]byte, error) { return c.engine.Alloc(size) }
 
 // Free gives back a slice from Alloc, before or after Close. It refuses one that
-// a send or receive still uses.
+// a call of this rank still uses. It closes the windows over it, and never waits
+// for a peer: the memory is reused only when the last one has left it.
 func (c *Comm) Free(buf []byte) error { return c.engine.Free(buf) }
 
 // Close leaves the job. Pending calls fail with [ErrClosed], and messages already

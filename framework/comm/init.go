@@ -2,6 +2,8 @@ package comm
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -68,7 +70,8 @@ func (s *startup) run(ctx context.Context) error {
 		return err
 	}
 	defer job.Close()
-	c.Rank, c.Size = job.Rank, job.Size
+	identity := sha256.Sum256(append([]byte("window keys"), job.Secret...))
+	c.Rank, c.Size, c.Job = job.Rank, job.Size, binary.LittleEndian.Uint64(identity[:])
 	if err := s.openTransports(components, job); err != nil {
 		return err
 	}

@@ -28,6 +28,9 @@ func (e *Engine) close() error {
 	for i := range e.peers {
 		e.peers[i].maxEagerFrame = -1
 	}
+	for _, w := range e.windows.all {
+		e.closeWindow(w)
+	}
 	e.abandonAll(ctx)
 	e.sayByes(ctx)
 	e.cancel()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -235,6 +237,7 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	}
 	p.maxEagerFrame = min(p.chunk, p.eagerLimit)
 	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
+	p.leases, p.serving = map[uint64]*lease{}, map[uint64]*request{}
 	if l, ok := in.(transport.Laner); ok && in == g.conn {
 		p.lane = l.Lane()
 	}
@@ -247,6 +250,9 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	}
 	if e.closed {
 		e.sayBye(p)
+	}
+	for _, r := range slices.Collect(maps.Values(p.accesses)) {
+		e.routeAccess(r)
 	}
 	e.flow(p)
 	// Nobody has armed it yet, and the program may be computing.

@@ -67,6 +67,7 @@ func (e *Engine) disconnect(p *peer) {
 	if p.out == nil {
 		return
 	}
+	e.endLeases(p)
 	p.traffic.counters = p.counters()
 	e.poller.cool(func(other *peer) bool { return other == p })
 	_ = p.out.Close()

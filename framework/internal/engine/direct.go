@@ -79,6 +79,10 @@ func (e *Engine) work(r *request) {
 		e.abandon(r, err)
 		return
 	}
+	if r.stage == copying {
+		e.copyChunkOf(r)
+		return
+	}
 	chunk := r.buf[r.offset:min(r.end, r.offset+copyChunk)]
 	var err error
 	if r.stage == pulling {

@@ -61,6 +61,7 @@ type Route struct {
 // Config describes a job. The engine takes over the transports and the pool.
 type Config struct {
 	Rank, Size int
+	Job        uint64 // tells this job's keys from any other's
 	Params     *params.Set
 	Self       transport.Transport // reaches this rank, and dials without blocking
 	Routes     []Route             // best first
@@ -96,6 +97,7 @@ type Engine struct {
 
 	config  Config
 	group   group
+	windows windows
 	memory  memory
 	ctx     context.Context // ends when Close has said goodbye
 	cancel  context.CancelFunc
@@ -114,6 +116,7 @@ func New(config Config) *Engine {
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.matches.init()
+	e.windows.all = map[uint64]*Window{}
 	e.group.init()
 	e.memory.init(config.Memory)
 	e.poller.init(wait.New(set, 64, 5*time.Microsecond))

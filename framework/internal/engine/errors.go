@@ -12,6 +12,9 @@ var (
 	ErrPeerGone  = transport.ErrGone
 	ErrTruncated = errors.New("the message is longer than the buffer")
 	ErrClosed    = errors.New("comm: closed")
+	ErrKey       = errors.New("the key names no open window")
+	ErrAccess    = errors.New("the window does not allow it")
+	ErrNoAttach  = errors.New("cannot attach the window")
 	ErrAborted   = errors.New("the other side gave up the transfer")
 )
 

@@ -39,6 +39,13 @@ const (
 	framePick                    // as frameOffer, but out of turn and without credit
 	framePicked                  // 1 or 0     id      (it found a receive, or did not)
 	frameQuit                    // call       rank    why I left a collective call; see group.go
+	frameOpen                    // window     id      1 for a view, else 0
+	frameOutcome                 // outcome    id      latch id, latch, region; or why there is none
+	frameRelease                 // -          id      (ends a lease or a Get)
+	framePut                     // window     offset  a piece
+	framePutEnd                  // window     id      offset, length
+	frameGet                     // window     id      offset, length
+	frameGot                     // offset     id      a piece
 )
 
 const (

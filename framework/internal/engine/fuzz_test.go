@@ -89,7 +89,7 @@ func FuzzFrames(f *testing.F) {
 					s.unlock()
 				}
 			default:
-				s.feed(frameEager+kind(in.next(int(frameQuit-frameEager)+1)), in.word(), in.word(), in.payload())
+				s.feed(frameEager+kind(in.next(int(frameGot-frameEager)+1)), in.word(), in.word(), in.payload())
 			}
 		}
 		s.kill()

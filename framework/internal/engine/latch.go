@@ -23,6 +23,9 @@ const (
 	latchHelped                // the sender's is
 	latchCommitted             // the message is received
 	latchRevoked               // it never will be
+
+	// latchBusy marks the latch of a lease while its holder copies.
+	latchBusy = latchPulling
 )
 
 // swap adds flags unless the latch has any of some others, and returns those

@@ -64,17 +64,22 @@ func (e *Engine) Free(buf []byte) error {
 	if !ok {
 		return errors.New("comm: Free of a slice that does not start a live allocation: pass what Alloc returned, once")
 	}
-	if e.lent(spanOf(whole)) {
+	e.lock()
+	lent := e.lent(spanOf(whole))
+	retained := !lent && e.retain(whole)
+	e.unlock()
+	if lent {
 		return errors.New("comm: Free of a buffer that a send or receive still uses: Wait for it first")
 	}
 	delete(m.buffers, start)
+	if retained {
+		return m.closeIfUnused()
+	}
 	return errors.Join(m.pool.Free(whole), m.closeIfUnused())
 }
 
 // lent reports whether a pending request uses any of the memory.
 func (e *Engine) lent(s span) bool {
-	e.lock()
-	defer e.unlock()
 	for _, r := range e.pending() {
 		if spanOf(r.buf).overlaps(s) {
 			return true

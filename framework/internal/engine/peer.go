@@ -39,7 +39,14 @@ type peer struct {
 	offered  map[uint64]*request
 	offers   map[uint64]*message
 	accepted map[uint64]*request
-	lastID   uint64
+
+	// One-sided access by id: our requests, and the peer's leases and Gets.
+	accesses map[uint64]*request
+	leases   map[uint64]*lease
+	serving  map[uint64]*request
+	borrowed []*loan // oldest first
+
+	lastID uint64
 
 	chunk, directMin, eagerLimit int
 	direct                       transport.Direct // nil if the connection is not
@@ -95,7 +102,7 @@ func (p *peer) appendPending(all []*request) []*request {
 			}
 		}
 	}
-	for _, byID := range [...]map[uint64]*request{p.offered, p.accepted} {
+	for _, byID := range [...]map[uint64]*request{p.offered, p.accepted, p.accesses, p.serving} {
 		for _, r := range byID {
 			all = append(all, r)
 		}

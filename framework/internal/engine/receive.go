@@ -58,6 +58,27 @@ func (e *Engine) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 	return h
 }
 
+// maxGrown is the longest message for which RecvBytes allocates.
+const maxGrown = 16 << 30
+
+// RecvBytes is Recv into a buffer that is allocated when the message is known.
+func (e *Engine) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, error) {
+	ctx = cancellable(ctx)
+	if err := e.checkReceive(ctx, from, tag); err != nil {
+		return nil, noStatus, err
+	}
+	e.lock()
+	defer e.unlock()
+	var buf []byte
+	r := e.newRequest(ctx, e.source(from), tag, nil)
+	r.grown = &buf
+	status, err := e.collect(e.post(r, from))
+	if err != nil {
+		buf = nil
+	}
+	return buf, status, err
+}
+
 // Probe waits for a message and leaves it to be received.
 func (e *Engine) Probe(ctx context.Context, from, tag int) (Status, error) {
 	ctx = cancellable(ctx)
@@ -92,7 +113,11 @@ func (e *Engine) answerProbe(r *request, p *peer, tag, size int) {
 }
 
 func (e *Engine) startReceive(ctx context.Context, from, tag int, buf []byte) *request {
-	r := e.newRequest(ctx, e.source(from), tag, buf)
+	return e.post(e.newRequest(ctx, e.source(from), tag, buf), from)
+}
+
+// post matches a new receive with a message that is here, or queues it.
+func (e *Engine) post(r *request, from int) *request {
 	if e.matches.unexpecteds > 0 && !e.closed {
 		if msg := e.firstUnexpected(r); msg != nil {
 			e.deliver(r, msg)
@@ -100,7 +125,7 @@ func (e *Engine) startReceive(ctx context.Context, from, tag int, buf []byte) *r
 		}
 	}
 	e.matches.post(r, from)
-	if p := r.peer; p == nil || p.in == nil || e.closed || e.holding > 0 || tag >= internalTag {
+	if p := r.peer; p == nil || p.in == nil || e.closed || e.holding > 0 || r.tag >= internalTag {
 		e.expect(r)
 	}
 	return r
@@ -146,6 +171,10 @@ func (e *Engine) match(r *request, p *peer, tag, size int) {
 		e.matches.unpost(r)
 	}
 	r.peer, r.status = p, Status{p.rank, tag, size}
+	if r.grown != nil && size <= maxGrown {
+		r.buf = make([]byte, size)
+		*r.grown = r.buf
+	}
 	r.length = min(size, len(r.buf))
 }
 
@@ -323,6 +352,20 @@ func (e *Engine) onControl(p *peer, k kind, argument, b uint64, payload []byte) 
 		return e.onPicked(p, b, argument != 0)
 	case frameQuit:
 		return e.onQuit(p, argument, b, &in)
+	case frameOpen:
+		return e.onOpen(p, argument, b, in.word() != 0)
+	case frameOutcome:
+		return e.onOutcome(p, outcome(argument), b, &in)
+	case frameRelease:
+		e.onRelease(p, b)
+	case framePut:
+		e.onPut(p, argument, b, payload)
+	case framePutEnd:
+		e.onPutEnd(p, argument, b, &in)
+	case frameGet:
+		return e.onGet(p, argument, b, &in)
+	case frameGot:
+		return e.onGot(p, argument, b, payload)
 	default:
 		return violation("a frame of kind %d", k)
 	}

@@ -31,6 +31,14 @@ const (
 	filling  // the pieces that arrive are its own
 	accepted // it has an offer, and awaits the sender
 	pulling  // copying from the sender's buffer
+
+	// A Put, Get or Attach.
+	connecting
+	opening  // it has asked for a lease
+	copying  // under a lease
+	putting  // its pieces go out
+	awaiting // the owner's outcome
+	serving  // the owner's side of a Get by frames
 )
 
 // A request is a send, receive or probe from its start until it is waited for.
@@ -59,6 +67,10 @@ type request struct {
 	latch    latch
 	remote   transport.Region
 	exported transport.Region
+
+	access access
+	view   *View   // for Attach to fill in
+	grown  *[]byte // for a receive that allocates its buffer
 
 	heldLink, tagLink link[request]
 	sleepLink         link[request]
@@ -95,9 +107,17 @@ func (e *Engine) finish(r *request, err error) {
 		e.matches.unpost(r)
 	}
 	r.link.unlink()
-	if r.id != 0 {
+	switch {
+	case r.stage == serving:
+		delete(r.peer.serving, r.id)
+	case r.stage >= connecting:
+		e.returnLoan(r)
+		delete(r.peer.accesses, r.id)
+		r.id, r.view = 0, nil
+	case r.id != 0:
 		e.forgetOffer(r)
 	}
+	r.grown = nil
 	if r.heldLink.in != nil {
 		r.peer.unhold(r)
 	}
@@ -183,6 +203,9 @@ func (e *Engine) abandon(r *request, cause error) {
 		return
 	case held, queued, streaming, offered, granted, helping, committing:
 		e.abandonSend(r, cause)
+		return
+	case connecting, opening, copying, putting, awaiting, serving:
+		e.abandonAccess(r, cause)
 		return
 	case filling:
 		p.stream.request, p.stream.dst = nil, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	_ "github.com/gomca/gomca/components/pool/shared"
 	_ "github.com/gomca/gomca/components/transport/self"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -168,8 +169,11 @@ func newScript(t *testing.T, abilities int) *script {
 	self, err := components[0].New(transport.Env{Params: set})
 	require.NoError(t, err)
 	s := &script{t: t, conn: &directConn{fakeConn: &fakeConn{room: math.MaxInt}, remote: text(1 << 13)}}
+	memory, err := pool.Open(set, pool.WithComponent("shared"))
+	require.NoError(t, err)
 	s.Engine = New(Config{
-		Size: 2, Params: set, Self: self,
+		Memory: memory,
+		Size:   2, Params: set, Self: self,
 		Blame:   func(rank int, err error) error { return fmt.Errorf("rank %d: %w", rank, err) },
 		Culprit: func(error) (int, bool) { return 0, false },
 	})

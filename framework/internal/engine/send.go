@@ -118,7 +118,7 @@ func (e *Engine) pump(p *peer) (worked bool) {
 			return worked
 		}
 		if err := r.expired(); err != nil {
-			e.abandonSend(r, err)
+			e.abandon(r, err)
 			worked = true
 			continue
 		}
@@ -146,6 +146,10 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 			return n, ok
 		}
 		h, r.offset, r.end = header(frameStart, uint64(r.tag), uint64(len(r.buf))), 0, len(r.buf)
+	case putting:
+		return e.advancePut(p, r)
+	case serving:
+		return e.advanceServe(p, r)
 	case granted:
 		h = header(frameResume, uint64(r.end), r.id)
 	default:

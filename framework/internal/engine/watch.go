@@ -96,7 +96,7 @@ func (e *Engine) watchPosted(r *request) {
 		}
 		next := q.posted.head.item
 		dst, ok := e.affordable(p, next.buf)
-		if !ok || next.sleeping || next.expired() != nil {
+		if !ok || next.sleeping || next.grown != nil || next.expired() != nil {
 			return
 		}
 		size := lane.Receive(header(frameEager, uint64(tag), 0).A, dst)
