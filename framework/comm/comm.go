@@ -3,6 +3,7 @@ package comm
 import (
 	"context"
 
+	"github.com/gomca/gomca/framework/internal/collective"
 	"github.com/gomca/gomca/framework/internal/engine"
 )
 
@@ -16,6 +17,7 @@ const (
 // A Comm is this process's part in a job.
 type Comm struct {
 	engine *engine.Engine
+	group  *collective.Group
 }
 
 // Status describes a message. Where a receive fails without having matched one,
@@ -83,21 +85,6 @@ func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 
 // Wait waits for the request to end. A second Wait is an error.
 func (r Request) Wait() (Status, error) { return status(r.request.Wait()) }
-
-// Barrier returns once every rank has called it. If a rank is gone or gives up,
-// it fails on every rank that it has not yet let through. Every call counts,
-// failed or not: the nth call here meets the nth on each other rank.
-func (c *Comm) Barrier(ctx context.Context) error {
-	call, err := c.engine.Begin(ctx)
-	if err != nil {
-		return err
-	}
-	rank, size := c.Rank(), c.Size()
-	for step := 1; step < size && err == nil; step *= 2 {
-		_, err = call.Exchange((rank+step)%size, nil, (rank-step+size)%size, nil)
-	}
-	return call.End(err)
-}
 
 // Alloc returns size zeroed bytes, aligned to 64, that ranks on this host can
 // map. They stay valid until [Comm.Free], whoever closes or dies. The collector

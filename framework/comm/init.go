@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/gomca/gomca/framework/internal/boot"
+	"github.com/gomca/gomca/framework/internal/collective"
 	"github.com/gomca/gomca/framework/internal/engine"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -49,7 +50,8 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		}
 		return nil, fmt.Errorf("comm: %w", err)
 	}
-	return &Comm{engine: engine.New(s.config)}, nil
+	e := engine.New(s.config)
+	return &Comm{engine: e, group: collective.New(e)}, nil
 }
 
 // A startup builds an engine's configuration.

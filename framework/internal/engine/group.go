@@ -32,8 +32,11 @@ type quit struct {
 // stops reports whether a tag belongs to that call or an earlier one.
 func (q *quit) stops(tag int) bool { return tag <= q.tag && tag >= internalTag }
 
+// ErrMismatch is for a collective call whose arguments are wrong or differ by rank.
+var ErrMismatch = errors.New("the arguments of a collective call do not match")
+
 // The causes that a frameQuit can carry, so that errors.Is works on every rank.
-var quitCauses = [...]error{ErrAborted, ErrPeerGone}
+var quitCauses = [...]error{ErrAborted, ErrPeerGone, ErrMismatch}
 
 // A Call is one rank's part in a collective operation. Its messages match only
 // those of the same call on other ranks, in order.
