@@ -3,10 +3,14 @@
 //	cd testsuite/bench
 //	go run . [suite] [flags]
 //	go run . -mpi DIR -peers sm,ucx -cases '1MiB' -json out.json
+//	go run . collectives -mpi DIR
+//	go run . access
 //	go run . rcache -mpi DIR
 //
-// The suite messages, the default, times two ranks beside Open MPI. The suite rcache times the
-// rdma pool's hits beside those of UCX's registration cache, and leave_pinned on beside off.
+// The suites messages, the default, and collectives time two ranks beside Open MPI. The suite access
+// times handing over a frame by Attach beside the same with 4 KiB, and Get beside a local copy. The
+// suite rcache times the rdma pool's hits beside those of UCX's registration cache, and
+// leave_pinned on beside off.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for

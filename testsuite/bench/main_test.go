@@ -17,7 +17,7 @@ func TestOptions(t *testing.T) {
 	require.Equal(t, []int{100, 4096, 1 << 20}, o.sizes)
 
 	for args, want := range map[string]string{
-		"nothing":            "choose from messages",
+		"nothing":            "choose from access, collectives, messages",
 		"-peers mpich":       "choose from gomca",
 		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
@@ -40,6 +40,29 @@ func TestEveryTargetHasACase(t *testing.T) {
 		}
 	}
 	require.Len(t, messageTargets, withTargets)
+}
+
+func TestDefaultRunsJudgeTheirTargets(t *testing.T) {
+	for name, want := range map[string][]string{
+		"collectives": {"barrier", "allreduce/8B", "allreduce/1MiB"},
+		"access":      {"handover/64MiB", "get/1MiB"},
+	} {
+		o, err := parseOptions([]string{name}, io.Discard)
+		require.NoError(t, err)
+		var judged []string
+		for _, c := range suites[name].cases(suites[name].sizes) {
+			all := make([]series, len(o.contenders))
+			for i, contender := range o.contenders {
+				if c.includes(contender) {
+					all[i].samples = []float64{1}
+				}
+			}
+			if len(summarize(c, o.contenders, all).Verdicts) > 0 {
+				judged = append(judged, c.Name)
+			}
+		}
+		require.Equal(t, want, judged)
+	}
 }
 
 func TestMissingOpenMPINamesTheRemedy(t *testing.T) {

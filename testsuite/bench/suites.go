@@ -34,6 +34,22 @@ var suites = map[string]suite{
 		sizes:      []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
 		cases:      messageCases,
 	},
+	"collectives": {
+		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX},
+		subject:    "gomca",
+		peers:      "sm",
+		unit:       "one call on two ranks; allreduce sums float64",
+		sizes:      []int{8, mib},
+		cases:      collectiveCases,
+	},
+	"access": {
+		contenders: map[string]contender{"gomca": launchGomca, "4KiB": launchSmallFrames, "copy": launchLocalCopy},
+		subject:    "gomca",
+		peers:      "4KiB,copy",
+		unit:       "one frame exposed, attached, released and answered (handover) or one Get of Alloc memory (get)",
+		sizes:      []int{4 * kib, mib, 64 * mib},
+		cases:      accessCases,
+	},
 	"rcache": {
 		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},
 		subject:    "gomca",
@@ -98,6 +114,30 @@ func messageCases(sizes []int) []benchCase {
 	add(protocol.Workload{Op: protocol.Stream, Size: 8, Window: window}, window)
 	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window}, window)
 	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window, Alloc: true}, window)
+	return cases
+}
+
+// collectiveCases lists the barrier, then a sum of each size in ordinary and in the library's memory.
+func collectiveCases(sizes []int) []benchCase {
+	noSlower := []target{atMost(1.0, "sm"), atMost(1.0, "ucx")}
+	cases := []benchCase{{
+		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1, targets: noSlower,
+	}}
+	for _, alloc := range []bool{false, true} {
+		for _, size := range sizes {
+			c := benchCase{
+				Name:     "allreduce/" + formatSize(size),
+				Workload: protocol.Workload{Op: protocol.Allreduce, Size: size, Window: 1, Alloc: alloc},
+				units:    1,
+			}
+			if alloc {
+				c.Name += "/alloc"
+			} else if size == 8 || size == mib {
+				c.targets = noSlower
+			}
+			cases = append(cases, c)
+		}
+	}
 	return cases
 }
 

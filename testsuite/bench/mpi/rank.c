@@ -137,14 +137,51 @@ static void stream(const struct command *c, int iters)
 	}
 }
 
-static const struct loop {
-	const char *op;
-	void (*run)(const struct command *, int iters);
-	int one_way; /* only rank 1 receives */
-} loops[] = {{"pingpong", pingpong, 0}, {"stream", stream, 1}};
+static void barrier(const struct command *c, int iters)
+{
+	(void)c;
+	for (int i = 0; i < iters; i++)
+		MPI_Barrier(MPI_COMM_WORLD);
+}
 
-/* check compares what the timed loop received with what the peer must have sent. */
-static void check(const struct command *c)
+/* allreduce changes and checks the first element in every iteration. */
+static void allreduce(const struct command *c, int iters)
+{
+	double *send = (double *)sendbuf, *recv = (double *)recvbuf;
+	if (c->size % sizeof *send != 0)
+		fail("allreduce needs a multiple of 8 bytes");
+	for (int i = 0; i < iters; i++) {
+		send[0] = i + rank;
+		MPI_Allreduce(send, recv, c->size / sizeof *send, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+		if (recv[0] != 2.0 * i + 1)
+			fail("element 0 of a sum is wrong");
+	}
+}
+
+/* term is a rank's element i. Its sums are exact. */
+static double term(uint32_t seed, int of, size_t i) { return seed + (double)i * (of + 1); }
+
+static void fill_terms(const struct command *c)
+{
+	for (size_t i = 0; i < c->size / sizeof(double); i++)
+		((double *)sendbuf)[i] = term(c->seed, rank, i);
+}
+
+static void check_sums(const struct command *c)
+{
+	for (size_t i = 1; i < c->size / sizeof(double); i++)
+		if (((double *)recvbuf)[i] != term(c->seed, 0, i) + term(c->seed, 1, i))
+			fail("an element of a sum is wrong");
+}
+
+static void fill_messages(const struct command *c)
+{
+	for (int w = 0; w < c->window; w++)
+		fill(sendbuf + w * stride(c), c->size, c->seed, rank, w);
+}
+
+/* check_messages compares what the timed loop received with what the peer must have sent. */
+static void check_messages(const struct command *c)
 {
 	unsigned char *want = reserve(&scratch, c->size, 0);
 	for (int w = 0; w < c->window; w++) {
@@ -160,6 +197,18 @@ static void check(const struct command *c)
 	if (touched != stamps * c->window * (stride(c) / LINE))
 		fail("a message arrived with stale cache lines");
 }
+
+static const struct loop {
+	const char *op;
+	void (*run)(const struct command *, int iters);
+	void (*refresh)(const struct command *), (*check)(const struct command *); /* optional */
+	int one_way; /* only rank 1 receives */
+} loops[] = {
+	{"pingpong", pingpong, fill_messages, check_messages, 0},
+	{"stream", stream, fill_messages, check_messages, 1},
+	{"barrier", barrier, NULL, NULL, 0},
+	{"allreduce", allreduce, fill_terms, check_sums, 0},
+};
 
 static int64_t now(void)
 {
@@ -186,16 +235,16 @@ static int64_t measure(const struct command *c)
 
 	loop->run(c, c->warmup);
 	/* New bytes after the warm-up, so that only the timed loop can satisfy the check. */
-	for (int w = 0; sending && w < c->window; w++)
-		fill(sendbuf + w * stride(c), c->size, c->seed, rank, w);
+	if (sending && loop->refresh)
+		loop->refresh(c);
 	touched = 0;
 	meet();
 	int64_t start = now();
 	loop->run(c, c->iters);
 	int64_t elapsed = now() - start;
 	meet();
-	if (receiving)
-		check(c);
+	if (receiving && loop->check)
+		loop->check(c);
 	return elapsed;
 }
 

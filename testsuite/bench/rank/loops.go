@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,13 +15,23 @@ const (
 	tagSync = 2
 )
 
-// loops holds the timed loop of each operation.
-var loops = map[protocol.Op]struct {
-	run    func(r *runner, ctx context.Context, w protocol.Workload, iters int) error
-	oneWay bool // only rank 1 receives
-}{
-	protocol.PingPong: {run: (*runner).pingPong},
-	protocol.Stream:   {run: (*runner).stream, oneWay: true},
+// A trial is one command's loop, with its buffers in place. Both ranks call each step, in this order.
+type trial struct {
+	run     func(iters int) error  // the loop: once to warm up, and again, timed, after refresh
+	refresh func()                 // optional: makes new data, so that only the timed loop can satisfy check
+	path    func() (string, error) // optional: names the way that the timed loop took
+	check   func() error           // optional
+	close   func() error           // optional
+}
+
+// trials holds the set-up of each operation.
+var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (trial, error){
+	protocol.PingPong:  (*runner).messageTrial,
+	protocol.Stream:    (*runner).messageTrial,
+	protocol.Barrier:   (*runner).barrierTrial,
+	protocol.Allreduce: (*runner).allreduceTrial,
+	protocol.Handover:  (*runner).handoverTrial,
+	protocol.Get:       (*runner).getTrial,
 }
 
 // runner is one rank's state.
@@ -30,6 +41,10 @@ type runner struct {
 
 	heap, shared struct{ send, recv arena }
 	scratch      arena
+	frames       map[int][]byte // by size
+
+	frameSize int  // if positive, every handover is of this size
+	localCopy bool // a copy within the process stands in for Get
 
 	send, recv []byte // the current command's buffers
 	requests   []comm.Request
@@ -37,45 +52,69 @@ type runner struct {
 }
 
 // measure warms up, times the command's loop and checks what arrived.
-func (r *runner) measure(ctx context.Context, c protocol.Command) (protocol.Reply, error) {
-	var none protocol.Reply
-	loop, ok := loops[c.Op]
+func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protocol.Reply, err error) {
+	setUp, ok := trials[c.Op]
 	if !ok {
-		return none, fmt.Errorf("unknown operation %q", c.Op)
+		return reply, fmt.Errorf("unknown operation %q", c.Op)
 	}
-	sending, receiving := !loop.oneWay || r.rank == 0, !loop.oneWay || r.rank == 1
-	if err := r.prepare(c.Workload, sending, receiving); err != nil {
-		return none, err
+	t, err := setUp(r, ctx, c)
+	if err != nil {
+		return reply, err
 	}
-	if err := loop.run(r, ctx, c.Workload, c.Warmup); err != nil {
-		return none, err
+	if t.close != nil {
+		defer func() { err = errors.Join(err, t.close()) }()
 	}
-	// New bytes after the warm-up, so that only the timed loop can satisfy the check.
-	for w := 0; sending && w < c.Window; w++ {
-		fill(slot(r.send, c.Size, w), c.Seed, r.rank, w)
+	if err := t.run(c.Warmup); err != nil {
+		return reply, err
 	}
-	r.touched = 0
+	if t.refresh != nil {
+		t.refresh()
+	}
 	if err := r.meet(ctx); err != nil {
-		return none, err
+		return reply, err
 	}
 	start := time.Now()
-	if err := loop.run(r, ctx, c.Workload, c.Iters); err != nil {
-		return none, err
+	if err := t.run(c.Iters); err != nil {
+		return reply, err
 	}
-	reply := protocol.Reply{Kind: protocol.Done, Value: int64(time.Since(start))}
+	reply = protocol.Reply{Kind: protocol.Done, Value: int64(time.Since(start))}
 
-	path, err := r.copyPath(ctx, c.Size, loop.oneWay)
-	if err != nil {
-		return none, err
+	if t.path != nil {
+		if reply.Text, err = t.path(); err != nil {
+			return reply, err
+		}
 	}
-	reply.Text = path
 	if err := r.meet(ctx); err != nil {
-		return none, err
+		return reply, err
 	}
-	if receiving {
-		err = r.check(c)
+	if t.check != nil {
+		err = t.check()
 	}
 	return reply, err
+}
+
+func (r *runner) messageTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	loop, oneWay := r.pingPong, c.Op == protocol.Stream
+	if oneWay {
+		loop = r.stream
+	}
+	sending, receiving := !oneWay || r.rank == 0, !oneWay || r.rank == 1
+	return trial{
+		run: func(iters int) error { return loop(ctx, c.Workload, iters) },
+		refresh: func() {
+			for w := 0; sending && w < c.Window; w++ {
+				fill(slot(r.send, c.Size, w), c.Seed, r.rank, w)
+			}
+			r.touched = 0
+		},
+		path: func() (string, error) { return r.copyPath(ctx, c.Size, oneWay) },
+		check: func() error {
+			if !receiving {
+				return nil
+			}
+			return r.check(c)
+		},
+	}, r.prepare(c.Workload, sending, receiving)
 }
 
 // copyPath names the path that the loop's messages took. Stats knows only the last message's,

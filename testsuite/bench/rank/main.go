@@ -1,11 +1,12 @@
 // Rank is one of the two ranks of the gomca contender. The benchmark's driver builds and starts it.
-// It mirrors ../mpi/rank.c, loop for loop.
+// Its messages and collectives mirror ../mpi/rank.c, loop for loop.
 package main
 
 import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -18,12 +19,16 @@ import (
 )
 
 func main() {
+	r := &runner{frames: map[int][]byte{}}
+	flag.IntVar(&r.frameSize, "frame-size", 0, "hand over frames of this many bytes, whatever the command says")
+	flag.BoolVar(&r.localCopy, "local-copy", false, "copy from this process's own Alloc memory instead of calling Get")
+	flag.Parse()
 	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "rank: only the benchmark's driver can start this program: %v\n", err)
 		os.Exit(2)
 	}
-	if err := serve(context.Background(), driver); err != nil {
+	if err := r.serve(context.Background(), driver); err != nil {
 		fmt.Fprintln(os.Stderr, "rank:", err)
 		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
 		os.Exit(1)
@@ -31,7 +36,7 @@ func main() {
 }
 
 // serve joins the job and runs the driver's commands until it hangs up.
-func serve(ctx context.Context, driver net.Conn) (err error) {
+func (r *runner) serve(ctx context.Context, driver net.Conn) (err error) {
 	c, err := comm.Init(ctx)
 	if err != nil {
 		return err
@@ -50,7 +55,7 @@ func serve(ctx context.Context, driver net.Conn) (err error) {
 		defer pprof.StopCPUProfile()
 	}
 
-	r := &runner{comm: c, rank: c.Rank(), peer: 1 - c.Rank()}
+	r.comm, r.rank, r.peer = c, c.Rank(), 1-c.Rank()
 	if err := r.meet(ctx); err != nil {
 		return err
 	}

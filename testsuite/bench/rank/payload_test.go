@@ -34,3 +34,19 @@ func TestCheckNoticesEveryWrongByteAndStaleLine(t *testing.T) {
 	c.Seed++
 	require.ErrorContains(t, r.check(c), "wrong bytes")
 }
+
+func TestCheckSumsNoticesAMissingTermAndAnOldRound(t *testing.T) {
+	sums := []float64{0, 13, 16, 19}
+	require.NoError(t, checkSums(sums, 5))
+	require.ErrorContains(t, checkSums(sums, 6), "element 1")
+	sums[3] = term(5, 0, 3)
+	require.ErrorContains(t, checkSums(sums, 5), "element 3")
+}
+
+func TestCheckFrameNoticesAWrongSizeAndAnOldStamp(t *testing.T) {
+	frame := make([]byte, 24)
+	frame[16] = 7
+	require.NoError(t, checkFrame(frame, 24, 7))
+	require.ErrorContains(t, checkFrame(frame, 32, 7), "24 bytes")
+	require.ErrorContains(t, checkFrame(frame, 24, 8), "ends with 0x7")
+}

@@ -35,6 +35,20 @@ const (
 	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
 )
 
+// The timed loops of collectives. An iteration is one call on both ranks.
+const (
+	Barrier   Op = "barrier"   // Size is ignored
+	Allreduce Op = "allreduce" // the sum of Size bytes of float64, into a second buffer
+)
+
+// The timed loops of one-sided access, to Size bytes of Alloc memory.
+const (
+	// Rank 0 exposes the frame and sends the key. Rank 1 attaches, reads a word, closes its view
+	// and answers. Rank 0 closes the window.
+	Handover Op = "handover"
+	Get      Op = "get" // rank 0 reads all of rank 1's window into its heap
+)
+
 // The timed loops of a registration cache. An iteration registers and releases the next of Window
 // buffers of Size bytes, which are visited in a scattered order that depends on Window alone.
 const (
