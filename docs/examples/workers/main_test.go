@@ -83,7 +83,8 @@ func TestWorkers(t *testing.T) {
 		stall(t, files[1])
 		job := workers.Launch(t, 2, keepGoing, files...)
 		require.NoError(t, syscall.Kill(taker(job, files[1]), syscall.SIGKILL))
-		stdout, stderr := job.Wait(killedStatus)
+		stdout, stderr := job.Wait(killedStatus, 1) // either rank may be the first to finish exiting
+		require.Contains(t, stderr, "rank 0 exited with status 1")
 		require.Equal(t, want[:1], exampletest.Lines(stdout))
 		require.Contains(t, stderr, "every worker is gone, with 2 of 3 files left")
 	})

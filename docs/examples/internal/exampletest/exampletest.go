@@ -89,13 +89,13 @@ func (p *Process) scan() bool {
 }
 
 // Wait waits for the process to end, and returns all that it printed. The test
-// fails unless it exited with the given status.
-func (p *Process) Wait(status int) (stdout, stderr string) {
+// fails unless it exited with one of the given statuses.
+func (p *Process) Wait(statuses ...int) (stdout, stderr string) {
 	p.t.Helper()
 	for p.scan() {
 	}
 	err := p.cmd.Wait()
-	require.Equal(p.t, status, p.cmd.ProcessState.ExitCode(), "%v\n%s", err, &p.stderr)
+	require.Contains(p.t, statuses, p.cmd.ProcessState.ExitCode(), "%v\n%s", err, &p.stderr)
 	return p.stdout.String(), p.stderr.String()
 }
 
