@@ -177,7 +177,6 @@ func newScript(t *testing.T, abilities int) *script {
 		Blame:   func(rank int, err error) error { return fmt.Errorf("rank %d: %w", rank, err) },
 		Culprit: func(error) (int, bool) { return 0, false },
 	})
-	s.memory.buffers[0] = nil // there is no pool to close
 	var conn transport.Conn = s.conn
 	switch abilities {
 	case framesOnly:
