@@ -59,7 +59,8 @@ func (e *Engine) failPending(p *peer, err error) {
 			e.finish(r, err)
 		}
 	}
-	p.backlog = backlog{}
+	// Finishing a Put or Get may have queued the release of its lease.
+	p.backlog, p.controls = backlog{}, nil
 }
 
 // disconnect closes a peer's connection, for which no request may be pending.

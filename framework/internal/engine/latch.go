@@ -57,6 +57,10 @@ func (l latch) unset(flags uint64) {
 	}
 }
 
+// revoke marks the latch of a lease that we gave, and reports whether its holder
+// is copying. Unlike swap it cannot lose to a holder that copies in a tight loop.
+func (l latch) revoke() (busy bool) { return l.word.Or(latchRevoked)&latchBusy != 0 }
+
 func (l latch) has(flag uint64) bool {
 	if l.word == nil {
 		return false

@@ -101,10 +101,8 @@ func (e *Engine) closeWindow(w *Window) {
 		return
 	}
 	for _, l := range w.leases.appendTo(nil) {
-		if l.latch.word != nil {
-			if had, _ := l.latch.swap(latchRevoked, 0); had&latchBusy == 0 {
-				e.endLease(l)
-			}
+		if l.latch.word != nil && !l.latch.revoke() {
+			e.endLease(l)
 		}
 	}
 	w.closed = true
@@ -173,16 +171,17 @@ var stranded struct {
 // endLeases is called before a peer's connection closes. Unless the peer is dead,
 // its views live on, and keep their memory from being reused.
 func (e *Engine) endLeases(p *peer) {
-	left := errors.Is(p.gone, errLeft)
+	// A peer hangs up when it hears our goodbye, which looks just like its death.
+	alive := p.gone == nil || e.closed || errors.Is(p.gone, errLeft)
 	for _, l := range p.leases {
+		copying := !l.view && (l.latch.word == nil || l.latch.revoke())
 		switch {
-		case l.view && (left || p.gone == nil):
+		case l.view && alive:
 			l.detach()
-		case p.gone == nil && l.latch.word != nil && !l.latch.set(latchRevoked, latchBusy):
+		case copying && p.gone == nil:
 			stranded.Lock()
 			stranded.buffers = append(stranded.buffers, l.window.buf)
 			stranded.Unlock()
-			l.latch.set(latchRevoked, 0)
 			l.detach()
 		default:
 			e.endLease(l)
