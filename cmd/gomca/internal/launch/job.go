@@ -38,12 +38,13 @@ type job struct {
 	groups  map[int]int // rank to process group, until the rank is finished
 	notices sync.WaitGroup
 
-	err       error // the first failure
-	ending    bool  // no more ranks start, and failures are no longer news
-	asked     bool  // a signal has asked the job to stop
-	killed    bool  // SIGKILL has been sent
-	cancelled bool  // the context has ended
-	abandoned bool  // output is stuck, and the sinks must not be touched
+	err       error     // the first failure
+	failedAt  time.Time // when a rank made it
+	ending    bool      // no more ranks start, and failures are no longer news
+	asked     bool      // a signal has asked the job to stop
+	killed    bool      // SIGKILL has been sent
+	cancelled bool      // the context has ended
+	abandoned bool      // output is stuck, and the sinks must not be touched
 
 	settle, kill, abandon <-chan time.Time
 }
@@ -121,13 +122,13 @@ func (j *job) supervise(ctx context.Context) error {
 
 func (j *job) rankFailed(failure *RankError) {
 	if j.err == nil {
+		j.err, j.failedAt = failure, time.Now()
+	}
+	settling := j.settle != nil || !j.ending && time.Since(j.failedAt) < settleTime
+	if first, ok := j.err.(*RankError); ok && settling && first.Signal == 0 && failure.Signal != 0 { //nolint:errorlint // never wrapped
 		j.err = failure
 	}
 	switch {
-	case j.settle != nil:
-		if first, ok := j.err.(*RankError); ok && first.Signal == 0 && failure.Signal != 0 { //nolint:errorlint // never wrapped
-			j.err = failure
-		}
 	case j.ending:
 	case j.cfg.KeepGoing:
 		// Not from this goroutine, which must heed signals while stderr is blocked.
