@@ -16,8 +16,7 @@ import (
 //	+-------+---------+--------+------+-------+--------+------+-------+
 //
 // Window numbers are never reused, so they serve as generations. A key guards
-// against mistakes, not against ranks, which trust each other; the owner checks
-// access and range again by its own records.
+// against mistakes, not against ranks, which trust each other.
 type key struct {
 	access      pool.Access
 	rank        int
