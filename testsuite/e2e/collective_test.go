@@ -105,20 +105,20 @@ func TestCollectivesMatchSerial(t *testing.T) {
 	for ranks := 1; ranks <= 9; ranks++ {
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
 			var trials []*trial
-			for _, size := range []int{0, 1, 9, 1001, 8 * kib, 8*kib + 8, 70001, 1536*kib + 8, scaled(16*mib, 0)} {
+			for _, size := range []int{0, 1, 9, 1001, 8 * kib, 8*kib + 8, 70001, scaled(1536, 520)*kib + 8, scaled(16*mib, 0)} {
 				trials = append(trials, newTrial(ranks, size))
 			}
 			run(t, ranks, pathAuto.with(), func(r rank) {
 				space := make([]uint64, scaled(16, 2)*mib/8)
 				for _, tr := range trials {
 					roots := ranks
-					if tr.size > mib {
+					if tr.size > scaled(mib, kib) {
 						roots = 1
 					}
 					for i := range roots {
 						root := (ranks/2 + i) % ranks
 						tr.check(r, root, (r.Rank()+i)%2 == 0, space)
-						if tr.size < 2*mib {
+						if tr.size < scaled(2*mib, 64*kib) {
 							tr.check(r, root, (r.Rank()+i)%2 == 1, space)
 						}
 					}
