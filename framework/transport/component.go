@@ -23,6 +23,8 @@ const (
 	Attach registry.Ability = "attach"
 	// Latches: its connections are [Latcher]s.
 	Latches registry.Ability = "latches"
+	// Upgrade: opened for [Env.Guests] it is an [Upgrader], which netconn can use.
+	Upgrade registry.Ability = "upgrade"
 )
 
 var framework = registry.New[Constructor](registry.Spec{

@@ -20,6 +20,9 @@ import (
 // Setup may block on the socket, which is closed if it takes too long. It runs
 // concurrently for different sockets. On success the connection owns the socket.
 func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer bool) (Conn, error)) (Transport, error) {
+	if env.Guests {
+		return upgrader(setup), nil
+	}
 	path := "@gomca-" + name + "-" + rand.Text()
 	switch {
 	case env.SocketPrefix != "":
@@ -71,6 +74,17 @@ func (l *local) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	}
 	return l.dial(ctx, addr, func() (*net.UnixConn, error) { return unixsock.Dial(ctx, path) })
 }
+
+// An upgrader is a transport with no address of its own.
+type upgrader func(sock *net.UnixConn, dialer bool) (Conn, error)
+
+func (u upgrader) Upgrade(sock *net.UnixConn, dialer bool) (Conn, error) { return u(sock, dialer) }
+
+func (upgrader) Addr() []byte                               { return nil }
+func (upgrader) Reaches([]byte) bool                        { return false }
+func (upgrader) Dial(context.Context, []byte) (Conn, error) { return nil, ErrClosed }
+func (upgrader) Accept(context.Context) (Conn, error)       { return nil, ErrClosed }
+func (upgrader) Close() error                               { return nil }
 
 func sameUser(sock *net.UnixConn) error {
 	peer, err := unixsock.PeerCredentials(sock)

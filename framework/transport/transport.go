@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"net"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/shm"
@@ -25,6 +26,10 @@ type Env struct {
 	SocketPrefix string
 	// Memory is the pool behind comm's Alloc. It may be nil.
 	Memory *pool.Pool
+	// Guests is set, for a component that declares [Upgrade], when the transport
+	// will serve only as an [Upgrader]. Its peers may be any user, so it must not
+	// listen, and must show a peer nothing but that connection's own memory.
+	Guests bool
 
 	_ struct{}
 }
@@ -46,6 +51,14 @@ type Transport interface {
 	Close() error
 }
 
+// Upgrader is a [Transport] opened for [Env.Guests]. [ListenLocal] supplies it.
+type Upgrader interface {
+	// Upgrade makes a connection of a socket whose other end is being upgraded
+	// too, one of them as the dialer. It may block until the socket is closed. On
+	// success the connection owns the socket.
+	Upgrade(sock *net.UnixConn, dialer bool) (Conn, error)
+}
+
 // MaxAddr is the length of the longest address.
 const MaxAddr = 512
 
@@ -64,6 +77,14 @@ type Limits struct {
 	DirectMin int
 
 	_ struct{}
+}
+
+// BestChunk returns Chunk, or MaxFrame if Chunk is not set or is beyond it.
+func (l Limits) BestChunk() int {
+	if l.Chunk <= 0 || l.Chunk > l.MaxFrame {
+		return l.MaxFrame
+	}
+	return l.Chunk
 }
 
 // MinFrame is the least that MaxFrame may be.

@@ -18,7 +18,7 @@ func init() {
 		Priority:  40,
 		Help:      "shared memory, through fragments from bounded free lists",
 		Params:    settings.Decls(),
-		Abilities: []registry.Ability{transport.Processes},
+		Abilities: []registry.Ability{transport.Processes, transport.Upgrade},
 		Check:     smcore.Check,
 		New: func(env transport.Env) (transport.Transport, error) {
 			return smcore.Open(env, settings, smcore.Extension{Finish: finish})

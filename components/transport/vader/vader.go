@@ -12,6 +12,7 @@ package vader
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/components/transport/internal/smcore"
@@ -69,7 +70,7 @@ func init() {
 		Help:     "shared memory, with fast boxes and single copies",
 		Params: append(settings.Decls(), boxSize, boxBudget, boxThreshold, chunkSize, mechanism, directMin,
 			attachAlign, attachCount, attachBytes, cacheName, allowPtracer),
-		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches},
+		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
 		Check:     smcore.Check,
 		Notes:     notes,
 		New:       open,
@@ -88,12 +89,25 @@ type endpoint struct {
 	set       *params.Set
 	memory    *pool.Pool
 	mechanism string
+	threshold int
 	budget    atomic.Int64 // bytes left for fast boxes
 }
 
 func open(env transport.Env) (transport.Transport, error) {
 	e := &endpoint{set: env.Params, memory: env.Memory, mechanism: mechanism.Get(env.Params)}
 	e.budget.Store(int64(boxBudget.Get(e.set)))
+	e.threshold = boxThreshold.Get(e.set)
+	ext := smcore.Extension{Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Finish: e.finish}
+	if env.Guests {
+		// A guest gets no way into our memory, and a fast box at once: what bounds
+		// those is that idle ones are trimmed.
+		e.mechanism, e.threshold = useNone, 0
+		if e.budget.Load() > 0 {
+			e.budget.Store(math.MaxInt64)
+		}
+	} else {
+		ext.Note = identity()
+	}
 	// A missing cache is reported now, not at the first connection.
 	index, err := e.openIndex()
 	if err != nil {
@@ -110,9 +124,7 @@ func open(env transport.Env) (transport.Transport, error) {
 	if e.uses(useCMA) && allowPtracer.Get(e.set) {
 		admitSiblings()
 	}
-	return smcore.Open(env, settings, smcore.Extension{
-		Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Note: identity(), Finish: e.finish,
-	})
+	return smcore.Open(env, settings, ext)
 }
 
 func forcedCMA(cause error) error {
@@ -159,7 +171,7 @@ func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, 
 	limits.DirectMin = directMin.Get(e.set)
 	return &conn{
 		base: base, lane: shm.Lane{Bell: base.Bell}, endpoint: e, limits: limits,
-		boxes: peer.Extra, untilBox: boxThreshold.Get(e.set),
+		boxes: peer.Extra, untilBox: e.threshold,
 		latches: peer.Latches, mappings: mappings, process: newProcess(peer.Socket, peer.Note),
 	}, nil
 }

@@ -232,9 +232,7 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	limits := g.conn.Limits()
 	p.in, p.out, p.route, p.credit = in, g.conn, g.route, g.window
 	p.eagerLimit = min(e.eagerLimit, g.window/4)
-	if p.chunk = limits.Chunk; p.chunk <= 0 || p.chunk > limits.MaxFrame {
-		p.chunk = limits.MaxFrame
-	}
+	p.chunk = limits.BestChunk()
 	p.maxEagerFrame = min(p.chunk, p.eagerLimit)
 	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
 	p.leases, p.serving = map[uint64]*lease{}, map[uint64]*request{}

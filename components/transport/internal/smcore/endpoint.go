@@ -88,14 +88,30 @@ type endpoint struct {
 	name      string
 	ext       Extension
 	store     *store
+	guests    bool
 	closeOnce sync.Once
 }
+
+// maxGuestSegment bounds what a guest can make us map and touch.
+const maxGuestSegment = 64 << 20
 
 // Open starts a transport.
 func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, error) {
 	s, err := p.newStore(env.Params)
 	if err != nil {
 		return nil, err
+	}
+	if env.Guests {
+		s.close() // it has shown that the parameters work
+		return transport.ListenLocal(env, p.name, func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
+			// Each guest gets fragments of its own, which last as long as its connection.
+			s, err := p.newStore(env.Params)
+			if err != nil {
+				return nil, err
+			}
+			defer s.close()
+			return (&endpoint{name: p.name, ext: ext, store: s, guests: true}).setup(sock, dialer)
+		})
 	}
 	e := &endpoint{name: p.name, ext: ext, store: s}
 	if e.Transport, err = transport.ListenLocal(env, p.name, e.setup); err != nil {
@@ -203,6 +219,9 @@ func closeAll(segments []*shm.Segment) {
 }
 
 func (e *endpoint) connect(sock *net.UnixConn, side int, g geometry, pair *shm.Segment, peer Peer) (transport.Conn, error) {
+	if size := max(g.size(), peer.Fragments.Size()); e.guests && size > maxGuestSegment {
+		return nil, fmt.Errorf("a segment of %d bytes is over a connection's limit of %d: lower transport_%s_* sizes", size, maxGuestSegment, e.name)
+	}
 	mem, err := pair.Map(0, g.size(), true)
 	if err != nil {
 		return nil, err

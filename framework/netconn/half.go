@@ -1,0 +1,211 @@
+package netconn
+
+import (
+	"math"
+	"net"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/wait"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+)
+
+// A half is the waiting of one direction of a stream.
+type half struct {
+	stream *stream
+	event  transport.Events
+	bell   chan struct{}
+	wake   func()
+	// deadline is the time since epoch, or 0 for none.
+	deadline atomic.Int64
+	trimDue  atomic.Bool
+
+	mu       sync.Mutex // held for a whole call; guards what follows
+	spin     wait.Spinner
+	spinning bool // it counts in spinners
+	alarm    *time.Timer
+	// Bytes moved since the ring was trimmed, now and at the timer's last look.
+	traffic, seen int
+	trimTimer     *time.Timer
+	trimming      bool // the timer is running
+}
+
+const (
+	// A ring that has moved trimBytes is trimmed after a whole trimInterval
+	// without traffic. Then no timer runs.
+	trimBytes    = 4 << 10
+	trimInterval = time.Second
+	// frameCost is about what a frame takes in a ring beyond its payload.
+	frameCost = 64
+)
+
+var epoch = time.Now()
+
+// spinners counts the goroutines of this process that are spinning. With many
+// busy connections there is other work to do, and they would crowd it out.
+var spinners atomic.Int32
+
+const maxSpinners = 2
+
+func (h *half) init(s *stream, event transport.Events, set *params.Set) {
+	h.stream, h.event, h.bell = s, event, make(chan struct{}, 1)
+	// It yields from the start: the goroutine that will cause the answer may be
+	// one that we have just woken, and be waiting for our processor.
+	h.spin = wait.New(set, 32, 0)
+	h.wake = func() {
+		select {
+		case h.bell <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (h *half) setDeadline(t time.Time) error {
+	if h.stream.closed.Load() {
+		return net.ErrClosed
+	}
+	var deadline time.Duration
+	if !t.IsZero() {
+		// Not t.Sub(epoch), which for a wall-clock time ignores the clock's steps.
+		now := time.Since(epoch)
+		deadline = max(1, now+min(time.Until(t), math.MaxInt64-now))
+	}
+	if h.deadline.Swap(int64(deadline)) != int64(deadline) {
+		h.wake()
+	}
+	return nil
+}
+
+// check returns why a call must end.
+func (h *half) check() error {
+	if h.stream.closed.Load() {
+		return net.ErrClosed
+	}
+	if deadline := h.deadline.Load(); deadline != 0 && time.Since(epoch) >= time.Duration(deadline) {
+		return os.ErrDeadlineExceeded
+	}
+	return nil
+}
+
+// wait is called after each try that found no frame, or no room.
+func (h *half) wait() {
+	if !h.spinning {
+		if h.spinning = spinners.Add(1) <= maxSpinners; !h.spinning {
+			spinners.Add(-1)
+			h.sleep()
+			return
+		}
+	}
+	switch h.spin.Next(0) {
+	case wait.Poll:
+	case wait.Yield:
+		runtime.Gosched()
+	case wait.Sleep:
+		h.abandon()
+		h.sleep()
+	}
+}
+
+// abandon ends the spinning of a wait, if there was any.
+func (h *half) abandon() {
+	if h.spinning {
+		h.spinning = false
+		h.spin.Abandon()
+		spinners.Add(-1)
+	}
+}
+
+// leave ends a Read or Write.
+func (h *half) leave() {
+	h.abandon()
+	h.mu.Unlock()
+}
+
+func (h *half) sleep() {
+	// An old ring of the bell is stale; whatever rang it is looked at next.
+	select {
+	case <-h.bell:
+	default:
+	}
+	if h.trimDue.Load() {
+		h.trimIfIdle()
+	}
+	s := h.stream
+	if s.closed.Load() || h.event == transport.Writable && s.shut.Load() || s.conn.Arm(h.event, h.wake) {
+		return
+	}
+	deadline := h.deadline.Load()
+	if deadline == 0 {
+		<-h.bell
+		return
+	}
+	left := time.Duration(deadline) - time.Since(epoch)
+	if h.alarm == nil {
+		h.alarm = time.AfterFunc(left, h.wake)
+	} else {
+		h.alarm.Reset(left)
+	}
+	<-h.bell
+	h.alarm.Stop()
+}
+
+// moved ends a wait that has paid off, and accounts for the ring's use.
+func (h *half) moved(n int) {
+	if h.spinning {
+		h.spin.Found()
+		h.abandon()
+	}
+	if h.traffic += n + frameCost; h.traffic >= trimBytes && !h.trimming {
+		h.trimming, h.seen = true, 0
+		if h.trimTimer == nil {
+			h.trimTimer = time.AfterFunc(time.Hour, h.tick)
+		}
+		h.trimTimer.Reset(trimInterval)
+	}
+}
+
+// tick trims the ring itself, or has the call that holds the lock do it.
+func (h *half) tick() {
+	if h.mu.TryLock() {
+		defer h.mu.Unlock()
+		h.trimIfIdle()
+		return
+	}
+	if !h.stream.closed.Load() {
+		h.trimTimer.Reset(trimInterval) // in case that call never sleeps
+		h.trimDue.Store(true)
+		h.wake()
+	}
+}
+
+func (h *half) trimIfIdle() {
+	h.trimDue.Store(false)
+	s := h.stream
+	switch {
+	case s.closed.Load():
+		return
+	case h.traffic != h.seen:
+		h.seen = h.traffic
+		h.trimTimer.Reset(trimInterval)
+		return
+	case h.event == transport.Writable:
+		if s.lane.Out != nil {
+			s.lane.Out.Trim()
+		}
+	case s.lane.In != nil && len(s.rest) == 0 && s.readErr == nil:
+		s.lane.In.Trim()
+		s.lane.Bell.Ring(transport.Writable)
+	}
+	h.trimTimer.Stop()
+	h.traffic, h.seen, h.trimming = 0, 0, false
+}
+
+func (h *half) stopTimers() {
+	if h.trimTimer != nil {
+		h.trimTimer.Stop()
+	}
+}

@@ -1,0 +1,223 @@
+package netconn
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// The two ends first swap hellos that list their transports. For each that both
+// have, in the dialer's order, they try an upgrade on a socket pair of its own,
+// so that a failure leaves the first socket fit to carry the connection:
+//
+//	dialer                           listener
+//	hello "vader,sm"            ->
+//	                            <-   hello "vader,sm"
+//	attempt, with a socket      ->
+//	        (the transport's own handshake on the pair)
+//	verdict                    <->   verdict; empty means success
+//
+// Each of these is a note. Its text is padded with zeros:
+//
+//	0       4         5      6          256
+//	+-------+---------+------+----------+
+//	| magic | version | kind |   text   |
+//	+-------+---------+------+----------+
+type noteKind byte
+
+const (
+	noteHello noteKind = iota + 1
+	noteAttempt
+	noteVerdict
+
+	noteMagic   = 0x4e434d47 // "GMCN"
+	noteVersion = 1
+
+	noteVersionAt = 4
+	noteKindAt    = 5
+	noteTextAt    = 6
+	noteSize      = 256
+)
+
+func encodeNote(kind noteKind, text string) []byte {
+	b := make([]byte, noteSize)
+	binary.LittleEndian.PutUint32(b, noteMagic)
+	b[noteVersionAt], b[noteKindAt] = noteVersion, byte(kind)
+	copy(b[noteTextAt:], text)
+	return b
+}
+
+var errStranger = errors.New("the other end does not speak netconn: both must use this package")
+
+func parseNote(b []byte, kind noteKind) (text string, err error) {
+	switch {
+	case len(b) != noteSize || binary.LittleEndian.Uint32(b) != noteMagic:
+		return "", errStranger
+	case b[noteVersionAt] != noteVersion:
+		return "", fmt.Errorf("the other end speaks version %d of netconn and we speak %d", b[noteVersionAt], noteVersion)
+	case noteKind(b[noteKindAt]) != kind:
+		return "", errors.New("the other end broke the handshake")
+	}
+	return strings.TrimRight(string(b[noteTextAt:]), "\x00"), nil
+}
+
+// readNote reads a note, and the socket that came with it if there is one. It
+// gives up at the first bytes of anything else.
+func readNote(sock *net.UnixConn, kind noteKind) (text string, passed *net.UnixConn, err error) {
+	b, control := make([]byte, noteSize), make([]byte, unix.CmsgSpace(4))
+	n, controlLen, _, _, err := sock.ReadMsgUnix(b, control)
+	if err != nil {
+		return "", nil, err
+	}
+	messages, _ := unix.ParseSocketControlMessage(control[:controlLen])
+	for i := range messages {
+		fds, _ := unix.ParseUnixRights(&messages[i])
+		for _, fd := range fds {
+			if passed == nil && kind == noteAttempt {
+				passed, _ = adoptSocket(fd)
+			} else {
+				_ = unix.Close(fd)
+			}
+		}
+	}
+	if n >= noteVersionAt && binary.LittleEndian.Uint32(b) != noteMagic {
+		err = errStranger
+	} else if _, err = io.ReadFull(sock, b[n:]); err == nil {
+		text, err = parseNote(b, kind)
+	}
+	if err != nil && passed != nil {
+		_ = passed.Close()
+		passed = nil
+	}
+	return text, passed, err
+}
+
+// adoptSocket takes over a descriptor, which must be a Unix stream socket.
+func adoptSocket(fd int) (*net.UnixConn, error) {
+	f := os.NewFile(uintptr(fd), "netconn")
+	defer f.Close()
+	c, err := net.FileConn(f)
+	if err != nil {
+		return nil, err
+	}
+	sock, ok := c.(*net.UnixConn)
+	if !ok || c.LocalAddr().Network() != "unix" {
+		return nil, errors.Join(errors.New("the descriptor is not a Unix stream socket"), c.Close())
+	}
+	return sock, nil
+}
+
+// A handshake is the making of one connection.
+type handshake struct {
+	*endpoint
+	sock   *net.UnixConn
+	dialer bool
+	// watch has a socket closed if the handshake is given up, until stop is called.
+	watch func(io.Closer) (stop func() bool)
+}
+
+func (h *handshake) swap(kind noteKind, text string) (string, error) {
+	if _, err := h.sock.Write(encodeNote(kind, text)); err != nil {
+		return "", err
+	}
+	text, _, err := readNote(h.sock, kind)
+	return text, err
+}
+
+// run returns the upgraded connection and its transport, or else why there is
+// none. After err the socket is of no use.
+func (h *handshake) run() (conn transport.Conn, name string, fallback, err error) {
+	list, err := h.swap(noteHello, strings.Join(h.names, ","))
+	if err != nil {
+		return nil, "", nil, err
+	}
+	theirs := strings.Split(list, ",")
+	order, other := h.names, theirs
+	if !h.dialer {
+		order, other = theirs, h.names
+	}
+	for i, name := range order {
+		if !slices.Contains(other, name) || slices.Index(order, name) != i {
+			continue
+		}
+		conn, refusal, err := h.attempt(h.upgraders[slices.Index(h.names, name)].(transport.Upgrader))
+		if conn != nil || err != nil {
+			return conn, name, nil, err
+		}
+		fallback = errors.Join(fallback, fmt.Errorf("%s: %w", name, refusal))
+	}
+	if fallback == nil {
+		fallback = errors.Join(fmt.Errorf("no shared-memory transport in common: we have %q and the peer has %q; gomca info says which can run",
+			strings.Join(h.names, ","), list), h.aside)
+	}
+	return nil, "", fallback, nil
+}
+
+func (h *handshake) attempt(t transport.Upgrader) (conn transport.Conn, refusal, err error) {
+	var pair *net.UnixConn
+	if h.dialer {
+		pair, refusal, err = h.offerPair()
+	} else if _, pair, err = readNote(h.sock, noteAttempt); pair == nil {
+		refusal = errors.New("no descriptor arrived (raise RLIMIT_NOFILE, ulimit -n)")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	verdict := ""
+	if pair != nil {
+		stop := h.watch(pair)
+		if conn, refusal = t.Upgrade(pair, h.dialer); refusal != nil {
+			conn, _ = nil, pair.Close()
+		}
+		stop()
+	}
+	if refusal != nil {
+		verdict = refusal.Error()
+	}
+	if verdict, err = h.swap(noteVerdict, verdict); verdict != "" {
+		refusal = errors.Join(refusal, fmt.Errorf("the peer says: %q", verdict))
+	}
+	if conn != nil && (refusal != nil || err != nil) {
+		conn, _ = nil, conn.Close()
+	}
+	return conn, refusal, err
+}
+
+// offerPair sends one end of a new socket pair, or an attempt with none.
+func (h *handshake) offerPair() (pair *net.UnixConn, refusal, err error) {
+	note := encodeNote(noteAttempt, "")
+	fds, refusal := socketPair()
+	if refusal == nil {
+		defer unix.Close(fds[1]) //nolint:errcheck // the peer has its own copy
+		if pair, refusal = adoptSocket(fds[0]); refusal == nil {
+			if _, _, refusal = h.sock.WriteMsgUnix(note, unix.UnixRights(fds[1]), nil); refusal == nil {
+				return pair, nil, nil
+			}
+			_ = pair.Close()
+		}
+	}
+	_, err = h.sock.Write(note)
+	return nil, refusal, err
+}
+
+func socketPair() ([2]int, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return fds, os.NewSyscallError("socketpair", err)
+	}
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	return fds, nil
+}
