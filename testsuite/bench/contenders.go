@@ -18,7 +18,7 @@ import (
 //go:embed mpi/rank.c
 var mpiSource string
 
-// A launch is a command that starts a contender's ranks, bound to a core each.
+// A launch is a command that starts a contender's ranks.
 type launch struct {
 	argv  []string
 	env   []string // added to the driver's own
@@ -34,14 +34,8 @@ type toolbox struct {
 	*options
 	dir string
 	mpi *openMPI
-}
 
-func startContender(ctx context.Context, t *toolbox, name string) (*job, error) {
-	l, err := suites[t.suite].contenders[name](ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	return startJob(ctx, name, l, filepath.Join(t.dir, name+".sock"))
+	setting setting // of the job being launched
 }
 
 // output runs a tool in dir and returns its standard output. A failure quotes its standard error.
@@ -80,11 +74,16 @@ func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
 
 // bound starts any program under gomca run, which gives the same rank of every job the same core.
 func (t *toolbox) bound(ctx context.Context, ranks int, argv ...string) (launch, error) {
+	return t.gomcaRun(ctx, ranks, append([]string{"--bind"}, argv...)...)
+}
+
+// gomcaRun starts ranks with the parameters of -mca. Further flags may come before the program.
+func (t *toolbox) gomcaRun(ctx context.Context, ranks int, argv ...string) (launch, error) {
 	gomca, err := t.build(ctx, "cmd/gomca")
 	if err != nil {
 		return launch{}, err
 	}
-	l := launch{argv: []string{gomca, "run", "-n", strconv.Itoa(ranks), "--bind"}, ranks: ranks}
+	l := launch{argv: []string{gomca, "run", "-n", strconv.Itoa(ranks)}, ranks: ranks}
 	for _, setting := range t.mca {
 		name, value, _ := strings.Cut(setting, "=")
 		l.argv = append(l.argv, "--mca", name, value)
@@ -104,10 +103,17 @@ func (t *toolbox) launchGo(ctx context.Context, ranks int, folder string, args .
 		return launch{}, err
 	}
 	l.env = []string{protocol.ProfileEnv + "=" + t.cpuProfile}
-	if commit, err := output(ctx, "", nil, "git", "describe", "--always", "--dirty"); err == nil {
-		l.about = "commit " + commit
-	}
+	l.about = describeCommit(ctx)
 	return l, nil
+}
+
+// describeCommit is empty outside a checkout.
+func describeCommit(ctx context.Context) string {
+	commit, err := output(ctx, "", nil, "git", "describe", "--always", "--dirty")
+	if err != nil {
+		return ""
+	}
+	return "commit " + commit
 }
 
 func launchGomca(ctx context.Context, t *toolbox) (launch, error) { return t.launchGo(ctx, 2, "rank") }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,11 +115,9 @@ func (r *rankConn) expect(kind protocol.Kind) (protocol.Reply, error) {
 	return reply, err
 }
 
-func (j *job) runs(c benchCase) bool { return c.includes(j.name) }
-
-// time runs a command on every rank. It returns rank 0's time, and the path that the last rank
+// time runs a command on every rank. It returns rank 0's times, and the last path that a rank
 // reports, once all of them have checked their bytes.
-func (j *job) time(c protocol.Command) (elapsed time.Duration, path string, err error) {
+func (j *job) time(c protocol.Command) (m measurement, err error) {
 	for _, r := range j.ranks {
 		_, _ = fmt.Fprintln(r, c) // a dead rank shows in the read, after any last words
 	}
@@ -130,11 +129,11 @@ func (j *job) time(c protocol.Command) (elapsed time.Duration, path string, err 
 			j.terminate()
 		}
 		if n == 0 {
-			elapsed = time.Duration(reply.Value)
+			m.elapsed, m.cpu = time.Duration(reply.Value), reply.CPU
 		}
-		path = reply.Text
+		m.path = cmp.Or(reply.Text, m.path)
 	}
-	return elapsed, path, err
+	return m, err
 }
 
 // stop hangs up and waits for the launcher. It reports an unclean exit, unless the job had

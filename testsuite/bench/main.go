@@ -5,12 +5,14 @@
 //	go run . -mpi DIR -peers sm,ucx -cases '1MiB' -json out.json
 //	go run . collectives -mpi DIR
 //	go run . access
+//	go run . netconn -cases echo
 //	go run . rcache -mpi DIR
 //
 // The suites messages, the default, and collectives time two ranks beside Open MPI. The suite access
 // times handing over a frame by Attach beside the same with 4 KiB, and Get beside a local copy. The
 // suite rcache times the rdma pool's hits beside those of UCX's registration cache, and
-// leave_pinned on beside off.
+// leave_pinned on beside off. The suite netconn times a client and a server over netconn beside
+// the same two over a Unix socket, unbound unless a case says otherwise.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
@@ -161,13 +163,13 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	tools := &toolbox{options: o, dir: dir}
 	var timers []timer
 	for _, name := range o.contenders {
-		j, startErr := startContender(ctx, tools, name)
+		team, startErr := startTeam(ctx, tools, name, cases)
 		if startErr != nil {
 			return fmt.Errorf("starting %s: %w", name, startErr)
 		}
-		defer func() { err = errors.Join(err, j.stop()) }()
-		timers = append(timers, j)
-		rep.Contenders = append(rep.Contenders, contenderInfo{Name: name, Version: j.about})
+		defer func() { err = errors.Join(err, team.stop()) }()
+		timers = append(timers, team)
+		rep.Contenders = append(rep.Contenders, contenderInfo{Name: name, Version: team.about})
 	}
 
 	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds))

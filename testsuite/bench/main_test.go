@@ -17,7 +17,7 @@ func TestOptions(t *testing.T) {
 	require.Equal(t, []int{100, 4096, 1 << 20}, o.sizes)
 
 	for args, want := range map[string]string{
-		"nothing":            "choose from access, collectives, messages",
+		"nothing":            "choose from access, collectives, messages, netconn",
 		"-peers mpich":       "choose from gomca",
 		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
@@ -46,6 +46,10 @@ func TestDefaultRunsJudgeTheirTargets(t *testing.T) {
 	for name, want := range map[string][]string{
 		"collectives": {"barrier", "allreduce/8B", "allreduce/1MiB"},
 		"access":      {"handover/64MiB", "get/1MiB"},
+		"netconn": {
+			"echo/64B", "bulk/64KiB", "http", "grpc", "echo/64B/64conns", "http/64conns", "echo/64B/maxprocs1", "http/maxprocs1",
+			"echo/64B/onecore", "http/onecore", "echo/64B/paced", "http/paced",
+		},
 	} {
 		o, err := parseOptions([]string{name}, io.Discard)
 		require.NoError(t, err)

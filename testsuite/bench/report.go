@@ -74,25 +74,33 @@ func (r *report) writeTable(out io.Writer) error {
 	fmt.Fprintf(w, "times\tlower quartile of %d rounds: %s\n", r.Rounds, r.Unit)
 	fmt.Fprintf(w, "ratio\t%s over the fastest peer; paired is the median of that ratio round by round\n", r.Contenders[0].Name)
 
+	withCPU := slices.ContainsFunc(r.Cases, func(c result) bool { return c.Timings[0].CPU > 0 })
+	if withCPU {
+		fmt.Fprintln(w, "cpu\tlower quartile of the user and system time of both processes, in the same unit, pauses included")
+	}
+
 	fmt.Fprint(w, "\ncase\t")
 	for _, c := range r.Contenders {
 		fmt.Fprintf(w, "%9s\t", c.Name)
 	}
-	fmt.Fprintln(w, "ratio\tpaired\tpath\ttarget")
+	fmt.Fprint(w, "ratio\tpaired\t")
+	if withCPU {
+		for _, c := range r.Contenders {
+			fmt.Fprintf(w, "%9s\t", "cpu "+c.Name)
+		}
+	}
+	fmt.Fprintln(w, "path\ttarget")
 	var met, targets int
 	for _, c := range r.Cases {
 		fmt.Fprintf(w, "%s\t", c.Name)
-		for _, who := range r.Contenders {
-			cell := "-"
-			if i := slices.IndexFunc(c.Timings, func(t timing) bool { return t.Contender == who.Name }); i >= 0 {
-				cell = formatTime(c.Timings[i].LowerQuartile)
-			}
-			fmt.Fprintf(w, "%9s\t", cell)
-		}
+		r.writeTimes(w, c, func(t timing) float64 { return t.LowerQuartile })
 		if c.Fastest == "" {
 			fmt.Fprint(w, "    -\t     -\t")
 		} else {
 			fmt.Fprintf(w, "%5s\t%6s\t", formatRatio(c.Ratio), formatRatio(c.Paired))
+		}
+		if withCPU {
+			r.writeTimes(w, c, func(t timing) float64 { return t.CPU })
 		}
 		var verdicts []string
 		for _, v := range c.Verdicts {
@@ -110,6 +118,17 @@ func (r *report) writeTable(out io.Writer) error {
 		fmt.Fprintf(w, "\n%d of %d targets met\n", met, targets)
 	}
 	return w.Flush()
+}
+
+// writeTimes writes a cell for each contender.
+func (r *report) writeTimes(w io.Writer, c result, figure func(timing) float64) {
+	for _, who := range r.Contenders {
+		cell := "-"
+		if i := slices.IndexFunc(c.Timings, func(t timing) bool { return t.Contender == who.Name }); i >= 0 {
+			cell = formatTime(figure(c.Timings[i]))
+		}
+		fmt.Fprintf(w, "%9s\t", cell)
+	}
 }
 
 // formatRatio writes a ratio that two decimals would hide as a fraction.

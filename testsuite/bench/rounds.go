@@ -7,15 +7,23 @@ import (
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
-// A timer runs one command and says how long its timed loop took, and by which path.
+// A timer runs one command of a case.
 type timer interface {
 	runs(benchCase) bool
-	time(protocol.Command) (elapsed time.Duration, path string, err error)
+	time(benchCase, protocol.Command) (measurement, error)
+}
+
+// A measurement is what one timed loop took.
+type measurement struct {
+	elapsed time.Duration
+	cpu     time.Duration // zero if not measured
+	path    string
 }
 
 // A series is one contender's rounds of one case.
 type series struct {
 	samples []float64 // nanoseconds per unit, by round
+	cpu     []float64 // the same of CPU time, if measured
 	path    string    // in the last round
 	iters   int       // for the next round
 }
@@ -32,13 +40,17 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	// step runs one round, and scales the next to last roundTime.
 	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
 		seed++
-		elapsed, path, err := t.time(protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: s.iters/8 + 1, Seed: seed})
+		m, err := t.time(c, protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: s.iters/8 + 1, Seed: seed})
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", c.Name, err)
 		}
-		elapsed = max(elapsed, 1)
+		elapsed := max(m.elapsed, 1)
 		s.samples = append(s.samples, float64(elapsed)/float64(s.iters)/float64(c.units))
-		s.path = path
+		if m.cpu > 0 {
+			s.cpu = append(s.cpu, float64(m.cpu)/float64(s.iters)/float64(c.units))
+		}
+		s.path = m.path
+		elapsed += time.Duration(s.iters) * c.Workload.Pause
 		scale := min(float64(roundTime)/float64(elapsed), maxGrowth)
 		s.iters = min(max(int(float64(s.iters)*scale+0.5), 1), maxIters)
 		return elapsed, nil
@@ -64,7 +76,7 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 					return nil, err
 				}
 			}
-			s.samples = nil
+			s.samples, s.cpu = nil, nil
 		}
 	}
 	for round := range rounds {

@@ -11,7 +11,10 @@ import (
 
 type timerFunc func(protocol.Command) time.Duration
 
-func (f timerFunc) time(c protocol.Command) (time.Duration, string, error) { return f(c), "", nil }
+func (f timerFunc) time(_ benchCase, c protocol.Command) (measurement, error) {
+	elapsed := f(c)
+	return measurement{elapsed: elapsed, cpu: 2 * elapsed}, nil
+}
 
 func (timerFunc) runs(benchCase) bool { return true }
 
@@ -32,6 +35,14 @@ func TestRoundsAlternateAmongThoseThatRunTheCase(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []int{0, 2, 0, 2, 2, 0, 0, 2}, order, "calibration, then three rounds")
 	require.Empty(t, all[0][1].samples)
+}
+
+func TestPausesFillARoundButAreNotTimed(t *testing.T) {
+	paced := benchCase{Workload: protocol.Workload{Pause: time.Millisecond}, units: 1}
+	request := timerFunc(func(c protocol.Command) time.Duration { return 100 * time.Duration(c.Iters) })
+	all, err := runRounds([]benchCase{paced}, []timer{request}, 2, 20*time.Millisecond, func(int) {})
+	require.NoError(t, err)
+	require.Equal(t, series{samples: []float64{100, 100}, cpu: []float64{200, 200}, iters: 20}, all[0][0])
 }
 
 func TestRoundsRotateAndLastTheRoundTime(t *testing.T) {

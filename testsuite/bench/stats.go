@@ -31,6 +31,9 @@ type timing struct {
 	Median        float64   `json:"median_ns"`
 	Path          string    `json:"path,omitempty"`
 	Samples       []float64 `json:"samples_ns"`
+
+	CPU        float64   `json:"cpu_lower_quartile_ns,omitempty"` // of all ranks together
+	CPUSamples []float64 `json:"cpu_samples_ns,omitempty"`
 }
 
 type verdict struct {
@@ -48,10 +51,14 @@ func summarize(c benchCase, names []string, all []series) result {
 			continue
 		}
 		ran = append(ran, names[i])
-		r.Timings = append(r.Timings, timing{
+		t := timing{
 			Contender: names[i], Path: s.path, Samples: s.samples,
 			LowerQuartile: quantile(s.samples, 0.25), Median: quantile(s.samples, 0.5),
-		})
+		}
+		if len(s.cpu) > 0 {
+			t.CPU, t.CPUSamples = quantile(s.cpu, 0.25), s.cpu
+		}
+		r.Timings = append(r.Timings, t)
 	}
 	subject, peers := r.Timings[0], r.Timings[1:]
 	if best, ok := fastest(peers, ran[1:]); ok {

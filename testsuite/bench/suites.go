@@ -50,6 +50,14 @@ var suites = map[string]suite{
 		sizes:      []int{4 * kib, mib, 64 * mib},
 		cases:      accessCases,
 	},
+	"netconn": {
+		contenders: map[string]contender{"netconn": launchNetconn, "socket": launchSocket},
+		subject:    "netconn",
+		peers:      "socket",
+		unit:       "one round trip or write; with 64 connections, the elapsed time over all their requests",
+		sizes:      []int{64},
+		cases:      netconnCases,
+	},
 	"rcache": {
 		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},
 		subject:    "gomca",
@@ -68,6 +76,7 @@ type benchCase struct {
 	units   int // an iteration's time is divided by this
 	targets []target
 	only    []string // the contenders that can run it; nil means all
+	setting setting
 }
 
 func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }

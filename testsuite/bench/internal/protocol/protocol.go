@@ -8,12 +8,15 @@
 //	driver: pingpong size=8 iters=50000 warmup=6251 window=1 alloc=0 touch=0 seed=7
 //	rank:   done 15210344 eager
 //	   or:  fail message 0 arrived with wrong bytes
+//
+// Only the suite netconn adds pause=NANOSECONDS to a command, and cpu=NANOSECONDS after done's time.
 package protocol
 
 import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // SocketEnv is the environment variable that holds the path of the driver's socket.
@@ -58,6 +61,15 @@ const (
 	IOUring Op = "iouring" // buffers from mmap, pinned as an io_uring's fixed buffers
 )
 
+// The timed loops of a client, rank 0, and a server. An iteration is one request on each of Window
+// connections, which do not wait for each other.
+const (
+	Echo Op = "echo" // Size bytes there and back
+	Bulk Op = "bulk" // a Write of Size bytes; only the loop's last is answered
+	HTTP Op = "http" // a GET by net/http on a connection kept alive, answered with Size bytes
+	GRPC Op = "grpc" // a unary call of gRPC's health service; Size is ignored
+)
+
 // Workload says what one iteration does.
 type Workload struct {
 	Op     Op   `json:"op"`
@@ -65,6 +77,8 @@ type Workload struct {
 	Window int  `json:"window"` // messages in flight, each with buffers of its own
 	Alloc  bool `json:"alloc"`  // the library's allocator provides the buffers
 	Touch  bool `json:"touch"`  // the sender writes, and the receiver reads, every cache line
+
+	Pause time.Duration `json:"pause_ns,omitempty"` // an untimed sleep before each iteration
 }
 
 // Command asks for Warmup untimed iterations, then Iters timed ones whose bytes derive from Seed.
@@ -78,7 +92,11 @@ const commandFormat = "%s size=%d iters=%d warmup=%d window=%d alloc=%d touch=%d
 
 // String returns the command's line, without the newline.
 func (c Command) String() string {
-	return fmt.Sprintf(commandFormat, c.Op, c.Size, c.Iters, c.Warmup, c.Window, bit(c.Alloc), bit(c.Touch), c.Seed)
+	line := fmt.Sprintf(commandFormat, c.Op, c.Size, c.Iters, c.Warmup, c.Window, bit(c.Alloc), bit(c.Touch), c.Seed)
+	if c.Pause > 0 {
+		line += fmt.Sprintf(" pause=%d", c.Pause)
+	}
+	return line
 }
 
 func bit(b bool) int {
@@ -93,6 +111,9 @@ func ParseCommand(line string) (Command, error) {
 	var c Command
 	var alloc, touch int
 	_, err := fmt.Sscanf(line, commandFormat, &c.Op, &c.Size, &c.Iters, &c.Warmup, &c.Window, &alloc, &touch, &c.Seed)
+	if _, pause, ok := strings.Cut(line, " pause="); ok && err == nil {
+		_, err = fmt.Sscanf(pause, "%d", &c.Pause)
+	}
 	if err != nil {
 		return Command{}, fmt.Errorf("malformed command %q: %w", line, err)
 	}
@@ -121,6 +142,7 @@ type Reply struct {
 	Kind  Kind
 	Value int64
 	Text  string
+	CPU   time.Duration // of all ranks in the timed loop, if measured
 }
 
 // String returns the reply's line, without the newline.
@@ -128,6 +150,9 @@ func (r Reply) String() string {
 	text := strings.ReplaceAll(r.Text, "\n", "; ")
 	if r.Kind == Fail {
 		return fmt.Sprintf("%s %s", r.Kind, text)
+	}
+	if r.CPU > 0 {
+		text = fmt.Sprintf("cpu=%d %s", r.CPU, text)
 	}
 	return fmt.Sprintf("%s %d %s", r.Kind, r.Value, text)
 }
@@ -144,7 +169,14 @@ func ParseReply(line string) (Reply, error) {
 		if err != nil {
 			return Reply{}, fmt.Errorf("malformed reply %q: %w", line, err)
 		}
-		return Reply{Kind: kind, Value: int64(value), Text: text}, nil
+		var cpu uint64
+		if rest, ok := strings.CutPrefix(text, "cpu="); ok {
+			number, text, _ = strings.Cut(rest, " ")
+			if cpu, err = strconv.ParseUint(number, 10, 63); err != nil || cpu == 0 {
+				return Reply{}, fmt.Errorf("malformed reply %q: want a positive number after cpu=", line)
+			}
+		}
+		return Reply{Kind: kind, Value: int64(value), Text: text, CPU: time.Duration(cpu)}, nil
 	default:
 		return Reply{}, fmt.Errorf("malformed reply %q: want ready, done or fail", line)
 	}

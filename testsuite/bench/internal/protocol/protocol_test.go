@@ -13,11 +13,15 @@ func TestParseCommand(t *testing.T) {
 	c, err := ParseCommand(goodCommand)
 	require.NoError(t, err)
 	require.Equal(t, Command{Workload{Op: Stream, Size: 8, Window: 64, Alloc: true}, 100, 13, 7}, c)
+	c, err = ParseCommand(goodCommand + " pause=1000")
+	require.NoError(t, err)
+	require.EqualValues(t, 1000, c.Pause)
 
 	for _, edit := range [][2]string{
 		{"size=8", "size=0"}, {"size=8", "size=8k"}, {"size=8", "size=16777217"},
 		{"iters=100", "iters=0"}, {"warmup=13", "warmup=-1"}, {"window=64", "window=0"},
 		{"alloc=1", "alloc=2"}, {"seed=7", "seed=7 more"}, {" seed=7", ""}, {goodCommand, ""},
+		{"seed=7", "seed=7 pause=-1"}, {"seed=7", "seed=7 pause=1ms"},
 	} {
 		line := strings.Replace(goodCommand, edit[0], edit[1], 1)
 		_, err := ParseCommand(line)
@@ -27,16 +31,17 @@ func TestParseCommand(t *testing.T) {
 
 func TestParseReply(t *testing.T) {
 	for line, want := range map[string]Reply{
-		"ready 1 Open MPI v5": {Ready, 1, "Open MPI v5"},
-		"done 1500":           {Done, 1500, ""},
-		"done 1500 eager":     {Done, 1500, "eager"},
-		"fail 3 wrong bytes":  {Fail, 0, "3 wrong bytes"},
+		"ready 1 Open MPI v5": {Ready, 1, "Open MPI v5", 0},
+		"done 1500":           {Done, 1500, "", 0},
+		"done 1500 eager":     {Done, 1500, "eager", 0},
+		"done 1500 cpu=9 sm":  {Done, 1500, "sm", 9},
+		"fail 3 wrong bytes":  {Fail, 0, "3 wrong bytes", 0},
 	} {
 		got, err := ParseReply(line)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
-	for _, line := range []string{"", "done", "done -1", "done 1.5", "done 9223372036854775808", "hello 0"} {
+	for _, line := range []string{"", "done", "done -1", "done 1.5", "done 9223372036854775808", "hello 0", "done 1 cpu=0", "done 1 cpu=x"} {
 		_, err := ParseReply(line)
 		require.Error(t, err, line)
 	}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+// netconnCases lists one busy connection of each protocol, then echo and HTTP under the conditions
+// in which spinning does not pay. The sizes are the echo's.
+func netconnCases(sizes []int) []benchCase {
+	plain := func(name string, op protocol.Op, size int, ratio float64) benchCase {
+		return benchCase{
+			Name: name, Workload: protocol.Workload{Op: op, Size: size, Window: 1},
+			units: 1, targets: []target{atMost(ratio, "socket")},
+		}
+	}
+	var echoes []benchCase
+	for _, size := range sizes {
+		c := plain("echo/"+formatSize(size), protocol.Echo, size, 0.05)
+		if size != 64 {
+			c.targets = nil
+		}
+		echoes = append(echoes, c)
+	}
+	http := plain("http", protocol.HTTP, 64, 0.4)
+	cases := slices.Concat(echoes, []benchCase{
+		plain("bulk/64KiB", protocol.Bulk, 64*kib, 0.25), http, plain("grpc", protocol.GRPC, 1, 0.7),
+	})
+	for _, hard := range []struct {
+		name    string
+		conns   int
+		setting setting
+		pause   time.Duration
+	}{
+		{name: "64conns", conns: 64},
+		{name: string(oneProc), conns: 1, setting: oneProc},
+		{name: string(oneCore), conns: 1, setting: oneCore},
+		{name: "paced", conns: 1, pause: time.Millisecond},
+	} {
+		for _, c := range slices.Concat(echoes, []benchCase{http}) {
+			c.Name += "/" + hard.name
+			c.Workload.Window, c.Workload.Pause = hard.conns, hard.pause
+			c.units, c.setting, c.targets = hard.conns, hard.setting, []target{atMost(1.2, "socket")}
+			cases = append(cases, c)
+		}
+	}
+	return cases
+}
+
+func launchNetconn(ctx context.Context, t *toolbox) (launch, error) {
+	profile := t.cpuProfile
+	if profile != "" && t.setting != "" {
+		profile += "." + string(t.setting)
+	}
+	return t.launchPair(ctx, profile)
+}
+
+func launchSocket(ctx context.Context, t *toolbox) (launch, error) {
+	return t.launchPair(ctx, "", "-socket")
+}
+
+// launchPair starts a client and a server, which the kernel places unless the setting does.
+func (t *toolbox) launchPair(ctx context.Context, profile string, args ...string) (launch, error) {
+	program, err := t.build(ctx, "testsuite/bench/conn")
+	if err != nil {
+		return launch{}, err
+	}
+	if t.setting == oneCore {
+		args = append(args, "-one-core")
+	}
+	l, err := t.gomcaRun(ctx, 2, append([]string{program}, args...)...)
+	l.env, l.about = []string{protocol.ProfileEnv + "=" + profile}, describeCommit(ctx)
+	if t.setting == oneProc {
+		l.env = append(l.env, "GOMAXPROCS=1")
+	}
+	return l, err
+}
