@@ -23,7 +23,7 @@ import (
 //	dialer                           listener
 //	hello "vader,sm"            ->
 //	                            <-   hello "vader,sm"
-//	attempt, with a socket      ->
+//	                            <-   attempt, with a socket
 //	        (the transport's own handshake on the pair)
 //	verdict                    <->   verdict; empty means success
 //
@@ -165,7 +165,9 @@ func (h *handshake) run() (conn transport.Conn, name string, fallback, err error
 
 func (h *handshake) attempt(t transport.Upgrader) (conn transport.Conn, refusal, err error) {
 	var pair *net.UnixConn
-	if h.dialer {
+	// The listener makes the pair. A client that kept a copy of the server's end
+	// could make it blocking, and so hold a thread and the listener's Close for ever.
+	if !h.dialer {
 		pair, refusal, err = h.offerPair()
 	} else if _, pair, err = readNote(h.sock, noteAttempt); pair == nil {
 		refusal = errors.New("no descriptor arrived (raise RLIMIT_NOFILE, ulimit -n)")

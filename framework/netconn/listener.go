@@ -17,6 +17,9 @@ const (
 	// backlog is how many finished connections may wait for Accept before new
 	// clients are left in the kernel's queue.
 	backlog = 1024
+	// grace is how long a handshake is spared when descriptors have run out. Accept
+	// fails then even if nobody is waiting, as soon as a client has taken the last.
+	grace = time.Second
 )
 
 // Listen listens at a socket path, with or without unix://. A file left by a
@@ -44,7 +47,13 @@ type listener struct {
 	closing sync.Once
 
 	mu         sync.Mutex
-	handshakes list.List // of context.CancelFunc, oldest first
+	handshakes list.List // of greeting, oldest first
+}
+
+// A greeting is a handshake under way.
+type greeting struct {
+	began  time.Time
+	cancel context.CancelFunc
 }
 
 func listen(path string, opts []Option) (*listener, error) {
@@ -83,7 +92,7 @@ func (l *listener) serve() {
 		// Descriptors have run out, or we are closed. Clients that have been silent
 		// longest are the first to pay.
 		<-l.places
-		l.dropOldest(1)
+		l.dropOldest(1, grace)
 		select {
 		case <-time.After(20 * time.Millisecond):
 		case <-l.ctx.Done():
@@ -92,22 +101,22 @@ func (l *listener) serve() {
 	}
 }
 
-// dropOldest ends the oldest handshake, if there are at least n.
-func (l *listener) dropOldest(n int) {
+// dropOldest ends the oldest handshake, if there are at least n and it is of that age.
+func (l *listener) dropOldest(n int, age time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.handshakes.Len() >= n {
-		l.handshakes.Remove(l.handshakes.Front()).(context.CancelFunc)()
+	if oldest := l.handshakes.Front(); l.handshakes.Len() >= n && time.Since(oldest.Value.(greeting).began) >= age {
+		l.handshakes.Remove(oldest).(greeting).cancel()
 	}
 }
 
 // enter records a handshake until done is called.
 func (l *listener) enter() (ctx context.Context, done func()) {
-	l.dropOldest(maxHandshakes)
+	l.dropOldest(maxHandshakes, 0)
 	ctx, cancel := context.WithCancel(l.ctx)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	place := l.handshakes.PushBack(cancel)
+	place := l.handshakes.PushBack(greeting{time.Now(), cancel})
 	return ctx, func() {
 		cancel()
 		l.mu.Lock()
