@@ -1,0 +1,249 @@
+package netconn_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/netconn"
+)
+
+// hello is the first note of a peer with the listed transports.
+func hello(transports string) string {
+	return "GMCN\x01\x01" + transports + strings.Repeat("\x00", 250-len(transports))
+}
+
+// plainClient connects without netconn and says something.
+func plainClient(t *testing.T, path, says string) net.Conn {
+	t.Helper()
+	c, err := new(net.Dialer).DialContext(t.Context(), "unix", path)
+	require.NoError(t, err)
+	keep(t, c)
+	if says != "" {
+		_, err = io.WriteString(c, says)
+		require.NoError(t, err)
+	}
+	return c
+}
+
+func plainListener(t *testing.T) (net.Listener, string) {
+	path := newPath(t)
+	l, err := new(net.ListenConfig).Listen(t.Context(), "unix", path)
+	require.NoError(t, err)
+	keep(t, l)
+	return l, path
+}
+
+func hungUp(t *testing.T, c net.Conn) {
+	t.Helper()
+	if _, err := io.Copy(io.Discard, c); err != nil {
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+	}
+}
+
+func tryDial(ctx context.Context, path string) error {
+	c, err := netconn.Dial(ctx, path, using(""))
+	if err == nil {
+		_ = c.Close()
+	}
+	return err
+}
+
+func TestAddresses(t *testing.T) {
+	path, abstract := newPath(t), "@netconn-"+rand.Text()
+	for _, c := range [][3]string{{path, "unix://" + path, path}, {"unix://" + path, path, path}, {abstract, abstract, abstract}} {
+		l := listen(t, c[0])
+		client, server := dial(t, c[1], ""), accept(t, l)
+		carriedBy(t, "vader", client, server)
+		for _, addr := range []net.Addr{l.Addr(), client.RemoteAddr(), server.LocalAddr()} {
+			require.Equal(t, c[2], addr.String())
+		}
+		require.Equal(t, client.LocalAddr(), server.RemoteAddr())
+		require.NoError(t, l.Close())
+	}
+	for _, bad := range []string{"", "unix://", path + "/missing/s"} {
+		_, err := netconn.Listen(bad, using(""))
+		require.Error(t, err, "%q", bad)
+		require.Error(t, tryDial(t.Context(), bad), "%q", bad)
+	}
+	_, err := netconn.Listen(path, using("vadr"))
+	require.ErrorContains(t, err, "vadr")
+	require.NoFileExists(t, path)
+}
+
+func TestClosedListenerLeavesOnlyAcceptedConnections(t *testing.T) {
+	path := newPath(t)
+	l := listen(t, path)
+	client, server := dial(t, path, ""), accept(t, l)
+	silent, unaccepted := plainClient(t, path, ""), dial(t, path, "")
+	require.NoError(t, l.Close())
+	require.NoFileExists(t, path)
+	require.ErrorIs(t, l.Close(), net.ErrClosed)
+	hungUp(t, silent)
+	atEOF(t, unaccepted)
+	converse(t, client, server)
+
+	l = listen(t, path)
+	next := func() error {
+		_, err := l.Accept()
+		return err
+	}
+	done := blocked(t, next)
+	require.NoError(t, l.Close())
+	require.ErrorIs(t, <-done, net.ErrClosed)
+	require.ErrorIs(t, next(), net.ErrClosed)
+}
+
+func TestWrongClientsAreDropped(t *testing.T) {
+	path := newPath(t)
+	l := listen(t, path)
+	for _, says := range []string{
+		"GET / HTTP/1.1\r\n\r\n", string(noise[:5000]),
+		"GMCN\x02" + hello("sm")[5:], "GMCN\x01\x03" + hello("sm")[6:],
+	} {
+		hungUp(t, plainClient(t, path, says))
+	}
+	for _, says := range []string{"", "GM", hello("vader,sm")} {
+		require.NoError(t, plainClient(t, path, says).Close())
+	}
+	converse(t, dial(t, path, ""), accept(t, l))
+}
+
+func TestSilentAndSlowClientsHoldNobodyUp(t *testing.T) {
+	path := newPath(t)
+	l := listen(t, path)
+	for range 20 {
+		plainClient(t, path, "")
+		plainClient(t, path, hello("vader,sm"))
+	}
+	slow := plainClient(t, path, "GM")
+	converse(t, dial(t, path, ""), accept(t, l))
+
+	for _, b := range []byte(hello("")[2:]) {
+		_, err := slow.Write([]byte{b})
+		require.NoError(t, err)
+	}
+	_, err := io.ReadFull(slow, make([]byte, len(hello(""))))
+	require.NoError(t, err)
+	converse(t, slow, accept(t, l))
+}
+
+func TestSilentClientsCannotUseUpTheDescriptors(t *testing.T) {
+	t.Parallel()
+	path, server := newPath(t), startChild(t)
+	server.do(order{Verb: "listen", Path: path})
+	server.do(order{Verb: "limit descriptors", N: 16})
+	oldest := plainClient(t, path, "")
+	for range 20 {
+		plainClient(t, path, "")
+	}
+	c := dial(t, path, "")
+	server.do(order{Verb: "accept"})
+	server.do(order{Verb: "send", N: 100})
+	require.NoError(t, receive(c, 100))
+	hungUp(t, oldest)
+}
+
+func TestContextEndsADial(t *testing.T) {
+	l, path := plainListener(t)
+	for _, says := range []string{"", hello("vader")} {
+		ctx, cancel := context.WithCancel(t.Context())
+		done := background(func() error { return tryDial(ctx, path) })
+		server, err := l.Accept()
+		require.NoError(t, err)
+		keep(t, server)
+		_, err = io.WriteString(server, says)
+		require.NoError(t, errors.Join(err, readByte(server)))
+		cancel()
+		require.ErrorIs(t, <-done, context.Canceled)
+		hungUp(t, server)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+	defer cancel()
+	require.ErrorIs(t, tryDial(ctx, path), context.DeadlineExceeded)
+}
+
+func TestContextCoversOnlyTheDial(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, carrier string) {
+		path := newPath(t)
+		l := listen(t, path)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		client, err := netconn.Dial(ctx, path, using(carrier))
+		require.NoError(t, err)
+		keep(t, client)
+		server := accept(t, l)
+		done := blocked(t, func() error { return readByte(client) })
+		cancel()
+		require.NoError(t, errors.Join(send(server, 1), <-done))
+		converse(t, client, server)
+	})
+}
+
+func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
+	l, path := plainListener(t)
+	done := background(func() error { return tryDial(t.Context(), path) })
+	server, err := l.Accept()
+	require.NoError(t, err)
+	keep(t, server)
+	_, err = io.WriteString(server, "HTTP/1.1 400 Bad Request\r\n\r\n")
+	require.NoError(t, err)
+	require.ErrorContains(t, <-done, "does not speak netconn")
+}
+
+func TestSocketFileOfALiveServerIsKeptAndOfADeadOneReplaced(t *testing.T) {
+	t.Parallel()
+	path, server := newPath(t), startChild(t)
+	server.do(order{Verb: "listen", Path: path})
+	_, err := netconn.Listen(path, using(""))
+	require.ErrorIs(t, err, syscall.EADDRINUSE)
+	c := dial(t, path, "")
+	server.do(order{Verb: "accept"})
+	server.do(order{Verb: "send", N: 100})
+	require.NoError(t, receive(c, 100))
+
+	server.kill()
+	require.FileExists(t, path)
+	require.ErrorIs(t, tryDial(t.Context(), path), syscall.ECONNREFUSED)
+	l := listen(t, path)
+	converse(t, dial(t, path, ""), accept(t, l))
+}
+
+func TestOtherFilesAreNeverReplaced(t *testing.T) {
+	_, path := plainListener(t)
+	_, err := netconn.Listen(path, using(""))
+	require.ErrorIs(t, err, syscall.EADDRINUSE)
+
+	path = newPath(t)
+	require.NoError(t, os.WriteFile(path, []byte("data"), 0o600))
+	_, err = netconn.Listen(path, using(""))
+	require.Error(t, err)
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, "data", string(data))
+}
+
+func TestMode(t *testing.T) {
+	for _, mode := range []fs.FileMode{0o600, 0o660, 0o777} {
+		path := newPath(t)
+		l := listen(t, path, netconn.WithMode(mode))
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		require.Equal(t, fs.ModeSocket|mode, info.Mode())
+		converse(t, dial(t, path, ""), accept(t, l))
+	}
+	_, err := netconn.Listen("@netconn-"+rand.Text(), using(""), netconn.WithMode(0o600))
+	require.ErrorContains(t, err, "no permissions")
+	_, err = netconn.Listen(newPath(t), using(""), netconn.WithMode(fs.ModeSetuid|0o600))
+	require.ErrorContains(t, err, "permission bits")
+}

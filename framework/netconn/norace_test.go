@@ -1,0 +1,5 @@
+//go:build linux && !race
+
+package netconn_test
+
+const raceDetector = false

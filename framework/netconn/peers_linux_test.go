@@ -1,0 +1,134 @@
+package netconn_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/netconn"
+)
+
+// talk checks both directions between us and a child's newest connection.
+func talk(t *testing.T, c *netconn.Conn, peer *child) {
+	t.Helper()
+	peer.begin(order{Verb: "send", N: 500_000})
+	require.NoError(t, receive(c, 500_000))
+	require.Empty(t, peer.result().Err)
+	peer.begin(order{Verb: "receive", N: 500_000})
+	require.NoError(t, send(c, 500_000))
+	require.Empty(t, peer.result().Err)
+}
+
+func TestCredentials(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, carrier string) {
+		path, client := newPath(t), startChild(t)
+		l := listen(t, path)
+		want := netconn.Credentials{PID: os.Getpid(), UID: os.Geteuid(), GID: os.Getegid()}
+		require.Equal(t, want, client.do(order{Verb: "dial", Path: path, Transports: carrier}).Peer)
+		want.PID = client.cmd.Process.Pid
+		require.Equal(t, want, accept(t, l).Peer())
+	})
+}
+
+func TestAnotherUserGetsOnlyItsOwnSegments(t *testing.T) {
+	need(t, "root, to change users", os.Geteuid() == 0)
+	eachCarrier(t, func(t *testing.T, carrier string) {
+		path, private := newPath(t), newPath(t)
+		l := listen(t, path, netconn.WithMode(0o666))
+		listen(t, private, netconn.WithMode(0o600))
+		owners := map[string]int{}
+		for _, uid := range []int{60001, 60003} {
+			guest := startChild(t)
+			guest.do(order{Verb: "become", N: uid})
+			guest.begin(order{Verb: "dial", Path: private})
+			require.Contains(t, guest.result().Err, "permission denied")
+
+			before := guest.usage()
+			guest.do(order{Verb: "dial", Path: path, Transports: carrier})
+			c := accept(t, l)
+			carriedBy(t, carrier, c)
+			require.Equal(t, netconn.Credentials{PID: guest.cmd.Process.Pid, UID: uid, GID: uid + 1}, c.Peer())
+			talk(t, c, guest)
+
+			after := guest.usage()
+			require.Equal(t, before.Descriptors+1, after.Descriptors, "it holds a socket and no more")
+			require.Equal(t, carrier == "socket", len(after.Segments) == 0)
+			for _, inode := range after.Segments {
+				require.Contains(t, []int{0, uid}, owners[inode], "two guests map segment %s", inode)
+				owners[inode] = uid
+			}
+		}
+	})
+}
+
+func TestTransportIsOneThatBothAllow(t *testing.T) {
+	for _, c := range []struct{ server, client, want string }{
+		{"", "", "vader"},
+		{"sm", "", "sm"},
+		{"", "^vader", "sm"},
+		{"sm", "vader", "socket"},
+		{"self", "", "socket"},
+		{"", "self", "socket"},
+	} {
+		path := newPath(t)
+		l := listen(t, path, using(c.server))
+		client, server := dial(t, path, c.client), accept(t, l)
+		carriedBy(t, c.want, client, server)
+		if _, fallback := client.Transport(); c.want == "socket" {
+			require.ErrorContains(t, fallback, "no shared-memory transport in common")
+		}
+		converse(t, client, server)
+	}
+}
+
+// meetLimited connects to a child that is under a limit, and checks the connection.
+func meetLimited(t *testing.T, childDials bool, limit order) (ours *netconn.Conn, theirs report) {
+	path, peer := newPath(t), startChild(t)
+	if childDials {
+		l := listen(t, path)
+		// Go's poller takes descriptors at its first use, and cannot do without them.
+		peer.do(order{Verb: "listen", Path: newPath(t)})
+		peer.do(limit)
+		theirs, ours = peer.do(order{Verb: "dial", Path: path}), accept(t, l)
+	} else {
+		peer.do(order{Verb: "listen", Path: path})
+		peer.do(limit)
+		ours, theirs = dial(t, path, ""), peer.do(order{Verb: "accept"})
+	}
+	carriedBy(t, theirs.Transport, ours)
+	talk(t, ours, peer)
+	return ours, theirs
+}
+
+func TestSideThatCannotMakeSegmentsFallsBack(t *testing.T) {
+	t.Parallel()
+	for _, childDials := range []bool{false, true} {
+		t.Run(fmt.Sprint("dialer=", childDials), func(t *testing.T) {
+			ours, theirs := meetLimited(t, childDials, order{Verb: "limit file size"})
+			require.Equal(t, "socket", theirs.Transport)
+			require.Contains(t, theirs.Fallback, "file too large")
+			_, fallback := ours.Transport()
+			require.Regexp(t, "file too large|in common", fallback.Error())
+		})
+	}
+}
+
+// Each further descriptor takes the handshake a step further before it runs out.
+func TestSideThatRunsOutOfDescriptorsFallsBack(t *testing.T) {
+	t.Parallel()
+	for _, childDials := range []bool{false, true} {
+		t.Run(fmt.Sprint("dialer=", childDials), func(t *testing.T) {
+			for spare := 1; ; spare++ {
+				_, theirs := meetLimited(t, childDials, order{Verb: "limit descriptors", N: spare})
+				if theirs.Transport != "socket" {
+					require.Greater(t, spare, 1, "the limit had no effect")
+					return
+				}
+				require.Regexp(t, "too many open files|RLIMIT_NOFILE", theirs.Fallback, "with %d descriptors", spare)
+				require.Less(t, spare, 12, "shared memory is never used")
+			}
+		})
+	}
+}
