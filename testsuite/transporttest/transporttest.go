@@ -93,7 +93,7 @@ func owed(name string, check func(*fixture), needs ...registry.Ability) behaviou
 // come to a call of becomePuppet.
 func (s subject) cases(puppetArgs []string) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(framing, waking, connecting, processes, direct) {
+	for _, b := range slices.Concat(framing, waking, connecting, processes, direct, upgrading) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f, err := newFixture(t, s, puppetArgs)
 			require.NoError(t, err)
