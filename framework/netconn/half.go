@@ -26,7 +26,8 @@ type half struct {
 
 	mu       sync.Mutex // held for a whole call; guards what follows
 	spin     wait.Spinner
-	spinning bool // it counts in spinners
+	spinning bool // it has set spinner
+	yields   int  // in this wait
 	alarm    *time.Timer
 	// Bytes moved since the ring was trimmed, now and at the timer's last look.
 	traffic, seen int
@@ -45,11 +46,12 @@ const (
 
 var epoch = time.Now()
 
-// spinners counts the goroutines of this process that are spinning. With many
-// busy connections there is other work to do, and they would crowd it out.
-var spinners atomic.Int32
+// spinner is set while a goroutine of this process spins. Others that must wait
+// meanwhile have company, which is work to do: they poll once between yields,
+// and sleep after crowdYields of those.
+var spinner atomic.Bool
 
-const maxSpinners = 2
+const crowdYields = 8
 
 func (h *half) init(s *stream, event transport.Events, set *params.Set) {
 	h.stream, h.event, h.bell = s, event, make(chan struct{}, 1)
@@ -93,29 +95,33 @@ func (h *half) check() error {
 
 // wait is called after each try that found no frame, or no room.
 func (h *half) wait() {
-	if !h.spinning {
-		if h.spinning = spinners.Add(1) <= maxSpinners; !h.spinning {
-			spinners.Add(-1)
-			h.sleep()
-			return
-		}
+	h.spinning = h.spinning || spinner.CompareAndSwap(false, true)
+	action := wait.Yield
+	if h.spinning {
+		action = h.spin.Next(0)
+	} else if h.yields >= crowdYields {
+		action = wait.Sleep
 	}
-	switch h.spin.Next(0) {
+	switch action {
 	case wait.Poll:
 	case wait.Yield:
 		runtime.Gosched()
+		// Go has woken threads for what we readied, and they may be behind us.
+		if h.yields++; h.yields > 1 {
+			h.spin.Cede()
+		}
 	case wait.Sleep:
 		h.abandon()
 		h.sleep()
 	}
 }
 
-// abandon ends the spinning of a wait, if there was any.
+// abandon ends the spinning of a wait.
 func (h *half) abandon() {
-	if h.spinning {
+	if h.yields = 0; h.spinning {
 		h.spinning = false
 		h.spin.Abandon()
-		spinners.Add(-1)
+		spinner.Store(false)
 	}
 }
 
@@ -155,8 +161,8 @@ func (h *half) sleep() {
 
 // moved ends a wait that has paid off, and accounts for the ring's use.
 func (h *half) moved(n int) {
-	if h.spinning {
-		h.spin.Found()
+	if h.spinning || h.yields > 0 {
+		h.spin.Earn()
 		h.abandon()
 	}
 	if h.traffic += n + frameCost; h.traffic >= trimBytes && !h.trimming {

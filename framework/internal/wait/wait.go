@@ -15,13 +15,13 @@ import (
 	"github.com/gomca/gomca/params"
 )
 
-var spinLimit = params.Duration("spin", 100*time.Microsecond, 0, time.Second,
+var spinLimit = params.Duration("spin", 300*time.Microsecond, 0, time.Second,
 	"longest that a waiting goroutine polls before it sleeps; it polls less where that does not pay")
 
 func init() { params.Declare(spinLimit) }
 
 const (
-	earned  = 10 * time.Microsecond // about what a sleep and its wake-up cost
+	earned  = 25 * time.Microsecond // about what a sleep and its wake-up cost
 	trickle = 256                   // sleeps between full spins that do not pay
 	savings = 4                     // full spins that the account can hold
 )
@@ -41,7 +41,7 @@ type Spinner struct {
 	limit   time.Duration
 	account time.Duration
 	mask    int           // polls between looks at the clock, less one
-	yield   time.Duration // time before the first Yield; it doubles
+	yield   time.Duration // time before the first Yield; it doubles, unless it is 0
 
 	// The wait in progress.
 	polls            int
@@ -50,7 +50,7 @@ type Spinner struct {
 }
 
 // New returns a Spinner that looks at the clock every stride polls, a power of
-// two, and first yields after the given time.
+// two, and first yields after the given time; with 0, at every look.
 func New(set *params.Set, stride int, yield time.Duration) Spinner {
 	limit := spinLimit.Get(set)
 	return Spinner{limit: limit, account: limit, mask: stride - 1, yield: yield}
@@ -82,10 +82,26 @@ func (s *Spinner) consult(patience time.Duration) Action {
 		s.polls = 0
 		return Sleep
 	case spun >= s.nextYield:
-		s.nextYield = 2 * spun
+		if s.yield > 0 {
+			s.nextYield = 2 * spun
+		}
 		return Yield
 	}
 	return Poll
+}
+
+// Cede offers our core to other threads, one of which may be the very one that we
+// are waiting for. Beside a thread that never sleeps that loses a whole time
+// slice, so it is paid for from the account.
+func (s *Spinner) Cede() {
+	if s.account < s.limit || s.limit == 0 {
+		return
+	}
+	start := time.Since(epoch)
+	yieldThread()
+	if lost := time.Since(epoch) - start; lost > 2*s.limit {
+		s.account -= min(lost, savings*s.limit)
+	}
 }
 
 // Found is called after a poll that found something.
