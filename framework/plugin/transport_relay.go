@@ -1,0 +1,128 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/gomca/gomca/framework/internal/wait"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+)
+
+// relay moves frames between the host's rings and the real connection, until
+// either ends. It closes the host's.
+func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var pumps sync.WaitGroup
+	pumps.Go(func() {
+		select {
+		case <-host.lane.Bell.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	pumps.Go(func() {
+		// A failure of the real connection is reported by its Poll, after its frames.
+		out := newPump(ctx, host, forgiving{conn})
+		_ = out.run(func() (bool, error) {
+			wanted := host.wanted.Load()
+			if wanted == host.flushed.Load() || out.frames < wanted {
+				return false, nil
+			}
+			if err := conn.Flush(ctx); err != nil && !errors.Is(err, transport.ErrGone) {
+				return false, err
+			}
+			host.flushed.Store(wanted)
+			host.lane.Bell.Ring(transport.Writable)
+			return true, nil
+		})
+	})
+	err := newPump(ctx, conn, host).run(nil)
+	cancel()
+	pumps.Wait()
+	copy(host.mem[outcomeAt:ringsAt], encodeOutcome(err))
+	_ = host.Close()
+}
+
+// forgiving drops the frames for a peer that is gone, so that a host that is not
+// reading the news yet does not wait in Flush for ever.
+type forgiving struct{ transport.Conn }
+
+func (f forgiving) Send(h transport.Header, p []byte) error {
+	if err := f.Conn.Send(h, p); !errors.Is(err, transport.ErrGone) {
+		return err
+	}
+	return nil
+}
+
+// A pump is the receiver of one connection and the sender of another.
+type pump struct {
+	ctx      context.Context
+	from, to transport.Conn
+	frames   uint64
+	spin     wait.Spinner
+	bell     bell
+	wake     func()
+}
+
+func newPump(ctx context.Context, from, to transport.Conn) *pump {
+	defaults, _ := params.Load(params.Isolated()) // with no source, it cannot fail
+	p := &pump{ctx: ctx, from: from, to: to, spin: wait.New(defaults, 8, 0), bell: newBell()}
+	p.wake = p.bell.ring
+	return p
+}
+
+// run returns when either connection fails, or when the context has ended and
+// the next step would have to wait. Chore, if not nil, is called when there is no
+// frame, and again before sleeping.
+func (p *pump) run(chore func() (did bool, err error)) error {
+	for {
+		h, payload, ok, err := p.from.Poll()
+		if err != nil {
+			return err
+		}
+		if !ok {
+			if err := p.pause(p.from, transport.Readable, chore); err != nil {
+				return err
+			}
+			continue
+		}
+		p.spin.Found()
+		for err = p.to.Send(h, payload); errors.Is(err, transport.ErrFull); err = p.to.Send(h, payload) {
+			if err = p.pause(p.to, transport.Writable, nil); err != nil {
+				break
+			}
+		}
+		if p.from.Release(); err != nil {
+			return err
+		}
+		p.frames++
+	}
+}
+
+func (p *pump) pause(conn transport.Conn, e transport.Events, chore func() (bool, error)) error {
+	if err := p.ctx.Err(); err != nil {
+		return err
+	}
+	action := p.spin.Next(0)
+	ready := action != wait.Sleep || conn.Arm(e, p.wake)
+	if chore != nil {
+		if did, err := chore(); did || err != nil {
+			return err
+		}
+	}
+	switch {
+	case action == wait.Yield:
+		runtime.Gosched()
+		p.spin.Cede() // host and plugin often share a core
+	case !ready:
+		select {
+		case <-p.bell:
+		case <-p.ctx.Done():
+		}
+	}
+	return nil
+}
