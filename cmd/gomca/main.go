@@ -1,5 +1,5 @@
-// Command gomca starts jobs, shows components and parameters, and measures
-// how fast this machine passes messages.
+// Command gomca starts jobs, shows components and parameters, checks a component
+// against its contract, and measures how fast this machine passes messages.
 package main
 
 import (
@@ -36,7 +36,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newInfoCommand(), newBenchCommand())
+	root.AddCommand(newRunCommand(), newInfoCommand(), newBenchCommand(), newConformCommand())
 	return root
 }
 

@@ -11,11 +11,13 @@ package cachetest
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"testing"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -23,6 +25,26 @@ import (
 func Run(t *testing.T, name string, opts ...params.Option) {
 	t.Helper()
 	suite.Test(t, cases(name, opts))
+}
+
+// Check runs the same cases as [Run] outside go test, and calls report, unless it
+// is nil, as each ends. The error matches [conformance.ErrFailed] if a case failed
+// or ctx ended; any other means that no case could be run.
+func Check(ctx context.Context, name string, report func(conformance.Result), opts ...params.Option) error {
+	index, err := load(name, opts)
+	if err != nil {
+		return err
+	}
+	_ = index.Close() // every case checks Close
+	return suite.Check(ctx, cases(name, opts), report)
+}
+
+func load(name string, opts []params.Option) (*cache.Cache, error) {
+	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	if err != nil {
+		return nil, err
+	}
+	return cache.Open(set, name)
 }
 
 func cases(name string, opts []params.Option) []suite.Case {
@@ -36,11 +58,7 @@ func cases(name string, opts []params.Option) []suite.Case {
 // open makes an index that is closed when t ends.
 func open(t suite.T, name string, opts []params.Option) *cache.Cache {
 	t.Helper()
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	index, err := cache.Open(set, name)
+	index, err := load(name, opts)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}

@@ -137,7 +137,7 @@ func poolsAreIndependent(f *fixture) {
 	require.NoError(f, err)
 	ours := f.allocFilled(page, 1)
 	fill(theirs, 2)
-	require.NoError(f, other.Close())
+	require.NoError(f, closePool(other))
 	require.NoError(f, holds(ours, 1), "after another pool closed")
 	f.free(ours)
 	f.free(f.allocFilled(page, 3))
@@ -190,6 +190,6 @@ func closeAcceptsLiveAllocations(f *fixture) {
 	for _, size := range sizes {
 		f.allocFilled(size, 1)
 	}
-	require.NoError(f, f.pool.Close())
+	require.NoError(f, closePool(f.pool))
 	require.Zero(f, f.pool.Stats().PinnedBytes, "bytes pinned after Close")
 }

@@ -19,7 +19,7 @@ func Benchmark(b *testing.B, name string, opts ...params.Option) {
 		b.Run(title, func(b *testing.B) {
 			p, err := open(name, opts, freeRegistrar{})
 			require.NoError(b, err)
-			b.Cleanup(func() { require.NoError(b, p.Close()) })
+			b.Cleanup(func() { require.NoError(b, closePool(p)) })
 			b.ReportAllocs()
 			measure(b, p)
 		})

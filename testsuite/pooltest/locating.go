@@ -146,7 +146,7 @@ func viewsOutliveClose(f *fixture) {
 	for i, size := range sizes {
 		views = append(views, f.view(f.allocFilled(size, mark(i))))
 	}
-	require.NoError(f, f.pool.Close())
+	require.NoError(f, closePool(f.pool))
 	for i, view := range views {
 		require.NoError(f, holds(view, mark(i)), "a peer's view after Close")
 	}

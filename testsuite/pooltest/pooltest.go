@@ -16,6 +16,8 @@ package pooltest
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -27,6 +29,7 @@ import (
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -35,6 +38,18 @@ import (
 func Run(t *testing.T, name string, opts ...params.Option) {
 	t.Helper()
 	suite.Test(t, cases(name, opts))
+}
+
+// Check runs the same cases as [Run] outside go test, and calls report, unless it
+// is nil, as each ends. The error matches [conformance.ErrFailed] if a case failed
+// or ctx ended; any other means that no case could be run.
+func Check(ctx context.Context, name string, report func(conformance.Result), opts ...params.Option) error {
+	p, err := open(name, opts, freeRegistrar{})
+	if err != nil {
+		return err
+	}
+	_ = p.Close() // every case checks Close
+	return suite.Check(ctx, cases(name, opts), report)
 }
 
 // A behaviour is a case before it is bound to a component.
@@ -67,6 +82,17 @@ func open(name string, opts []params.Option, r pool.Registrar) (*pool.Pool, erro
 	return pool.Open(set, pool.WithComponent(name), pool.WithRegistrar(r))
 }
 
+// closePool closes p. The cases leave memory for Close to take back, so the
+// report of that under pool_debug is no fault, though any error beside it is.
+func closePool(p *pool.Pool) error {
+	err := p.Close()
+	var joined interface{ Unwrap() []error }
+	if !errors.Is(err, pool.ErrLeaked) || !errors.As(err, &joined) {
+		return err
+	}
+	return errors.Join(slices.DeleteFunc(slices.Clone(joined.Unwrap()), func(e error) bool { return errors.Is(e, pool.ErrLeaked) })...)
+}
+
 // freeRegistrar accepts everything and pins nothing.
 type freeRegistrar struct{}
 
@@ -92,7 +118,7 @@ func (f *fixture) openWithDevice() (*pool.Pool, *device) {
 	p, err := open(f.name, f.opts, d)
 	require.NoError(f, err)
 	f.Cleanup(func() {
-		if err := p.Close(); err != nil {
+		if err := closePool(p); err != nil {
 			f.Errorf("Close: %v", err)
 		}
 		if count, _ := d.pinned(); count != 0 {

@@ -2,6 +2,7 @@ package pooltest
 
 import (
 	"errors"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync"
@@ -11,7 +12,9 @@ import (
 
 	_ "github.com/gomca/gomca/components/pool/shared"
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -109,7 +112,13 @@ func faultyLocator(name string, faults overShared) {
 		}})
 }
 
+// unclosable fails in Close.
+type unclosable struct{ heap }
+
+func (unclosable) Close() error { return errors.New("stuck") }
+
 func init() {
+	plain("unclosable", func() pool.Driver { return unclosable{} })
 	plain("heap", func() pool.Driver { return heap{} })
 	plain("misaligned", func() pool.Driver { return misaligned{} })
 	plain("recycling", func() pool.Driver { return &recycling{} })
@@ -151,4 +160,12 @@ func TestBrokenDriverFailsTheCaseThatNamesItsFault(t *testing.T) {
 			suite.Run(t.Context(), one, func(r suite.Result) { require.True(t, r.Failed) })
 		})
 	}
+}
+
+func TestDebugModeExcusesLeaksAndNothingElse(t *testing.T) {
+	debug := params.With("pool_debug", "on")
+	Run(t, string(caching), debug)
+	ctx := conformance.Only(t.Context(), regexp.MustCompile("CloseAcceptsLiveAllocations"))
+	err := Check(ctx, "unclosable", func(r conformance.Result) { require.Contains(t, r.Messages[0], "stuck") }, debug)
+	require.ErrorIs(t, err, conformance.ErrFailed)
 }

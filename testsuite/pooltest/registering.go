@@ -420,7 +420,7 @@ func closeUnpinsEverything(f *fixture) {
 		f.use(at(5), pool.Read)
 		require.ErrorIs(f, f.pool.ReleaseMemory(mem[4*page:]), pool.ErrBusy)
 	}
-	require.NoError(f, f.pool.Close())
+	require.NoError(f, closePool(f.pool))
 	count, _ := f.device.pinned()
 	require.Zero(f, count, "registrations left pinned by Close")
 	require.Zero(f, f.pool.Stats().PinnedBytes)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	_ "github.com/gomca/gomca/components/cache/vb"
 	_ "github.com/gomca/gomca/components/transport/self"
 	_ "github.com/gomca/gomca/components/transport/vader"
+	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/registry"
 	"github.com/gomca/gomca/testsuite/internal/suite"
@@ -55,7 +57,82 @@ type (
 		transport.Conn
 		transport.Direct
 	}
+	// stutterer sends one frame twice.
+	stutterer struct{ transport.Conn }
+	// bottomless never pushes back, and discards what does not fit.
+	bottomless struct{ transport.Conn }
+	// sleeper never wakes a receiver.
+	sleeper struct{ transport.Conn }
+	// shifted gets from the start of the region, whatever the offset.
+	shifted struct {
+		transport.Conn
+		transport.Direct
+	}
+	// copier attaches a copy.
+	copier struct {
+		transport.Conn
+		transport.Direct
+	}
+	// fickle returns a new lane each time.
+	fickle struct{ transport.Conn }
+	// astray has a lane that shows no ring to read and loses what is sent.
+	astray struct {
+		transport.Conn
+		lane *shm.Lane
+	}
+	// repeater reports a counter twice.
+	repeater struct{ transport.Conn }
+	// greedy consumes a frame when it counts.
+	greedy struct{ transport.Conn }
 )
+
+func (c stutterer) Send(h transport.Header, p []byte) error {
+	if h.A == 1 {
+		_ = c.Conn.Send(h, p)
+	}
+	return c.Conn.Send(h, p)
+}
+
+func (c bottomless) Send(h transport.Header, p []byte) error {
+	if err := c.Conn.Send(h, p); !errors.Is(err, transport.ErrFull) {
+		return err
+	}
+	return nil
+}
+
+func (c sleeper) Arm(e transport.Events, wake func()) bool {
+	return c.Conn.Arm(e&^transport.Readable, wake)
+}
+
+func (c shifted) Get(r transport.Region, _ int, dst []byte) error { return c.Direct.Get(r, 0, dst) }
+
+func (c copier) Attach(r transport.Region, writable bool) ([]byte, func(), error) {
+	mem, detach, err := c.Conn.(transport.Attacher).Attach(r, writable)
+	return slices.Clone(mem), detach, err
+}
+
+func (fickle) Lane() *shm.Lane { return &shm.Lane{} }
+
+func newAstray(c link) link {
+	ring, err := syscall.Mmap(-1, 0, 1<<16, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+	if err != nil {
+		panic(err)
+	}
+	return astray{c, &shm.Lane{Out: shm.NewProducer(ring), Bell: c.(transport.Laner).Lane().Bell}}
+}
+
+func (c astray) Lane() *shm.Lane { return c.lane }
+
+func (repeater) Count(add func(string, uint64)) {
+	add("frames", 1)
+	add("frames", 2)
+}
+
+func (c greedy) Count(func(string, uint64)) {
+	if _, _, ok, _ := c.Poll(); ok {
+		c.Release()
+	}
+}
 
 func (c dropper) Send(h transport.Header, p []byte) error {
 	if h.A == 100 {
@@ -144,6 +221,16 @@ var faults = []fault{
 	{"hasty", "self", "PayloadIsStableUntilRelease", func(c link) link { return hasty{c} }, nil},
 	{"mute", "self", "FramesAreDrainedBeforeErrGone", func(c link) link { return mute{c} }, nil},
 	{"sloppy", "vader", "PutWritesExactlyItsRange", func(c link) link { return sloppy{c, c.(transport.Direct)} }, nil},
+	{"stutters", "self", "FramesArriveOnceAndInOrder", func(c link) link { return stutterer{c} }, nil},
+	{"bottomless", "vader", "SlowProcessHoldsBackItsSender", func(c link) link { return bottomless{c} }, nil},
+	{"sleeper", "vader", "ParkedProcessIsWoken", func(c link) link { return sleeper{c} }, nil},
+	{"unaware", "vader", "DeathWakesBothEventsAndIsErrGone", func(c link) link { return mute{c} }, nil},
+	{"shifted", "vader", "GetReadsThePeersMemory", func(c link) link { return shifted{c, c.(transport.Direct)} }, nil},
+	{"copies", "vader", "AttachSharesTheOwnersBytes", func(c link) link { return copier{c, c.(transport.Direct)} }, nil},
+	{"fickle", "self", "LaneIsTheSameEachTime", func(c link) link { return fickle{c} }, nil},
+	{"astray", "vader", "LaneAndSendShareOneOrder", newAstray, nil},
+	{"repeats", "self", "CountersHaveDistinctSteadyNames", func(c link) link { return repeater{c} }, nil},
+	{"greedy", "self", "CountingLeavesFramesAlone", func(c link) link { return greedy{c} }, nil},
 	{"trusting", "vader", "WrongSecretIsRefused", nil, func(e *transport.Env) { e.Secret = nil }},
 	{"indirect", "vader", "AttachSharesTheOwnersBytes", nil, func(e *transport.Env) { e.Memory = nil }},
 }
@@ -153,6 +240,9 @@ var complaints = map[string]string{
 	"drops": "was lost", "reorders": "reordered", "keeps": "wrong bytes", "deaf": "lost wake-up",
 	"forgetful": "lost wake-up", "narrow": "Not equal", "hasty": "before Release", "mute": "must report ErrGone",
 	"sloppy": "wrong bytes", "trusting": "stranger", "indirect": "must be reachable",
+	"stutters": "repeated", "bottomless": "no back-pressure", "sleeper": "lost wake-up", "unaware": "must report ErrGone",
+	"shifted": "wrong bytes", "copies": "the owner's stores", "fickle": "another lane", "astray": "disagree",
+	"repeats": "twice", "greedy": "nothing arrived",
 }
 
 type spoiled struct {
@@ -209,8 +299,11 @@ func TestEachFaultFailsTheCaseThatNamesIt(t *testing.T) {
 				require.Empty(t, os.Getenv("CI_REQUIRE_ALL"), "%v", err)
 				t.Skip(err)
 			}
-			if slices.Contains([]string{"deaf", "forgetful", "mute", "drops", "reorders"}, f.name) {
+			if slices.Contains([]string{"deaf", "forgetful", "mute", "drops", "reorders", "stutters", "astray", "greedy"}, f.name) {
 				s.Patience = 300 * time.Millisecond // these fail by waiting
+			} else if f.name == "sleeper" || f.name == "unaware" {
+				s.Patience = 2 * time.Second // and these must start a process first
+				t.Parallel()
 			}
 			result := outcome(t, s, f.caughtBy)
 			require.True(t, result.Failed)

@@ -64,7 +64,7 @@ func (f *fixture) eachWindow(access pool.Access, check func(*window)) {
 
 // excuse ends the case unless the transport may answer ErrIndirect here.
 func (w *window) excuse(reason string) {
-	if !w.heap && len(w.Params) == 0 {
+	if !w.heap && !w.tuned() {
 		w.Fatalf("with default parameters the pool's memory must be reachable: %s", reason)
 	}
 	w.Logf("not reached directly: %s", reason)

@@ -129,7 +129,8 @@ func (e *end) until(event transport.Events, what string, try func() (done bool, 
 
 // park arms an event that has not happened.
 func (e *end) park(event transport.Events, settle func() error) (alarm, error) {
-	for range 1000 {
+	// While frames are still on their way through a relay, room keeps appearing.
+	for deadline := time.Now().Add(e.patience); time.Now().Before(deadline); {
 		if err := settle(); err != nil {
 			return nil, err
 		}

@@ -3,6 +3,8 @@ package transporttest
 import (
 	"errors"
 	"fmt"
+	"os/exec"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -74,7 +76,9 @@ func remoteExit(f *fixture) {
 	e, peer := f.remotePair()
 	last := peer.do(order{Verb: doLeave}).Run
 	peer.begin(order{Verb: doExit})
-	f.must(peer.wait())
+	if err := peer.wait(); !errors.Is(err, exec.ErrWaitDelay) { // its plugin may still hold its output
+		f.must(err)
+	}
 	f.must(e.receive(last))
 	f.must(e.ended())
 }
@@ -88,7 +92,15 @@ func remoteDeath(f *fixture) {
 	require.NoError(f, sender.await(f.Patience), "Writable")
 	f.must(e.ended())
 	f.must(sendUntilGone(e))
-	f.must(refused("Dial of a dead process", transport.ErrGone)(f.openWith(f.env).Dial(f.patient(), peer.addr)))
+	// A process that listens for the peer, as a plugin does, may outlast it briefly.
+	t, ctx := f.openWith(f.env), f.patient()
+	for deadline := time.Now().Add(f.Patience / 4); ; time.Sleep(10 * time.Millisecond) {
+		err := refused("Dial of a dead process", transport.ErrGone)(t.Dial(ctx, peer.addr))
+		if err == nil || time.Now().After(deadline) {
+			f.must(err)
+			return
+		}
+	}
 }
 
 func remoteDeathInStream(f *fixture) {

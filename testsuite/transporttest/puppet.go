@@ -77,6 +77,10 @@ func becomePuppet() bool {
 	if spec == "" {
 		return false
 	}
+	// Looking the subject up may start a plugin, which must inherit none of this.
+	syscall.CloseOnExec(ordersFd)
+	syscall.CloseOnExec(repliesFd)
+	_ = os.Unsetenv(puppetVariable)
 	var s subject
 	err := json.Unmarshal([]byte(spec), &s)
 	p := &puppet{}
@@ -85,10 +89,9 @@ func becomePuppet() bool {
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "transporttest: second process:", err)
+		_ = os.Setenv(puppetVariable, spec)
 		return true
 	}
-	syscall.CloseOnExec(ordersFd)
-	syscall.CloseOnExec(repliesFd)
 	orders := make(chan order, 16)
 	go func() {
 		for in := json.NewDecoder(os.NewFile(ordersFd, "orders")); ; {

@@ -5,7 +5,8 @@
 //	func TestConformance(t *testing.T) { transporttest.Run(t, "pipe") }
 //
 // Every case opens transports of its own and has a watchdog. A case is skipped
-// only if it needs an ability that the component does not declare.
+// only if it needs an ability that the component does not declare, or an optional
+// interface ([transport.Laner], [transport.Counter]) that its connections lack.
 //
 // # The second process
 //
@@ -20,11 +21,15 @@
 //
 // A transport that declares [transport.PutGet] or [transport.Attach] may answer
 // [transport.ErrIndirect] for ordinary slices, and for any memory once a
-// parameter is set. With its defaults it must reach the memory of Env.Memory.
+// parameter of a transport or pool is set. With the defaults it must reach the
+// memory of Env.Memory.
 package transporttest
 
 import (
+	"context"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,6 +37,7 @@ import (
 
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -52,6 +58,31 @@ func Run(t *testing.T, name string, opts ...Option) {
 		return
 	}
 	suite.Test(t, newSubject(name, opts).cases(narrowedArgs(t.Name())))
+}
+
+// Check runs the same cases as [Run] outside go test, and calls report, unless it
+// is nil, as each ends. The error matches [conformance.ErrFailed] if a case failed
+// or ctx ended; any other means that no case could be run.
+//
+// The second process is this executable with the same arguments. There the first
+// call of Check or [ServePeer] does not return.
+func Check(ctx context.Context, name string, report func(conformance.Result), opts ...Option) error {
+	ServePeer()
+	s := newSubject(name, opts)
+	if _, err := newJob(s, ""); err != nil {
+		return err
+	}
+	return suite.Check(ctx, s.cases(os.Args[1:]), report)
+}
+
+// ServePeer returns at once, except in a process that [Check] has started as the
+// second one: there it serves the case and exits. Call it early in main or
+// TestMain, once the component is registered, so that the second process does
+// not repeat whatever comes before Check.
+func ServePeer() {
+	if becomePuppet() {
+		os.Exit(1)
+	}
 }
 
 // A subject is the component under test. It travels to the puppet as JSON.
@@ -78,6 +109,14 @@ func (s subject) load() (*params.Set, error) {
 	return params.Load(opts...)
 }
 
+// tuned reports whether a parameter is set that may turn direct access off.
+func (s subject) tuned() bool {
+	return slices.ContainsFunc(s.Params, func(p [2]string) bool {
+		owner, _, owned := strings.Cut(strings.ToLower(p[0]), "_")
+		return owned && slices.Contains([]string{"transport", "btl", "pool", "mpool"}, owner)
+	})
+}
+
 // A behaviour is a case before it is bound to a component.
 type behaviour struct {
 	name  string
@@ -93,7 +132,7 @@ func owed(name string, check func(*fixture), needs ...registry.Ability) behaviou
 // come to a call of becomePuppet.
 func (s subject) cases(puppetArgs []string) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(framing, waking, connecting, processes, direct, upgrading) {
+	for _, b := range slices.Concat(framing, waking, connecting, processes, direct, upgrading, optional) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f, err := newFixture(t, s, puppetArgs)
 			require.NoError(t, err)

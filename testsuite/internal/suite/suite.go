@@ -14,8 +14,11 @@ package suite
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/gomca/gomca/testsuite/conformance"
 )
 
 // DefaultTimeout is how long a case may take unless it says otherwise.
@@ -47,13 +50,8 @@ type Case struct {
 	Timeout time.Duration
 }
 
-// A Result is the outcome of a case. At most one of Failed and Skipped is set.
-type Result struct {
-	Name            string
-	Failed, Skipped bool
-	Messages        []string // errors, logs and the reason for a skip, in order
-	Duration        time.Duration
-}
+// A Result is the outcome of a case.
+type Result = conformance.Result
 
 // Test runs each case as a subtest of t, one after another.
 func Test(t *testing.T, cases []Case) {
@@ -80,4 +78,35 @@ func Run(ctx context.Context, cases []Case, report func(Result)) {
 	for _, c := range cases {
 		report(runCase(ctx, c))
 	}
+}
+
+// Check is Run for the cases that ctx selects, with the verdict that package
+// conformance describes. Report may be nil.
+func Check(ctx context.Context, cases []Case, report func(Result)) error {
+	var names []string
+	var ran, failed int
+	for _, c := range cases {
+		names = append(names, c.Name)
+		if !conformance.Selected(ctx, c.Name) {
+			continue
+		}
+		result := runCase(ctx, c)
+		ran++
+		if result.Failed {
+			failed++
+		}
+		if report != nil {
+			report(result)
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w: interrupted at %s: %w", conformance.ErrFailed, c.Name, context.Cause(ctx))
+		}
+	}
+	switch {
+	case ran == 0:
+		return fmt.Errorf("no case matches the pattern; the cases are %s", strings.Join(names, ", "))
+	case failed > 0:
+		return fmt.Errorf("%w in %d of %d cases", conformance.ErrFailed, failed, ran)
+	}
+	return nil
 }
