@@ -16,6 +16,13 @@ var frameworks struct {
 
 type describer interface {
 	describe(*params.Set) FrameworkInfo
+	discover(*params.Set)
+}
+
+func allFrameworks() []describer {
+	frameworks.mu.Lock()
+	defer frameworks.mu.Unlock()
+	return slices.Clone(frameworks.all)
 }
 
 // FrameworkInfo is the state of a framework under one set of parameters.
@@ -60,10 +67,7 @@ func Describe(set *params.Set) ([]FrameworkInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	frameworks.mu.Lock()
-	all := slices.Clone(frameworks.all)
-	frameworks.mu.Unlock()
-
+	all := allFrameworks()
 	infos := make([]FrameworkInfo, len(all))
 	for i, f := range all {
 		infos[i] = f.describe(set)

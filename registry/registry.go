@@ -83,11 +83,13 @@ type Framework[T any] struct {
 
 	mu      sync.Mutex
 	members []member[T] // only appended to, so a copy of the slice stays valid
+	finder  Finder[T]
 }
 
 type member[T any] struct {
 	Component[T]
 	priority *params.Param[int]
+	broken   error // a Found's Err
 }
 
 // ErrUnavailable matches the error of a component that cannot run here.
@@ -145,14 +147,21 @@ func (f *Framework[T]) Register(c Component[T]) {
 			panic(fmt.Sprintf("registry: cannot register %s component %s: the name %s already belongs to %s", f.spec.Name, c.Name, name, other.Name))
 		}
 	}
-	prefix := f.spec.Name + "_" + c.Name
-	priority := params.Int(prefix+"_priority", c.Priority, min(c.Priority, math.MinInt16), max(c.Priority, math.MaxInt16),
-		"Components with a higher priority are tried first.")
+	priority := f.priorityOf(c)
 	params.Declare(append([]params.Decl{priority}, c.Params...)...)
+	f.aliasSynonyms(c)
+	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority})
+}
+
+func (f *Framework[T]) priorityOf(c Component[T]) *params.Param[int] {
+	return params.Int(f.spec.Name+"_"+c.Name+"_priority", c.Priority, min(c.Priority, math.MinInt16), max(c.Priority, math.MaxInt16),
+		"Components with a higher priority are tried first.")
+}
+
+func (f *Framework[T]) aliasSynonyms(c Component[T]) {
 	for _, synonym := range c.Synonyms {
-		params.Alias(prefix, f.spec.Name+"_"+synonym)
+		params.Alias(f.spec.Name+"_"+c.Name, f.spec.Name+"_"+synonym)
 	}
-	f.members = append(f.members, member[T]{c.clone(), priority})
 }
 
 func (c Component[T]) clone() Component[T] {

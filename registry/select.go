@@ -13,11 +13,11 @@ const importAll = `import _ "github.com/gomca/gomca/components/all"`
 
 // Select returns the components that the framework's list admits and that can
 // run here, by falling priority and then by name. The list's own order plays
-// no part. It first validates set; see [params.Set.Validate].
+// no part. It first validates set; see [Validate].
 //
 // The result is never empty: then the error gives each component's reason, and
 // matches [ErrUnavailable]. It is also an error for the list to include a
-// component that is missing or was written for another interface version.
+// component that is missing, broken or written for another interface version.
 func (f *Framework[T]) Select(set *params.Set) ([]Component[T], error) {
 	set, members, err := f.prepare(set)
 	if err != nil {
@@ -62,8 +62,7 @@ func (f *Framework[T]) Lookup(set *params.Set, name string) (Component[T], error
 	return m.clone(), nil
 }
 
-// prepare is the start of every selection. Whatever adds components late must
-// do so before Validate, which takes undeclared names for mistakes.
+// prepare is the start of every selection.
 func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error) {
 	set, err := params.Resolve(set)
 	if err != nil {
@@ -73,14 +72,12 @@ func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error
 	if len(members) == 0 {
 		return nil, nil, fmt.Errorf("no %s component is registered; add %s to the program", f.spec.Name, importAll)
 	}
-	return set, members, set.Validate()
+	return set, members, Validate(set)
 }
 
 // ranked returns the members with the priorities that set gives them, best first.
 func (f *Framework[T]) ranked(set *params.Set) []member[T] {
-	f.mu.Lock()
-	members := slices.Clone(f.members)
-	f.mu.Unlock()
+	members := f.visible(set)
 	for i := range members {
 		members[i].Priority = members[i].priority.Get(set)
 	}
@@ -92,13 +89,17 @@ func (f *Framework[T]) ranked(set *params.Set) []member[T] {
 
 // check returns why m cannot run here, or nil.
 func (f *Framework[T]) check(set *params.Set, m member[T]) error {
-	if err := f.checkVersion(m); err != nil || m.Check == nil {
+	if err := f.checkSound(m); err != nil || m.Check == nil {
 		return err
 	}
 	return m.Check(set)
 }
 
-func (f *Framework[T]) checkVersion(m member[T]) error {
+// checkSound returns why m could run nowhere, or nil.
+func (f *Framework[T]) checkSound(m member[T]) error {
+	if m.broken != nil {
+		return m.broken
+	}
 	if m.Version == 0 || m.Version == f.spec.Version {
 		return nil
 	}
@@ -151,7 +152,7 @@ func (f *Framework[T]) readList(set *params.Set, members []member[T]) (list, err
 		case !ok:
 			continue
 		}
-		if err := f.checkVersion(m); err != nil && l.include {
+		if err := f.checkSound(m); err != nil && l.include {
 			return list{}, fmt.Errorf("%s: cannot use %s: %w", l.setting, m.Name, err)
 		}
 		l.names = append(l.names, m.Name)

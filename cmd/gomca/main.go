@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	_ "github.com/gomca/gomca/components/all"
+	_ "github.com/gomca/gomca/framework/plugin"
 )
 
 func main() {

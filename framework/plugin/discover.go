@@ -1,0 +1,264 @@
+package plugin
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gomca/gomca/framework/cache"
+	"github.com/gomca/gomca/framework/plugin/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+const (
+	maxPlugins    = 64 // of one framework
+	maxParameters = 256
+	// retryAfter is how long a failure to describe a plugin is remembered, so
+	// that one that hangs does not delay every selection.
+	retryAfter = time.Minute
+)
+
+var (
+	pathParam = params.List("plugin_path", nil,
+		"Folders to search, in order, for executables named gomca-<framework>-<component>.")
+	pinsParam = params.List("plugin_sha256", nil,
+		"If set, only plugins with these SHA-256 digests run. Each item is DIGEST or FILENAME=DIGEST.")
+	timeoutParam = params.Duration("plugin_timeout", 5*time.Second, time.Millisecond, time.Hour,
+		"How long a plugin may take to start, or to answer a call, before it is killed.")
+
+	caches     = registry.Named[cache.Constructor]("cache")
+	transports = registry.Named[transport.Constructor]("transport")
+)
+
+func init() {
+	params.Declare(pathParam, pinsParam, timeoutParam)
+	caches.Discover(finder("cache", func(o *offer, c *cache.Component) { c.New = o.openCache }))
+	transports.Discover(finder("transport", func(o *offer, c *transport.Component) {
+		// The other abilities need the host's own memory or descriptors.
+		c.Abilities, c.New = []registry.Ability{transport.Processes}, o.openTransport
+	}))
+}
+
+// finder returns the registry's way to a framework's plugins. complete gives a
+// component what only that framework knows.
+func finder[T any](framework string, complete func(*offer, *registry.Component[T])) registry.Finder[T] {
+	return func(set *params.Set, linked []string) []registry.Found[T] {
+		files := search(set, framework, linked)
+		found := make([]registry.Found[T], len(files))
+		var wg sync.WaitGroup
+		for i, file := range files {
+			wg.Go(func() {
+				o, err := offerOf(set, file)
+				if err != nil {
+					found[i].Component.Name, found[i].Component.Help, found[i].Err = file.component, "a plugin", err
+					warnOnce(err)
+					return
+				}
+				found[i].Component = componentOf[T](o)
+				complete(o, &found[i].Component)
+			})
+		}
+		wg.Wait()
+		return found
+	}
+}
+
+// A candidate is a file whose name promises a component.
+type candidate struct{ path, framework, component string }
+
+var fileName = regexp.MustCompile(`^gomca-([a-z]+)-([a-z][a-z0-9_]{0,63})$`)
+
+// search returns the first file in plugin_path for each name that is not linked.
+func search(set *params.Set, framework string, linked []string) []candidate {
+	var files []candidate
+	taken := slices.Clone(linked)
+	for _, folder := range filepath.SplitList(strings.Join(pathParam.Get(set), string(filepath.ListSeparator))) {
+		if folder == "" {
+			continue // not the working directory, as it would be in PATH
+		}
+		folder, err := filepath.Abs(folder)
+		var entries []os.DirEntry
+		if err == nil {
+			entries, err = os.ReadDir(folder)
+		}
+		if err != nil {
+			warnOnce(fmt.Errorf("%s: plugin_path must list folders: %w", pathParam.Value(set).Origin, err))
+		}
+		for _, entry := range entries {
+			parts := fileName.FindStringSubmatch(entry.Name())
+			if parts == nil || parts[1] != framework || entry.IsDir() || slices.Contains(taken, parts[2]) {
+				continue
+			}
+			if len(files) == maxPlugins {
+				warnOnce(fmt.Errorf("plugin_path has more than %d %s plugins; those from %s on are ignored", maxPlugins, framework, filepath.Join(folder, entry.Name())))
+				return files
+			}
+			taken = append(taken, parts[2])
+			files = append(files, candidate{filepath.Join(folder, entry.Name()), framework, parts[2]})
+		}
+	}
+	return files
+}
+
+var warned sync.Map // of messages
+
+func warnOnce(err error) {
+	if _, again := warned.LoadOrStore(err.Error(), true); !again {
+		slog.Warn("gomca: " + err.Error())
+	}
+}
+
+// An offer is one version of a plugin's file, under one set of pins and one
+// timeout, and what it said of itself.
+type offer struct {
+	candidate
+	file    os.FileInfo
+	pins    []string
+	timeout time.Duration
+
+	// Set once, by learn.
+	once        sync.Once
+	description *wire.Component
+	params      []*params.Param[string]
+	err         error
+	learnt      time.Time
+
+	mu      sync.Mutex
+	running *process // guarded by mu, as are the users of every process
+}
+
+type offerKey struct {
+	path, pins string
+	timeout    time.Duration
+}
+
+var offers sync.Map // offerKey to *offer
+
+// offerOf checks that the file may run, and returns its description.
+func offerOf(set *params.Set, c candidate) (*offer, error) {
+	_, file, err := checkWriters(c.path)
+	if err != nil {
+		return nil, c.errorf("%w", err)
+	}
+	fresh := &offer{candidate: c, file: file, pins: pinsParam.Get(set), timeout: timeoutParam.Get(set)}
+	key := offerKey{c.path, strings.Join(fresh.pins, ","), fresh.timeout}
+	for {
+		stored, _ := offers.LoadOrStore(key, fresh)
+		o := stored.(*offer)
+		o.once.Do(func() { o.err, o.learnt = o.learn(), time.Now() })
+		if o == fresh || sameVersion(o.file, file) && (o.err == nil || time.Since(o.learnt) < retryAfter) {
+			return o, o.err
+		}
+		offers.CompareAndDelete(key, o)
+	}
+}
+
+func sameVersion(a, b os.FileInfo) bool {
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())
+}
+
+func (c candidate) errorf(format string, args ...any) error {
+	return fmt.Errorf("plugin %s: %w", c.path, fmt.Errorf(format, args...))
+}
+
+// learn runs the plugin for its description, and declares its parameters.
+func (o *offer) learn() error {
+	p, err := o.acquire()
+	if err != nil {
+		return err
+	}
+	defer o.release(p)
+	o.description, err = call(p, wire.PluginClient.Describe, &wire.DescribeRequest{Framework: o.framework, Component: o.component})
+	if err != nil {
+		return err
+	}
+	if n := len(o.description.GetParameters()); n > maxParameters {
+		return o.errorf("it has %d parameters, and the limit is %d", n, maxParameters)
+	}
+	prefix := o.framework + "_" + o.component + "_"
+	for _, d := range o.description.GetParameters() {
+		if !strings.HasPrefix(d.GetName(), prefix) {
+			return o.errorf("the name of its parameter %.80q must start with %s", d.GetName(), prefix)
+		}
+		param, err := params.Mirror(params.Description{
+			Name: d.GetName(), Type: d.GetType(), Default: d.GetDefault(), Range: d.GetRange(),
+			Help: d.GetHelp(), Synonyms: d.GetSynonyms(), Secret: d.GetSecret(),
+		})
+		if err != nil {
+			return o.errorf("%w", err)
+		}
+		o.params = append(o.params, param)
+	}
+	if ours, theirs := interfaceVersions[o.framework], o.description.GetVersion(); theirs != ours {
+		return o.errorf("it has version %d of the %s interface, and this program has version %d; update the older of the two", theirs, o.framework, ours)
+	}
+	return nil
+}
+
+// interfaceVersions are those of the frameworks' interfaces that the proxies implement.
+var interfaceVersions = map[string]int64{"cache": 1, "transport": 1}
+
+func componentOf[T any](o *offer) registry.Component[T] {
+	d := o.description
+	c := registry.Component[T]{
+		Name:     o.component,
+		Synonyms: d.GetSynonyms(),
+		Priority: int(d.GetPriority()),
+		Help:     strings.TrimSpace(d.GetHelp() + " (plugin " + o.path + ")"),
+		Version:  int(d.GetVersion()),
+		Check:    o.check,
+		Notes:    func(*params.Set) []string { return slices.Clone(d.GetNotes()) },
+	}
+	for _, ability := range d.GetAbilities() {
+		c.Abilities = append(c.Abilities, registry.Ability(ability))
+	}
+	for _, param := range o.params {
+		c.Params = append(c.Params, param)
+	}
+	return c
+}
+
+// check repeats what the component's Check said of the default parameters.
+// With any others, it runs in the plugin when an instance is opened.
+func (o *offer) check(set *params.Set) error {
+	if reason := o.description.GetUnavailable(); reason != "" && len(o.instance(set).GetValues()) == 0 {
+		return o.errorf("%s", reason)
+	}
+	return nil
+}
+
+func (o *offer) instance(set *params.Set) *wire.Instance {
+	values := map[string][]byte{}
+	for _, param := range o.params {
+		if param.IsSet(set) {
+			values[param.Name()] = []byte(param.Get(set))
+		}
+	}
+	return &wire.Instance{Component: o.component, Values: values}
+}
+
+func (o *offer) openTransport(env transport.Env) (transport.Transport, error) {
+	return newRemoteTransport(env, o.component, func(socketAddress string) (func() error, error) {
+		p, err := o.acquire()
+		if err != nil {
+			return nil, err
+		}
+		_, err = call(p, wire.PluginClient.OpenTransport, &wire.OpenTransportRequest{
+			Instance: o.instance(env.Params), SocketAddress: socketAddress,
+			Secret: env.Secret, Host: env.Host, MultiHost: env.MultiHost, SocketPrefix: env.SocketPrefix,
+		})
+		if err != nil {
+			o.release(p)
+			return nil, err
+		}
+		return sync.OnceValue(func() error { o.release(p); return nil }), nil
+	})
+}
