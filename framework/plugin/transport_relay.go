@@ -26,7 +26,7 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 	})
 	pumps.Go(func() {
 		// A failure of the real connection is reported by its Poll, after its frames.
-		out := newPump(ctx, host, forgiving{conn})
+		out := newPump(ctx, host, forgiving{conn, ctx})
 		_ = out.run(func() (bool, error) {
 			wanted := host.wanted.Load()
 			if wanted == host.flushed.Load() || out.frames < wanted {
@@ -49,13 +49,16 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 
 // forgiving drops the frames for a peer that is gone, so that a host that is not
 // reading the news yet does not wait in Flush for ever.
-type forgiving struct{ transport.Conn }
+type forgiving struct {
+	transport.Conn
+	relaying context.Context
+}
 
 func (f forgiving) Send(h transport.Header, p []byte) error {
 	if err := f.Conn.Send(h, p); !errors.Is(err, transport.ErrGone) {
 		return err
 	}
-	return nil
+	return f.relaying.Err()
 }
 
 // A pump is the receiver of one connection and the sender of another.
