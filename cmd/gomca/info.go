@@ -1,15 +1,14 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"github.com/gomca/gomca/cmd/gomca/internal/info"
 	"github.com/gomca/gomca/cmd/gomca/internal/mcaflag"
 	_ "github.com/gomca/gomca/framework/comm" // declares the job's parameters
 	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry/info"
 )
 
 func newInfoCommand() *cobra.Command {
@@ -39,22 +38,8 @@ The exit status is 1 if a setting would stop a program from starting.`,
 		if err != nil {
 			return err
 		}
-		var framework, component string
-		if len(args) > 0 {
-			framework = args[0]
-		}
-		if len(args) > 1 {
-			component = args[1]
-		}
-		report, err := info.Collect(set, framework, component)
-		if err != nil {
-			return err
-		}
-		write := report.WriteText
-		if *asJSON {
-			write = report.WriteJSON
-		}
-		return errors.Join(write(cmd.OutOrStdout()), set.Validate(), report.Err())
+		args = append(args, "", "")
+		return info.Write(cmd.OutOrStdout(), set, info.Query{Framework: args[0], Component: args[1], JSON: *asJSON})
 	}
 	return cmd
 }

@@ -110,7 +110,8 @@ type Conn interface {
 	// Limits may be called at any time.
 	Limits() Limits
 	// Send takes the whole frame or returns [ErrFull]. It never blocks and keeps
-	// no reference to p. Any other error is final, and Poll will report one too.
+	// no reference to p. Any other error, but for a frame over the limit, is
+	// final, and Poll will report one too.
 	Send(h Header, p []byte) error
 	// Poll returns the oldest frame, if there is one, and never blocks. The
 	// payload is lent until Release, which must come before the next Poll. Once
@@ -127,7 +128,7 @@ type Conn interface {
 	Arm(e Events, wake func()) (ready bool)
 	// Flush waits until the frames that Send took will reach the peer even if
 	// this process exits. Between processes of one host that should hold as
-	// soon as Send returns.
+	// soon as Send returns. It may displace an Arm for Writable.
 	Flush(ctx context.Context) error
 	// Close releases the connection. Flushed frames still arrive. Afterwards
 	// Send and Poll return [ErrClosed], and Close does nothing.

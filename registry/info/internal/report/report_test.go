@@ -1,4 +1,4 @@
-package info
+package report
 
 import (
 	"encoding/json"

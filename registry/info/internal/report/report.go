@@ -1,5 +1,5 @@
-// Package info gathers and prints what gomca info shows.
-package info
+// Package report gathers and prints what gomca info shows.
+package report
 
 import (
 	"cmp"
@@ -111,7 +111,10 @@ func looseParams(infos []registry.FrameworkInfo) []params.Decl {
 			owned = append(owned, c.Params...)
 		}
 	}
-	return slices.DeleteFunc(params.Declared(), func(d params.Decl) bool { return slices.Contains(owned, d) })
+	// By name: a plugin's components are made anew for each set.
+	return slices.DeleteFunc(params.Declared(), func(d params.Decl) bool {
+		return slices.ContainsFunc(owned, func(o params.Decl) bool { return o.Name() == d.Name() })
+	})
 }
 
 func describeFramework(set *params.Set, info registry.FrameworkInfo) Framework {

@@ -1,0 +1,42 @@
+// Package info prints what the command "gomca info" does, for the program that
+// calls it. The command sees only built-in components and plugins; a program that
+// links in others can offer the same report from a flag of its own.
+package info
+
+import (
+	"errors"
+	"io"
+
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry/info/internal/report"
+)
+
+// A Query narrows and shapes a report. The zero value asks for everything, as text.
+type Query struct {
+	// Framework is a framework's name, or "general" for the parameters of none.
+	// Component is the name of one of its components.
+	Framework, Component string
+	// JSON asks for a form to which later versions only add fields.
+	JSON bool
+
+	_ struct{}
+}
+
+// Write reports on the components and parameters under set; nil means
+// [params.Load]. If a setting would stop a program from starting, it writes the
+// report all the same and then returns that error.
+func Write(w io.Writer, set *params.Set, q Query) error {
+	set, err := params.Resolve(set)
+	if err != nil {
+		return err
+	}
+	r, err := report.Collect(set, q.Framework, q.Component)
+	if err != nil {
+		return err
+	}
+	write := r.WriteText
+	if q.JSON {
+		write = r.WriteJSON
+	}
+	return errors.Join(write(w), set.Validate(), r.Err())
+}
