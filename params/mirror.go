@@ -14,7 +14,8 @@ import (
 // not, ready to be given to [With] over there.
 //
 // The stand-in is declared unless its name is already: several executables may
-// describe one parameter. Synonyms that belong to others are dropped.
+// describe one parameter, and those that agree get the same stand-in. Synonyms
+// that belong to others are dropped.
 func Mirror(d Description) (*Param[string], error) {
 	for _, name := range append([]string{d.Name}, d.Synonyms...) {
 		if clean, ok := cleanName(name); !ok || clean != name {
@@ -29,6 +30,9 @@ func Mirror(d Description) (*Param[string], error) {
 
 	table.mu.Lock()
 	defer table.mu.Unlock()
+	if old, ok := table.owners[d.Name].(*Param[string]); ok && describeAlike(old, p) {
+		return old, nil
+	}
 	for _, synonym := range d.Synonyms {
 		if owner := table.owners[synonym]; owner == nil || owner.Name() == d.Name {
 			p.decl.synonyms = append(p.decl.synonyms, synonym)
@@ -41,6 +45,11 @@ func Mirror(d Description) (*Param[string], error) {
 		}
 	}
 	return p, nil
+}
+
+func describeAlike(a, b *Param[string]) bool {
+	x, y := &a.decl, &b.decl
+	return a.def == b.def && x.name == y.name && x.typeName == y.typeName && x.allowed == y.allowed && x.help == y.help && x.secret == y.secret
 }
 
 func mirrorType(d Description) (*Param[string], error) {

@@ -69,8 +69,10 @@ func (f *Framework[T]) visible(set *params.Set) []member[T] {
 		}
 		c.Synonyms = slices.DeleteFunc(c.Synonyms, unusable)
 		m := member[T]{Component: c, priority: f.priorityOf(c), broken: found.Err}
-		if _, err := params.Mirror(m.priority.Describe()); err != nil {
-			m.broken = err
+		if listed, err := params.Mirror(m.priority.Describe()); err != nil {
+			m.listed, m.broken = m.priority, err
+		} else {
+			m.listed = listed
 		}
 		f.aliasSynonyms(c)
 		members = append(members, m)

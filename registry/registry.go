@@ -89,7 +89,8 @@ type Framework[T any] struct {
 type member[T any] struct {
 	Component[T]
 	priority *params.Param[int]
-	broken   error // a Found's Err
+	listed   params.Decl // priority, as params.Declared has it
+	broken   error       // a Found's Err
 }
 
 // ErrUnavailable matches the error of a component that cannot run here.
@@ -150,7 +151,7 @@ func (f *Framework[T]) Register(c Component[T]) {
 	priority := f.priorityOf(c)
 	params.Declare(append([]params.Decl{priority}, c.Params...)...)
 	f.aliasSynonyms(c)
-	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority})
+	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority, listed: priority})
 }
 
 func (f *Framework[T]) priorityOf(c Component[T]) *params.Param[int] {

@@ -47,7 +47,7 @@ func TestMain(m *testing.M) {
 	}
 	dir, err := os.MkdirTemp("", "fixture")
 	must(err)
-	defer os.RemoveAll(dir)
+	defer func() { must(os.RemoveAll(dir)) }()
 	self, err := os.Executable()
 	must(err)
 	image, err := os.ReadFile(self)

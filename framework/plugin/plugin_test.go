@@ -79,6 +79,7 @@ func TestPluginBringsItsParameters(t *testing.T) {
 	require.Equal(t, []registry.Ability{"juggling"}, c.Abilities)
 	var values []string
 	for _, p := range c.Params {
+		require.True(t, slices.Contains(params.Declared(), p), p.Name())
 		values = append(values, p.Describe().Type+" "+p.Value(set).Text)
 	}
 	require.Equal(t, []string{"int 999", "size 4KiB", "string ********", "enum work"}, values)
@@ -156,7 +157,7 @@ func TestPluginExitsWithItsHost(t *testing.T) {
 			path := install(t, "gomca-cache-"+name)
 			tmp, err := os.MkdirTemp("/tmp", "host")
 			require.NoError(t, err)
-			defer os.RemoveAll(tmp)
+			t.Cleanup(func() { require.NoError(t, os.RemoveAll(tmp)) })
 			// The plugin inherits this pipe, so its end shows that both have gone.
 			r, w, err := os.Pipe()
 			require.NoError(t, err)
