@@ -246,7 +246,7 @@ func (o *offer) instance(set *params.Set) *wire.Instance {
 }
 
 func (o *offer) openTransport(env transport.Env) (transport.Transport, error) {
-	return newRemoteTransport(env, o.component, func(socketAddress string) (func() error, error) {
+	return newRemoteTransport(o.path, func(socketAddress string) (func() error, error) {
 		p, err := o.acquire()
 		if err != nil {
 			return nil, err

@@ -38,7 +38,7 @@ type remoteTransport struct {
 	closing  sync.Once
 }
 
-func newRemoteTransport(_ transport.Env, name string, start func(socketAddress string) (stop func() error, err error)) (transport.Transport, error) {
+func newRemoteTransport(name string, start func(socketAddress string) (stop func() error, err error)) (transport.Transport, error) {
 	probe, err := shm.NewSegment("gomca-probe", 1)
 	if err != nil {
 		return nil, registry.Unavailable("a plugin transport needs shared memory: %v", err)
@@ -94,7 +94,7 @@ func (t *remoteTransport) connect(ctx context.Context, op wireCode, addr []byte)
 		if err = errors.Join(refusal, err); err != nil {
 			return err
 		}
-		defer segments[0].Close()
+		defer func() { _ = segments[0].Close() }()
 		if c, err = newRingConn(sock, segments[0], true); err != nil {
 			return err
 		}

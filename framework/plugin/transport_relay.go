@@ -3,12 +3,9 @@ package plugin
 import (
 	"context"
 	"errors"
-	"runtime"
 	"sync"
 
-	"github.com/gomca/gomca/framework/internal/wait"
 	"github.com/gomca/gomca/framework/transport"
-	"github.com/gomca/gomca/params"
 )
 
 // relay moves frames between the host's rings and the real connection, until
@@ -61,26 +58,25 @@ func (f forgiving) Send(h transport.Header, p []byte) error {
 	return f.relaying.Err()
 }
 
-// A pump is the receiver of one connection and the sender of another.
+// A pump is the receiver of one connection and the sender of another. It never
+// spins: that would take the core from the host that it is waiting for.
 type pump struct {
 	ctx      context.Context
 	from, to transport.Conn
 	frames   uint64
-	spin     wait.Spinner
 	bell     bell
 	wake     func()
 }
 
 func newPump(ctx context.Context, from, to transport.Conn) *pump {
-	defaults, _ := params.Load(params.Isolated()) // with no source, it cannot fail
-	p := &pump{ctx: ctx, from: from, to: to, spin: wait.New(defaults, 8, 0), bell: newBell()}
+	p := &pump{ctx: ctx, from: from, to: to, bell: newBell()}
 	p.wake = p.bell.ring
 	return p
 }
 
 // run returns when either connection fails, or when the context has ended and
-// the next step would have to wait. Chore, if not nil, is called when there is no
-// frame, and again before sleeping.
+// the next step would have to wait. Chore, if not nil, is called before sleeping
+// for want of a frame.
 func (p *pump) run(chore func() (did bool, err error)) error {
 	for {
 		h, payload, ok, err := p.from.Poll()
@@ -93,7 +89,6 @@ func (p *pump) run(chore func() (did bool, err error)) error {
 			}
 			continue
 		}
-		p.spin.Found()
 		for err = p.to.Send(h, payload); errors.Is(err, transport.ErrFull); err = p.to.Send(h, payload) {
 			if err = p.pause(p.to, transport.Writable, nil); err != nil {
 				break
@@ -110,18 +105,13 @@ func (p *pump) pause(conn transport.Conn, e transport.Events, chore func() (bool
 	if err := p.ctx.Err(); err != nil {
 		return err
 	}
-	action := p.spin.Next(0)
-	ready := action != wait.Sleep || conn.Arm(e, p.wake)
+	ready := conn.Arm(e, p.wake)
 	if chore != nil {
 		if did, err := chore(); did || err != nil {
 			return err
 		}
 	}
-	switch {
-	case action == wait.Yield:
-		runtime.Gosched()
-		p.spin.Cede() // host and plugin often share a core
-	case !ready:
+	if !ready {
 		select {
 		case <-p.bell:
 		case <-p.ctx.Done():

@@ -3,7 +3,6 @@ package transporttest
 import (
 	"crypto/rand"
 	"fmt"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,7 +49,7 @@ func measure(b *testing.B, near, far transport.Conn, size int, echoed bool) {
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			for buf := make([]byte, size); spinReceive(far, buf) == nil && spinSend(far, buf) == nil; {
+			for w, buf := newWaiter(), make([]byte, size); w.receive(far, buf) == nil && w.send(far, buf) == nil; {
 			}
 		}()
 		defer func() {
@@ -58,29 +57,56 @@ func measure(b *testing.B, near, far transport.Conn, size int, echoed bool) {
 			<-done
 		}()
 	}
+	w := newWaiter()
 	b.SetBytes(int64(size))
 	b.ReportAllocs()
 	for b.Loop() {
-		if err := spinSend(near, buf); err != nil {
+		if err := w.send(near, buf); err != nil {
 			b.Fatal(err)
 		}
-		if err := spinReceive(from, buf); err != nil {
+		if err := w.receive(from, buf); err != nil {
 			b.Fatal(err)
 		}
 	}
 }
 
-func spinSend(c transport.Conn, buf []byte) error {
-	for {
+// A waiter polls for a moment and then sleeps, as the framework does. Polling for
+// ever would starve a transport that has goroutines or processes of its own.
+type waiter struct {
+	bell chan struct{}
+	wake func()
+}
+
+const benchmarkPolls = 512
+
+func newWaiter() *waiter {
+	w := &waiter{bell: make(chan struct{}, 1)}
+	w.wake = func() {
+		select {
+		case w.bell <- struct{}{}:
+		default:
+		}
+	}
+	return w
+}
+
+func (w *waiter) pause(c transport.Conn, e transport.Events, tries int) {
+	if tries >= benchmarkPolls && !c.Arm(e, w.wake) {
+		<-w.bell
+	}
+}
+
+func (w *waiter) send(c transport.Conn, buf []byte) error {
+	for tries := 0; ; tries++ {
 		if err := c.Send(transport.Header{}, buf); err != transport.ErrFull { //nolint:errorlint // the contract says unwrapped
 			return err
 		}
-		runtime.Gosched()
+		w.pause(c, transport.Writable, tries)
 	}
 }
 
-func spinReceive(c transport.Conn, buf []byte) error {
-	for spins := 1; ; spins++ {
+func (w *waiter) receive(c transport.Conn, buf []byte) error {
+	for tries := 0; ; tries++ {
 		_, p, ok, err := c.Poll()
 		if ok {
 			copy(buf, p)
@@ -89,8 +115,6 @@ func spinReceive(c transport.Conn, buf []byte) error {
 		if ok || err != nil {
 			return err
 		}
-		if spins%256 == 0 {
-			runtime.Gosched()
-		}
+		w.pause(c, transport.Readable, tries)
 	}
 }
