@@ -12,5 +12,6 @@ import (
 	_ "github.com/gomca/gomca/components/pool/shared"     // registers itself
 	_ "github.com/gomca/gomca/components/transport/self"  // registers itself
 	_ "github.com/gomca/gomca/components/transport/sm"    // registers itself
+	_ "github.com/gomca/gomca/components/transport/tcp"   // registers itself
 	_ "github.com/gomca/gomca/components/transport/vader" // registers itself
 )

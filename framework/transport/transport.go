@@ -144,6 +144,16 @@ type Laner interface {
 	Lane() *shm.Lane
 }
 
+// Filler is a [Conn] that can receive payloads where they are wanted, with no
+// copy of its own. Fill is the receiver's, and is not called during a loan.
+type Filler interface {
+	// Fill moves into dst what has arrived of the oldest frames, for as long as
+	// their header is h, and never blocks. It may stop within a frame: the rest is
+	// then a frame with the same header. Idle reports that nothing more has
+	// arrived, so that Poll need not be asked.
+	Fill(h Header, dst []byte) (n int, idle bool)
+}
+
 // Counter is a [Conn] with figures to show in comm's Stats. The names
 // "attach_hits" and "attach_misses" have fields of their own there.
 type Counter interface {

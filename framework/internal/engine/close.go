@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // byePatience is how long Close waits for a goodbye to get through while nothing
@@ -40,7 +42,7 @@ func (e *Engine) close() error {
 		p.stopDialing()
 		if conn := p.out; conn != nil {
 			flushing.Go(func() {
-				if err := conn.Flush(ctx); err != nil && !errors.Is(err, ErrPeerGone) {
+				if err := flush(ctx, conn); err != nil && !errors.Is(err, ErrPeerGone) {
 					failures[p.rank] = e.blame(p, fmt.Errorf("messages may not have left within comm_linger: %w", err))
 				}
 			})
@@ -60,6 +62,29 @@ func (e *Engine) close() error {
 		failures = append(failures, route.Transport.Close())
 	}
 	return errors.Join(append(failures, e.config.Self.Close(), e.memory.close())...)
+}
+
+// flush drops what arrives meanwhile: the peer may be closing too, and waiting
+// for us to read.
+func flush(ctx context.Context, conn transport.Conn) error {
+	flushed, woken := make(chan error, 1), make(chan struct{}, 1)
+	go func() { flushed <- conn.Flush(ctx) }()
+	for len(flushed) == 0 {
+		_, _, ok, err := conn.Poll()
+		switch {
+		case ok:
+			conn.Release()
+		case err != nil:
+			return <-flushed
+		case !conn.Arm(transport.Readable, func() { signal(woken) }):
+			select {
+			case <-woken:
+			case err := <-flushed:
+				return err
+			}
+		}
+	}
+	return <-flushed
 }
 
 // abandonAll fails the pending requests. A receive into which its sender is

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -101,12 +100,7 @@ func (e *Engine) dialRoutes(ctx context.Context, rank int) (greeted, error) {
 		if err == nil || ctx.Err() != nil {
 			return g, err
 		}
-		// One transport's word that nobody is there stands only if the last agrees.
-		if failures == nil || errors.Is(err, ErrPeerGone) {
-			failures = err
-		} else {
-			failures = fmt.Errorf("%v; %w", failures, err) //nolint:errorlint // see above
-		}
+		failures = errors.Join(failures, err)
 	}
 	if failures == nil {
 		failures = errors.New("no transport reaches it: give both ranks one in common with the parameter transport")
@@ -233,7 +227,11 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	p.in, p.out, p.route, p.credit = in, g.conn, g.route, g.window
 	p.eagerLimit = min(e.eagerLimit, g.window/4)
 	p.chunk = limits.BestChunk()
-	p.maxEagerFrame = min(p.chunk, p.eagerLimit)
+	p.firstPiece = p.chunk
+	if p.filler, _ = in.(transport.Filler); p.filler != nil {
+		p.firstPiece = min(p.chunk, 32<<10)
+	}
+	p.maxEagerFrame = min(p.firstPiece, p.eagerLimit)
 	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
 	p.leases, p.serving = map[uint64]*lease{}, map[uint64]*request{}
 	if l, ok := in.(transport.Laner); ok && in == g.conn {

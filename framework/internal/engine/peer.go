@@ -48,6 +48,8 @@ type peer struct {
 
 	lastID uint64
 
+	filler                       transport.Filler // nil if the connection is not
+	firstPiece                   int              // the longest one: the receiver cannot place it in advance
 	chunk, directMin, eagerLimit int
 	direct                       transport.Direct // nil if the connection is not
 	latches                      latches

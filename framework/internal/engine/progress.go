@@ -267,6 +267,17 @@ func (e *Engine) serve(p *peer) (worked bool) {
 
 // poll handles a peer's next frame, or its end.
 func (e *Engine) poll(p *peer) bool {
+	if p.filler != nil && len(p.stream.dst) > 0 {
+		n, idle := p.filler.Fill(header(frameMore, 0, 0), p.stream.dst)
+		if n > 0 {
+			p.stream.dst = p.stream.dst[n:]
+			e.advanceStream(p, n)
+			return true
+		}
+		if idle && p.broken == nil {
+			return false
+		}
+	}
 	h, payload, ok, err := p.in.Poll()
 	switch {
 	case ok:

@@ -189,7 +189,7 @@ func (e *Engine) deliver(r *request, msg *message) {
 	case p.stream.message == msg:
 		r.stage = filling
 		p.stream = stream{request: r, dst: r.buf[n:r.length], remaining: p.stream.remaining}
-	case msg.size > p.chunk:
+	case msg.size > p.firstPiece:
 		e.received(r, byPipeline)
 	default:
 		e.received(r, byEager)
@@ -275,13 +275,18 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	} else {
 		s.dst = s.dst[p.take(s.dst, piece):]
 	}
-	if s.remaining -= len(piece); s.remaining == 0 {
+	e.advanceStream(p, len(piece))
+	return nil
+}
+
+func (e *Engine) advanceStream(p *peer, n int) {
+	s := &p.stream
+	if s.remaining -= n; s.remaining == 0 {
 		r := s.request
 		if *s = (stream{}); r != nil {
 			e.received(r, byPipeline)
 		}
 	}
-	return nil
 }
 
 // breakStream ends the arriving message short of its last piece.

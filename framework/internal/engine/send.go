@@ -139,7 +139,7 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 		if r.id != 0 || e.planOffer(p, r) {
 			return 0, e.sendOffer(p, r)
 		}
-		if len(r.buf) <= p.chunk {
+		if len(r.buf) <= p.firstPiece {
 			if n, ok = len(r.buf), p.put(header(frameEager, uint64(r.tag), 0), r.buf); ok {
 				e.sent(r, byEager)
 			}
@@ -154,7 +154,9 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 		h = header(frameResume, uint64(r.end), r.id)
 	default:
 	}
-	n = min(r.end-r.offset, p.chunk)
+	if n = min(r.end-r.offset, p.chunk); r.stage != streaming {
+		n = min(n, p.firstPiece)
+	}
 	if !p.put(h, r.buf[r.offset:r.offset+n]) {
 		return 0, false
 	}

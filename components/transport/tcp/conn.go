@@ -1,0 +1,123 @@
+package tcp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A conn reads and writes its non-blocking socket directly. Go's network poller
+// comes in only when a side must sleep, by a goroutine that lasts as long as that.
+type conn struct {
+	sock *net.TCPConn
+	raw  syscall.RawConn
+	fd   int // valid until Close, which runs beside no other call
+	receiver
+	sender
+
+	readable, writable watcher
+	watching           sync.WaitGroup
+	closed             bool
+}
+
+func newConn(sock *net.TCPConn, _ bool) (transport.Conn, error) {
+	c := &conn{sock: sock}
+	var err error
+	if c.raw, err = sock.SyscallConn(); err == nil {
+		err = c.raw.Control(func(fd uintptr) { c.fd = int(fd) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *conn) Limits() transport.Limits { return transport.Limits{MaxFrame: maxFrame} }
+
+func gone(cause error) error { return fmt.Errorf("tcp: %w: %w", transport.ErrGone, cause) }
+
+func again(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) }
+
+// A watcher calls a function once an event has happened.
+type watcher struct {
+	mu      sync.Mutex
+	wake    func()
+	running bool
+}
+
+// watch sees that wake is called after the next return of await.
+func (c *conn) watch(w *watcher, wake, await func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if wake != nil {
+		w.wake = wake
+	}
+	if w.running {
+		return
+	}
+	w.running = true
+	c.watching.Go(func() {
+		await()
+		w.mu.Lock()
+		wake := w.wake
+		w.wake, w.running = nil, false
+		w.mu.Unlock()
+		if wake != nil {
+			wake()
+		}
+	})
+}
+
+// has reports whether the socket is ready for an event, or has failed.
+func has(fd uintptr, event int16) bool {
+	for {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return n != 0
+		}
+	}
+}
+
+func (c *conn) awaitInput() {
+	_ = c.raw.Read(func(fd uintptr) bool { return has(fd, unix.POLLIN) })
+}
+
+func (c *conn) Arm(e transport.Events, wake func()) (ready bool) {
+	if c.closed || e&transport.Readable != 0 && c.buffered() {
+		return true
+	}
+	// The watchers look at the socket before they sleep, so nothing is missed.
+	if e&transport.Readable != 0 {
+		c.watch(&c.readable, wake, c.awaitInput)
+	}
+	if e&transport.Writable != 0 {
+		c.watch(&c.writable, wake, c.awaitRoom)
+	}
+	return false
+}
+
+func (c *conn) Close() error {
+	if c.closed {
+		return nil
+	}
+	c.closed, c.readErr = true, transport.ErrClosed
+	// Closing with input unread would reset the connection, and drop whatever the
+	// kernel has yet to send.
+	for scrap, i := make([]byte, 16<<10), 0; i < 1024; i++ {
+		if n, _ := unix.Read(c.fd, scrap); n <= 0 {
+			break
+		}
+	}
+	err := c.sock.Close()
+	c.watching.Wait()
+	if errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
+}

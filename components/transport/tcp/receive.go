@@ -1,0 +1,123 @@
+package tcp
+
+import (
+	"io"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// bufferSize is what a connection starts with; a longer frame that must be lent
+// whole makes it grow.
+const bufferSize = 4 << 10
+
+type receiver struct {
+	buf        []byte
+	start, end int // the unread bytes of buf
+
+	// The oldest frame, once its head has been read.
+	begun  bool
+	header transport.Header
+	left   int
+
+	readErr error // final, once the buffered frames are gone
+}
+
+// begin reads the next frame's head out of the buffer, if it is there.
+func (c *conn) begin() bool {
+	if !c.begun && c.end-c.start >= headSize {
+		var err error
+		if c.header, c.left, err = parseHead(c.buf[c.start:]); err != nil {
+			c.start, c.readErr = c.end, err
+			return false
+		}
+		c.start, c.begun = c.start+headSize, true
+	}
+	return c.begun
+}
+
+func (c *conn) whole() bool { return c.begin() && c.end-c.start >= c.left }
+
+// buffered reports whether Poll has an answer without reading.
+func (c *conn) buffered() bool { return c.whole() || c.readErr != nil }
+
+// read reads into direct, and beyond that up to most bytes into the buffer. It
+// returns how many went to direct, and whether there were any at all.
+func (c *conn) read(direct []byte, most int) (n int, ok bool) {
+	if c.readErr != nil {
+		return 0, false
+	}
+	n, err := readTwo(c.fd, direct, c.buf[c.end:min(len(c.buf), c.end+most)])
+	switch {
+	case n > 0:
+		c.end += max(0, n-len(direct))
+		return min(n, len(direct)), true
+	case err == nil:
+		c.readErr = gone(io.EOF)
+	case !again(err):
+		c.readErr = gone(err)
+	}
+	return 0, false
+}
+
+// makeRoom sees that the buffer can hold n bytes from its first unread one, and a
+// head after them.
+func (c *conn) makeRoom(n int) {
+	if c.start == c.end {
+		c.start, c.end = 0, 0
+	}
+	if n += headSize; c.start+n <= len(c.buf) {
+		return
+	}
+	unread := c.buf[c.start:c.end]
+	if n > len(c.buf) {
+		c.buf = make([]byte, min(max(2*n, bufferSize), maxFrame+headSize))
+	}
+	c.start, c.end = 0, copy(c.buf, unread)
+}
+
+func (c *conn) Poll() (transport.Header, []byte, bool, error) {
+	for !c.closed {
+		if c.whole() {
+			return c.header, c.buf[c.start : c.start+c.left : c.start+c.left], true, nil
+		}
+		// Not too far ahead: what follows may be for Fill.
+		most := bufferSize
+		if c.begun {
+			most = max(most, c.left-(c.end-c.start)+headSize)
+		}
+		c.makeRoom(c.left)
+		if _, ok := c.read(nil, most); !ok {
+			break
+		}
+	}
+	return transport.Header{}, nil, false, c.readErr
+}
+
+func (c *conn) Release() { c.start, c.left, c.begun = c.start+c.left, 0, false }
+
+func (c *conn) Fill(h transport.Header, dst []byte) (n int, idle bool) {
+	for n < len(dst) && !c.closed {
+		got, ok := 0, true
+		switch want := min(c.left, len(dst)-n); {
+		case !c.begin():
+			c.makeRoom(0)
+			_, ok = c.read(nil, headSize)
+		case c.header != h || c.left == 0:
+			return n, false
+		case want == 0: // its head has only just been read
+		case c.start < c.end:
+			got = copy(dst[n:n+want], c.buf[c.start:c.end])
+			c.start += got
+		default:
+			c.makeRoom(0)
+			got, ok = c.read(dst[n:n+want], headSize)
+		}
+		if !ok {
+			return n, c.readErr == nil
+		}
+		if n, c.left = n+got, c.left-got; got > 0 && c.left == 0 {
+			c.begun = false
+		}
+	}
+	return n, false
+}

@@ -1,0 +1,13 @@
+package tcp
+
+import "golang.org/x/sys/unix"
+
+func readTwo(fd int, a, b []byte) (int, error) { return unix.Readv(fd, [][]byte{a, b}) }
+
+func writeTwo(fd int, a, b []byte) (int, error) { return unix.Writev(fd, [][]byte{a, b}) }
+
+// unacknowledged returns the bytes that the peer's host may not have yet.
+func unacknowledged(fd int) int {
+	n, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+	return n
+}

@@ -1,0 +1,43 @@
+// Package tcp is the transport between hosts, and the only one between processes
+// on systems other than Linux. Both ends of a connection prove the job's secret;
+// what follows is not encrypted. Import it for its side effect, or through
+// components/all.
+package tcp
+
+import (
+	"time"
+
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+var (
+	include = params.List("transport_tcp_if_include", nil,
+		"interfaces or CIDR prefixes to use between hosts; empty means all but loopback")
+	exclude = params.List("transport_tcp_if_exclude", nil,
+		"interfaces or CIDR prefixes not to use")
+	portMin = params.Int("transport_tcp_port_min", 0, 0, 65535,
+		"lowest port to listen on; with port_max 0 too, the system picks", params.Synonyms("btl_tcp_port_min_v4"))
+	portMax = params.Int("transport_tcp_port_max", 0, 0, 65535,
+		"highest port to listen on")
+	timeout = params.Duration("transport_tcp_timeout", time.Minute, time.Second, 24*time.Hour,
+		"how long a peer's host may stay silent, or take no data, before the peer counts as dead")
+)
+
+func init() {
+	transport.Register(transport.Component{
+		Name:      "tcp",
+		Priority:  10,
+		Help:      "TCP over IPv4 or IPv6, authenticated but not encrypted",
+		Params:    []params.Decl{include, exclude, portMin, portMax, timeout},
+		Abilities: []registry.Ability{transport.Processes},
+		New: func(env transport.Env) (transport.Transport, error) {
+			set := env.Params
+			return transport.ListenNetwork(env, "tcp", transport.Network{
+				Include: include.Get(set), Exclude: exclude.Get(set),
+				PortMin: portMin.Get(set), PortMax: portMax.Get(set), Timeout: timeout.Get(set),
+			}, newConn)
+		},
+	})
+}
