@@ -112,8 +112,7 @@ func (s subject) load() (*params.Set, error) {
 // tuned reports whether a parameter is set that may turn direct access off.
 func (s subject) tuned() bool {
 	return slices.ContainsFunc(s.Params, func(p [2]string) bool {
-		owner, _, owned := strings.Cut(strings.ToLower(p[0]), "_")
-		return owned && slices.Contains([]string{"transport", "btl", "pool", "mpool"}, owner)
+		return !strings.HasPrefix(strings.ToLower(p[0]), "plugin_")
 	})
 }
 

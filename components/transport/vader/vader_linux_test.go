@@ -196,5 +196,5 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(vader.Abilities)
-	// Output: [processes put-get attach latches]
+	// Output: [processes put-get attach latches upgrade]
 }
