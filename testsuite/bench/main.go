@@ -7,12 +7,14 @@
 //	go run . access
 //	go run . netconn -cases echo
 //	go run . rcache -mpi DIR
+//	go run . tcp -mpi DIR
 //
 // The suites messages, the default, and collectives time two ranks beside Open MPI. The suite access
 // times handing over a frame by Attach beside the same with 4 KiB, and Get beside a local copy. The
 // suite rcache times the rdma pool's hits beside those of UCX's registration cache, and
 // leave_pinned on beside off. The suite netconn times a client and a server over netconn beside
-// the same two over a Unix socket, unbound unless a case says otherwise.
+// the same two over a Unix socket, unbound unless a case says otherwise. The suite tcp times two
+// ranks over tcp on loopback beside Open MPI's tcp.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for

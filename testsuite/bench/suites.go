@@ -58,6 +58,14 @@ var suites = map[string]suite{
 		sizes:      []int{64},
 		cases:      netconnCases,
 	},
+	"tcp": {
+		contenders: map[string]contender{"gomca": launchGomcaTCP, "ompi": launchOpenMPITCP},
+		subject:    "gomca",
+		peers:      "ompi",
+		unit:       "half a round trip on loopback",
+		sizes:      []int{8, 64 * kib, mib},
+		cases:      tcpCases,
+	},
 	"rcache": {
 		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},
 		subject:    "gomca",

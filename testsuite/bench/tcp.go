@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+const loopback = "127.0.0.0/8"
+
+var tcpTargets = map[int][]target{8: {atMost(1.1, "ompi")}, mib: {atMost(1.0, "ompi")}}
+
+func tcpCases(sizes []int) []benchCase {
+	var cases []benchCase
+	for _, size := range sizes {
+		cases = append(cases, benchCase{
+			Name:     string(protocol.PingPong) + "/" + formatSize(size),
+			Workload: protocol.Workload{Op: protocol.PingPong, Size: size, Window: 1},
+			units:    2,
+			targets:  tcpTargets[size],
+		})
+	}
+	return cases
+}
+
+func launchGomcaTCP(ctx context.Context, t *toolbox) (launch, error) {
+	l, err := launchGomca(ctx, t)
+	l.env = append(l.env, "GOMCA_TRANSPORT=self,tcp", "GOMCA_TRANSPORT_TCP_IF_INCLUDE="+loopback)
+	return l, err
+}
+
+func launchOpenMPITCP(ctx context.Context, t *toolbox) (launch, error) {
+	mpi, err := t.openMPI(ctx)
+	if err != nil {
+		return launch{}, err
+	}
+	return mpi.launch("ob1/tcp", "--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback), nil
+}
