@@ -5,6 +5,9 @@
 // every rank where the others are. The caller then opens its transports and
 // runs the second, [Job.Exchange], with their addresses. After that nothing of
 // the group is left, and the same settings can start another job.
+//
+// The group is a rendezvous that rank 0 serves, on a Unix socket or over TCP, or
+// else the store of a launcher that speaks PMI-1, which serves one start only.
 package boot
 
 import (
@@ -13,10 +16,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
-	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/params"
 )
 
@@ -48,8 +51,9 @@ type Job struct {
 	// MultiHost reports whether any two ranks differ in Host.
 	MultiHost bool
 	// SocketPrefix is empty when the ranks on this host can reach each other's
-	// abstract sockets. Otherwise it is the absolute path of the rendezvous
-	// socket as this rank sees it, to which transports add a suffix.
+	// abstract sockets, or did not meet at a path. Otherwise it is the absolute
+	// path of the rendezvous socket as this rank sees it, to which transports add
+	// a suffix.
 	SocketPrefix string
 
 	group   group // nil once closed
@@ -57,14 +61,19 @@ type Job struct {
 }
 
 // Join waits until every rank of the job that set describes has arrived, for
-// at most init_timeout. With no such settings it returns a job of one rank at
-// once. The caller must call Exchange or Close.
+// at most init_timeout. If set has neither rank nor size, a launcher's
+// variables give them; with no launcher either, Join returns a job of one rank
+// at once. The caller must call Exchange or Close.
 func Join(ctx context.Context, set *params.Set) (*Job, error) {
 	set, err := params.Resolve(set)
 	if err != nil {
 		return nil, err
 	}
-	s, err := readSettings(set)
+	return joinIn(ctx, set, os.Getenv)
+}
+
+func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error) {
+	s, err := readSettings(set, env)
 	if err != nil {
 		return nil, fmt.Errorf("job start: %w", err)
 	}
@@ -86,7 +95,9 @@ func (j *Job) join(ctx context.Context, s settings) error {
 	defer cancel()
 
 	open := dialRendezvous
-	if s.rank == 0 {
+	if s.pmi != nil {
+		open = joinPMI
+	} else if s.rank == 0 {
 		open = serveRendezvous
 	}
 	g, secret, err := open(ctx, s)
@@ -115,8 +126,8 @@ func (j *Job) join(ctx context.Context, s settings) error {
 			oneNetwork = false
 		}
 	}
-	// Ranks that met at an abstract name have shown that they share a namespace.
-	if !oneNetwork && !unixsock.IsAbstract(s.address) {
+	// Only ranks that met at a path are known to share a folder.
+	if !oneNetwork && isPath(s.address) {
 		j.SocketPrefix, err = filepath.Abs(s.address)
 	}
 	return err
@@ -129,7 +140,12 @@ func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err er
 	if j.group == nil {
 		return nil, j.wrap(errors.New("the start is over: Exchange works once, and not after Close"))
 	}
-	defer j.Close()
+	defer func() {
+		// A launcher that was not told of the end may take our exit for a crash.
+		if closeErr := j.Close(); err == nil && closeErr != nil {
+			cards, err = nil, j.wrap(closeErr)
+		}
+	}()
 	if len(card) > MaxCard {
 		return nil, j.wrap(fmt.Errorf("the transports' addresses take %d bytes and the limit is %d; select fewer with the parameter transport", len(card), MaxCard))
 	}

@@ -10,8 +10,6 @@ import (
 	"net"
 	"syscall"
 	"time"
-
-	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // A client is the end of the rendezvous that every rank but 0 holds.
@@ -23,13 +21,17 @@ type client struct {
 // dialRendezvous keeps calling until rank 0 lets this rank in or refuses it.
 func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, err error) {
 	last := errors.New("no answer")
-	for pause := 500 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	longestPause := 50 * time.Millisecond
+	if isHostPort(s.address) {
+		longestPause = 250 * time.Millisecond // every attempt may ask a name server
+	}
+	for pause := 500 * time.Microsecond; ; pause = min(2*pause, longestPause) {
 		conn, secret, err := call(ctx, s)
 		switch {
 		case err == nil:
 			return &client{conn: conn, size: s.size}, secret, nil
 		case ctx.Err() != nil:
-		case isAbsence(err):
+		case isAbsence(err), isUnreachable(err):
 			last = err
 		default:
 			return nil, nil, fmt.Errorf("rendezvous %q: %w", s.address, err)
@@ -60,7 +62,7 @@ func isAbsence(err error) bool {
 }
 
 func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err error) {
-	c, err := unixsock.Dial(ctx, s.address)
+	c, err := dial(ctx, s.address)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"context"
 	"crypto/hmac"
 	"errors"
 	"fmt"
@@ -8,10 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
-
-	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 const (
@@ -28,7 +26,7 @@ const (
 
 // A door is rank 0's listener. It lets in those who prove the secret.
 type door struct {
-	listener   *unixsock.Listener
+	listener   net.Listener
 	secret     []byte
 	secretFile string // empty if the secret is the parameter
 
@@ -52,12 +50,10 @@ type arrival struct {
 	rank, size int64
 }
 
-func openDoor(s settings) (*door, error) {
-	l, err := unixsock.Listen(s.address)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%w; if rank 0 was started twice, give each process its own GOMCA_RANK, and each job its own GOMCA_RENDEZVOUS", err)
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; GOMCA_RENDEZVOUS must be in a folder that exists and that this user can write", err)
+func openDoor(ctx context.Context, s settings) (*door, error) {
+	l, err := listen(ctx, s.address)
+	if err != nil {
+		return nil, err
 	}
 	d := &door{
 		listener: l,
@@ -82,7 +78,7 @@ func openDoor(s settings) (*door, error) {
 func (d *door) accept() {
 	lastSuccess := time.Now()
 	for {
-		c, err := d.listener.AcceptUnix()
+		c, err := d.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}

@@ -28,9 +28,14 @@ func sign(secret []byte, purpose string, parts ...[]byte) []byte {
 	return mac.Sum(nil)
 }
 
-// checkUser refuses a peer that runs as another user.
-func checkUser(c *net.UnixConn) error {
-	cred, err := unixsock.PeerCredentials(c)
+// checkUser refuses a peer that runs as another user. Over a network there is
+// no telling, and the secret alone decides.
+func checkUser(c net.Conn) error {
+	local, ok := c.(*net.UnixConn)
+	if !ok {
+		return nil
+	}
+	cred, err := unixsock.PeerCredentials(local)
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,8 @@ type event struct {
 	err  error
 }
 
-func serveRendezvous(_ context.Context, s settings) (g group, secret []byte, err error) {
-	d, err := openDoor(s)
+func serveRendezvous(ctx context.Context, s settings) (g group, secret []byte, err error) {
+	d, err := openDoor(ctx, s)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -2,9 +2,7 @@ package boot
 
 import (
 	"fmt"
-	"net"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -19,9 +17,9 @@ var (
 	sizeParam = params.Int("size", 1, 1, MaxRanks,
 		"The number of ranks in the job. gomca run sets it.")
 	rendezvousParam = params.String("rendezvous", "",
-		"Where the ranks meet: a socket path or @abstract-name, which rank 0 serves. gomca run sets it.")
+		"Where the ranks meet: a socket path, @abstract-name or host:port, which rank 0 serves. gomca run sets it.")
 	secretParam = params.String("secret", "",
-		"What a process must know to join the job. If empty, rank 0 makes one in a file beside the rendezvous socket.",
+		"What a process must know to join the job. If empty, rank 0 makes one in a file beside the rendezvous socket. Required with host:port or an abstract name.",
 		params.Secret())
 	timeoutParam = params.Duration("init_timeout", time.Minute, time.Millisecond, 7*24*time.Hour,
 		"How long Init waits for the other ranks.")
@@ -40,9 +38,10 @@ type settings struct {
 	secret     []byte // empty: it is in the file beside the socket
 	timeout    time.Duration
 	host       string
+	pmi        *pmiSettings // not nil: the ranks meet through it, and address is empty
 }
 
-func readSettings(set *params.Set) (settings, error) {
+func readSettings(set *params.Set, env environment) (settings, error) {
 	s := settings{
 		rank:    rankParam.Get(set),
 		size:    sizeParam.Get(set),
@@ -53,6 +52,13 @@ func readSettings(set *params.Set) (settings, error) {
 	}
 	if s.host == "" {
 		s.host = hostID()
+	}
+
+	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !isIsolated(set) {
+		if err := l.place(&s, env); err != nil || s.size == 1 {
+			return s, err
+		}
+		return s, s.checkAddress()
 	}
 
 	var missing []string
@@ -72,21 +78,26 @@ func readSettings(set *params.Set) (settings, error) {
 		return s, nil
 	case len(missing) > 0:
 		return s, fmt.Errorf("the job's settings lack %s; set rank, size and rendezvous together, or none of them, or start the program with `gomca run`", strings.Join(missing, " and "))
-	case unixsock.IsAbstract(s.address) && len(s.secret) == 0:
-		return s, fmt.Errorf("rendezvous %q is an abstract name, which anyone can reach; give every rank the same GOMCA_SECRET, or use a socket path", s.address)
-	case isHostPort(s.address):
-		return s, fmt.Errorf("rendezvous %q is a network address; give a socket path (such as ./%s) or @abstract-name", s.address, s.address)
 	}
-	return s, nil
+	return s, s.checkAddress()
 }
 
-func isHostPort(address string) bool {
-	_, port, err := net.SplitHostPort(address)
-	if err != nil || strings.Contains(address, "/") || unixsock.IsAbstract(address) {
-		return false
+// isIsolated reports whether set says that it ignores the environment.
+func isIsolated(set *params.Set) bool {
+	s, ok := any(set).(interface{ Isolated() bool })
+	return ok && s.Isolated()
+}
+
+func (s *settings) checkAddress() error {
+	switch {
+	case unixsock.IsAbstract(s.address) && len(s.secret) == 0:
+		return fmt.Errorf("rendezvous %q is an abstract name, which anyone can reach; give every rank the same GOMCA_SECRET, or use a socket path", s.address)
+	case !isHostPort(s.address):
+		return nil
+	case len(s.secret) == 0:
+		return fmt.Errorf("rendezvous %q is a network address, which anyone can reach; give every rank the same long, random GOMCA_SECRET", s.address)
 	}
-	_, err = strconv.ParseUint(port, 10, 16)
-	return err == nil
+	return checkHostPort(s.address)
 }
 
 // hostID prefers the boot id, which containers share with their host, to the
