@@ -39,6 +39,9 @@ type group interface {
 	close() error
 }
 
+// An opener gives this rank its end of a group, and the secret that the ranks share.
+type opener func(ctx context.Context, s settings) (g group, secret []byte, err error)
+
 // A Job is this process's place among the ranks. Its methods must not be
 // called concurrently.
 type Job struct {
@@ -83,23 +86,23 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 		j.Secret, j.group = nonce[:], alone{}
 		return j, nil
 	}
-	if err := j.join(ctx, s); err != nil {
-		_ = j.Close()
-		return nil, j.wrap(err)
-	}
-	return j, nil
-}
-
-func (j *Job) join(ctx context.Context, s settings) error {
-	ctx, cancel := context.WithTimeout(ctx, j.timeout)
-	defer cancel()
-
 	open := dialRendezvous
 	if s.pmi != nil {
 		open = joinPMI
 	} else if s.rank == 0 {
 		open = serveRendezvous
 	}
+	if err := j.join(ctx, s, open); err != nil {
+		_ = j.Close()
+		return nil, j.wrap(err)
+	}
+	return j, nil
+}
+
+func (j *Job) join(ctx context.Context, s settings, open opener) error {
+	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	defer cancel()
+
 	g, secret, err := open(ctx, s)
 	if err != nil {
 		return err
