@@ -27,6 +27,9 @@ const (
 	credit        = 512 * kib
 )
 
+// tcpFirstFrame is the longest message that tcp takes in one piece. No parameter sets it.
+const tcpFirstFrame = 32 * kib
+
 var knownLimits = []string{
 	"transport_sm_eager_limit", strconv.Itoa(smallFragment), "transport_sm_max_send_size", strconv.Itoa(largeFragment),
 	"transport_vader_eager_limit", strconv.Itoa(smallFragment), "transport_vader_max_send_size", strconv.Itoa(largeFragment),
@@ -57,11 +60,11 @@ func allStyles() (styles []style) {
 // copyPaths lists what Stats may say of a message under knownLimits.
 func (p path) copyPaths(size int, s style) []string {
 	frames := "pipeline"
-	if size <= chunk || p.transport == "sm" && size <= largeFragment {
+	if size <= chunk || p.transport == "sm" && size <= largeFragment || p == pathTCP && size <= tcpFirstFrame {
 		frames = "eager"
 	}
 	switch {
-	case p.transport == "sm", p.mechanism == "none", size < singleCopyMin:
+	case p.transport != "vader", p.mechanism == "none", size < singleCopyMin:
 	case p.mechanism == "cma":
 		return []string{"cma"}
 	case s.allocSource:
@@ -146,7 +149,11 @@ func TestLargestMessage(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			s := style{allocSource: p.mechanism == "attach", allocTarget: p.mechanism == "attach"}
-			r.checkTransfer(p, s, r.buffer(scaled(256*mib, 4*mib), r.allocates(s)), 1)
+			size := scaled(256*mib, 4*mib)
+			if p == pathTCP {
+				size = min(size, 32*mib) // still more than the kernel buffers
+			}
+			r.checkTransfer(p, s, r.buffer(size, r.allocates(s)), 1)
 		})
 	})
 }
@@ -187,6 +194,8 @@ func TestAllToAll(t *testing.T) {
 		counts := []int{1, 3, scaled(16, 5)}
 		if p == pathAuto {
 			counts = append(counts, 2, 4, 7)
+		} else if p == pathTCP {
+			counts = []int{5}
 		}
 		for _, ranks := range counts {
 			t.Run(strconv.Itoa(ranks), func(t *testing.T) {

@@ -73,13 +73,16 @@ func TestDeathOfARankNeverContacted(t *testing.T) {
 			}
 			r.gone(err, 3)
 		})
-	}, pathSM, pathAuto)
+	}, pathSM, pathAuto, pathTCP)
 }
 
 func TestSentMessagesOutliveTheSender(t *testing.T) {
 	sizes := []int{mib, 0, 8, 5 * kib, 100 * kib, 3}
 	onPaths(t, func(t *testing.T, p path) {
 		for _, end := range []string{"killed", "closed"} {
+			if p == pathTCP && end == "killed" {
+				continue // over a network, only Close promises delivery
+			}
 			t.Run(end, func(t *testing.T) {
 				spawn(t, 2, p.withDeathOf(0), func(r rank) {
 					if r.Rank() == 0 {
@@ -199,7 +202,7 @@ func TestDeathFailsTheBarrierOnEveryRank(t *testing.T) {
 				}
 			}
 		})
-	}, pathSM, pathAuto)
+	}, pathSM, pathAuto, pathTCP)
 }
 
 func TestStoppedRankLosesNothing(t *testing.T) {
@@ -238,5 +241,5 @@ func TestStoppedRankLosesNothing(t *testing.T) {
 			require.ErrorIs(t, late, context.DeadlineExceeded)
 			r.wait(sends...)
 		})
-	}, pathSM, pathAuto)
+	}, pathSM, pathAuto, pathTCP)
 }

@@ -44,9 +44,11 @@ func scaled(full, light int) int {
 type path struct{ name, transport, mechanism string }
 
 var (
-	pathSM   = path{"sm", "sm", "auto"}
-	pathAuto = path{"vader", "vader", "auto"}
-	allPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"none", "vader", "none"}}
+	pathSM      = path{"sm", "sm", "auto"}
+	pathAuto    = path{"vader", "vader", "auto"}
+	pathTCP     = path{"tcp", "tcp", "auto"}
+	sharedPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"none", "vader", "none"}}
+	allPaths    = append(slices.Clip(sharedPaths), pathTCP)
 )
 
 // with returns the options that select the path and set name, value pairs.

@@ -44,7 +44,7 @@ func TestWildcardsKeepEachSendersOrder(t *testing.T) {
 				}
 			}
 		})
-	}, pathSM, pathAuto)
+	}, pathSM, pathAuto, pathTCP)
 }
 
 func TestReceivesMatchInTheOrderPosted(t *testing.T) {
@@ -85,7 +85,7 @@ func TestProbeLeavesTheMessage(t *testing.T) {
 				r.expect(0, tag, size, tag)
 			}
 		})
-	}, pathSM, pathAuto)
+	}, pathSM, pathAuto, pathTCP)
 }
 
 func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {

@@ -129,8 +129,8 @@ func TestAttachSaysWhyItCannot(t *testing.T) {
 			}
 			cannot(r.Rank(), false, "Alloc")
 			switch p.name {
-			case "sm":
-				cannot(1-r.Rank(), true, "transport sm")
+			case "sm", "tcp":
+				cannot(1-r.Rank(), true, "transport "+p.name)
 			case "cma", "none":
 				cannot(1-r.Rank(), true, "single_copy_mechanism")
 			default:
@@ -301,7 +301,7 @@ func TestStoppedPeerHoldsNothingUp(t *testing.T) {
 				default:
 					_, err = r.Attach(ctx, key)
 				}
-				if errors.Is(err, context.DeadlineExceeded) || p == pathSM && errors.Is(err, comm.ErrNoAttach) {
+				if errors.Is(err, context.DeadlineExceeded) || p.transport != "vader" && errors.Is(err, comm.ErrNoAttach) {
 					return nil
 				}
 				return errors.Join(err, fmt.Errorf("call %d did not time out", i))

@@ -84,7 +84,7 @@ func (r rank) refuses(key []byte, target error) {
 // windowPaths returns the copy paths that a Put or Get may take.
 func (p path) windowPaths(alloc bool) []string {
 	switch {
-	case p == pathSM, p.mechanism == "none", p.mechanism == "attach" && !alloc:
+	case p.transport != "vader", p.mechanism == "none", p.mechanism == "attach" && !alloc:
 		return []string{"pipeline"}
 	case p.mechanism == "cma":
 		return []string{"cma"}
