@@ -118,7 +118,11 @@ func gather(opts []Option) (*Set, error) {
 		}
 		sources = append(sources, entries)
 	}
-	return merge(append(sources, variables, slices.Concat(inherited, r.flags), r.code))
+	set, err := merge(append(sources, variables, slices.Concat(inherited, r.flags), r.code))
+	if err == nil {
+		set.isolated = r.isolated
+	}
+	return set, err
 }
 
 func readStandardFiles() ([][]entry, error) {

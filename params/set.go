@@ -63,9 +63,14 @@ type entry struct {
 
 // A Set is an immutable snapshot of every source. The zero Set has only defaults.
 type Set struct {
-	entries []entry        // in rising order of precedence
-	winners map[string]int // for each name, the index of its highest entry
+	entries  []entry        // in rising order of precedence
+	winners  map[string]int // for each name, the index of its highest entry
+	isolated bool
 }
+
+// Isolated reports whether s was loaded with [Isolated]. Whoever would take
+// something else from the environment on its behalf should then refrain.
+func (s *Set) Isolated() bool { return s.isolated }
 
 // layer gives koanf one source as flat keys. The values are indexes into
 // Set.entries, which is how a setting keeps its origin through the merge.

@@ -63,6 +63,16 @@ func TestLauncherPlacesRank(t *testing.T) {
 	}
 }
 
+func TestIsolatedSetIgnoresLaunchers(t *testing.T) {
+	set, err := params.Load(params.Isolated())
+	require.NoError(t, err)
+	for _, env := range []string{srun, pmi, mpirun} {
+		s, err := readSettings(set, variables(env))
+		require.NoError(t, err, env)
+		assert.Equal(t, 1, s.size, env)
+	}
+}
+
 func TestLauncherThatCannotBeJoined(t *testing.T) {
 	for env, want := range map[string]string{
 		srun:                                    "srun --mpi=pmi2",

@@ -54,7 +54,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		s.host = hostID()
 	}
 
-	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !isIsolated(set) {
+	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !set.Isolated() {
 		if err := l.place(&s, env); err != nil || s.size == 1 {
 			return s, err
 		}
@@ -80,12 +80,6 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		return s, fmt.Errorf("the job's settings lack %s; set rank, size and rendezvous together, or none of them, or start the program with `gomca run`", strings.Join(missing, " and "))
 	}
 	return s, s.checkAddress()
-}
-
-// isIsolated reports whether set says that it ignores the environment.
-func isIsolated(set *params.Set) bool {
-	s, ok := any(set).(interface{ Isolated() bool })
-	return ok && s.Isolated()
 }
 
 func (s *settings) checkAddress() error {
