@@ -192,9 +192,10 @@ func TestAllToAll(t *testing.T) {
 	sizes := []int{0, 100, 20 * kib, scaled(200*kib, 40*kib)}
 	onPaths(t, func(t *testing.T, p path) {
 		counts := []int{1, 3, scaled(16, 5)}
-		if p == pathAuto {
+		switch p {
+		case pathAuto:
 			counts = append(counts, 2, 4, 7)
-		} else if p == pathTCP {
+		case pathTCP:
 			counts = []int{5}
 		}
 		for _, ranks := range counts {
