@@ -132,7 +132,7 @@ func TestSendAndRecvAllocateNothing(t *testing.T) {
 				}
 			}
 		})
-	}, sharedPaths...) // tcp allocates each time it goes to sleep
+	})
 }
 
 func TestOneProcessorKeepsEverythingRunning(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 )
 
 // A conn reads and writes its non-blocking socket directly. Go's network poller
-// comes in only when a side must sleep, by a goroutine that lasts as long as that.
+// comes in only when a side must sleep, through a watcher.
 type conn struct {
 	sock *net.TCPConn
 	raw  syscall.RawConn
@@ -35,6 +35,9 @@ func newConn(sock *net.TCPConn, _ bool) (transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	hasRoom := c.hasRoom
+	c.readable.await = func() { _ = c.raw.Read(hasInput) }
+	c.writable.await = func() { _ = c.raw.Write(hasRoom) }
 	return c, nil
 }
 
@@ -44,34 +47,44 @@ func gone(cause error) error { return fmt.Errorf("tcp: %w: %w", transport.ErrGon
 
 func again(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) }
 
-// A watcher calls a function once an event has happened.
+// A watcher is a goroutine that waits for an event whenever it is asked to.
 type watcher struct {
-	mu      sync.Mutex
-	wake    func()
-	running bool
+	asked chan struct{} // nil until the goroutine is needed
+	await func()
+
+	mu   sync.Mutex
+	wake func()
 }
 
-// watch sees that wake is called after the next return of await.
-func (c *conn) watch(w *watcher, wake, await func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// watch has the watcher await its event, and then call wake or, if that is nil,
+// whichever it has.
+func (c *conn) watch(w *watcher, wake func()) {
+	if w.asked == nil {
+		w.asked = make(chan struct{}, 1)
+		c.watching.Go(w.run)
+	}
 	if wake != nil {
+		w.mu.Lock()
 		w.wake = wake
+		w.mu.Unlock()
 	}
-	if w.running {
-		return
+	select {
+	case w.asked <- struct{}{}:
+	default:
 	}
-	w.running = true
-	c.watching.Go(func() {
-		await()
+}
+
+func (w *watcher) run() {
+	for range w.asked {
+		w.await()
 		w.mu.Lock()
 		wake := w.wake
-		w.wake, w.running = nil, false
+		w.wake = nil
 		w.mu.Unlock()
 		if wake != nil {
 			wake()
 		}
-	})
+	}
 }
 
 // has reports whether the socket is ready for an event, or has failed.
@@ -84,9 +97,7 @@ func has(fd uintptr, event int16) bool {
 	}
 }
 
-func (c *conn) awaitInput() {
-	_ = c.raw.Read(func(fd uintptr) bool { return has(fd, unix.POLLIN) })
-}
+func hasInput(fd uintptr) bool { return has(fd, unix.POLLIN) }
 
 func (c *conn) Arm(e transport.Events, wake func()) (ready bool) {
 	if c.closed || e&transport.Readable != 0 && c.buffered() {
@@ -94,10 +105,10 @@ func (c *conn) Arm(e transport.Events, wake func()) (ready bool) {
 	}
 	// The watchers look at the socket before they sleep, so nothing is missed.
 	if e&transport.Readable != 0 {
-		c.watch(&c.readable, wake, c.awaitInput)
+		c.watch(&c.readable, wake)
 	}
 	if e&transport.Writable != 0 {
-		c.watch(&c.writable, wake, c.awaitRoom)
+		c.watch(&c.writable, wake)
 	}
 	return false
 }
@@ -115,6 +126,11 @@ func (c *conn) Close() error {
 		}
 	}
 	err := c.sock.Close()
+	for _, w := range [...]*watcher{&c.readable, &c.writable} {
+		if w.asked != nil {
+			close(w.asked)
+		}
+	}
 	c.watching.Wait()
 	if errors.Is(err, net.ErrClosed) {
 		return nil

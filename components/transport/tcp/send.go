@@ -18,7 +18,7 @@ const gatherMax = 2 << 10
 type sender struct {
 	head []byte
 
-	// mu guards what follows, which a goroutine writes out when the socket has
+	// mu guards what follows, which the watcher writes out when the socket has
 	// taken only part of a frame.
 	mu       sync.Mutex
 	rest     []byte
@@ -56,13 +56,7 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 	}
 	c.spare = append(append(c.spare[:0], c.head[min(n, len(c.head)):]...), p[max(0, n-len(c.head)):]...)
 	c.rest = c.spare
-	c.watching.Go(func() {
-		_ = c.raw.Write(func(uintptr) bool {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			return c.finishFrame()
-		})
-	})
+	c.watch(&c.writable, nil)
 	return nil
 }
 
@@ -83,12 +77,10 @@ func (c *conn) finishFrame() bool {
 	return true
 }
 
-func (c *conn) awaitRoom() {
-	_ = c.raw.Write(func(fd uintptr) bool {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.finishFrame() && has(fd, unix.POLLOUT)
-	})
+func (c *conn) hasRoom(fd uintptr) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.finishFrame() && has(fd, unix.POLLOUT)
 }
 
 // Flush waits until the peer's host has acknowledged every byte. No event tells
