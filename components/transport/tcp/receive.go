@@ -19,6 +19,7 @@ type receiver struct {
 	header transport.Header
 	left   int
 
+	dry     bool  // the last read emptied the socket
 	readErr error // final, once the buffered frames are gone
 }
 
@@ -43,10 +44,14 @@ func (c *conn) buffered() bool { return c.whole() || c.readErr != nil }
 // read reads into direct, and beyond that up to most bytes into the buffer. It
 // returns how many went to direct, and whether there were any at all.
 func (c *conn) read(direct []byte, most int) (n int, ok bool) {
-	if c.readErr != nil {
+	// In the middle of a frame, asking by poll leaves the socket's lock to the
+	// kernel, which needs it to deliver the rest.
+	if c.readErr != nil || c.begun && c.dry && !hasInput(uintptr(c.fd)) {
 		return 0, false
 	}
-	n, err := readTwo(c.fd, direct, c.buf[c.end:min(len(c.buf), c.end+most)])
+	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]
+	n, err := readTwo(c.fd, direct, buffer)
+	c.dry = n < len(direct)+len(buffer)
 	switch {
 	case n > 0:
 		c.end += max(0, n-len(direct))

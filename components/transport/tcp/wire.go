@@ -21,7 +21,7 @@ const (
 	headerBAt = 16
 	headSize  = 24
 
-	maxFrame = 512 << 10
+	maxFrame = 1 << 20
 )
 
 var errCorrupt = errors.New("tcp: the peer sent something that is not a frame of this version")
