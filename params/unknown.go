@@ -22,8 +22,8 @@ var (
 		pool pool_rdma pool_shared cache cache_vb cache_vma cache_flat
 		registrar registrar_mlock registrar_iouring`)
 	// bareNames are the names that they declare without a prefix.
-	bareNames = strings.Fields(`rank size rendezvous secret
-		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned single_copy_mechanism`)
+	bareNames = strings.Fields(`rank size rendezvous secret init_timeout host_id spin verbose
+		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned single_copy_mechanism log_attach_align`)
 	// openMPIPrefixes are Open MPI's projects and frameworks.
 	openMPIPrefixes = strings.Fields(`accelerator allocator bml btl coll ess fbtl fcoll fs hook hwloc io iof
 		mca memory mpi mpool mtl odls ompi oob op opal orte osc oshmem part plm pmix pml prte ras rcache

@@ -16,8 +16,9 @@ const (
 
 // A Comm is this process's part in a job.
 type Comm struct {
-	engine *engine.Engine
-	group  *collective.Group
+	engine      *engine.Engine
+	stopDumping func()
+	group       *collective.Group
 }
 
 // Status describes a message. Where a receive fails without having matched one,
@@ -99,4 +100,7 @@ func (c *Comm) Free(buf []byte) error { return c.engine.Free(buf) }
 // Close leaves the job. Pending calls fail with [ErrClosed], and messages already
 // sent are delivered. It does not wait for other ranks to finish. A second Close
 // does nothing.
-func (c *Comm) Close() error { return c.engine.Close() }
+func (c *Comm) Close() error {
+	defer c.stopDumping()
+	return c.engine.Close()
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/gomca/gomca/framework/internal/boot"
 	"github.com/gomca/gomca/framework/internal/collective"
@@ -51,7 +52,11 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		return nil, fmt.Errorf("comm: %w", err)
 	}
 	e := engine.New(s.config)
-	return &Comm{engine: e, group: collective.New(e)}, nil
+	c := &Comm{engine: e, group: collective.New(e), stopDumping: func() {}}
+	if c.Size() > 1 && dumpOnQuit.Get(set) {
+		c.stopDumping = sync.OnceFunc(c.dumpAtQuit())
+	}
+	return c, nil
 }
 
 // A startup builds an engine's configuration.

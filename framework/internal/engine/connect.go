@@ -100,6 +100,7 @@ func (e *Engine) dialRoutes(ctx context.Context, rank int) (greeted, error) {
 		if err == nil || ctx.Err() != nil {
 			return g, err
 		}
+		e.debug(&e.peers[rank], "dial failed", "cause", err.Error())
 		failures = errors.Join(failures, err)
 	}
 	if failures == nil {
@@ -223,6 +224,7 @@ func (p *peer) stopDialing() {
 func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	e.know(p)
 	p.stopDialing()
+	e.debug(p, "connected", "transport", g.route)
 	limits := g.conn.Limits()
 	p.in, p.out, p.route, p.credit = in, g.conn, g.route, g.window
 	p.eagerLimit = min(e.eagerLimit, g.window/4)

@@ -11,6 +11,7 @@ func (e *Engine) lose(p *peer, cause error) {
 	if !errors.Is(cause, ErrPeerGone) {
 		cause = fmt.Errorf("%w: %w", ErrPeerGone, cause)
 	}
+	e.debug(p, "peer gone", "cause", cause.Error())
 	p.gone = e.blame(p, cause)
 	p.stopDialing()
 	e.onHolding(p, false)

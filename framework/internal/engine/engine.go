@@ -44,11 +44,13 @@ var (
 		"bytes of one peer's messages that may wait here for their receives")
 	shareMin = params.Size("comm_share_min", 32<<10, 256, 1<<40,
 		"shortest message between Alloc buffers of which each side copies half")
+	verbose = params.Bool("comm_verbose", false,
+		"log connections, failed dials, lack of credit and deaths through log/slog", params.Synonyms("verbose"))
 	linger = params.Duration("comm_linger", 30*time.Second, 0, 24*time.Hour,
 		"longest that Close waits for sent messages to leave this process")
 )
 
-func init() { params.Declare(eagerLimit, creditWindow, shareMin, linger) }
+func init() { params.Declare(eagerLimit, creditWindow, shareMin, verbose, linger) }
 
 // A Route is an open transport and every rank's address on it, nil where a rank
 // has none.
@@ -94,6 +96,7 @@ type Engine struct {
 	watchingAll bool
 
 	eagerLimit, window, shareMin int
+	verbose                      bool
 
 	config  Config
 	group   group
@@ -113,6 +116,7 @@ func New(config Config) *Engine {
 	e := &Engine{
 		config: config, peers: make([]peer, config.Size), peerSettled: make(chan struct{}, 1),
 		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
+		verbose: verbose.Get(set),
 	}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.matches.init()

@@ -118,6 +118,7 @@ func (e *Engine) announceHeld() {
 			for n := b.requests.head; n != nil; n = n.next {
 				b.index(n.item)
 			}
+			e.debug(p, "holding messages back", "cause", "no credit")
 			e.control(p, header(frameHolding, 1, 0), nil)
 		}
 	}
