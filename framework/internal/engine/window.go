@@ -29,6 +29,7 @@ type Window struct {
 	buf    []byte // nil once it is closed and no lease is left
 	closed bool
 	leases list[lease]
+	node   spanNode
 	// freed is set if the allocation was given back while leases remained.
 	freed *retained
 }
@@ -51,8 +52,9 @@ type retained struct {
 
 // windows are those that are open, or closed with leases left.
 type windows struct {
-	all  map[uint64]*Window
-	last uint64
+	all       map[uint64]*Window
+	byAddress spanTree
+	last      uint64
 }
 
 // open returns a window that allows a use, or the outcome that refuses it.
@@ -83,6 +85,7 @@ func (e *Engine) Expose(buf []byte, access pool.Access) (*Window, error) {
 	e.windows.last++
 	w := &Window{engine: e, buf: buf, key: key{access, e.config.Rank, e.config.Job, e.windows.last, len(buf)}}
 	e.windows.all[w.key.window] = w
+	e.windows.byAddress.insert(w, spanOf(buf))
 	return w, nil
 }
 
@@ -114,6 +117,7 @@ func (e *Engine) dropIfUnused(w *Window) {
 		return
 	}
 	delete(e.windows.all, w.key.window)
+	e.windows.byAddress.remove(w)
 	if f := w.freed; f != nil {
 		if f.windows--; f.windows == 0 {
 			_ = e.config.Memory.Free(f.buf) // it fails only if the pool has closed
@@ -126,15 +130,13 @@ func (e *Engine) dropIfUnused(w *Window) {
 // whether one of them has taken over the duty to return it to the pool.
 func (e *Engine) retain(buf []byte) bool {
 	var f *retained
-	for _, w := range e.windows.all {
-		if spanOf(w.buf).overlaps(spanOf(buf)) {
-			if e.closeWindow(w); !w.leases.empty() {
-				if f == nil {
-					f = &retained{buf: buf}
-				}
-				w.freed = f
-				f.windows++
+	for _, w := range e.windows.byAddress.overlapping(spanOf(buf)) {
+		if e.closeWindow(w); !w.leases.empty() {
+			if f == nil {
+				f = &retained{buf: buf}
 			}
+			w.freed = f
+			f.windows++
 		}
 	}
 	return f != nil
