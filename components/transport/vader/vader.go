@@ -146,16 +146,12 @@ func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, 
 	if shm.MaxPayload(capacity) < transport.MinFrame {
 		return nil, errors.New("the peer left no room for fast boxes")
 	}
-	index, err := e.openIndex()
-	if err != nil {
-		return nil, err
-	}
 	maxCount := attachCount.Get(e.set)
 	if pool.Debugging(e.set) {
 		maxCount = 0 // nothing is cached, so a use after release faults
 	}
 	mappings := attach.New(attach.Config{
-		Index: index, LogAlign: attachAlign.Get(e.set), MaxCount: maxCount, MaxBytes: attachBytes.Get(e.set),
+		OpenIndex: e.openIndex, LogAlign: attachAlign.Get(e.set), MaxCount: maxCount, MaxBytes: attachBytes.Get(e.set),
 	})
 	fragments, mem, err := mappings.Persist(peer.Fragments, pool.MaxSegments, false)
 	if err != nil {

@@ -45,9 +45,10 @@ var ErrClosed = errors.New("vader: the attach cache is closed")
 
 // Config sets up a Cache.
 type Config struct {
-	// Index is empty, and becomes the cache's to use and close. Without one, or
-	// once it has failed, each request gets a mapping of its own.
-	Index *cache.Cache
+	// OpenIndex is called once, at the first miss, for an empty index that is the
+	// cache's to use and close. Without one, or once it has failed, each request
+	// gets a mapping of its own.
+	OpenIndex func() (*cache.Cache, error)
 	// LogAlign rounds mappings out to multiples of 2^LogAlign bytes, and at
 	// least to pages.
 	LogAlign int
@@ -69,10 +70,11 @@ type Cache struct {
 
 	mu         sync.Mutex // guards the rest, and the links of cached mappings
 	closed     bool
-	index      *cache.Cache        // nil once it has failed
-	byID       map[uint64]*Mapping // the truth that the index leads into
-	lastID     uint64              // IDs are never reused
-	lru        Mapping             // heads a ring of byID's mappings; next is the newest
+	openIndex  func() (*cache.Cache, error) // nil once called
+	index      *cache.Cache                 // nil before that, and once it has failed
+	byID       map[uint64]*Mapping          // the truth that the index leads into
+	lastID     uint64                       // IDs are never reused
+	lru        Mapping                      // heads a ring of byID's mappings; next is the newest
 	persistent [spaces]*Mapping
 	segments   [FragmentIndex + 1]*shm.Segment // what each index has meant so far
 	scratch    []cache.Entry
@@ -83,11 +85,11 @@ type Cache struct {
 func New(config Config) *Cache {
 	logPage := bits.TrailingZeros(uint(os.Getpagesize()))
 	c := &Cache{
-		align:    1 << min(max(config.LogAlign, logPage), spaceBits),
-		maxCount: config.MaxCount,
-		maxBytes: config.MaxBytes,
-		index:    config.Index,
-		byID:     map[uint64]*Mapping{},
+		align:     1 << min(max(config.LogAlign, logPage), spaceBits),
+		maxCount:  config.MaxCount,
+		maxBytes:  config.MaxBytes,
+		openIndex: config.OpenIndex,
+		byID:      map[uint64]*Mapping{},
 	}
 	c.lru.next, c.lru.prev = &c.lru, &c.lru
 	return c

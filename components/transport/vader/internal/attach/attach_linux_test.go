@@ -50,7 +50,7 @@ func TestMappingIsClampedToTheSegment(t *testing.T) {
 func TestAnyAlignmentWorks(t *testing.T) {
 	p := newPeer(t, 10*unit)
 	for _, logAlign := range []int{-1, 0, 21, 63, 64} {
-		c := New(Config{Index: openIndex(t, "vb"), LogAlign: logAlign, MaxCount: 1, MaxBytes: math.MaxInt})
+		c := New(Config{OpenIndex: opened(openIndex(t, "vb")), LogAlign: logAlign, MaxCount: 1, MaxBytes: math.MaxInt})
 		m, mem, err := c.Acquire(p.Segment, 0, unit-1, 5, false)
 		require.NoError(t, err)
 		require.Equal(t, 1, label(mem[1:]))

@@ -110,7 +110,11 @@ func openIndex(t testing.TB, name string) *cache.Cache {
 // newCache must follow newPeer, so that it is closed before the check for leaks.
 func newCache(t testing.TB, index *cache.Cache, maxCount, maxUnits int) *Cache {
 	t.Helper()
-	c := New(Config{Index: index, LogAlign: logUnit, MaxCount: maxCount, MaxBytes: maxUnits * unit})
+	c := New(Config{OpenIndex: opened(index), LogAlign: logUnit, MaxCount: maxCount, MaxBytes: maxUnits * unit})
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
+}
+
+func opened(index *cache.Cache) func() (*cache.Cache, error) {
+	return func() (*cache.Cache, error) { return index, nil }
 }

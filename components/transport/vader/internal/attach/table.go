@@ -72,6 +72,12 @@ func (c *Cache) lookUp(e cache.Entry) *Mapping {
 // miss maps want, and caches the mapping if the caps allow. It returns the
 // mapping in use. If mapping fails, nothing has left the cache.
 func (c *Cache) miss(seg *shm.Segment, want cache.Range, writable bool) (*Mapping, error) {
+	if open := c.openIndex; open != nil {
+		c.openIndex = nil
+		if index, err := open(); err == nil {
+			c.index = index
+		}
+	}
 	space, start, end := locate(want)
 	r := addresses(space, start&^(c.align-1), min((end+c.align-1)&^(c.align-1), seg.Size()))
 	var replaced []cache.Entry
