@@ -113,6 +113,7 @@ func (h *half) wait() {
 	case wait.Sleep:
 		h.abandon()
 		h.sleep()
+		wait.Woken()
 	}
 }
 

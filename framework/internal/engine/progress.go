@@ -155,6 +155,7 @@ func (e *Engine) sleep(r *request, bell chan struct{}) {
 		case <-ctx.Done():
 		}
 	}
+	wait.Woken()
 	e.lock()
 	r.sleeping = false
 }
@@ -370,6 +371,7 @@ func (e *Engine) standIn() {
 		case <-w.timer.C:
 			tick = true
 		case <-w.standInBell:
+			wait.Woken()
 		case <-e.ctx.Done():
 			return
 		}

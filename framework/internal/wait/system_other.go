@@ -3,3 +3,6 @@
 package wait
 
 func yieldThread() {}
+
+// Woken must follow every sleep. It has nothing to do on this system.
+func Woken() {}
