@@ -38,9 +38,28 @@ type process struct {
 	identity [2]uint64
 	seen     [8]byte // the cookie as last read
 
-	probed  bool
-	denied  error // why cma does not work
-	refusal error // denied, as an ErrIndirect
+	probed bool
+	// Why reading, and why writing, does not work. A filter can be installed, or
+	// the peer can change its user, at any time; either is taken to be for good.
+	unreadable, unwritable *denial
+}
+
+// A denial is the system's refusal of cma, as opposed to a fault in one copy.
+type denial struct{ error }
+
+func (d *denial) Unwrap() error { return d.error }
+
+// failure interprets the error of a system call, noting a denial in *denied.
+func failure(call string, err error, denied **denial) error {
+	if errors.Is(err, syscall.ESRCH) {
+		return transport.ErrGone
+	}
+	err = fmt.Errorf("%s fails: %w", call, err)
+	if errors.Is(err, syscall.EFAULT) {
+		return err
+	}
+	*denied = &denial{err} // a filter may choose any errno
+	return *denied
 }
 
 func newProcess(sock *net.UnixConn, identity [2]uint64) process {
@@ -50,25 +69,27 @@ func newProcess(sock *net.UnixConn, identity [2]uint64) process {
 // probeCMA reports why this process may not use cma at all.
 func probeCMA() error {
 	self := process{pid: os.Getpid(), identity: identity()}
-	return self.reachable()
+	if err := self.reachable(); err != nil {
+		return err
+	}
+	return checkYama() // which never keeps a process from itself
 }
 
 // reachable reports why cma cannot be used on the peer. A dead peer is not such
 // a reason: read and write report that.
 func (p *process) reachable() error {
-	if p.probed {
-		return p.denied
+	if !p.probed {
+		p.probed = true
+		if p.pid == 0 {
+			p.unreadable = &denial{errors.New("the peer is in a PID namespace that we cannot see")}
+		} else if err := p.read(0, nil); err != nil && !errors.Is(err, transport.ErrGone) {
+			p.unreadable = &denial{err}
+		}
 	}
-	p.probed = true
-	if p.pid == 0 {
-		p.denied = errors.New("the peer is in a PID namespace that we cannot see")
-	} else if err := p.read(0, nil); !errors.Is(err, transport.ErrGone) {
-		p.denied = err
+	if p.unreadable != nil {
+		return p.unreadable
 	}
-	if p.denied != nil {
-		p.refusal = indirect(p.denied)
-	}
-	return p.denied
+	return nil
 }
 
 // read fills dst, and then checks that the bytes were the peer's.
@@ -77,10 +98,8 @@ func (p *process) read(remote uint64, dst []byte) error {
 		n := min(len(dst), maxTransfer)
 		got, err := readProcess(p.pid, dst[:n], remote, p.seen[:], p.identity[0])
 		switch {
-		case errors.Is(err, syscall.ESRCH):
-			return transport.ErrGone
 		case err != nil:
-			return fmt.Errorf("process_vm_readv fails: %w", err)
+			return failure("process_vm_readv", err, &p.unreadable)
 		case got != n+len(p.seen):
 			return fmt.Errorf("process_vm_readv fails: %w", syscall.EFAULT)
 		case binary.LittleEndian.Uint64(p.seen[:]) != p.identity[1]:
@@ -94,18 +113,16 @@ func (p *process) read(remote uint64, dst []byte) error {
 
 // write checks that the pid is still the peer's, and then copies src to it.
 func (p *process) write(remote uint64, src []byte) error {
+	if p.unwritable != nil {
+		return p.unwritable
+	}
 	for len(src) > 0 {
 		if err := p.read(0, nil); err != nil {
 			return err
 		}
 		n, err := writeProcess(p.pid, src[:min(len(src), maxTransfer)], remote)
-		switch {
-		case errors.Is(err, syscall.ESRCH):
-			return transport.ErrGone
-		case errors.Is(err, syscall.EPERM), errors.Is(err, syscall.ENOSYS):
-			return indirect(fmt.Errorf("process_vm_writev fails: %w", err))
-		case err != nil:
-			return fmt.Errorf("process_vm_writev fails: %w", err)
+		if err != nil {
+			return failure("process_vm_writev", err, &p.unwritable)
 		}
 		src, remote = src[n:], remote+uint64(n)
 	}

@@ -2,6 +2,7 @@ package vader
 
 import (
 	"bytes"
+	"fmt"
 	"net"
 	"os"
 	"unsafe"
@@ -42,11 +43,30 @@ func peerPID(sock *net.UnixConn) (pid int) {
 	return pid
 }
 
+// yamaScope returns kernel.yama.ptrace_scope, or "" without Yama.
+func yamaScope() string {
+	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	return string(bytes.TrimSpace(scope))
+}
+
+// checkYama reports a scope under which no peer can admit us.
+func checkYama() error {
+	if scope := yamaScope(); scope == "3" || scope == "2" && !hasPtraceCapability() {
+		return fmt.Errorf("kernel.yama.ptrace_scope is %s", scope)
+	}
+	return nil
+}
+
+func hasPtraceCapability() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_PTRACE) != 0
+}
+
 // admitSiblings lets the other ranks of a launcher use cma on us where Yama
 // allows it only to ancestors. Init is never named: everything descends from it.
 func admitSiblings() {
-	scope, err := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	if parent := os.Getppid(); err == nil && parent > 1 && bytes.HasPrefix(scope, []byte("1")) {
+	if parent := os.Getppid(); parent > 1 && yamaScope() == "1" {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(parent), 0, 0, 0) // if it fails, peers use frames
 	}
 }

@@ -14,3 +14,5 @@ func writeProcess(int, []byte, uint64) (int, error) { return 0, errors.ErrUnsupp
 func peerPID(*net.UnixConn) int { return 0 }
 
 func admitSiblings() {}
+
+func checkYama() error { return nil }

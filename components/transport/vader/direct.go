@@ -1,8 +1,10 @@
 package vader
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/gomca/gomca/components/transport/vader/internal/attach"
 	"github.com/gomca/gomca/framework/pool"
@@ -15,6 +17,8 @@ const (
 	refAddress = iota // in the owner, for cma
 	refSegment        // index in the owner's pool, for attach
 	refOffset         // in that segment
+
+	refErrno = refSegment // without attach: why the segment could not be passed, or 0
 )
 
 var (
@@ -39,7 +43,8 @@ func (c *conn) Export(buf []byte, _ pool.Access) (transport.Region, error) {
 		}
 	}
 	if e.uses(useCMA) {
-		r.Mechanism, r.Preferred = transport.Kernel, e.mechanism == useCMA
+		errno, _ := errors.AsType[syscall.Errno](err)
+		r.Mechanism, r.Preferred, r.Ref[refErrno] = transport.Kernel, e.mechanism == useCMA, uint64(errno)
 		return r, nil
 	}
 	return transport.Region{}, err
@@ -119,16 +124,21 @@ func (c *conn) cma(remote uint64, local []byte, put bool) error {
 	if c.base.Bell.Gone() {
 		return transport.ErrGone
 	}
-	if err := c.process.reachable(); err != nil {
-		if c.endpoint.mechanism == useCMA {
-			return forcedCMA(err)
-		}
-		return c.process.refusal
+	err := c.process.reachable()
+	switch {
+	case err != nil:
+	case put:
+		err = c.process.write(remote, local)
+	default:
+		err = c.process.read(remote, local)
 	}
-	if put {
-		return c.process.write(remote, local)
+	if _, denied := errors.AsType[*denial](err); !denied {
+		return err
 	}
-	return c.process.read(remote, local)
+	if c.endpoint.mechanism == useCMA {
+		return forcedCMA(err)
+	}
+	return indirect(err)
 }
 
 func (c *conn) Attach(r transport.Region, writable bool) ([]byte, func(), error) {
@@ -137,6 +147,8 @@ func (c *conn) Attach(r transport.Region, writable bool) ([]byte, func(), error)
 		return nil, nil, c.base.Err()
 	case !c.endpoint.uses(useAttach):
 		return nil, nil, errTurnedOff
+	case r.Mechanism != transport.Mapped && r.Ref[refErrno] != 0:
+		return nil, nil, notPassed(syscall.Errno(r.Ref[refErrno] & 0xfff))
 	case r.Mechanism != transport.Mapped:
 		return nil, nil, fmt.Errorf("%w, or its owner's single_copy_mechanism rules attach out", errNotAlloc)
 	}
@@ -145,6 +157,14 @@ func (c *conn) Attach(r transport.Region, writable bool) ([]byte, func(), error)
 		return nil, nil, err
 	}
 	return mem, mapping.Release, nil
+}
+
+func notPassed(errno syscall.Errno) error {
+	err := indirect(fmt.Errorf("its owner could not pass the segment: %w", errno))
+	if errno == syscall.ETOOMANYREFS {
+		return fmt.Errorf("%w (raise its RLIMIT_NOFILE, ulimit -n)", err)
+	}
+	return err
 }
 
 func (c *conn) Latches() (ours, theirs []atomic.Uint64) {

@@ -77,7 +77,10 @@ func init() {
 	})
 }
 
-func notes(*params.Set) []string {
+func notes(set *params.Set) []string {
+	if e := (&endpoint{mechanism: mechanism.Get(set)}); !e.uses(useCMA) {
+		return nil // some filters kill a process that so much as tries
+	}
 	if err := probeCMA(); err != nil {
 		return []string{fmt.Sprintf("cma is not used: %v", err)}
 	}
