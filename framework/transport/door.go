@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,6 +21,12 @@ const (
 	// maxUnproven bounds the sockets that have not shown the secret yet. The
 	// oldest makes way for a new one.
 	maxUnproven = 512
+	// A low RLIMIT_NOFILE lowers that bound to one part in unprovenShare, so that
+	// strangers at every door together still leave the job descriptors.
+	unprovenShare = 4
+	minUnproven   = 16
+	// acceptPause separates attempts to accept while they fail.
+	acceptPause = 50 * time.Millisecond
 	// dialAttempts bounds the redials after a listener hung up in a handshake.
 	dialAttempts = 8
 )
@@ -39,61 +46,63 @@ type door[S net.Conn] struct {
 	accepted chan Conn
 	workers  sync.WaitGroup
 
+	places   int // the most in unproven
 	mu       sync.Mutex
 	unproven list.List // of net.Conn, oldest first
 }
 
-func (d *door[S]) open() {
+// open starts serving the listener, or closes it.
+func (d *door[S]) open() error {
+	spare, err := newSpare(d.listener.(syscall.Conn))
+	if err != nil {
+		_ = d.listener.Close()
+		return fmt.Errorf("%s: %w", d.name, err)
+	}
+	d.places = maxUnproven
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
+		d.places = int(min(maxUnproven, max(minUnproven, limit.Cur/unprovenShare)))
+	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.accepted = make(chan Conn)
-	spare := openSpare()
 	d.workers.Go(func() { d.serve(spare) })
-}
-
-// openSpare holds a descriptor back, so that when they run out there is still
-// one with which to tell a dialer so.
-func openSpare() *os.File {
-	f, _ := os.Open(os.DevNull) // methods of a nil *File only return errors
-	return f
+	return nil
 }
 
 func outOfDescriptors(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
-func (d *door[S]) serve(spare *os.File) {
-	defer func() { _ = spare.Close() }()
+func (d *door[S]) serve(spare *spare) {
+	defer spare.close()
+	dialerWaits := false
 	for d.ctx.Err() == nil {
+		spare.regain()
 		sock, err := d.listener.Accept()
-		if outOfDescriptors(err) && spare != nil {
-			_ = spare.Close()
-			sock, err = d.listener.Accept()
-			if spare = openSpare(); spare == nil && err == nil {
-				_ = (&greeting{verdict: verdictNoDescriptors}).write(sock)
-				_ = sock.Close()
-				spare = openSpare()
-				continue
-			}
-		}
-		if err != nil {
+		switch {
+		case err == nil:
+			place := d.enqueue(sock)
+			d.workers.Go(func() { d.greet(sock.(S), place) })
+		case outOfDescriptors(err) && !dialerWaits:
+			// Accept fails so even with nobody there. A spare that was given up
+			// then would soon be somebody else's.
+			dialerWaits = spare.awaitDialer(acceptPause)
+			continue
+		case outOfDescriptors(err) && spare.refuse():
+		default:
 			select {
 			case <-d.ctx.Done():
-			case <-time.After(50 * time.Millisecond):
+			case <-time.After(acceptPause):
 			}
-			if spare == nil {
-				spare = openSpare()
-			}
-			continue
 		}
-		place := d.enqueue(sock)
-		d.workers.Go(func() { d.greet(sock.(S), place) })
+		dialerWaits = false
 	}
 }
 
 func (d *door[S]) enqueue(sock net.Conn) *list.Element {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.unproven.Len() >= maxUnproven {
+	if d.unproven.Len() >= d.places {
 		_ = d.unproven.Remove(d.unproven.Front()).(net.Conn).Close()
 	}
 	return d.unproven.PushBack(sock)

@@ -40,7 +40,9 @@ func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer boo
 		// Only the last element travels: a peer may see the folder elsewhere.
 		addr: []byte(env.Host + "\x00" + filepath.Base(path)),
 	}
-	l.open()
+	if err := l.open(); err != nil {
+		return nil, err
+	}
 	return l, nil
 }
 

@@ -63,7 +63,9 @@ func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn
 		}
 	}
 	t.door = door[*net.TCPConn]{name: name, secret: env.Secret, addr: []byte(addr), listener: listener, admit: t.admit, setup: setup}
-	t.open()
+	if err := t.open(); err != nil {
+		return nil, err
+	}
 	return t, nil
 }
 
@@ -81,6 +83,9 @@ func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
 		}
 	}
 	interfaces, err := net.Interfaces()
+	if outOfDescriptors(err) {
+		return nil, fmt.Errorf("list the network interfaces: %w", err)
+	}
 	if err != nil {
 		return nil, registry.Unavailable("cannot list the network interfaces: %v", err)
 	}
