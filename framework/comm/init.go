@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/gomca/gomca/framework/internal/boot"
 	"github.com/gomca/gomca/framework/internal/collective"
@@ -49,7 +51,7 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		if gone, ok := errors.AsType[*boot.GoneError](err); ok {
 			return nil, blame(gone.Rank, fmt.Errorf("%w: %w", ErrPeerGone, err))
 		}
-		return nil, fmt.Errorf("comm: %w", err)
+		return nil, fmt.Errorf("comm: %w", nameLimit(err))
 	}
 	e := engine.New(s.config)
 	c := &Comm{engine: e, group: collective.New(e), stopDumping: func() {}}
@@ -57,6 +59,18 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		c.stopDumping = sync.OnceFunc(c.dumpAtQuit())
 	}
 	return c, nil
+}
+
+// nameLimit adds the resource limit behind err, unless its text has that already.
+func nameLimit(err error) error {
+	switch {
+	case strings.Contains(err.Error(), "RLIMIT_"):
+	case errors.Is(err, syscall.EMFILE):
+		return fmt.Errorf("%w (raise RLIMIT_NOFILE, ulimit -n)", err)
+	case errors.Is(err, syscall.EFBIG):
+		return fmt.Errorf("%w (raise RLIMIT_FSIZE, ulimit -f)", err)
+	}
+	return err
 }
 
 // A startup builds an engine's configuration.
@@ -80,6 +94,7 @@ func (s *startup) run(ctx context.Context) error {
 	identity := sha256.Sum256(append([]byte("window keys"), job.Secret...))
 	c.Rank, c.Size, c.Job = job.Rank, job.Size, binary.LittleEndian.Uint64(identity[:])
 	if err := s.openTransports(components, job); err != nil {
+		job.GiveUp(nameLimit(err))
 		return err
 	}
 	var card card

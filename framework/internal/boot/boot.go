@@ -160,6 +160,15 @@ func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err er
 	return cards, nil
 }
 
+// GiveUp is Close for a rank that cannot go on to Exchange. Where the ranks met at
+// a rendezvous, the others' Exchange fails with the cause.
+func (j *Job) GiveUp(cause error) {
+	if g, ok := j.group.(interface{ giveUp(cause string) }); ok {
+		g.giveUp(cause.Error())
+	}
+	_ = j.Close()
+}
+
 // Close releases what Join holds. Before Exchange, it makes the other ranks'
 // Exchange fail. It may be called any number of times, and leaves j's fields valid.
 func (j *Job) Close() error {

@@ -150,6 +150,10 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 	}
 }
 
+func (c *client) giveUp(cause string) {
+	_ = writeFrame(c.conn, kindFailure, []byte(cause[:min(len(cause), MaxCard)]))
+}
+
 func (c *client) close() error {
 	if err := c.conn.Close(); !errors.Is(err, net.ErrClosed) {
 		return err

@@ -7,10 +7,7 @@ import (
 )
 
 // bootID identifies the running kernel, or is empty.
-func bootID() string {
-	id, _ := unix.Sysctl("kern.bootsessionuuid")
-	return id
-}
+func bootID() (string, error) { return unix.Sysctl("kern.bootsessionuuid") }
 
 // networkID equals nobody's, since there are no abstract sockets to share.
 func networkID() string { return rand.Text() }

@@ -10,9 +10,9 @@ import (
 )
 
 // bootID identifies the running kernel, or is empty.
-func bootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id))
+func bootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
 }
 
 // networkID is equal for processes of one host that share abstract sockets.

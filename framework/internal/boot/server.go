@@ -59,9 +59,7 @@ func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 		if errors.Is(err, context.Canceled) {
 			told = &GoneError{Rank: 0}
 		}
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
-		defer cancel()
-		s.broadcast(grace, frame(kindFailure, encodeFailure(told)))
+		s.tell(told)
 		return nil, err
 	}
 	if stuck := s.broadcast(ctx, frame(kindTable, encodeTable(cards))); len(stuck) > 0 {
@@ -69,6 +67,15 @@ func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 	}
 	return cards, nil
 }
+
+// tell gives every rank that has arrived the reason why the start failed.
+func (s *server) tell(failure error) {
+	grace, cancel := context.WithTimeout(context.Background(), lastWords)
+	defer cancel()
+	s.broadcast(grace, frame(kindFailure, encodeFailure(failure)))
+}
+
+func (s *server) giveUp(cause string) { s.tell(&GoneError{Rank: 0, Cause: cause}) }
 
 func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
 	var arrivals <-chan arrival
@@ -92,6 +99,8 @@ func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
 				return nil, fmt.Errorf("rank %d: %w", e.rank, e.err)
 			case e.err != nil:
 				return nil, &GoneError{Rank: e.rank}
+			case e.kind == kindFailure:
+				return nil, &GoneError{Rank: e.rank, Cause: string(e.body)}
 			case e.kind == kindExpired:
 				return nil, s.timeout(cards)
 			case e.kind != kindCard || cards[e.rank] != nil:

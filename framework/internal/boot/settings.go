@@ -1,10 +1,11 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
@@ -51,7 +52,10 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		host:    hostParam.Get(set),
 	}
 	if s.host == "" {
-		s.host = hostID()
+		var err error
+		if s.host, err = hostID(); err != nil {
+			return s, err
+		}
 	}
 
 	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !set.Isolated() {
@@ -96,10 +100,14 @@ func (s *settings) checkAddress() error {
 
 // hostID prefers the boot id, which containers share with their host, to the
 // host's name, which they do not.
-var hostID = sync.OnceValue(func() string {
-	if id := bootID(); id != "" {
-		return id
+func hostID() (string, error) {
+	id, err := bootID()
+	switch {
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return "", err // by its name, this rank would seem to be on another host
+	case id != "":
+		return id, nil
 	}
 	name, _ := os.Hostname()
-	return "host:" + name
-})
+	return "host:" + name, nil
+}

@@ -16,6 +16,7 @@ package boot
 //	then, for each allgather:
 //	                                      <----  card: up to MaxCard bytes
 //	                                      <----  expired, if it can wait no longer
+//	                                      <----  or, for the card, failure: why it gives up
 //	table: size x (length[4] card)        ---->
 //	or failure: cause[4] rank[4] text     ---->
 //
@@ -29,6 +30,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 )
 
 const (
@@ -193,7 +195,11 @@ func decodeFailure(b []byte, size int) error {
 	}
 	switch le.Uint32(b) {
 	case causeGone:
-		return &GoneError{Rank: int(le.Uint32(b[offFailureRank:]))}
+		gone := &GoneError{Rank: int(le.Uint32(b[offFailureRank:]))}
+		if cause, ok := strings.CutPrefix(string(b[offFailureText:]), gaveUp(gone.Rank)); ok {
+			gone.Cause = cause
+		}
+		return gone
 	case causeTimeout:
 		return timeoutError(b[offFailureText:])
 	default:

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"syscall"
 
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -53,10 +54,14 @@ func (p *Params) Decls() []params.Decl {
 	return []params.Decl{p.eagerLimit, p.maxSendSize, p.listNum, p.listInc, p.listMax}
 }
 
-// Check reports why the machinery cannot run here.
+// Check reports why the machinery cannot run here. A resource limit is no such
+// reason: Open names it, where stepping aside would hide it.
 func Check(*params.Set) error {
 	s, err := shm.NewSegment("gomca-probe", 1)
-	if err != nil {
+	switch {
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE), errors.Is(err, syscall.EFBIG):
+		return nil
+	case err != nil:
 		return err
 	}
 	return s.Close()
