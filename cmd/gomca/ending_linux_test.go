@@ -109,3 +109,17 @@ func TestKeepGoingNamesTheRankThatFailedFirst(t *testing.T) {
 		starting(lines, "gomca run: rank "))
 	require.Equal(t, "gomca: rank 1 exited with status 7", lines[len(lines)-1])
 }
+
+func TestRankThatCausedTheFailuresIsNamedThoughItExitsLast(t *testing.T) {
+	job := newJob(t, "cascade", "--keep-going")
+	input, err := job.StdinPipe()
+	require.NoError(t, err)
+	job.start()
+	for range 2 {
+		require.Regexp(t, "rank [12] exited with status 1[12]", job.line())
+	}
+	require.NoError(t, input.Close())
+	lines, status := job.finish()
+	require.Equal(t, 7, status)
+	require.Equal(t, "gomca: rank 0 exited with status 7", lines[len(lines)-1])
+}

@@ -48,7 +48,7 @@ const (
 )
 
 // beRank is a rank that goes as far as a stage, or that does one of the tasks
-// "report" and "fail".
+// "report", "fail" and "cascade".
 func beRank(task string) error {
 	ctx := context.Background()
 	rank, _ := strconv.Atoi(os.Getenv("GOMCA_RANK"))
@@ -80,6 +80,8 @@ func beRank(task string) error {
 		err = report(rank)
 	case "fail":
 		err = failInTurn(ctx, c)
+	case "cascade":
+		cascade(ctx, c)
 	case stageIdle:
 		reach(stageIdle, false)
 		_, err = c.Recv(ctx, comm.AnySource, 0, nil)
@@ -135,6 +137,18 @@ func failInTurn(ctx context.Context, c *comm.Comm) error {
 		os.Exit(10 + c.Rank())
 	}
 	return err
+}
+
+// cascade has rank 0 leave the job, and exit with 7 when its input ends. Each other
+// rank exits with 10 plus its number as soon as the one before it is gone.
+func cascade(ctx context.Context, c *comm.Comm) {
+	if c.Rank() == 0 {
+		_ = c.Close()
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(7)
+	}
+	_, _ = c.Recv(ctx, c.Rank()-1, 0, nil)
+	os.Exit(10 + c.Rank())
 }
 
 // self returns the words that start the test binary with some arguments.

@@ -53,6 +53,7 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		}
 		return nil, fmt.Errorf("comm: %w", nameLimit(err))
 	}
+	s.config.Blame = blameAndNote(s.config.Rank, s.config.Size)
 	e := engine.New(s.config)
 	c := &Comm{engine: e, group: collective.New(e), stopDumping: func() {}}
 	if c.Size() > 1 && dumpOnQuit.Get(set) {

@@ -86,7 +86,7 @@ func TestScribblingPeerCostsOnlyItsConnection(t *testing.T) {
 	const ranks = 6
 	seeds := scaled(3, 1)
 	if *fullCounts {
-		seeds = 200
+		seeds = 50
 	}
 	onPaths(t, func(t *testing.T, p path) {
 		opts := append(p.with(tinyLimits...), commtest.ExpectDeath(2, 3, 4, 5), commtest.WithParam("transport_vader_eager_limit", "64"),

@@ -33,10 +33,13 @@ type job struct {
 	cpus           [][]int // by rank; nil without Bind
 	stdout, stderr *sink
 	guard          *guard
+	losses         losses
 
 	events  chan event  // has room for every event
 	groups  map[int]int // rank to process group, until the rank is finished
 	notices sync.WaitGroup
+
+	failures []*RankError // those that were not our own doing
 
 	err       error     // the first failure
 	failedAt  time.Time // when a rank made it
@@ -125,8 +128,12 @@ func (j *job) rankFailed(failure *RankError) {
 		j.err, j.failedAt = failure, time.Now()
 	}
 	settling := j.settle != nil || !j.ending && time.Since(j.failedAt) < settleTime
-	if first, ok := j.err.(*RankError); ok && settling && first.Signal == 0 && failure.Signal != 0 { //nolint:errorlint // never wrapped
-		j.err = failure
+	if first, ok := j.err.(*RankError); ok && (settling || !j.ending) { //nolint:errorlint // never wrapped
+		if settling && first.Signal == 0 && failure.Signal != 0 && !j.losses.of(failure.Rank)(first.Rank) {
+			first = failure
+		}
+		j.failures = append(j.failures, failure)
+		j.err = j.losses.cause(first, j.failures)
 	}
 	switch {
 	case j.ending:

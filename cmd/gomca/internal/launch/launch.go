@@ -70,7 +70,11 @@ func Run(ctx context.Context, cfg Config) error {
 	if dir != "" {
 		defer func() { _ = os.RemoveAll(dir) }()
 	}
+	var table string
+	j.losses, table = newLosses(cfg.N)
+	defer j.losses.close()
 	j.env = slices.Concat(os.Environ(), cfg.Env, []string{
+		lossesVar + "=" + table,
 		"GOMCA_SIZE=" + strconv.Itoa(cfg.N),
 		"GOMCA_RENDEZVOUS=" + address,
 		"GOMCA_SECRET=" + rand.Text(),

@@ -20,3 +20,5 @@ var errNoBinding = errors.New("this system cannot bind processes to cores; run w
 func planBinding(int) ([][]int, error) { return nil, errNoBinding }
 
 func bindThread([]int) error { return errNoBinding }
+
+func newLosses(int) (losses, string) { return losses{}, "" }
