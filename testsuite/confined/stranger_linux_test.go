@@ -69,8 +69,9 @@ func (s *Stranger) Tally(_ None, result *Tally) error {
 var (
 	// greeting opens a transport's handshake, and is answered with as many bytes.
 	greeting = append([]byte("GMCT\x01\x00"), make([]byte, 50)...)
-	// wrongProof goes through that handshake without the secret.
-	wrongProof = slices.Concat(greeting, make([]byte, 32))
+	// wrongProof goes through that handshake without the secret, and on into the
+	// set-up, which would answer if it were reached.
+	wrongProof = slices.Concat(greeting, make([]byte, 4*kib))
 
 	garbage = [][]byte{
 		bytes.Repeat([]byte{0xff}, 64*kib),
@@ -108,6 +109,19 @@ func requireCost(p *process, before Census, most int) {
 	})
 }
 
+// crowd makes more silent connections to p than it has places for. It watches p
+// meanwhile, since a time-out would get rid of them in the end too.
+func crowd(stranger, p *process, before Census, places int) {
+	p.t.Helper()
+	stranger.do("Stranger.Knock", Knock{before.Listeners[0], places + 100, nil})
+	eventually(p.t, "the excess is dropped", func() bool {
+		const inHand = 4
+		require.LessOrEqual(p.t, p.census().Descriptors, before.Descriptors+places+inHand)
+		return ask[Tally](stranger, "Stranger.Tally", nil).Open <= places
+	})
+	requireCost(p, before, places)
+}
+
 // awaitRendezvous starts rank 0, and returns when it listens.
 func awaitRendezvous(p *process, pairs []string) (before Census, finish func() error) {
 	finish = p.beginInit(0, pairs)
@@ -125,8 +139,7 @@ func TestStrangersAtTheRendezvous(t *testing.T) {
 		knock(stranger, Knock{door, 20, words}, 0)
 	}
 	requireCost(j[0], before, 0)
-	knock(stranger, Knock{door, 2 * rendezvousPlaces, nil}, rendezvousPlaces)
-	requireCost(j[0], before, rendezvousPlaces)
+	crowd(stranger, j[0], before, rendezvousPlaces)
 
 	require.NoError(t, j[1].beginInit(1, pairs)())
 	require.NoError(t, finish())
@@ -169,8 +182,7 @@ func TestStrangersAtATransport(t *testing.T) {
 				require.Zero(t, knock(stranger, Knock{door, 20, words}, 0).Bytes)
 			}
 			requireCost(j[0], before, 0)
-			knock(stranger, Knock{door, transportPlaces + 100, nil}, transportPlaces)
-			requireCost(j[0], before, transportPlaces)
+			crowd(stranger, j[0], before, transportPlaces)
 
 			send(j[1], j[0], fresh(large, true))
 			stranger.kill()
