@@ -35,7 +35,9 @@ type toolbox struct {
 	dir string
 	mpi *openMPI
 
-	setting setting // of the job being launched
+	// Of the job being launched.
+	setting setting
+	ranks   int // in the suite scale
 }
 
 // output runs a tool in dir and returns its standard output. A failure quotes its standard error.
@@ -123,11 +125,7 @@ func launchSM(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	btl := "sm"
-	if mpi.major < 5 {
-		btl = "vader"
-	}
-	return mpi.launch("ob1/"+btl, "--mca", "pml", "ob1", "--mca", "btl", "self,"+btl), nil
+	return mpi.launch(mpi.sm()), nil
 }
 
 func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
@@ -135,8 +133,10 @@ func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(describeUCX(ctx, mpi.bin), "--mca", "pml", "ucx", "--mca", "btl", "self",
-		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self"), nil
+	return mpi.launch(mpiPath{describeUCX(ctx, mpi.bin), []string{
+		"--mca", "pml", "ucx", "--mca", "btl", "self",
+		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self",
+	}}), nil
 }
 
 // describeUCX names the UCX whose programs are in bin, or on PATH if that is empty.
@@ -202,12 +202,31 @@ func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
 	return mpi, nil
 }
 
-func (m *openMPI) launch(about string, flags ...string) launch {
-	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", "2", "--bind-to", "core", "--map-by", "core", "-x", protocol.SocketEnv}
+// An mpiPath is the flags that select one of Open MPI's ways, and its description.
+type mpiPath struct {
+	about string
+	flags []string
+}
+
+func (m *openMPI) sm() mpiPath {
+	btl := "sm"
+	if m.major < 5 {
+		btl = "vader"
+	}
+	return mpiPath{"ob1/" + btl, []string{"--mca", "pml", "ob1", "--mca", "btl", "self," + btl}}
+}
+
+// launch starts two ranks, bound to a core each.
+func (m *openMPI) launch(path mpiPath) launch {
+	return m.launchPlaced(path, 2, "--bind-to", "core", "--map-by", "core")
+}
+
+func (m *openMPI) launchPlaced(path mpiPath, ranks int, placement ...string) launch {
+	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", strconv.Itoa(ranks), "-x", protocol.SocketEnv}
 	return launch{
-		argv:  slices.Concat(mpirun, flags, []string{m.program}),
+		argv:  slices.Concat(mpirun, placement, path.flags, []string{m.program}),
 		env:   []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"},
-		ranks: 2,
-		about: about,
+		ranks: ranks,
+		about: path.about,
 	}
 }

@@ -34,7 +34,7 @@ type job struct {
 }
 
 type rankConn struct {
-	net.Conn
+	*net.UnixConn
 	lines *bufio.Reader
 }
 
@@ -76,14 +76,14 @@ func startJob(ctx context.Context, name string, l launch, socket string) (*job, 
 // accept admits one rank.
 func (j *job) accept(listener *net.UnixListener) error {
 	_ = listener.SetDeadline(time.Now().Add(replyTimeout)) // fails only if closed, as Accept then reports
-	conn, err := listener.Accept()
+	conn, err := listener.AcceptUnix()
 	if errors.Is(err, net.ErrClosed) {
 		<-j.exited
 		return errors.Join(errors.New("the launcher exited before its ranks were ready"), j.exitErr)
 	} else if err != nil {
 		return err
 	}
-	r := &rankConn{Conn: conn, lines: bufio.NewReader(conn)}
+	r := &rankConn{UnixConn: conn, lines: bufio.NewReader(conn)}
 	reply, err := r.expect(protocol.Ready)
 	if err == nil && (reply.Value >= int64(len(j.ranks)) || j.ranks[reply.Value] != nil) {
 		err = fmt.Errorf("unexpected rank %d in a job of %d", reply.Value, len(j.ranks))

@@ -7,14 +7,18 @@
 //	go run . access
 //	go run . netconn -cases echo
 //	go run . rcache -mpi DIR
+//	go run . scale -mpi DIR
 //	go run . tcp -mpi DIR
+//	go run . token
 //
 // The suites messages, the default, and collectives time two ranks beside Open MPI. The suite access
 // times handing over a frame by Attach beside the same with 4 KiB, and Get beside a local copy. The
 // suite rcache times the rdma pool's hits beside those of UCX's registration cache, and
 // leave_pinned on beside off. The suite netconn times a client and a server over netconn beside
 // the same two over a Unix socket, unbound unless a case says otherwise. The suite tcp times two
-// ranks over tcp on loopback beside Open MPI's tcp.
+// ranks over tcp on loopback beside Open MPI's tcp. The suite token times a ring of more ranks than
+// cores beside the same over tcp and Unix sockets. The suite scale runs whole jobs of up to 256
+// ranks once each, for their time and shared memory.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
@@ -147,6 +151,17 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	if sizes == nil {
 		sizes = s.sizes
 	}
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	tools := &toolbox{options: o, dir: dir}
+	if s.once != nil {
+		return s.once(ctx, tools, s.contenders, sizes, out)
+	}
+
 	all := s.cases(sizes)
 	cases := slices.DeleteFunc(slices.Clone(all), func(c benchCase) bool {
 		return !o.cases.MatchString(c.Name) || !c.includes(o.contenders[0])
@@ -155,14 +170,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		return fmt.Errorf("no case of %s matches %q: names look like %s", o.contenders[0], o.cases, all[len(all)-1].Name)
 	}
 
-	dir, err := os.MkdirTemp("", "bench")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-
 	rep := &report{Suite: o.suite, Unit: s.unit, Rounds: o.rounds, Parameters: o.mca, Machine: describeMachine()}
-	tools := &toolbox{options: o, dir: dir}
 	var timers []timer
 	for _, name := range o.contenders {
 		team, startErr := startTeam(ctx, tools, name, cases)

@@ -47,6 +47,7 @@ func TestDefaultRunsJudgeTheirTargets(t *testing.T) {
 		"collectives": {"barrier", "allreduce/8B", "allreduce/1MiB"},
 		"access":      {"handover/64MiB", "get/1MiB"},
 		"tcp":         {"pingpong/8B", "pingpong/1MiB"},
+		"token":       {"token/8B/onecore", "token/8B/unbound"},
 		"netconn": {
 			"echo/64B", "bulk/64KiB", "http", "grpc", "echo/64B/64conns", "http/64conns", "echo/64B/maxprocs1", "http/maxprocs1",
 			"echo/64B/onecore", "http/onecore", "echo/64B/paced", "http/paced",

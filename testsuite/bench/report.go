@@ -35,6 +35,14 @@ type machine struct {
 	XPMEM  bool   `json:"xpmem"` // the module through which the peers would map each other's memory
 }
 
+func (m machine) String() string {
+	xpmem := "no XPMEM"
+	if m.XPMEM {
+		xpmem = "XPMEM"
+	}
+	return fmt.Sprintf("%s, %d CPUs, %s, %s", m.CPU, m.CPUs, m.System, xpmem)
+}
+
 func describeMachine() machine {
 	m := machine{CPU: runtime.GOARCH, CPUs: runtime.NumCPU(), System: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, err := os.ReadFile("/proc/cpuinfo"); err == nil {
@@ -60,11 +68,7 @@ func (r *report) writeJSON(path string) error {
 
 func (r *report) writeTable(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	xpmem := "no XPMEM"
-	if r.Machine.XPMEM {
-		xpmem = "XPMEM"
-	}
-	fmt.Fprintf(w, "machine\t%s, %d CPUs, %s, %s\n", r.Machine.CPU, r.Machine.CPUs, r.Machine.System, xpmem)
+	fmt.Fprintf(w, "machine\t%s\n", r.Machine)
 	for _, c := range r.Contenders {
 		fmt.Fprintf(w, "%s\t%s\n", c.Name, c.Version)
 	}

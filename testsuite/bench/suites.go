@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +25,8 @@ type suite struct {
 	unit           string // what the times are times of
 	sizes          []int
 	cases          func(sizes []int) []benchCase
+	// once, instead of cases, runs a suite that has no rounds.
+	once func(ctx context.Context, tools *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error
 }
 
 var suites = map[string]suite{
@@ -65,6 +69,21 @@ var suites = map[string]suite{
 		unit:       "half a round trip on loopback",
 		sizes:      []int{8, 64 * kib, mib},
 		cases:      tcpCases,
+	},
+	"token": {
+		contenders: map[string]contender{"gomca": tokenRing(nil), "tcp": tokenRing(overTCP), "socket": tokenRing(nil, "-sockets")},
+		subject:    "gomca",
+		peers:      "tcp,socket",
+		unit:       "one hop in a ring of 8 ranks",
+		sizes:      []int{8},
+		cases:      tokenCases,
+	},
+	"scale": {
+		contenders: map[string]contender{"gomca": launchManyGomca, "sm": launchManySM},
+		subject:    "gomca",
+		peers:      "sm",
+		sizes:      []int{16 * kib},
+		once:       runScale,
 	},
 	"rcache": {
 		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},

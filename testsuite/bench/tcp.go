@@ -8,6 +8,9 @@ import (
 
 const loopback = "127.0.0.0/8"
 
+// overTCP is the environment of gomca ranks that use tcp on loopback.
+var overTCP = []string{"GOMCA_TRANSPORT=self,tcp", "GOMCA_TRANSPORT_TCP_IF_INCLUDE=" + loopback}
+
 var tcpTargets = map[int][]target{8: {atMost(1.1, "ompi")}, mib: {atMost(1.0, "ompi")}}
 
 func tcpCases(sizes []int) []benchCase {
@@ -25,7 +28,7 @@ func tcpCases(sizes []int) []benchCase {
 
 func launchGomcaTCP(ctx context.Context, t *toolbox) (launch, error) {
 	l, err := launchGomca(ctx, t)
-	l.env = append(l.env, "GOMCA_TRANSPORT=self,tcp", "GOMCA_TRANSPORT_TCP_IF_INCLUDE="+loopback)
+	l.env = append(l.env, overTCP...)
 	return l, err
 }
 
@@ -34,5 +37,5 @@ func launchOpenMPITCP(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch("ob1/tcp", "--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback), nil
+	return mpi.launch(mpiPath{"ob1/tcp", []string{"--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback}}), nil
 }

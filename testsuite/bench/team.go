@@ -14,7 +14,8 @@ type setting string
 
 const (
 	oneProc setting = "maxprocs1" // GOMAXPROCS=1
-	oneCore setting = "onecore"   // both processes on the same core
+	oneCore setting = "onecore"   // all processes on the same core
+	unbound setting = "unbound"   // the kernel places the processes
 )
 
 // A team is a contender's jobs, one for each setting that the cases need.

@@ -15,6 +15,7 @@ import (
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/netconn"
+	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -46,7 +47,7 @@ func main() {
 	oneCore := flag.Bool("one-core", false, "run on the first core that this process may use")
 	flag.Parse()
 	if *oneCore {
-		if err := confine(); err != nil {
+		if err := host.Confine(); err != nil {
 			fmt.Fprintln(os.Stderr, "conn: moving to one core:", err)
 			os.Exit(1)
 		}

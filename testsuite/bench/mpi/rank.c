@@ -1,4 +1,4 @@
-/* One of the two ranks of an MPI contender. It mirrors ../rank, loop for loop, and speaks the
+/* One rank of an MPI contender. It mirrors ../rank, loop for loop, and speaks the
  * lines that ../internal/protocol describes. MPI's default error handler aborts the job. */
 #define _POSIX_C_SOURCE 200809L
 #include <inttypes.h>
@@ -26,7 +26,7 @@ struct arena {
 	size_t size;
 };
 
-static int rank, peer, driver = -1;
+static int rank, ranks, peer, driver = -1;
 static struct arena sends[2], recvs[2], scratch; /* indexed by command.alloc */
 static unsigned char *sendbuf, *recvbuf;
 static MPI_Request *requests;
@@ -92,9 +92,13 @@ static void read_lines(const volatile unsigned char *p, size_t n)
 static void send_empty(void) { MPI_Send(NULL, 0, MPI_BYTE, peer, TAG_SYNC, MPI_COMM_WORLD); }
 static void recv_empty(void) { MPI_Recv(NULL, 0, MPI_BYTE, peer, TAG_SYNC, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
 
-/* meet returns once both ranks are running. The first round trip wakes a sleeper. */
+/* meet returns once the ranks are running. The first round trip wakes a sleeper. */
 static void meet(void)
 {
+	if (ranks > 2) {
+		MPI_Barrier(MPI_COMM_WORLD);
+		return;
+	}
 	for (int turn = rank; turn < rank + 4; turn++)
 		turn % 2 == 0 ? send_empty() : recv_empty();
 }
@@ -134,6 +138,31 @@ static void stream(const struct command *c, int iters)
 		if (c->touch)
 			read_lines(recvbuf, c->window * step);
 		send_empty();
+	}
+}
+
+static int before(int places) { return (rank + ranks - places) % ranks; }
+
+static void exchange(const struct command *c, int iters)
+{
+	for (int i = 0; i < iters; i++) {
+		for (int w = 0; w < c->window; w++) {
+			MPI_Irecv(recvbuf + w * stride(c), c->size, MPI_BYTE, before(w + 1), TAG_DATA, MPI_COMM_WORLD, &requests[2 * w]);
+			MPI_Isend(sendbuf, c->size, MPI_BYTE, (rank + w + 1) % ranks, TAG_DATA, MPI_COMM_WORLD, &requests[2 * w + 1]);
+		}
+		MPI_Waitall(2 * c->window, requests, MPI_STATUSES_IGNORE);
+	}
+}
+
+static void fill_exchange(const struct command *c) { fill(sendbuf, c->size, c->seed + rank, 0, 0); }
+
+static void check_exchange(const struct command *c)
+{
+	unsigned char *want = reserve(&scratch, c->size, 0);
+	for (int w = 0; w < c->window; w++) {
+		fill(want, c->size, c->seed + before(w + 1), 0, 0);
+		if (memcmp(want, recvbuf + w * stride(c), c->size) != 0)
+			fail("a message arrived with wrong bytes");
 	}
 }
 
@@ -206,6 +235,7 @@ static const struct loop {
 } loops[] = {
 	{"pingpong", pingpong, fill_messages, check_messages, 0},
 	{"stream", stream, fill_messages, check_messages, 1},
+	{"exchange", exchange, fill_exchange, check_exchange, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
 };
@@ -230,7 +260,7 @@ static int64_t measure(const struct command *c)
 		sendbuf = reserve(&sends[c->alloc], c->window * stride(c), c->alloc);
 	if (receiving)
 		recvbuf = reserve(&recvs[c->alloc], c->window * stride(c), c->alloc);
-	if (!(requests = realloc(requests, c->window * sizeof *requests)))
+	if (!(requests = realloc(requests, 2 * c->window * sizeof *requests)))
 		fail("out of memory");
 
 	loop->run(c, c->warmup);
@@ -267,7 +297,8 @@ int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	peer = 1 - rank;
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	peer = (rank + 1) % ranks;
 	FILE *in = dial();
 
 	char version[MPI_MAX_LIBRARY_VERSION_STRING], line[256];

@@ -28,6 +28,8 @@ type trial struct {
 var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (trial, error){
 	protocol.PingPong:  (*runner).messageTrial,
 	protocol.Stream:    (*runner).messageTrial,
+	protocol.Token:     (*runner).tokenTrial,
+	protocol.Exchange:  (*runner).exchangeTrial,
 	protocol.Barrier:   (*runner).barrierTrial,
 	protocol.Allreduce: (*runner).allreduceTrial,
 	protocol.Handover:  (*runner).handoverTrial,
@@ -37,7 +39,7 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 // runner is one rank's state.
 type runner struct {
 	comm       *comm.Comm
-	rank, peer int
+	rank, peer int // the peer is the next rank
 
 	heap, shared struct{ send, recv arena }
 	scratch      arena
@@ -45,6 +47,7 @@ type runner struct {
 
 	frameSize int  // if positive, every handover is of this size
 	localCopy bool // a copy within the process stands in for Get
+	sockets   bool // the token goes over Unix sockets
 
 	send, recv []byte // the current command's buffers
 	requests   []comm.Request
@@ -152,8 +155,11 @@ func (r *runner) prepare(w protocol.Workload, sending, receiving bool) (err erro
 	return nil
 }
 
-// meet returns once both ranks are running. The first round trip wakes a sleeper.
+// meet returns once the ranks are running. The first round trip wakes a sleeper.
 func (r *runner) meet(ctx context.Context) (err error) {
+	if r.comm.Size() > 2 {
+		return r.comm.Barrier(ctx)
+	}
 	for turn := r.rank; turn < r.rank+4 && err == nil; turn++ {
 		if turn%2 == 0 {
 			err = r.comm.Send(ctx, r.peer, tagSync, nil)

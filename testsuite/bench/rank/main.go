@@ -1,9 +1,10 @@
-// Rank is one of the two ranks of the gomca contender. The benchmark's driver builds and starts it.
+// Rank is one rank of the gomca contender. The benchmark's driver builds and starts it.
 // Its messages and collectives mirror ../mpi/rank.c, loop for loop.
 package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,6 +16,7 @@ import (
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -22,7 +24,15 @@ func main() {
 	r := &runner{frames: map[int][]byte{}}
 	flag.IntVar(&r.frameSize, "frame-size", 0, "hand over frames of this many bytes, whatever the command says")
 	flag.BoolVar(&r.localCopy, "local-copy", false, "copy from this process's own Alloc memory instead of calling Get")
+	flag.BoolVar(&r.sockets, "sockets", false, "pass the token over Unix sockets")
+	oneCore := flag.Bool("one-core", false, "keep to the first core")
 	flag.Parse()
+	if *oneCore {
+		if err := host.Confine(); err != nil {
+			fmt.Fprintln(os.Stderr, "rank:", err)
+			os.Exit(1)
+		}
+	}
 	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "rank: only the benchmark's driver can start this program: %v\n", err)
@@ -55,12 +65,18 @@ func (r *runner) serve(ctx context.Context, driver net.Conn) (err error) {
 		defer pprof.StopCPUProfile()
 	}
 
-	r.comm, r.rank, r.peer = c, c.Rank(), 1-c.Rank()
+	r.comm, r.rank, r.peer = c, c.Rank(), (c.Rank()+1)%c.Size()
 	if err := r.meet(ctx); err != nil {
 		return err
 	}
-	about := fmt.Sprintf("%s, transport %s, GOMAXPROCS %d",
-		runtime.Version(), c.Stats().Peers[r.peer].Transport, runtime.GOMAXPROCS(0))
+	var transport string
+	for _, peer := range c.Stats().Peers {
+		transport = cmp.Or(transport, peer.Transport)
+	}
+	if r.sockets {
+		transport = "Unix sockets"
+	}
+	about := fmt.Sprintf("%s, transport %s, GOMAXPROCS %d", runtime.Version(), transport, runtime.GOMAXPROCS(0))
 	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: int64(r.rank), Text: about})
 
 	lines := bufio.NewScanner(driver)

@@ -1,7 +1,16 @@
 //go:build !linux
 
-package main
+package host
 
-import "errors"
+import (
+	"errors"
+	"net"
+)
 
-func confine() error { return errors.ErrUnsupported }
+// Confine fails on this system.
+func Confine() error { return errors.New("keeping to one core needs Linux") }
+
+// SharedMemory fails on this system.
+func SharedMemory(*net.UnixConn) (int, error) {
+	return 0, errors.New("measuring shared memory needs Linux")
+}

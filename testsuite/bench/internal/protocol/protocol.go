@@ -38,6 +38,12 @@ const (
 	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
 )
 
+// The timed loops of more than two ranks.
+const (
+	Token    Op = "token"    // an iteration takes Size bytes once round the ring of all ranks
+	Exchange Op = "exchange" // every rank sends to the Window ranks after it, and receives from those before
+)
+
 // The timed loops of collectives. An iteration is one call on both ranks.
 const (
 	Barrier   Op = "barrier"   // Size is ignored

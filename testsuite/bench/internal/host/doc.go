@@ -1,0 +1,2 @@
+// Package host holds what the benchmarks need of Linux.
+package host

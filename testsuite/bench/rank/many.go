@@ -1,0 +1,128 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+// before returns the rank that is so many places before this one in the ring.
+func (r *runner) before(places int) int { return (r.rank + r.comm.Size() - places) % r.comm.Size() }
+
+// A relay is a rank's place in the token's ring.
+type relay struct {
+	pass, take func(token []byte) error
+	close      func() error
+}
+
+// tokenTrial passes a count round the ring. Each rank checks it and adds one.
+func (r *runner) tokenTrial(ctx context.Context, c protocol.Command) (t trial, err error) {
+	if c.Size < wordSize {
+		return t, fmt.Errorf("a token of %d bytes holds no count: use at least %d", c.Size, wordSize)
+	}
+	ring := relay{
+		pass: func(token []byte) error { return r.comm.Send(ctx, r.peer, tagData, token) },
+		take: func(token []byte) error {
+			_, err := r.comm.Recv(ctx, r.before(1), tagData, token)
+			return err
+		},
+	}
+	if r.sockets {
+		if ring, err = r.socketRelay(ctx); err != nil {
+			return t, err
+		}
+	}
+	token, ranks := make([]byte, c.Size), r.comm.Size()
+	take := func(want int) error {
+		if err := ring.take(token); err != nil {
+			return err
+		}
+		if got := binary.LittleEndian.Uint64(token); got != uint64(want) {
+			return fmt.Errorf("the token says %d, want %d", got, want)
+		}
+		return nil
+	}
+	run := func(laps int) (err error) {
+		for count := r.rank; count < laps*ranks && err == nil; count += ranks {
+			if count > 0 {
+				err = take(count)
+			}
+			if binary.LittleEndian.PutUint64(token, uint64(count+1)); err == nil {
+				err = ring.pass(token)
+			}
+		}
+		if r.rank == 0 && err == nil {
+			err = take(laps * ranks)
+		}
+		return err
+	}
+	return trial{run: run, close: ring.close}, nil
+}
+
+func (r *runner) socketRelay(ctx context.Context) (relay, error) {
+	listener, err := net.Listen("unix", fmt.Sprintf("%s.%d", os.Getenv(protocol.SocketEnv), r.rank))
+	if err != nil {
+		return relay{}, err
+	}
+	defer listener.Close()
+	if err := r.meet(ctx); err != nil {
+		return relay{}, err
+	}
+	out, err := net.Dial("unix", fmt.Sprintf("%s.%d", os.Getenv(protocol.SocketEnv), r.peer))
+	if err != nil {
+		return relay{}, err
+	}
+	in, err := listener.Accept()
+	if err != nil {
+		return relay{}, errors.Join(err, out.Close())
+	}
+	return relay{
+		pass: func(token []byte) error {
+			_, err := out.Write(token)
+			return err
+		},
+		take: func(token []byte) error {
+			_, err := io.ReadFull(in, token)
+			return err
+		},
+		close: func() error { return errors.Join(in.Close(), out.Close()) },
+	}, nil
+}
+
+// exchangeTrial has all of an iteration's requests in flight at once.
+func (r *runner) exchangeTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	send, recv := make([]byte, c.Size), make([]byte, c.Window*stride(c.Size))
+	requests := make([]comm.Request, 0, 2*c.Window)
+	return trial{
+		run: func(iters int) (err error) {
+			for i := 0; i < iters && err == nil; i++ {
+				requests = requests[:0]
+				for n := range c.Window {
+					requests = append(requests,
+						r.comm.Irecv(ctx, r.before(n+1), tagData, slot(recv, c.Size, n)),
+						r.comm.Isend(ctx, (r.rank+n+1)%r.comm.Size(), tagData, send))
+				}
+				err = comm.WaitAll(requests...)
+			}
+			return err
+		},
+		refresh: func() { fill(send, c.Seed+uint32(r.rank), 0, 0) },
+		check: func() error {
+			want := make([]byte, c.Size)
+			for n := range c.Window {
+				if fill(want, c.Seed+uint32(r.before(n+1)), 0, 0); !bytes.Equal(want, slot(recv, c.Size, n)) {
+					return fmt.Errorf("the message from rank %d arrived with wrong bytes", r.before(n+1))
+				}
+			}
+			return nil
+		},
+	}, nil
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"text/tabwriter"
+	"time"
+
+	"github.com/gomca/gomca/testsuite/bench/internal/host"
+	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
+)
+
+// scaleRanks lists the sizes of the subject's jobs. Its peers run only peerRanks.
+var scaleRanks = []int{25, peerRanks, 128, 256}
+
+const (
+	peerRanks = 64
+	// neighbours is more than the peers that get a fast box.
+	neighbours = 8
+)
+
+// limitFiles goes before a command that is to have 4,096 descriptors in each process.
+var limitFiles = []string{"sh", "-c", `ulimit -n 4096 && exec "$@"`, "sh"}
+
+func launchManyGomca(ctx context.Context, t *toolbox) (launch, error) {
+	program, err := t.build(ctx, "testsuite/bench/rank")
+	if err != nil {
+		return launch{}, err
+	}
+	return t.gomcaRun(ctx, t.ranks, program)
+}
+
+func launchManySM(ctx context.Context, t *toolbox) (launch, error) {
+	mpi, err := t.openMPI(ctx)
+	if err != nil {
+		return launch{}, err
+	}
+	return mpi.launchPlaced(mpi.sm(), t.ranks, "--oversubscribe", "--bind-to", "none"), nil
+}
+
+// runScale runs whole jobs, one after another, and reports their time and shared memory.
+// A case is named by its number of ranks.
+func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "machine\t%s\n", describeMachine())
+	fmt.Fprintf(w, "job\tstart, a message from every rank to every other, 1 MiB to each of %d neighbours, finish\n", neighbours)
+	fmt.Fprint(w, "memory\tresident shared memory of a rank at the end; a page counts in parts for those that map it\n\n")
+	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\tmean memory\tmost memory\t4 MiB + 16 KiB a peer")
+	for i, name := range t.contenders {
+		counts := scaleRanks
+		if i > 0 {
+			counts = []int{peerRanks}
+		}
+		for _, t.ranks = range counts {
+			if !t.cases.MatchString(strconv.Itoa(t.ranks)) {
+				continue
+			}
+			l, err := contenders[name](ctx, t)
+			if err != nil {
+				return fmt.Errorf("starting %s: %w", name, err)
+			}
+			l.argv = slices.Concat(limitFiles, l.argv)
+			for _, size := range sizes {
+				start := time.Now()
+				mean, most, err := wholeJob(ctx, name, l, filepath.Join(t.dir, "scale.sock"), size)
+				if err != nil {
+					return err
+				}
+				fmt.Fprintf(w, "%s\t%5d\t%7s\t%7.1f s\t%7.2f MiB\t%7.2f MiB\t%.2f MiB\n", name, t.ranks, formatSize(size),
+					time.Since(start).Seconds(), mean/mib, most/mib, float64(4*mib+16*kib*(t.ranks-1))/mib)
+			}
+		}
+	}
+	return w.Flush()
+}
+
+// wholeJob returns the mean and the largest of its ranks' shared memory, in bytes.
+func wholeJob(ctx context.Context, name string, l launch, socket string, size int) (mean, most float64, err error) {
+	j, err := startJob(ctx, name, l, socket)
+	if err != nil {
+		return 0, 0, fmt.Errorf("starting %s: %w", name, err)
+	}
+	defer func() { err = errors.Join(err, j.stop()) }()
+	for _, w := range []protocol.Workload{
+		{Op: protocol.Exchange, Size: size, Window: l.ranks - 1},
+		{Op: protocol.Exchange, Size: mib, Window: neighbours},
+	} {
+		if _, err := j.time(protocol.Command{Workload: w, Iters: 1, Seed: uint32(w.Size)}); err != nil {
+			return 0, 0, err
+		}
+	}
+	for _, r := range j.ranks {
+		bytes, err := host.SharedMemory(r.UnixConn)
+		if err != nil {
+			return 0, 0, err
+		}
+		mean, most = mean+float64(bytes)/float64(l.ranks), max(most, float64(bytes))
+	}
+	return mean, most, nil
+}
