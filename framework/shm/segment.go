@@ -94,6 +94,7 @@ func Unmap(mem []byte) error {
 
 // Punch returns the whole pages within mem, part of a writable mapping, to the
 // system. They read as zeros afterwards, in every process that maps them.
+// Where the system cannot do that, the error matches [errors.ErrUnsupported].
 func Punch(mem []byte) error {
 	pages := wholePages(mem)
 	if len(pages) == 0 {

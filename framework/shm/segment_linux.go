@@ -3,6 +3,8 @@ package shm
 import (
 	"errors"
 	"fmt"
+	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,4 +49,30 @@ func sealedSize(fd int) (int, error) {
 	return int(st.Size), nil
 }
 
-func punch(pages []byte) error { return unix.Madvise(pages, unix.MADV_REMOVE) }
+// punchWorks is set once a hole has been seen to read as zeros. An emulator may
+// report success and do nothing, as qemu-user does.
+var punchWorks atomic.Bool
+
+var errPunchIgnored = fmt.Errorf("this system ignores MADV_REMOVE: %w", errors.ErrUnsupported)
+
+func punch(pages []byte) error {
+	if !punchWorks.Load() {
+		if err := tryPunch(); err != nil {
+			return err
+		}
+		punchWorks.Store(true)
+	}
+	return unix.Madvise(pages, unix.MADV_REMOVE)
+}
+
+func tryPunch() error {
+	page, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_SHARED)
+	if err != nil {
+		return err
+	}
+	page[0] = 1
+	if err = unix.Madvise(page, unix.MADV_REMOVE); err == nil && page[0] != 0 {
+		err = errPunchIgnored
+	}
+	return errors.Join(err, unix.Munmap(page))
+}
