@@ -25,7 +25,7 @@ type Conn struct {
 	fallback      error
 }
 
-// A carrier is a stream, or the socket itself.
+// A carrier is a stream or a socket.
 type carrier interface {
 	io.ReadWriteCloser
 	CloseWrite() error
@@ -96,7 +96,7 @@ func (e *endpoint) connect(ctx context.Context, sock *net.UnixConn, dialer bool,
 		return nil, err
 	}
 	c := &Conn{
-		carrier: sock, local: local, remote: remote, transport: "socket", fallback: fallback,
+		carrier: &socket{UnixConn: sock}, local: local, remote: remote, transport: "socket", fallback: fallback,
 		peer: Credentials{PID: peer.PID, UID: peer.UID, GID: peer.GID},
 	}
 	if conn != nil {
@@ -126,7 +126,7 @@ func (c *Conn) Write(b []byte) (int, error) {
 }
 
 // CloseWrite makes the peer's Read return [io.EOF] after what has been written.
-// It does not wait for the peer.
+// It does not wait for the peer. Blocked and later Writes fail with EPIPE.
 func (c *Conn) CloseWrite() error { return c.wrap("close", c.carrier.CloseWrite()) }
 
 // Close ends the connection. Blocked calls return [net.ErrClosed].

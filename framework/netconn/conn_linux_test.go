@@ -175,13 +175,8 @@ func TestCloseWriteWithAFullRing(t *testing.T) {
 				}
 			})
 			require.NoError(t, a.CloseWrite())
-			if carrier == "socket" { // the kernel does not wake a writer for this
-				require.NoError(t, a.SetWriteDeadline(time.Now()))
-				require.Error(t, <-done)
-				require.NoError(t, a.SetWriteDeadline(time.Time{}))
-			} else {
-				require.ErrorIs(t, <-done, syscall.EPIPE)
-			}
+			require.NoError(t, a.SetWriteDeadline(time.Time{})) // which must not put the writer back to sleep
+			require.ErrorIs(t, <-done, syscall.EPIPE)
 			require.ErrorIs(t, send(a, 1), syscall.EPIPE)
 			if thenClose {
 				require.NoError(t, a.Close())
