@@ -3,8 +3,10 @@
 //
 // An owner makes a [Param] with a constructor such as [Size], and adds it to
 // the process-wide table with [Declare] (a component leaves that to the
-// registry). A program calls [Load] for a [Set], an immutable snapshot of what
-// the user wrote, and [Param.Get] reads one typed value from it.
+// registry). Help texts are lower-case phrases without a full stop.
+//
+// A program calls [Load] for a [Set], an immutable snapshot of what the user
+// wrote, and [Param.Get] reads one typed value from it.
 //
 // The sources, from lowest to highest, are:
 //

@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-var strict = Bool("strict", false, "Make an unknown parameter name an error, not a warning.")
+var strict = Bool("strict", false, "make an unknown parameter name an error, not a warning")
 
 func init() { Declare(strict) }
 

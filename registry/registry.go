@@ -58,6 +58,8 @@ type Component[T any] struct {
 	Notes func(*params.Set) []string
 	// New is the constructor. Only the framework calls it.
 	New T
+
+	_ struct{}
 }
 
 // Spec describes a framework.
@@ -74,6 +76,8 @@ type Spec struct {
 	Always []string
 	// Params belong to the framework itself. New declares them.
 	Params []params.Decl
+
+	_ struct{}
 }
 
 // A Framework holds the components whose constructors have type T.
@@ -124,7 +128,7 @@ func New[T any](spec Spec) *Framework[T] {
 	f := &Framework[T]{
 		spec: spec,
 		selection: params.List(spec.Name, nil,
-			"The "+spec.Name+" components to use, or ^ and those to leave out. Empty means all."),
+			"the "+spec.Name+" components to use, or ^ and those to leave out; empty means all"),
 	}
 	params.Declare(append([]params.Decl{f.selection}, spec.Params...)...)
 	params.Alias(spec.Name, spec.Synonyms...)
@@ -156,7 +160,7 @@ func (f *Framework[T]) Register(c Component[T]) {
 
 func (f *Framework[T]) priorityOf(c Component[T]) *params.Param[int] {
 	return params.Int(f.spec.Name+"_"+c.Name+"_priority", c.Priority, min(c.Priority, math.MinInt16), max(c.Priority, math.MaxInt16),
-		"Components with a higher priority are tried first.")
+		"components with a higher priority are tried first")
 }
 
 func (f *Framework[T]) aliasSynonyms(c Component[T]) {

@@ -11,6 +11,7 @@ import (
 	"io"
 	"math/rand/v2"
 
+	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/components/registrar/ibv"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -34,7 +35,7 @@ func (c *conn) establish(dialer bool) error {
 	}
 	c.sequence = ours.Sequence ^ c.peer.Sequence
 	c.slots = int(min(ours.Slots, c.peer.Slots))
-	c.limits = transport.Limits{MaxFrame: int(min(ours.MaxFrame, c.peer.MaxFrame)), DirectMin: rdmaMin.Get(c.env.Params)}
+	c.limits = transport.Limits{MaxFrame: int(min(ours.MaxFrame, c.peer.MaxFrame)), DirectMin: verbsdecl.RDMAMin.Get(c.env.Params)}
 	err = errors.Join(c.join(&c.frames, c.peer.Frames, 0), c.join(&c.initiator, c.peer.Target, 0), c.join(&c.target, c.peer.Initiator, 0))
 	if err != nil {
 		return err
@@ -60,7 +61,7 @@ func (c *conn) establish(dialer bool) error {
 }
 
 func (c *conn) openQueues() (hello, error) {
-	slots, p := slotCount.Get(c.env.Params), &c.port
+	slots, p := verbsdecl.Slots.Get(c.env.Params), &c.port
 	depth := slots + maxNotes
 	if err := c.cq.open(p, 2*depth+2); err != nil {
 		return hello{}, err
@@ -71,7 +72,7 @@ func (c *conn) openQueues() (hello, error) {
 	return hello{
 		Magic: helloMagic, Version: helloVersion, MTU: p.mtu, Global: p.global, LID: p.lid, GID: p.gid,
 		Frames: c.frames.number(), Initiator: c.initiator.number(), Target: c.target.number(),
-		Sequence: rand.Uint32(), Slots: uint32(slots), MaxFrame: uint32(frameSize.Get(c.env.Params)),
+		Sequence: rand.Uint32(), Slots: uint32(slots), MaxFrame: uint32(verbsdecl.FrameSize.Get(c.env.Params)),
 	}, nil
 }
 
@@ -83,7 +84,7 @@ func (c *conn) join(q *queuePair, number, n uint32) error {
 			return err
 		}
 	}
-	return q.connect(&c.port, &c.peer, number, c.sequence+n*0x9e3779, ackTimeout.Get(c.env.Params))
+	return q.connect(&c.port, &c.peer, number, c.sequence+n*0x9e3779, verbsdecl.AckTimeout.Get(c.env.Params))
 }
 
 func (c *conn) openBuffers() error {
@@ -91,7 +92,7 @@ func (c *conn) openBuffers() error {
 	c.stride = (headerSize + c.limits.MaxFrame + 63) &^ 63
 	buffers, r, err := c.pool.Alloc((receives+c.slots)*c.stride, 0, pool.Write, pool.Bypass)
 	if err != nil {
-		return fmt.Errorf("pinning buffers for frames (see %s): %w", slotCount.Name(), err)
+		return fmt.Errorf("pinning buffers for frames (see %s): %w", verbsdecl.Slots.Name(), err)
 	}
 	c.buffers, c.lkey = buffers, r.Handle().(*ibv.Region).LKey
 	c.credits, c.arrived = c.slots, make([]arrival, c.slots)
@@ -126,7 +127,7 @@ func (c *conn) probe() error {
 	c.sendNote()
 	if err := c.await(context.Background(), func() bool { return c.notes == 0 }); err != nil {
 		// Not wrapped: the peer is alive, and must not be taken for gone.
-		return fmt.Errorf("the fabric does not reach the peer; check %s and %s: %s", deviceName.Name(), gidIndex.Name(), err.Error())
+		return fmt.Errorf("the fabric does not reach the peer; check %s and %s: %s", verbsdecl.Device.Name(), verbsdecl.GIDIndex.Name(), err.Error())
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	"github.com/gomca/gomca/components/internal/verbsdecl"
 	_ "github.com/gomca/gomca/components/pool/rdma" // registers every buffer
 	"github.com/gomca/gomca/components/registrar/ibv"
 	"github.com/gomca/gomca/framework/pool"
@@ -19,49 +19,13 @@ import (
 	"github.com/gomca/gomca/registry"
 )
 
-const (
-	minSlots, maxSlots = 4, 1024
-	maxFrame           = 1 << 20
-)
+func init() { transport.Register(verbsdecl.Component(check, open)) }
 
-var (
-	deviceName = params.String("transport_verbs_device", "",
-		"the RDMA device, such as mlx5_0; empty means the first with an active port")
-	portNumber = params.Int("transport_verbs_port", 0, 0, 255,
-		"the device's port; 0 means the first that is active")
-	gidIndex = params.Int("transport_verbs_gid_index", -1, -1, 255,
-		"the port's GID to send from; -1 means routing by LID on InfiniBand, and on Ethernet prefers RoCE v2 over IPv4")
-	frameSize = params.Size("transport_verbs_max_send_size", 8<<10, transport.MinFrame, maxFrame,
-		"longest payload of a frame")
-	slotCount = params.Int("transport_verbs_buffers", 16, minSlots, maxSlots,
-		"frames under way to each peer; a connection pins about twice this many times max_send_size")
-	rdmaMin = params.Size("transport_verbs_rdma_min", 64<<10, 1, 1<<30,
-		"length from which a message moves by RDMA")
-	ackTimeout = params.Int("transport_verbs_ack_timeout", 18, 1, 31,
-		"the device sends again after 4.096 microseconds times 2 to this power, and gives the peer up after 7 times")
-	include = params.List("transport_verbs_if_include", nil,
-		"interfaces or CIDR prefixes on which to set connections up; empty means all but loopback")
-	exclude = params.List("transport_verbs_if_exclude", nil,
-		"interfaces or CIDR prefixes on which not to set connections up")
-	timeout = params.Duration("transport_verbs_timeout", time.Minute, time.Second, 24*time.Hour,
-		"how long an idle peer's host may stay silent before the peer counts as dead")
-)
-
-func init() {
-	transport.Register(transport.Component{
-		Name:      "verbs",
-		Priority:  30,
-		Help:      "InfiniBand or RoCE through libibverbs, with RDMA on the program's own memory",
-		Params:    []params.Decl{deviceName, portNumber, gidIndex, frameSize, slotCount, rdmaMin, ackTimeout, include, exclude, timeout},
-		Abilities: []registry.Ability{transport.Processes, transport.PutGet},
-		Check: func(*params.Set) error {
-			if len(ibv.Devices()) == 0 {
-				return errors.New("this host has no RDMA device")
-			}
-			return nil
-		},
-		New: open,
-	})
+func check(*params.Set) error {
+	if len(ibv.Devices()) == 0 {
+		return errors.New("this host has no RDMA device")
+	}
+	return nil
 }
 
 // An adapter is an open port and the pool that registers memory for it. The
@@ -88,7 +52,7 @@ func openPort(set *params.Set) (*ibv.Registrar, port, error) {
 	if len(names) == 0 {
 		return nil, port{}, registry.Unavailable("this host has no RDMA device")
 	}
-	if name := deviceName.Get(set); name != "" {
+	if name := verbsdecl.Device.Get(set); name != "" {
 		names = []string{name}
 	}
 	var reasons error
@@ -96,17 +60,17 @@ func openPort(set *params.Set) (*ibv.Registrar, port, error) {
 		r, err := ibv.Open(name)
 		if err == nil {
 			var p port
-			if p, err = findPort(r, portNumber.Get(set), gidIndex.Get(set)); err == nil {
+			if p, err = findPort(r, verbsdecl.Port.Get(set), verbsdecl.GIDIndex.Get(set)); err == nil {
 				return r, p, nil
 			}
 			err = errors.Join(fmt.Errorf("%s: %w", name, err), r.Close())
 		}
 		reasons = errors.Join(reasons, err)
 	}
-	if deviceName.Get(set) == "" && portNumber.Get(set) == 0 && gidIndex.Get(set) < 0 {
+	if verbsdecl.Device.Get(set) == "" && verbsdecl.Port.Get(set) == 0 && verbsdecl.GIDIndex.Get(set) < 0 {
 		return nil, port{}, registry.Unavailable("%v", reasons)
 	}
-	return nil, port{}, fmt.Errorf("verbs: check %s, %s and %s: %w", deviceName.Name(), portNumber.Name(), gidIndex.Name(), reasons)
+	return nil, port{}, fmt.Errorf("verbs: check %s, %s and %s: %w", verbsdecl.Device.Name(), verbsdecl.Port.Name(), verbsdecl.GIDIndex.Name(), reasons)
 }
 
 func open(env transport.Env) (transport.Transport, error) {
@@ -124,12 +88,12 @@ func open(env transport.Env) (transport.Transport, error) {
 	if a.port.ethernet {
 		l.link = 'E'
 	}
-	network := transport.Network{Include: include.Get(set), Exclude: exclude.Get(set), Timeout: timeout.Get(set)}
+	network := transport.Network{Include: verbsdecl.Include.Get(set), Exclude: verbsdecl.Exclude.Get(set), Timeout: verbsdecl.Timeout.Get(set)}
 	if l.Transport, err = transport.ListenNetwork(env, "verbs", network, l.connect); err != nil {
 		return nil, errors.Join(err, a.release())
 	}
 	if len(l.Addr()) > transport.MaxAddr {
-		return nil, errors.Join(fmt.Errorf("verbs: too many network addresses to publish; set %s", include.Name()), l.Close())
+		return nil, errors.Join(fmt.Errorf("verbs: too many network addresses to publish; set %s", verbsdecl.Include.Name()), l.Close())
 	}
 	return l, nil
 }

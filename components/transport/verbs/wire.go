@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -56,7 +57,7 @@ func parseHello(b []byte) (h hello, err error) {
 		return h, errors.New("the peer does not speak gomca's verbs protocol")
 	case h.Version != helloVersion:
 		return h, fmt.Errorf("the peer speaks version %d, and we %d; use one release of gomca", h.Version, helloVersion)
-	case h.Slots < minSlots, h.Slots > maxSlots, h.MaxFrame < transport.MinFrame, h.MaxFrame > maxFrame, h.MTU < 1, h.MTU > 5:
+	case h.Slots < verbsdecl.MinSlots, h.Slots > verbsdecl.MaxSlots, h.MaxFrame < transport.MinFrame, h.MaxFrame > verbsdecl.MaxFrame, h.MTU < 1, h.MTU > 5:
 		return h, fmt.Errorf("the peer offers %d buffers of %d bytes with MTU code %d, which is out of range", h.Slots, h.MaxFrame, h.MTU)
 	}
 	return h, nil

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/components/internal/verbsdecl"
 )
 
 var sample = hello{
@@ -31,7 +33,7 @@ func FuzzParseHello(f *testing.F) {
 			again, err := parseHello(h.encode())
 			require.NoError(t, err)
 			require.Equal(t, h, again)
-			require.LessOrEqual(t, uint64(h.Slots)*uint64(h.MaxFrame), uint64(maxSlots*maxFrame))
+			require.LessOrEqual(t, uint64(h.Slots)*uint64(h.MaxFrame), uint64(verbsdecl.MaxSlots*verbsdecl.MaxFrame))
 		}
 	})
 }

@@ -1,0 +1,54 @@
+// Package verbsdecl describes the verbs transport without cgo, so that the
+// parameter reference can list it on any machine. It registers nothing.
+package verbsdecl
+
+import (
+	"time"
+
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+// The bounds of a connection's buffers, ours and a peer's alike.
+const (
+	MinSlots, MaxSlots = 4, 1024
+	MaxFrame           = 1 << 20
+)
+
+// The component's parameters.
+var (
+	Device = params.String("transport_verbs_device", "",
+		"the RDMA device, such as mlx5_0; empty means the first with an active port")
+	Port = params.Int("transport_verbs_port", 0, 0, 255,
+		"the device's port; 0 means the first that is active")
+	GIDIndex = params.Int("transport_verbs_gid_index", -1, -1, 255,
+		"the port's GID to send from; -1 means routing by LID on InfiniBand, and on Ethernet prefers RoCE v2 over IPv4")
+	FrameSize = params.Size("transport_verbs_max_send_size", 8<<10, transport.MinFrame, MaxFrame,
+		"longest payload of a frame")
+	Slots = params.Int("transport_verbs_buffers", 16, MinSlots, MaxSlots,
+		"frames under way to each peer; a connection pins about twice this many times max_send_size")
+	RDMAMin = params.Size("transport_verbs_rdma_min", 64<<10, 1, 1<<30,
+		"length from which a message moves by RDMA")
+	AckTimeout = params.Int("transport_verbs_ack_timeout", 18, 1, 31,
+		"the device sends again after 4.096 microseconds times 2 to this power, and gives the peer up after 7 times")
+	Include = params.List("transport_verbs_if_include", nil,
+		"interfaces or CIDR prefixes on which to set connections up; empty means all but loopback")
+	Exclude = params.List("transport_verbs_if_exclude", nil,
+		"interfaces or CIDR prefixes on which not to set connections up")
+	Timeout = params.Duration("transport_verbs_timeout", time.Minute, time.Second, 24*time.Hour,
+		"how long an idle peer's host may stay silent before the peer counts as dead")
+)
+
+// Component returns the component, given the two parts that need libibverbs.
+func Component(check func(*params.Set) error, open transport.Constructor) transport.Component {
+	return transport.Component{
+		Name:      "verbs",
+		Priority:  30,
+		Help:      "InfiniBand or RoCE through libibverbs, with RDMA on the program's own memory",
+		Params:    []params.Decl{Device, Port, GIDIndex, FrameSize, Slots, RDMAMin, AckTimeout, Include, Exclude, Timeout},
+		Abilities: []registry.Ability{transport.Processes, transport.PutGet},
+		Check:     check,
+		New:       open,
+	}
+}
