@@ -179,3 +179,7 @@ func FuzzDecodeFlags(f *testing.F) {
 		}
 	})
 }
+
+func TestNilSetIsNotIsolated(t *testing.T) {
+	assert.False(t, (*Set)(nil).Isolated())
+}

@@ -70,7 +70,7 @@ type Set struct {
 
 // Isolated reports whether s was loaded with [Isolated]. Whoever would take
 // something else from the environment on its behalf should then refrain.
-func (s *Set) Isolated() bool { return s.isolated }
+func (s *Set) Isolated() bool { return s != nil && s.isolated }
 
 // layer gives koanf one source as flat keys. The values are indexes into
 // Set.entries, which is how a setting keeps its origin through the merge.

@@ -1,6 +1,8 @@
 package pool
 
 import (
+	"fmt"
+
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -43,8 +45,13 @@ var framework = registry.New[Constructor](registry.Spec{
 })
 
 // Register adds a component. Call it from init; it panics if the name is
-// malformed or taken.
-func Register(c Component) { framework.Register(c) }
+// malformed or taken, and without a constructor.
+func Register(c Component) {
+	if c.New == nil {
+		panic(fmt.Sprintf("pool: component %q has no constructor: set New", c.Name))
+	}
+	framework.Register(c)
+}
 
 // A Driver is the component's side of a [Pool]. Alloc and Free are called from
 // many goroutines at once, but never during or after Close.
@@ -115,4 +122,6 @@ type Location struct {
 	Index int
 	// Offset is that of the buffer's first byte within the segment.
 	Offset int
+
+	_ struct{}
 }

@@ -145,3 +145,9 @@ func openFake(t testing.TB, name string) (*pool.Pool, *fake) {
 	t.Cleanup(func() { require.NoError(t, p.Close()) })
 	return p, d
 }
+
+func TestRegisterRefusesAComponentWithoutAConstructor(t *testing.T) {
+	require.PanicsWithValue(t, `pool: component "hollow" has no constructor: set New`, func() {
+		pool.Register(pool.Component{Name: "hollow"})
+	})
+}

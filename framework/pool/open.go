@@ -96,9 +96,6 @@ func Open(set *params.Set, opts ...Option) (*Pool, error) {
 		}
 		reasons = append(reasons, err)
 	}
-	if len(reasons) == 0 {
-		return nil, errors.New(`pool: no component is selected: check the parameter pool, and import _ "github.com/gomca/gomca/components/all"`)
-	}
 	return nil, errors.Join(reasons...)
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
 	"github.com/gomca/gomca/registry/info/internal/report"
 )
 
@@ -38,5 +39,5 @@ func Write(w io.Writer, set *params.Set, q Query) error {
 	if q.JSON {
 		write = r.WriteJSON
 	}
-	return errors.Join(write(w), set.Validate(), r.Err())
+	return errors.Join(write(w), registry.Validate(set), r.Err())
 }
