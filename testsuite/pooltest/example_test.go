@@ -1,6 +1,8 @@
 package pooltest_test
 
 import (
+	"context"
+	"fmt"
 	"testing"
 
 	_ "github.com/gomca/gomca/components/pool/shared"
@@ -13,4 +15,10 @@ func ExampleRun() {
 	_ = func(t *testing.T) {
 		pooltest.Run(t, "shared", params.With("pool_shared_size_limit", "64MiB"))
 	}
+}
+
+// Check needs no go test, so a program can prove a component where it will run.
+func ExampleCheck() {
+	fmt.Println(pooltest.Check(context.Background(), "shared", nil))
+	// Output: <nil>
 }

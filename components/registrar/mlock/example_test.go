@@ -3,6 +3,7 @@ package mlock_test
 import (
 	"fmt"
 	"log"
+	"os"
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/components/registrar/mlock"
@@ -17,8 +18,9 @@ func Example() {
 	}
 	defer p.Close()
 
-	if _, _, err := p.Alloc(16<<10, 0, pool.ReadWrite, 0); err != nil {
+	if _, _, err := p.Alloc(os.Getpagesize(), 0, pool.ReadWrite, 0); err != nil {
 		log.Panic(err)
 	}
-	fmt.Println(p.Stats().PinnedBytes, "bytes stay in RAM")
+	fmt.Println(int(p.Stats().PinnedBytes)/os.Getpagesize(), "page stays in RAM")
+	// Output: 1 page stays in RAM
 }
