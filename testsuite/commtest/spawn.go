@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/internal/reexec"
 )
 
 // Spawn is like [Run], but each rank is a process: the test binary, started
@@ -114,31 +115,26 @@ type outcome struct {
 }
 
 func (j *spawned) command(o order, tmp string) (*exec.Cmd, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
 	encoded, err := json.Marshal(o)
 	if err != nil {
 		return nil, err
 	}
-	levels := strings.Split(o.Test, "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
-	}
-	argv := append(strings.Fields(os.Getenv("GOMCATEST_EXEC")), self,
-		"-test.run="+strings.Join(levels, "/"),
+	args := []string{
+		reexec.RunFlag(o.Test),
 		"-test.v", // or a rank that is killed would take its log with it
-		"-test.timeout="+(j.cfg.timeout+time.Minute).String())
+		"-test.timeout=" + (j.cfg.timeout + time.Minute).String(),
+	}
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") || f.Name == "test.short" || f.Name == "test.gocoverdir" {
-			argv = append(argv, "-"+f.Name+"="+f.Value.String())
+			args = append(args, "-"+f.Name+"="+f.Value.String())
 		}
 	})
-	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd, err := reexec.Command(args...)
+	if err != nil {
+		return nil, err
+	}
 	cmd.Dir = startDir
-	cmd.Env = append(cmd.Environ(), orderVar+"="+string(encoded), "TMPDIR="+tmp, "GOTMPDIR="+tmp,
-		"GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	cmd.Env = append(cmd.Env, orderVar+"="+string(encoded), "PWD="+startDir, "TMPDIR="+tmp, "GOTMPDIR="+tmp)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd, nil
 }

@@ -12,6 +12,8 @@ import (
 	"errors"
 	"regexp"
 	"time"
+
+	"github.com/gomca/gomca/testsuite/internal/selection"
 )
 
 // ErrFailed means that a component failed at least one case.
@@ -30,16 +32,8 @@ type Result struct {
 	_ struct{}
 }
 
-type patternKey struct{}
-
 // Only returns a context under which Check runs and reports only the cases
 // whose names match pattern. A nil pattern selects them all.
 func Only(ctx context.Context, pattern *regexp.Regexp) context.Context {
-	return context.WithValue(ctx, patternKey{}, pattern)
-}
-
-// Selected reports whether Check would run the named case under ctx.
-func Selected(ctx context.Context, name string) bool {
-	pattern, _ := ctx.Value(patternKey{}).(*regexp.Regexp)
-	return pattern == nil || pattern.MatchString(name)
+	return selection.With(ctx, pattern)
 }

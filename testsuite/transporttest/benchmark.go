@@ -8,12 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
 )
 
 // Benchmark measures the registered component with the given name, with both
 // ends in this process. For each of several frame lengths, Frame is the cost of
 // sending and receiving on one goroutine, and RoundTrip that of an echo by another.
-func Benchmark(b *testing.B, name string, opts ...Option) {
+func Benchmark(b *testing.B, name string, opts ...params.Option) {
 	b.Helper()
 	j, err := newJob(newSubject(name, opts), rand.Text())
 	require.NoError(b, err)

@@ -229,6 +229,7 @@ var faults = []fault{
 	{"copies", "vader", "AttachSharesTheOwnersBytes", func(c link) link { return copier{c, c.(transport.Direct)} }, nil},
 	{"fickle", "self", "LaneIsTheSameEachTime", func(c link) link { return fickle{c} }, nil},
 	{"astray", "vader", "LaneAndSendShareOneOrder", newAstray, nil},
+	{"spills", "self", "FillStopsWithinAFrameAndAtAnotherHeader", func(c link) link { return spiller{c} }, nil},
 	{"repeats", "self", "CountersHaveDistinctSteadyNames", func(c link) link { return repeater{c} }, nil},
 	{"greedy", "self", "CountingLeavesFramesAlone", func(c link) link { return greedy{c} }, nil},
 	{"trusting", "vader", "WrongSecretIsRefused", nil, func(e *transport.Env) { e.Secret = nil }},
@@ -242,7 +243,18 @@ var complaints = map[string]string{
 	"sloppy": "wrong bytes", "trusting": "stranger", "indirect": "must be reachable",
 	"stutters": "repeated", "bottomless": "no back-pressure", "sleeper": "lost wake-up", "unaware": "must report ErrGone",
 	"shifted": "wrong bytes", "copies": "the owner's stores", "fickle": "another lane", "astray": "disagree",
-	"repeats": "twice", "greedy": "nothing arrived",
+	"repeats": "twice", "greedy": "nothing arrived", "spills": "that Fill cut",
+}
+
+// spiller drops the part of a frame that Fill has no room for.
+type spiller struct{ transport.Conn }
+
+func (s spiller) Fill(_ transport.Header, dst []byte) (n int, idle bool) {
+	_, p, ok, _ := s.Poll()
+	if ok {
+		defer s.Release()
+	}
+	return copy(dst, p), !ok
 }
 
 type spoiled struct {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	_ "github.com/gomca/gomca/components/transport/sm"
+	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
@@ -12,7 +13,7 @@ import (
 func Example() {
 	_ = func(t *testing.T) { transporttest.Run(t, "sm") }
 	_ = func(t *testing.T) {
-		transporttest.Run(t, "sm", transporttest.WithParam("transport_sm_eager_limit", "256"))
+		transporttest.Run(t, "sm", params.With("transport_sm_eager_limit", "256"))
 	}
 	_ = func(b *testing.B) { transporttest.Benchmark(b, "sm") }
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/registry"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -29,6 +30,7 @@ func newJob(s subject, secret string) (job, error) {
 		return job{}, err
 	}
 	component, err := transport.Lookup(set, s.Name)
+	s.Params = conformance.Settings(set) // by now a plugin has declared its parameters
 	return job{s, component, transport.Env{Params: set, Secret: []byte(secret), Host: "transporttest"}}, err
 }
 

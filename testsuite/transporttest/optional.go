@@ -17,6 +17,7 @@ var optional = []behaviour{
 	owed("LaneAndSendShareOneOrder", laneSends),
 	owed("LaneAndPollShareOneOrder", laneReceives),
 	owed("LaneWakesAnArmedPeer", laneWakes),
+	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
 	owed("CountersHaveDistinctSteadyNames", countersAreNamed),
 	owed("CountingLeavesFramesAlone", countingIsHarmless),
 }

@@ -6,24 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/reexec"
 )
 
 // narrowedArgs returns this test binary's arguments, changed to run only the
 // named test and to write none of its parent's logs and profiles.
 func narrowedArgs(test string) []string {
-	levels := strings.Split(test, "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
-	}
-	args := []string{"-test.run=" + strings.Join(levels, "/")}
+	args := []string{reexec.RunFlag(test)}
 	for rest := os.Args[1:]; len(rest) > 0; rest = rest[1:] {
 		name, _, hasValue := strings.Cut(strings.TrimLeft(rest[0], "-"), "=")
 		switch {
@@ -50,7 +44,7 @@ type remote struct {
 
 // spawn starts a puppet and has it open its transport.
 func (f *fixture) spawn() *remote {
-	self, err := os.Executable()
+	cmd, err := reexec.Command(f.puppetArgs...)
 	f.must(err)
 	spec, err := json.Marshal(f.subject)
 	f.must(err)
@@ -58,9 +52,7 @@ func (f *fixture) spawn() *remote {
 	replies, theirReplies := f.pipe()
 	r := &remote{f: f, orders: json.NewEncoder(orders), replies: json.NewDecoder(replies), pipe: replies}
 
-	argv := slices.Concat(strings.Fields(os.Getenv("GOMCATEST_EXEC")), []string{self}, f.puppetArgs)
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env = append(os.Environ(), puppetVariable+"="+string(spec), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	cmd.Env = append(cmd.Env, puppetVariable+"="+string(spec))
 	cmd.ExtraFiles = []*os.File{theirOrders, theirReplies}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &r.output, &r.output, time.Second
 	if err := cmd.Start(); err != nil {

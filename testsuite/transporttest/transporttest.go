@@ -6,7 +6,9 @@
 //
 // Every case opens transports of its own and has a watchdog. A case is skipped
 // only if it needs an ability that the component does not declare, or an optional
-// interface ([transport.Laner], [transport.Counter]) that its connections lack.
+// interface ([transport.Laner], [transport.Filler], [transport.Counter]) that its
+// connections lack. Parameters come from the options alone, never from files or
+// the environment, and hold in both processes.
 //
 // # The second process
 //
@@ -41,18 +43,9 @@ import (
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
-// An Option changes how the transport is opened.
-type Option func(*subject)
-
-// WithParam sets a parameter, in both processes. Files and the environment are
-// not read.
-func WithParam(name, value string) Option {
-	return func(s *subject) { s.Params = append(s.Params, [2]string{name, value}) }
-}
-
 // Run checks the registered component with the given name, in a subtest for each
 // behaviour.
-func Run(t *testing.T, name string, opts ...Option) {
+func Run(t *testing.T, name string, opts ...params.Option) {
 	t.Helper()
 	if becomePuppet() {
 		return
@@ -66,7 +59,7 @@ func Run(t *testing.T, name string, opts ...Option) {
 //
 // The second process is this executable with the same arguments. There the first
 // call of Check or [ServePeer] does not return.
-func Check(ctx context.Context, name string, report func(conformance.Result), opts ...Option) error {
+func Check(ctx context.Context, name string, report func(conformance.Result), opts ...params.Option) error {
 	ServePeer()
 	s := newSubject(name, opts)
 	if _, err := newJob(s, ""); err != nil {
@@ -87,33 +80,35 @@ func ServePeer() {
 
 // A subject is the component under test. It travels to the puppet as JSON.
 type subject struct {
-	Name   string
-	Params [][2]string
+	Name string
+	// Params is what opts come to, once the component has been looked up.
+	Params map[string]string
 	// Patience is how long anything that must happen may take.
 	Patience time.Duration
+
+	opts []params.Option // nil in the puppet
 }
 
-func newSubject(name string, opts []Option) subject {
-	s := subject{Name: name, Patience: 20 * time.Second}
-	for _, opt := range opts {
-		opt(&s)
-	}
-	return s
+func newSubject(name string, opts []params.Option) subject {
+	return subject{Name: name, Patience: 20 * time.Second, opts: opts}
 }
 
 func (s subject) load() (*params.Set, error) {
-	opts := []params.Option{params.Isolated()}
-	for _, p := range s.Params {
-		opts = append(opts, params.With(p[0], p[1]))
+	opts := append([]params.Option{params.Isolated()}, s.opts...)
+	for name, value := range s.Params {
+		opts = append(opts, params.With(name, value))
 	}
 	return params.Load(opts...)
 }
 
 // tuned reports whether a parameter is set that may turn direct access off.
 func (s subject) tuned() bool {
-	return slices.ContainsFunc(s.Params, func(p [2]string) bool {
-		return !strings.HasPrefix(strings.ToLower(p[0]), "plugin_")
-	})
+	for name := range s.Params {
+		if !strings.HasPrefix(name, "plugin_") {
+			return true
+		}
+	}
+	return false
 }
 
 // A behaviour is a case before it is bound to a component.

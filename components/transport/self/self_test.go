@@ -15,7 +15,7 @@ import (
 func TestConformance(t *testing.T) { transporttest.Run(t, "self") }
 
 func TestConformanceWithAnOddSmallRing(t *testing.T) {
-	transporttest.Run(t, "self", transporttest.WithParam("transport_self_ring_size", "4200"))
+	transporttest.Run(t, "self", params.With("transport_self_ring_size", "4200"))
 }
 
 func BenchmarkTransport(b *testing.B) { transporttest.Benchmark(b, "self") }

@@ -15,9 +15,9 @@ func TestConformance(t *testing.T) { transporttest.Run(t, "sm") }
 
 func TestConformanceWithOneFragment(t *testing.T) {
 	transporttest.Run(t, "sm",
-		transporttest.WithParam("transport_sm_free_list_max", "1"),
-		transporttest.WithParam("transport_sm_eager_limit", "100"),
-		transporttest.WithParam("transport_sm_max_send_size", "9001"))
+		params.With("transport_sm_free_list_max", "1"),
+		params.With("transport_sm_eager_limit", "100"),
+		params.With("transport_sm_max_send_size", "9001"))
 }
 
 func BenchmarkTransport(b *testing.B) { transporttest.Benchmark(b, "sm") }

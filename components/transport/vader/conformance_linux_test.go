@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/gomca/gomca/components/cache/vb"
+	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
@@ -25,19 +26,19 @@ func TestConformanceWithEachMechanism(t *testing.T) {
 			if name == useCMA {
 				needCMA(t)
 			}
-			transporttest.Run(t, "vader", transporttest.WithParam("single_copy_mechanism", name))
+			transporttest.Run(t, "vader", params.With("single_copy_mechanism", name))
 		})
 	}
 }
 
 func TestConformanceWithoutFastBoxes(t *testing.T) {
-	transporttest.Run(t, "vader", transporttest.WithParam("transport_vader_fbox_budget", "0"))
+	transporttest.Run(t, "vader", params.With("transport_vader_fbox_budget", "0"))
 }
 
 func TestConformanceWithSmallFastBoxesAtOnce(t *testing.T) {
 	transporttest.Run(t, "vader",
-		transporttest.WithParam("transport_vader_fbox_threshold", "0"),
-		transporttest.WithParam("transport_vader_fbox_size", "4k"))
+		params.With("transport_vader_fbox_threshold", "0"),
+		params.With("transport_vader_fbox_size", "4k"))
 }
 
 func BenchmarkTransport(b *testing.B) { transporttest.Benchmark(b, "vader") }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/testsuite/conformance"
+	"github.com/gomca/gomca/testsuite/internal/selection"
 )
 
 // DefaultTimeout is how long a case may take unless it says otherwise.
@@ -87,7 +88,7 @@ func Check(ctx context.Context, cases []Case, report func(Result)) error {
 	var ran, failed int
 	for _, c := range cases {
 		names = append(names, c.Name)
-		if !conformance.Selected(ctx, c.Name) {
+		if !selection.Has(ctx, c.Name) {
 			continue
 		}
 		result := runCase(ctx, c)

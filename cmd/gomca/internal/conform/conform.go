@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -59,7 +58,11 @@ func Run(ctx context.Context, w io.Writer, request Request) error {
 	if !request.JSON {
 		r.progress = w
 	}
-	err = suites[framework](conformance.Only(ctx, pattern), name, r.add, settings(set))
+	var opts []params.Option
+	for param, value := range conformance.Settings(set) {
+		opts = append(opts, params.With(param, value))
+	}
+	err = suites[framework](conformance.Only(ctx, pattern), name, r.add, opts...)
 	switch {
 	case err != nil && !errors.Is(err, conformance.ErrFailed):
 		return NotRun(err)
@@ -69,58 +72,10 @@ func Run(ctx context.Context, w io.Writer, request Request) error {
 	return errors.Join(err, r.writeSummary(w))
 }
 
-type (
-	setting struct{ name, value string }
-	suite   func(ctx context.Context, name string, report func(conformance.Result), settings []setting) error
-)
-
-var suites = map[string]suite{
-	"cache":     adapt(cachetest.Check, params.With),
-	"pool":      adapt(pooltest.Check, params.With),
-	"transport": adapt(transporttest.Check, transporttest.WithParam),
-}
-
-// adapt hides the type of a suite's options.
-func adapt[O any](check func(context.Context, string, func(conformance.Result), ...O) error, with func(name, value string) O) suite {
-	return func(ctx context.Context, name string, report func(conformance.Result), settings []setting) error {
-		opts := make([]O, len(settings))
-		for i, s := range settings {
-			opts[i] = with(s.name, s.value)
-		}
-		return check(ctx, name, report, opts...)
-	}
-}
-
-// settings returns every value that a source gave, since the suites read no
-// source themselves.
-func settings(set *params.Set) (all []setting) {
-	for _, decl := range params.Declared() {
-		value := decl.Value(set)
-		if value.Origin.Source == params.SourceDefault {
-			continue
-		}
-		if decl.Describe().Secret {
-			value.Text = unmasked(decl, set)
-		}
-		all = append(all, setting{decl.Name(), value.Text})
-	}
-	return all
-}
-
-func unmasked(decl params.Decl, set *params.Set) string {
-	switch p := decl.(type) {
-	case *params.Param[string]:
-		return p.Get(set)
-	case *params.Param[[]string]:
-		return strings.Join(p.Get(set), ",")
-	case *params.Param[int]:
-		return fmt.Sprint(p.Get(set))
-	case *params.Param[bool]:
-		return fmt.Sprint(p.Get(set))
-	case *params.Param[time.Duration]:
-		return p.Get(set).String()
-	}
-	return decl.Value(set).Text
+var suites = map[string]func(context.Context, string, func(conformance.Result), ...params.Option) error{
+	"cache":     cachetest.Check,
+	"pool":      pooltest.Check,
+	"transport": transporttest.Check,
 }
 
 // find turns FRAMEWORK/NAME, in which either may be a synonym, into the proper
