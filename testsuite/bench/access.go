@@ -1,9 +1,6 @@
 package main
 
 import (
-	"context"
-	"strconv"
-
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -30,21 +27,4 @@ func accessCases(sizes []int) []benchCase {
 		}
 	}
 	return cases
-}
-
-// launchSmallFrames starts ranks that hand over 4 KiB in every case, so that the rounds of the
-// two sizes run back to back.
-func launchSmallFrames(ctx context.Context, t *toolbox) (launch, error) {
-	return t.launchBaseline(ctx, "-frame-size="+strconv.Itoa(4*kib))
-}
-
-// launchLocalCopy starts ranks that copy their own Alloc memory where gomca calls Get.
-func launchLocalCopy(ctx context.Context, t *toolbox) (launch, error) {
-	return t.launchBaseline(ctx, "-local-copy")
-}
-
-func (t *toolbox) launchBaseline(ctx context.Context, flag string) (launch, error) {
-	l, err := t.launchGo(ctx, 2, "rank", flag)
-	l.env = append(l.env, protocol.ProfileEnv+"=") // the profile is the subject's
-	return l, err
 }

@@ -74,9 +74,13 @@ func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
 	return program, err
 }
 
-// bound starts any program under gomca run, which gives the same rank of every job the same core.
+// bound starts any program under gomca run, which gives the same rank of every job the same core,
+// unless the setting is unbound.
 func (t *toolbox) bound(ctx context.Context, ranks int, argv ...string) (launch, error) {
-	return t.gomcaRun(ctx, ranks, append([]string{"--bind"}, argv...)...)
+	if t.setting != unbound {
+		argv = append([]string{"--bind"}, argv...)
+	}
+	return t.gomcaRun(ctx, ranks, argv...)
 }
 
 // gomcaRun starts ranks with the parameters of -mca. Further flags may come before the program.
@@ -118,14 +122,25 @@ func describeCommit(ctx context.Context) string {
 	return "commit " + commit
 }
 
-func launchGomca(ctx context.Context, t *toolbox) (launch, error) { return t.launchGo(ctx, 2, "rank") }
+func launchGomca(ctx context.Context, t *toolbox) (launch, error) {
+	return t.launchGo(ctx, 2, "rank", "-cancellable="+strconv.FormatBool(t.setting == cancellable))
+}
+
+// baseline returns a contender of gomca's ranks, with these arguments, that is never the subject.
+func baseline(args ...string) contender {
+	return func(ctx context.Context, t *toolbox) (launch, error) {
+		l, err := t.launchGo(ctx, 2, "rank", args...)
+		l.env = append(l.env, protocol.ProfileEnv+"=") // the profile is the subject's
+		return l, err
+	}
+}
 
 func launchSM(ctx context.Context, t *toolbox) (launch, error) {
 	mpi, err := t.openMPI(ctx)
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(mpi.sm()), nil
+	return mpi.launch(t.setting, mpi.sm()), nil
 }
 
 func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
@@ -133,7 +148,7 @@ func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(mpiPath{describeUCX(ctx, mpi.bin), []string{
+	return mpi.launch(t.setting, mpiPath{describeUCX(ctx, mpi.bin), []string{
 		"--mca", "pml", "ucx", "--mca", "btl", "self",
 		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self",
 	}}), nil
@@ -216,8 +231,11 @@ func (m *openMPI) sm() mpiPath {
 	return mpiPath{"ob1/" + btl, []string{"--mca", "pml", "ob1", "--mca", "btl", "self," + btl}}
 }
 
-// launch starts two ranks, bound to a core each.
-func (m *openMPI) launch(path mpiPath) launch {
+// launch starts two ranks, bound to a core each unless the setting is unbound.
+func (m *openMPI) launch(s setting, path mpiPath) launch {
+	if s == unbound {
+		return m.launchPlaced(path, 2, "--bind-to", "none")
+	}
 	return m.launchPlaced(path, 2, "--bind-to", "core", "--map-by", "core")
 }
 

@@ -2,23 +2,22 @@
 //
 //	cd testsuite/bench
 //	go run . [suite] [flags]
-//	go run . -mpi DIR -peers sm,ucx -cases '1MiB' -json out.json
-//	go run . collectives -mpi DIR
-//	go run . access
-//	go run . netconn -cases echo
-//	go run . rcache -mpi DIR
-//	go run . scale -mpi DIR
-//	go run . tcp -mpi DIR
-//	go run . token
+//	go run . -mpi DIR -cases '1MiB' -json out.json
+//	go run . sizes -mpi DIR -chart sizes.svg
 //
-// The suites messages, the default, and collectives time two ranks beside Open MPI. The suite access
-// times handing over a frame by Attach beside the same with 4 KiB, and Get beside a local copy. The
-// suite rcache times the rdma pool's hits beside those of UCX's registration cache, and
-// leave_pinned on beside off. The suite netconn times a client and a server over netconn beside
-// the same two over a Unix socket, unbound unless a case says otherwise. The suite tcp times two
-// ranks over tcp on loopback beside Open MPI's tcp. The suite token times a ring of more ranks than
-// cores beside the same over tcp and Unix sockets. The suite scale runs whole jobs of up to 256
-// ranks once each, for their time and shared memory.
+// The suites:
+//
+//	messages     the default: two ranks beside Open MPI's sm, UCX and the machine's limits
+//	sizes        the same at every power of two
+//	conditions   the 99th percentile, a cancellable context, and unbound ranks
+//	crowd        with idle peers or many posted receives, beside without
+//	collectives  Barrier and Allreduce beside Open MPI's
+//	access       handing over a frame by Attach beside the same with 4 KiB, and Get beside a copy
+//	netconn      a client and a server beside the same two over a Unix socket
+//	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
+//	tcp          two ranks on loopback beside Open MPI's tcp
+//	token        a ring of more ranks than cores beside the same over tcp and Unix sockets
+//	scale        whole jobs of up to 256 ranks, once each, for their time and shared memory
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
@@ -59,6 +58,7 @@ type options struct {
 	mca        []string // name=value
 	cpuProfile string
 	jsonPath   string
+	chartPath  string
 }
 
 func main() {
@@ -101,6 +101,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI and UCX are installed (default: that of mpirun on PATH, and the system's UCX)")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
+	flags.StringVar(&o.chartPath, "chart", "", "also draw the ping-pongs by size, in this .svg or .png `file`")
 	flags.Func("sizes", "a `list` of sizes to use instead of the suite's, such as 256,16KiB", func(v string) (err error) {
 		o.sizes, err = parseSizes(v)
 		return err
@@ -189,10 +190,14 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	for i, c := range cases {
 		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
 	}
-	if err := rep.writeTable(out); err != nil || o.jsonPath == "" {
-		return err
+	err = rep.writeTable(out)
+	if o.jsonPath != "" {
+		err = errors.Join(err, rep.writeJSON(o.jsonPath))
 	}
-	return rep.writeJSON(o.jsonPath)
+	if o.chartPath != "" {
+		err = errors.Join(err, rep.writeChart(o.chartPath))
+	}
+	return err
 }
 
 // showProgress returns a function that counts finished rounds on standard error, if that is a terminal.

@@ -17,8 +17,8 @@ func TestOptions(t *testing.T) {
 	require.Equal(t, []int{100, 4096, 1 << 20}, o.sizes)
 
 	for args, want := range map[string]string{
-		"nothing":            "choose from access, collectives, messages, netconn",
-		"-peers mpich":       "choose from gomca",
+		"nothing":            "choose from access, collectives, conditions, crowd, messages",
+		"-peers mpich":       "choose from copy, gomca",
 		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
 		"-mca transport":     "name=value",
@@ -47,6 +47,7 @@ func TestDefaultRunsJudgeTheirTargets(t *testing.T) {
 		"collectives": {"barrier", "allreduce/8B", "allreduce/1MiB"},
 		"access":      {"handover/64MiB", "get/1MiB"},
 		"tcp":         {"pingpong/8B", "pingpong/1MiB"},
+		"crowd":       {"pingpong/8B/62idle", "pingpong/8B/10000posted"},
 		"token":       {"token/8B/onecore", "token/8B/unbound"},
 		"netconn": {
 			"echo/64B", "bulk/64KiB", "http", "grpc", "echo/64B/64conns", "http/64conns", "echo/64B/maxprocs1", "http/maxprocs1",

@@ -15,9 +15,9 @@ type timer interface {
 
 // A measurement is what one timed loop took.
 type measurement struct {
-	elapsed time.Duration
-	cpu     time.Duration // zero if not measured
-	path    string
+	elapsed  time.Duration
+	cpu, p99 time.Duration // zero if not measured
+	path     string
 }
 
 // A series is one contender's rounds of one case.
@@ -45,7 +45,11 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 			return 0, fmt.Errorf("%s: %w", c.Name, err)
 		}
 		elapsed := max(m.elapsed, 1)
-		s.samples = append(s.samples, float64(elapsed)/float64(s.iters)/float64(c.units))
+		iteration := float64(elapsed) / float64(s.iters)
+		if m.p99 > 0 {
+			iteration = float64(m.p99)
+		}
+		s.samples = append(s.samples, iteration/float64(c.units))
 		if m.cpu > 0 {
 			s.cpu = append(s.cpu, float64(m.cpu)/float64(s.iters)/float64(c.units))
 		}

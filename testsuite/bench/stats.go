@@ -45,12 +45,14 @@ type verdict struct {
 // summarize reduces one case's series, given in the order of their contenders' names.
 func summarize(c benchCase, names []string, all []series) result {
 	r := result{benchCase: c}
-	var ran []string
+	var rivals []string
 	for i, s := range all {
 		if len(s.samples) == 0 {
 			continue
 		}
-		ran = append(ran, names[i])
+		if i > 0 && !slices.Contains(c.limits, names[i]) {
+			rivals = append(rivals, names[i])
+		}
 		t := timing{
 			Contender: names[i], Path: s.path, Samples: s.samples,
 			LowerQuartile: quantile(s.samples, 0.25), Median: quantile(s.samples, 0.5),
@@ -61,7 +63,7 @@ func summarize(c benchCase, names []string, all []series) result {
 		r.Timings = append(r.Timings, t)
 	}
 	subject, peers := r.Timings[0], r.Timings[1:]
-	if best, ok := fastest(peers, ran[1:]); ok {
+	if best, ok := fastest(peers, rivals); ok {
 		ratios := make([]float64, len(subject.Samples))
 		for round := range ratios {
 			ratios[round] = subject.Samples[round] / best.Samples[round]

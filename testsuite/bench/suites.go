@@ -29,25 +29,53 @@ type suite struct {
 	once func(ctx context.Context, tools *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error
 }
 
+var libraries = map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX}
+
 var suites = map[string]suite{
 	"messages": {
-		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX},
+		contenders: map[string]contender{
+			"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "line": baseline("-line"), "copy": baseline("-local-copy"),
+		},
+		subject: "gomca",
+		peers:   "sm,ucx,line,copy",
+		unit:    "half a round trip (pingpong) or one message of 64 in flight (stream)",
+		sizes:   []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
+		cases:   messageCases,
+	},
+	"sizes": {
+		contenders: libraries,
 		subject:    "gomca",
-		peers:      "sm",
-		unit:       "half a round trip (pingpong) or one message of 64 in flight (stream)",
-		sizes:      []int{8, kib, 4 * kib, 64 * kib, mib, 4 * mib},
-		cases:      messageCases,
+		peers:      "sm,ucx",
+		unit:       "half a round trip",
+		sizes:      powersOfTwo(64 * mib),
+		cases:      sizeCases,
+	},
+	"conditions": {
+		contenders: libraries,
+		subject:    "gomca",
+		peers:      "sm,ucx",
+		unit:       "half a round trip; for p99, half the 99th percentile of a round's round trips",
+		sizes:      []int{8, 64 * kib, mib},
+		cases:      conditionCases,
+	},
+	"crowd": {
+		contenders: map[string]contender{"crowded": launchCrowded, "alone": baseline()},
+		subject:    "crowded",
+		peers:      "alone",
+		unit:       "half a round trip",
+		sizes:      []int{8},
+		cases:      crowdCases,
 	},
 	"collectives": {
-		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX},
+		contenders: libraries,
 		subject:    "gomca",
-		peers:      "sm",
+		peers:      "sm,ucx",
 		unit:       "one call on two ranks; allreduce sums float64",
 		sizes:      []int{8, mib},
 		cases:      collectiveCases,
 	},
 	"access": {
-		contenders: map[string]contender{"gomca": launchGomca, "4KiB": launchSmallFrames, "copy": launchLocalCopy},
+		contenders: map[string]contender{"gomca": launchGomca, "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")},
 		subject:    "gomca",
 		peers:      "4KiB,copy",
 		unit:       "one frame exposed, attached, released and answered (handover) or one Get of Alloc memory (get)",
@@ -103,6 +131,7 @@ type benchCase struct {
 	units   int // an iteration's time is divided by this
 	targets []target
 	only    []string // the contenders that can run it; nil means all
+	limits  []string // those that show what the machine allows, and count in no ratio
 	setting setting
 }
 
@@ -115,43 +144,6 @@ type target struct {
 }
 
 func atMost(ratio float64, peers ...string) target { return target{Peers: peers, Max: ratio} }
-
-var messageTargets = map[string][]target{
-	"pingpong/8B":           {atMost(1.0, "sm")},
-	"pingpong/1KiB":         {atMost(1.0, "sm")},
-	"pingpong/4KiB":         {atMost(0.5, "sm")},
-	"pingpong/64KiB":        {atMost(0.7, "sm")},
-	"pingpong/1MiB":         {atMost(0.6, "sm")},
-	"pingpong/1MiB/touched": {atMost(0.75, "sm")},
-	"pingpong/1MiB/alloc":   {atMost(0.3, "sm")},
-	"stream/8B":             {atMost(1.0, "sm")},
-}
-
-func messageCases(sizes []int) []benchCase {
-	var cases []benchCase
-	add := func(w protocol.Workload, units int) {
-		name := string(w.Op) + "/" + formatSize(w.Size)
-		if w.Alloc {
-			name += "/alloc"
-		}
-		if w.Touch {
-			name += "/touched"
-		}
-		cases = append(cases, benchCase{Name: name, Workload: w, units: units, targets: messageTargets[name]})
-	}
-	for _, alloc := range []bool{false, true} {
-		for _, touch := range []bool{false, true} {
-			for _, size := range sizes {
-				add(protocol.Workload{Op: protocol.PingPong, Size: size, Window: 1, Alloc: alloc, Touch: touch}, 2)
-			}
-		}
-	}
-	const window = 64
-	add(protocol.Workload{Op: protocol.Stream, Size: 8, Window: window}, window)
-	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window}, window)
-	add(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window, Alloc: true}, window)
-	return cases
-}
 
 // collectiveCases lists the barrier, then a sum of each size in ordinary and in the library's memory.
 func collectiveCases(sizes []int) []benchCase {

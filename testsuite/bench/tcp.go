@@ -1,10 +1,6 @@
 package main
 
-import (
-	"context"
-
-	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
-)
+import "context"
 
 const loopback = "127.0.0.0/8"
 
@@ -16,12 +12,9 @@ var tcpTargets = map[int][]target{8: {atMost(1.1, "ompi")}, mib: {atMost(1.0, "o
 func tcpCases(sizes []int) []benchCase {
 	var cases []benchCase
 	for _, size := range sizes {
-		cases = append(cases, benchCase{
-			Name:     string(protocol.PingPong) + "/" + formatSize(size),
-			Workload: protocol.Workload{Op: protocol.PingPong, Size: size, Window: 1},
-			units:    2,
-			targets:  tcpTargets[size],
-		})
+		c := pingPong(size)
+		c.targets = tcpTargets[size]
+		cases = append(cases, c)
 	}
 	return cases
 }
@@ -37,5 +30,5 @@ func launchOpenMPITCP(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(mpiPath{"ob1/tcp", []string{"--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback}}), nil
+	return mpi.launch(t.setting, mpiPath{"ob1/tcp", []string{"--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback}}), nil
 }

@@ -16,6 +16,10 @@ const (
 	oneProc setting = "maxprocs1" // GOMAXPROCS=1
 	oneCore setting = "onecore"   // all processes on the same core
 	unbound setting = "unbound"   // the kernel places the processes
+
+	cancellable   setting = "cancellable" // every call has a context that could end
+	withIdleRanks setting = "62idle"      // the job has more ranks, connected and waiting
+	withReceives  setting = "10000posted" // receives for other tags are posted
 )
 
 // A team is a contender's jobs, one for each setting that the cases need.
@@ -28,7 +32,7 @@ type team struct {
 func startTeam(ctx context.Context, tools *toolbox, name string, cases []benchCase) (*team, error) {
 	t := &team{name: name, jobs: map[setting]*job{}}
 	for _, c := range cases {
-		if t.jobs[c.setting] != nil {
+		if t.jobs[c.setting] != nil || !c.includes(name) {
 			continue
 		}
 		tools.setting = c.setting

@@ -30,6 +30,8 @@ static int rank, ranks, peer, driver = -1;
 static struct arena sends[2], recvs[2], scratch; /* indexed by command.alloc */
 static unsigned char *sendbuf, *recvbuf;
 static MPI_Request *requests;
+static struct arena lap_arena;
+static int64_t *laps; /* of each iteration, if the operation is tail */
 static uint64_t touched; /* the sum of the bytes that read_lines has seen */
 
 static _Noreturn void fail(const char *why)
@@ -116,6 +118,32 @@ static void pingpong(const struct command *c, int iters)
 				if (c->touch)
 					read_lines(recvbuf, c->size);
 			}
+}
+
+static int64_t now(void)
+{
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
+}
+
+static void timed_pingpong(const struct command *c, int iters)
+{
+	int64_t last = now();
+	for (int i = 0; i < iters; i++) {
+		pingpong(c, 1);
+		if (rank == 0) {
+			int64_t t = now();
+			laps[i] = t - last;
+			last = t;
+		}
+	}
+}
+
+static int compare_laps(const void *a, const void *b)
+{
+	int64_t x = *(const int64_t *)a, y = *(const int64_t *)b;
+	return (x > y) - (x < y);
 }
 
 static void stream(const struct command *c, int iters)
@@ -234,20 +262,14 @@ static const struct loop {
 	int one_way; /* only rank 1 receives */
 } loops[] = {
 	{"pingpong", pingpong, fill_messages, check_messages, 0},
+	{"tail", timed_pingpong, fill_messages, check_messages, 0},
 	{"stream", stream, fill_messages, check_messages, 1},
 	{"exchange", exchange, fill_exchange, check_exchange, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
 };
 
-static int64_t now(void)
-{
-	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
-}
-
-static int64_t measure(const struct command *c)
+static void measure(const struct command *c)
 {
 	const struct loop *loop = NULL;
 	for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
@@ -263,6 +285,9 @@ static int64_t measure(const struct command *c)
 	if (!(requests = realloc(requests, 2 * c->window * sizeof *requests)))
 		fail("out of memory");
 
+	if (loop->run == timed_pingpong)
+		laps = (int64_t *)reserve(&lap_arena, ((size_t)c->iters + c->warmup) * sizeof *laps, 0);
+
 	loop->run(c, c->warmup);
 	/* New bytes after the warm-up, so that only the timed loop can satisfy the check. */
 	if (sending && loop->refresh)
@@ -275,7 +300,12 @@ static int64_t measure(const struct command *c)
 	meet();
 	if (receiving && loop->check)
 		loop->check(c);
-	return elapsed;
+	if (loop->run == timed_pingpong && rank == 0) {
+		qsort(laps, c->iters, sizeof *laps, compare_laps);
+		dprintf(driver, "done %" PRId64 " p99=%" PRId64 "\n", elapsed, laps[(size_t)c->iters * 99 / 100]);
+	} else {
+		dprintf(driver, "done %" PRId64 "\n", elapsed);
+	}
 }
 
 static FILE *dial(void)
@@ -313,7 +343,7 @@ int main(int argc, char **argv)
 			   &c.size, &c.iters, &c.warmup, &c.window, &c.alloc, &c.touch, &c.seed) != 8 ||
 		    c.size < 1 || c.iters < 1 || c.window < 1 || (c.alloc != 0 && c.alloc != 1))
 			fail("malformed command");
-		dprintf(driver, "done %" PRId64 "\n", measure(&c));
+		measure(&c);
 	}
 	release(&sends[1], 1);
 	release(&recvs[1], 1);

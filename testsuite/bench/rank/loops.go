@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
@@ -27,6 +28,7 @@ type trial struct {
 // trials holds the set-up of each operation.
 var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (trial, error){
 	protocol.PingPong:  (*runner).messageTrial,
+	protocol.Tail:      (*runner).messageTrial,
 	protocol.Stream:    (*runner).messageTrial,
 	protocol.Token:     (*runner).tokenTrial,
 	protocol.Exchange:  (*runner).exchangeTrial,
@@ -46,12 +48,16 @@ type runner struct {
 	frames       map[int][]byte // by size
 
 	frameSize int  // if positive, every handover is of this size
-	localCopy bool // a copy within the process stands in for Get
+	localCopy bool // a copy within the process stands in for Get or a message
+	bareLine  bool // a shared cache line stands in for a message
+	pair      bool // the ranks after 1 are idle
+	posted    int  // receives that no message matches
 	sockets   bool // the token goes over Unix sockets
 
 	send, recv []byte // the current command's buffers
 	requests   []comm.Request
-	touched    uint64 // the sum of the bytes that readLines has seen
+	touched    uint64          // the sum of the bytes that readLines has seen
+	laps       []time.Duration // of each iteration, if the operation is tail
 }
 
 // measure warms up, times the command's loop and checks what arrived.
@@ -81,6 +87,10 @@ func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protoco
 		return reply, err
 	}
 	reply = protocol.Reply{Kind: protocol.Done, Value: int64(time.Since(start))}
+	if c.Op == protocol.Tail {
+		slices.Sort(r.laps[:c.Iters])
+		reply.P99 = r.laps[c.Iters*99/100]
+	}
 
 	if t.path != nil {
 		if reply.Text, err = t.path(); err != nil {
@@ -98,8 +108,18 @@ func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protoco
 
 func (r *runner) messageTrial(ctx context.Context, c protocol.Command) (trial, error) {
 	loop, oneWay := r.pingPong, c.Op == protocol.Stream
-	if oneWay {
+	switch {
+	case r.bareLine:
+		return r.lineTrial(ctx)
+	case r.localCopy:
+		return r.copyTrial(c)
+	case oneWay:
 		loop = r.stream
+	case c.Op == protocol.Tail:
+		loop, r.laps = r.timedPingPong, make([]time.Duration, max(c.Iters, c.Warmup))
+		for i := range r.laps {
+			r.laps[i] = 1 // takes the page faults now
+		}
 	}
 	sending, receiving := !oneWay || r.rank == 0, !oneWay || r.rank == 1
 	return trial{
@@ -157,7 +177,7 @@ func (r *runner) prepare(w protocol.Workload, sending, receiving bool) (err erro
 
 // meet returns once the ranks are running. The first round trip wakes a sleeper.
 func (r *runner) meet(ctx context.Context) (err error) {
-	if r.comm.Size() > 2 {
+	if r.comm.Size() > 2 && !r.pair {
 		return r.comm.Barrier(ctx)
 	}
 	for turn := r.rank; turn < r.rank+4 && err == nil; turn++ {
@@ -189,6 +209,20 @@ func (r *runner) pingPong(ctx context.Context, w protocol.Workload, iters int) e
 			if w.Touch {
 				r.touched += readLines(recv)
 			}
+		}
+	}
+	return nil
+}
+
+func (r *runner) timedPingPong(ctx context.Context, w protocol.Workload, iters int) error {
+	start, last := time.Now(), time.Duration(0)
+	for i := range iters {
+		if err := r.pingPong(ctx, w, 1); err != nil {
+			return err
+		}
+		if r.rank == 0 {
+			now := time.Since(start)
+			r.laps[i], last = now-last, now
 		}
 	}
 	return nil

@@ -23,36 +23,60 @@ import (
 func main() {
 	r := &runner{frames: map[int][]byte{}}
 	flag.IntVar(&r.frameSize, "frame-size", 0, "hand over frames of this many bytes, whatever the command says")
-	flag.BoolVar(&r.localCopy, "local-copy", false, "copy from this process's own Alloc memory instead of calling Get")
+	flag.BoolVar(&r.localCopy, "local-copy", false, "copy within this process instead of calling Get or sending")
+	flag.BoolVar(&r.bareLine, "line", false, "pass one shared cache line instead of sending")
+	flag.BoolVar(&r.pair, "pair", false, "only ranks 0 and 1 work; the others connect to them and wait")
+	flag.IntVar(&r.posted, "posted", 0, "keep this many receives posted, each for a tag of its own")
+	cancellable := flag.Bool("cancellable", false, "give every call a context that could end")
 	flag.BoolVar(&r.sockets, "sockets", false, "pass the token over Unix sockets")
 	oneCore := flag.Bool("one-core", false, "keep to the first core")
 	flag.Parse()
+	ctx := context.Background()
+	if *cancellable {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		_ = cancel // the process ends instead
+	}
+	var err error
 	if *oneCore {
-		if err := host.Confine(); err != nil {
-			fmt.Fprintln(os.Stderr, "rank:", err)
-			os.Exit(1)
-		}
+		err = host.Confine()
 	}
-	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
+	if err == nil {
+		err = r.join(ctx)
+	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "rank: only the benchmark's driver can start this program: %v\n", err)
-		os.Exit(2)
-	}
-	if err := r.serve(context.Background(), driver); err != nil {
 		fmt.Fprintln(os.Stderr, "rank:", err)
-		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
 		os.Exit(1)
 	}
 }
 
-// serve joins the job and runs the driver's commands until it hangs up.
-func (r *runner) serve(ctx context.Context, driver net.Conn) (err error) {
+// join lives the life of a rank.
+func (r *runner) join(ctx context.Context) (err error) {
 	c, err := comm.Init(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
+	r.comm, r.rank, r.peer = c, c.Rank(), (c.Rank()+1)%c.Size()
+	if r.pair && r.rank >= 2 {
+		return r.standBy(ctx)
+	}
+	if err := r.gatherCrowd(ctx); err != nil {
+		return err
+	}
+	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
+	if err != nil {
+		return fmt.Errorf("only the benchmark's driver can start this program: %w", err)
+	}
+	if err = r.serve(ctx, driver); err != nil {
+		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
+	}
+	return err
+}
 
+// serve runs the driver's commands until it hangs up.
+func (r *runner) serve(ctx context.Context, driver net.Conn) error {
+	c := r.comm
 	if path := os.Getenv(protocol.ProfileEnv); path != "" {
 		f, err := os.Create(fmt.Sprintf("%s.%d", path, c.Rank()))
 		if err != nil {
@@ -65,7 +89,6 @@ func (r *runner) serve(ctx context.Context, driver net.Conn) (err error) {
 		defer pprof.StopCPUProfile()
 	}
 
-	r.comm, r.rank, r.peer = c, c.Rank(), (c.Rank()+1)%c.Size()
 	if err := r.meet(ctx); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@
 //	   or:  fail message 0 arrived with wrong bytes
 //
 // Only the suite netconn adds pause=NANOSECONDS to a command, and cpu=NANOSECONDS after done's time.
+// Only the operation tail adds p99=NANOSECONDS there.
 package protocol
 
 import (
@@ -35,6 +36,7 @@ type Op string
 // The timed loops of messages.
 const (
 	PingPong Op = "pingpong" // an iteration is one message each way
+	Tail     Op = "tail"     // the same, with the clock read after each iteration
 	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
 )
 
@@ -149,6 +151,7 @@ type Reply struct {
 	Value int64
 	Text  string
 	CPU   time.Duration // of all ranks in the timed loop, if measured
+	P99   time.Duration // the 99th percentile of an iteration, if measured
 }
 
 // String returns the reply's line, without the newline.
@@ -156,6 +159,9 @@ func (r Reply) String() string {
 	text := strings.ReplaceAll(r.Text, "\n", "; ")
 	if r.Kind == Fail {
 		return fmt.Sprintf("%s %s", r.Kind, text)
+	}
+	if r.P99 > 0 {
+		text = fmt.Sprintf("p99=%d %s", r.P99, text)
 	}
 	if r.CPU > 0 {
 		text = fmt.Sprintf("cpu=%d %s", r.CPU, text)
@@ -175,14 +181,21 @@ func ParseReply(line string) (Reply, error) {
 		if err != nil {
 			return Reply{}, fmt.Errorf("malformed reply %q: %w", line, err)
 		}
-		var cpu uint64
-		if rest, ok := strings.CutPrefix(text, "cpu="); ok {
-			number, text, _ = strings.Cut(rest, " ")
-			if cpu, err = strconv.ParseUint(number, 10, 63); err != nil || cpu == 0 {
-				return Reply{}, fmt.Errorf("malformed reply %q: want a positive number after cpu=", line)
+		reply := Reply{Kind: kind, Value: int64(value)}
+		for _, field := range []struct {
+			prefix string
+			value  *time.Duration
+		}{{"cpu=", &reply.CPU}, {"p99=", &reply.P99}} {
+			if rest, ok := strings.CutPrefix(text, field.prefix); ok {
+				number, text, _ = strings.Cut(rest, " ")
+				if value, err = strconv.ParseUint(number, 10, 63); err != nil || value == 0 {
+					return Reply{}, fmt.Errorf("malformed reply %q: want a positive number after %s", line, field.prefix)
+				}
+				*field.value = time.Duration(value)
 			}
 		}
-		return Reply{Kind: kind, Value: int64(value), Text: text, CPU: time.Duration(cpu)}, nil
+		reply.Text = text
+		return reply, nil
 	default:
 		return Reply{}, fmt.Errorf("malformed reply %q: want ready, done or fail", line)
 	}

@@ -31,11 +31,11 @@ func TestParseCommand(t *testing.T) {
 
 func TestParseReply(t *testing.T) {
 	for line, want := range map[string]Reply{
-		"ready 1 Open MPI v5": {Ready, 1, "Open MPI v5", 0},
-		"done 1500":           {Done, 1500, "", 0},
-		"done 1500 eager":     {Done, 1500, "eager", 0},
-		"done 1500 cpu=9 sm":  {Done, 1500, "sm", 9},
-		"fail 3 wrong bytes":  {Fail, 0, "3 wrong bytes", 0},
+		"ready 1 Open MPI v5": {Kind: Ready, Value: 1, Text: "Open MPI v5"},
+		"done 1500":           {Kind: Done, Value: 1500},
+		"done 1500 eager":     {Kind: Done, Value: 1500, Text: "eager"},
+		"done 1500 cpu=9 sm":  {Kind: Done, Value: 1500, Text: "sm", CPU: 9},
+		"fail 3 wrong bytes":  {Kind: Fail, Text: "3 wrong bytes"},
 	} {
 		got, err := ParseReply(line)
 		require.NoError(t, err)
@@ -63,6 +63,7 @@ func FuzzParseCommand(f *testing.F) {
 
 func FuzzParseReply(f *testing.F) {
 	f.Add("done 1500 eager")
+	f.Add("done 1500 cpu=3 p99=4 eager")
 	f.Add("fail why")
 	f.Fuzz(func(t *testing.T, line string) {
 		line, _, _ = strings.Cut(line, "\n")

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/plot/plotter"
+)
+
+func TestChartShowsTimesAndRatios(t *testing.T) {
+	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "copy"}}}
+	require.ErrorContains(t, rep.writeChart("unused.svg"), "suite sizes")
+	for _, c := range pingPongs([]int{8, kib}) {
+		c.limits = []string{"copy"}
+		all := []series{{samples: []float64{100}}, {samples: []float64{float64(100 * c.Workload.Size)}}, {samples: []float64{1}}}
+		rep.Cases = append(rep.Cases, summarize(c, []string{"gomca", "sm", "copy"}, all))
+	}
+	times, ratios := rep.curves()
+	require.Equal(t, curve{"sm", plotter.XYs{{X: 3, Y: 800}, {X: 10, Y: 102400}}}, times[1])
+	require.Len(t, ratios, 4)
+	require.Equal(t, curve{"touched", plotter.XYs{{X: 3, Y: 1.0 / 8}, {X: 10, Y: 1.0 / 1024}}}, ratios[1], "a limit is no peer")
+
+	path := filepath.Join(t.TempDir(), "chart.svg")
+	require.NoError(t, rep.writeChart(path))
+	svg, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Contains(t, string(svg), "Alloc, touched")
+	require.ErrorContains(t, rep.writeChart(path+".doc"), ".svg or .png")
+}
