@@ -16,7 +16,9 @@ func TestReferenceIsUpToDate(t *testing.T) {
 	require.NoError(t, err)
 	got, err := os.ReadFile("../../../docs/reference.md")
 	require.NoError(t, err, "run: %s", command)
-	require.Equal(t, want, string(got), "docs/reference.md is out of date; run: %s", command)
+	if string(got) != want {
+		t.Fatalf("docs/reference.md is out of date; run: %s", command)
+	}
 }
 
 func TestEveryParameterHasOneRowWithHelp(t *testing.T) {

@@ -12,8 +12,9 @@ import (
 
 // The bounds of a connection's buffers, ours and a peer's alike.
 const (
-	MinSlots, MaxSlots = 4, 1024
-	MaxFrame           = 1 << 20
+	MinSlots = 4
+	MaxSlots = 1024
+	MaxFrame = 1 << 20
 )
 
 // The component's parameters.
