@@ -60,7 +60,8 @@ func (c *Comm) Recv(ctx context.Context, from, tag int, buf []byte) (Status, err
 // a Probe and a Recv, it is safe when other goroutines receive the same messages.
 func (c *Comm) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, error) {
 	buf, s, err := c.engine.RecvBytes(ctx, from, tag)
-	return buf, Status{Source: s.Source, Tag: s.Tag, Size: s.Size}, err
+	st, err := status(s, err)
+	return buf, st, err
 }
 
 // Probe waits as Recv does, but leaves the message to be received.

@@ -24,6 +24,15 @@
 // Any slice can be sent. Long messages between buffers from [Comm.Alloc] are
 // copied once, and are the fastest.
 //
+// # Collective calls and windows
+//
+// Every rank makes the same collective calls, such as [Comm.Barrier], [Comm.Bcast]
+// and [Allreduce], in the same order. They never match a program's own messages.
+//
+// [Comm.Expose] makes a [Window] of a buffer. A rank that has been sent its key
+// can [Comm.Put] and [Comm.Get] there with no call by the owner, and on the same
+// host can [Comm.Attach] memory from Alloc and use it in place.
+//
 // # Waiting and cancelling
 //
 // There is no progress call: requests advance while the program computes. A

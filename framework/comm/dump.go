@@ -1,8 +1,6 @@
 package comm
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -22,21 +20,6 @@ func init() { params.Declare(dumpOnQuit) }
 func (c *Comm) Dump(w io.Writer) error {
 	_, err := io.WriteString(w, c.engine.Dump())
 	return err
-}
-
-// Var returns the rank's live [Stats] as a variable for package expvar:
-//
-//	expvar.Publish("gomca", c.Var())
-//
-// Comm does not import expvar itself, since that adds a page to net/http's
-// default server.
-func (c *Comm) Var() fmt.Stringer { return statsVar{c} }
-
-type statsVar struct{ c *Comm }
-
-func (v statsVar) String() string {
-	text, _ := json.Marshal(v.c.Stats()) // it holds only numbers and strings
-	return string(text)
 }
 
 // quitPause lets the other ranks, which got the signal too, write their dumps

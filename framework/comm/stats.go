@@ -1,5 +1,10 @@
 package comm
 
+import (
+	"encoding/json"
+	"fmt"
+)
+
 // Stats is a snapshot of a rank's counters.
 type Stats struct {
 	// Peers has an entry for every rank, this one included, indexed by rank.
@@ -41,4 +46,19 @@ func (c *Comm) Stats() Stats {
 		})
 	}
 	return stats
+}
+
+// Var returns the rank's live [Stats] as a variable for package expvar:
+//
+//	expvar.Publish("gomca", c.Var())
+//
+// Comm does not import expvar itself, since that adds a page to net/http's
+// default server.
+func (c *Comm) Var() fmt.Stringer { return statsVar{c} }
+
+type statsVar struct{ c *Comm }
+
+func (v statsVar) String() string {
+	text, _ := json.Marshal(v.c.Stats()) // it holds only numbers and strings
+	return string(text)
 }

@@ -235,7 +235,8 @@ func TestOnlyImportersLinkGRPC(t *testing.T) {
 		return string(out)
 	}
 	with := deps(root + "framework/plugin")
-	without := deps(root+"components/...", root+"framework/comm", root+"framework/netconn")
+	without := deps(root+"components/all", root+"components/cache/...", root+"components/pool/...",
+		root+"components/registrar/...", root+"components/transport/...", root+"framework/comm", root+"framework/netconn")
 	for _, module := range []string{"google.golang.org/grpc", "google.golang.org/protobuf", "github.com/hashicorp/go-plugin"} {
 		require.Contains(t, with, module)
 		require.NotContains(t, without, module)

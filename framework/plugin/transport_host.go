@@ -68,7 +68,7 @@ func (t *remoteTransport) call(ctx context.Context, op wireCode, text []byte, fi
 	sock, err := unixsock.Dial(ctx, t.socket)
 	if err == nil {
 		stop := context.AfterFunc(ctx, func() { _ = sock.Close() })
-		if err = requireSameUser(sock); err == nil {
+		if err = unixsock.RequireSameUser(sock); err == nil {
 			_, _ = sock.Write(encodeWire(op, text)) // if it fails, so does the read
 			if text, err = readOutcome(sock); err == nil {
 				err = finish(sock, text)

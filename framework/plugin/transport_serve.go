@@ -48,7 +48,7 @@ func serveTransport(socketAddress string, open func() (transport.Transport, erro
 
 func (s *transportServer) handle(sock *net.UnixConn) {
 	defer sock.Close()
-	if requireSameUser(sock) != nil {
+	if unixsock.RequireSameUser(sock) != nil {
 		return
 	}
 	_ = sock.SetReadDeadline(time.Now().Add(localTimeout))

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"os"
 
-	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -94,12 +91,4 @@ func readOutcome(r io.Reader) ([]byte, error) {
 		return nil, transport.ErrClosed
 	}
 	return nil, fmt.Errorf("the plugin says: %q", text)
-}
-
-func requireSameUser(sock *net.UnixConn) error {
-	peer, err := unixsock.PeerCredentials(sock)
-	if err == nil && peer.UID != os.Geteuid() {
-		err = fmt.Errorf("the other end of the plugin's socket runs as uid %d", peer.UID)
-	}
-	return err
 }

@@ -16,7 +16,7 @@
 //
 // Most transports between processes of one host need not write those methods:
 // [ListenLocal] supplies them, with the checks of uid and secret, around one
-// function that turns a socket into a [Conn].
+// function that turns a socket into a [Conn]. [ListenNetwork] does so over TCP.
 //
 // # Life of a frame
 //
@@ -43,4 +43,7 @@
 // from a peer's memory, [Attacher] maps it, and [Latcher] shares words that save
 // round trips. A component declares each in its Abilities, and the conformance
 // suite in testsuite/transporttest holds it to those.
+//
+// Three more need no declaring: [Laner] and [Filler] save calls and copies, and
+// [Counter] adds to comm's Stats.
 package transport

@@ -36,7 +36,7 @@ func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer boo
 	}
 	l := &local{host: env.Host, folder: filepath.Dir(path)}
 	l.door = door[*net.UnixConn]{
-		name: name, secret: env.Secret, listener: listener, admit: sameUser, setup: setup,
+		name: name, secret: env.Secret, listener: listener, admit: unixsock.RequireSameUser, setup: setup,
 		// Only the last element travels: a peer may see the folder elsewhere.
 		addr: []byte(env.Host + "\x00" + filepath.Base(path)),
 	}
@@ -87,14 +87,3 @@ func (upgrader) Reaches([]byte) bool                        { return false }
 func (upgrader) Dial(context.Context, []byte) (Conn, error) { return nil, ErrClosed }
 func (upgrader) Accept(context.Context) (Conn, error)       { return nil, ErrClosed }
 func (upgrader) Close() error                               { return nil }
-
-func sameUser(sock *net.UnixConn) error {
-	peer, err := unixsock.PeerCredentials(sock)
-	if err != nil {
-		return err
-	}
-	if uid := os.Geteuid(); peer.UID != uid {
-		return fmt.Errorf("the other end runs as uid %d and we as %d: ranks must share a user", peer.UID, uid)
-	}
-	return nil
-}

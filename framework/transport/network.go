@@ -11,10 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
-
-	"github.com/gomca/gomca/registry"
 )
 
 // Network says where [ListenNetwork] listens. The zero value is any interface and
@@ -72,87 +69,6 @@ func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn
 func networkNamespace() string {
 	link, _ := os.Readlink("/proc/self/ns/net")
 	return link
-}
-
-// prefixes returns the addresses to publish, IPv4 first. A job on one host gets
-// loopback, whatever the lists say of other interfaces.
-func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
-	for _, entry := range slices.Concat(n.Include, n.Exclude) {
-		if _, err := netip.ParsePrefix(entry); err != nil && (strings.Contains(entry, "/") || net.ParseIP(entry) != nil) {
-			return nil, fmt.Errorf("%q in if_include or if_exclude is neither an interface's name nor a prefix such as 10.0.0.0/8", entry)
-		}
-	}
-	interfaces, err := net.Interfaces()
-	if outOfDescriptors(err) {
-		return nil, fmt.Errorf("list the network interfaces: %w", err)
-	}
-	if err != nil {
-		return nil, registry.Unavailable("cannot list the network interfaces: %v", err)
-	}
-	var chosen, loopback []netip.Prefix
-	var seen []string
-	for _, ifc := range interfaces {
-		addrs, _ := ifc.Addrs()
-		for _, a := range addrs {
-			p, err := netip.ParsePrefix(a.String())
-			if err != nil || ifc.Flags&net.FlagUp == 0 || p.Addr().IsLinkLocalUnicast() {
-				continue
-			}
-			seen = append(seen, ifc.Name+" "+p.String())
-			if p.Addr().IsLoopback() {
-				loopback = append(loopback, p)
-			}
-			// Across hosts, loopback is used only if it is asked for.
-			wanted := matches(n.Include, ifc.Name, p.Addr()) || len(n.Include) == 0 && p.Addr().IsLoopback() != multiHost
-			if wanted && !matches(n.Exclude, ifc.Name, p.Addr()) && (multiHost || p.Addr().IsLoopback()) {
-				chosen = append(chosen, p)
-			}
-		}
-	}
-	if len(chosen) == 0 && (!multiHost || len(n.Include)+len(n.Exclude) == 0) {
-		if chosen = loopback; len(chosen) == 0 {
-			return nil, registry.Unavailable("no network interface is up")
-		}
-	}
-	if len(chosen) == 0 {
-		return nil, fmt.Errorf("if_include %q and if_exclude %q leave none of the addresses %q", n.Include, n.Exclude, seen)
-	}
-	slices.SortStableFunc(chosen, func(a, b netip.Prefix) int { return a.Addr().BitLen() - b.Addr().BitLen() })
-	return chosen, nil
-}
-
-func matches(list []string, name string, addr netip.Addr) bool {
-	return slices.ContainsFunc(list, func(entry string) bool {
-		p, err := netip.ParsePrefix(entry)
-		return entry == name || err == nil && p.Contains(addr)
-	})
-}
-
-// listen takes a free port of the range, starting anywhere so that ranks which
-// start together seldom collide.
-func (n Network) listen(host string) (net.Listener, error) {
-	first, last := n.PortMin, n.PortMax
-	switch {
-	case first == 0 && last != 0:
-		first = min(1024, last)
-	case first != 0 && last == 0:
-		last = 65535
-	}
-	if first < 0 || first > last || last > 65535 {
-		return nil, fmt.Errorf("port_min %d and port_max %d are no range of ports", n.PortMin, n.PortMax)
-	}
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	count := last - first + 1
-	start := rand.IntN(count)
-	for i := range count {
-		port := first + (start+i)%count
-		listener, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			return listener, err
-		}
-	}
-	return nil, fmt.Errorf("every port from %d to %d is in use: each rank on a host needs one, so widen port_min and port_max", first, last)
 }
 
 type network struct {

@@ -31,16 +31,8 @@ func sign(secret []byte, purpose string, parts ...[]byte) []byte {
 // checkUser refuses a peer that runs as another user. Over a network there is
 // no telling, and the secret alone decides.
 func checkUser(c net.Conn) error {
-	local, ok := c.(*net.UnixConn)
-	if !ok {
-		return nil
-	}
-	cred, err := unixsock.PeerCredentials(local)
-	if err != nil {
-		return err
-	}
-	if me := os.Geteuid(); cred.UID != me {
-		return fmt.Errorf("it belongs to uid %d and we are uid %d; run all ranks as one user, with a rendezvous of their own", cred.UID, me)
+	if local, ok := c.(*net.UnixConn); ok {
+		return unixsock.RequireSameUser(local)
 	}
 	return nil
 }

@@ -14,18 +14,18 @@ import (
 
 var (
 	rankParam = params.Int("rank", 0, 0, MaxRanks-1,
-		"This process's number in its job, from 0. gomca run sets it.")
+		"this process's number in its job, from 0; gomca run sets it")
 	sizeParam = params.Int("size", 1, 1, MaxRanks,
-		"The number of ranks in the job. gomca run sets it.")
+		"number of ranks in the job; gomca run sets it")
 	rendezvousParam = params.String("rendezvous", "",
-		"Where the ranks meet: a socket path, @abstract-name or host:port, which rank 0 serves. gomca run sets it.")
+		"where the ranks meet: a socket path, @abstract-name or host:port, which rank 0 serves; gomca run sets it")
 	secretParam = params.String("secret", "",
-		"What a process must know to join the job. If empty, rank 0 makes one in a file beside the rendezvous socket. Required with host:port or an abstract name.",
+		"what a process must know to join the job, required with host:port or an abstract name; if empty, rank 0 makes one in a file beside the rendezvous socket",
 		params.Secret())
 	timeoutParam = params.Duration("init_timeout", time.Minute, time.Millisecond, 7*24*time.Hour,
-		"How long Init waits for the other ranks.")
+		"how long Init waits for the other ranks")
 	hostParam = params.String("host_id", "",
-		"This host's identity; ranks that differ in it share no memory. If empty, the kernel's boot id.")
+		"this host's identity, by default the kernel's boot id; ranks that differ in it share no memory")
 )
 
 func init() {
