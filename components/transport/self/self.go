@@ -1,6 +1,11 @@
 // Package self is the transport by which a rank sends to itself. It is always
 // selected, and runs on every system. Import it for its side effect, or through
 // components/all.
+//
+// A connection is two rings of package shm in ordinary memory, one each way, of
+// transport_self_ring_size bytes. It has no socket and no goroutine: the side that
+// publishes a frame, or makes room, calls the other's wake itself. It is the
+// shortest complete transport, and so the one to read first.
 package self
 
 import (

@@ -1,6 +1,17 @@
 // Package sm is the plain shared-memory transport: every frame is copied into a
 // fragment by the sender and read in place by the receiver. It needs Linux.
 // Import it for its side effect, or through components/all.
+//
+// Fragments come in two sizes, transport_sm_eager_limit and
+// transport_sm_max_send_size, from bounded free lists in which each peer has a
+// quota. A queue for each pair of ranks carries a fragment's index, and the
+// receiver's acknowledgement frees it. A send is complete once it is copied.
+//
+// The memory is sealed memfds passed over a Unix socket, so a crash leaves nothing
+// behind, and the socket's end of file reports the peer's death.
+//
+// Package vader builds on the same machinery and has the higher priority. Set the
+// parameter transport to "sm" to use this one.
 package sm
 
 import (

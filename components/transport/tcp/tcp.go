@@ -2,6 +2,16 @@
 // on systems other than Linux. Both ends of a connection prove the job's secret;
 // what follows is not encrypted. Import it for its side effect, or through
 // components/all.
+//
+// Each rank listens on one port, on loopback unless the job spans hosts.
+// The parameters transport_tcp_if_include and transport_tcp_if_exclude choose the
+// interfaces, and transport_tcp_port_min and transport_tcp_port_max the ports. A
+// peer whose host is silent for transport_tcp_timeout counts as dead.
+//
+// A frame is a short head and its payload, written straight to a non-blocking
+// socket. Long messages are read straight into the receiver's buffer. Unlike with
+// shared memory, what was sent outlives the sender only once the peer's host has
+// acknowledged it, so a rank must close its Comm before it exits.
 package tcp
 
 import (

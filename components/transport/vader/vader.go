@@ -7,6 +7,11 @@
 // receiver copies them out. And long messages can be copied once instead of
 // twice: by attach, which maps the peer's Alloc memory, or by cma, in which the
 // kernel copies between the two processes.
+//
+// The parameter single_copy_mechanism forces one of those, or none. Its default,
+// auto, picks for each peer, size and kind of memory, and comm's Stats shows the
+// choice as CopyPath. Mappings are kept in a bounded cache for each peer, so a
+// buffer that is used again is not mapped again.
 package vader
 
 import (
