@@ -73,8 +73,8 @@ func (e *Engine) Transfer(ctx context.Context, rawKey []byte, offset int, buf []
 	if err != nil {
 		return err
 	}
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	p := &e.peers[k.rank]
 	if k.rank == e.config.Rank {
 		return e.transferOwn(ctx, k, offset, buf, put, need)
@@ -360,8 +360,8 @@ func (e *Engine) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 	if k.size == 0 {
 		return nil, fmt.Errorf("comm: %w: the window is empty", ErrNoAttach)
 	}
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if k.rank == e.config.Rank && !e.closed {
 		return e.ownView(k)
 	}
@@ -395,15 +395,15 @@ func (e *Engine) mapView(r *request, l *loan) {
 
 // Bytes returns the memory, or nil after Close.
 func (v *View) Bytes() []byte {
-	v.engine.lock()
-	defer v.engine.unlock()
+	v.engine.mu.Lock()
+	defer v.engine.mu.Unlock()
 	return v.mem
 }
 
 // Close ends the view.
 func (v *View) Close() {
-	v.engine.lock()
-	defer v.engine.unlock()
+	v.engine.mu.Lock()
+	defer v.engine.mu.Unlock()
 	if v.end != nil {
 		v.end()
 		v.mem, v.end = nil, nil

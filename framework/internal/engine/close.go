@@ -25,7 +25,7 @@ func (e *Engine) close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), linger.Get(e.config.Params))
 	defer cancel()
 
-	e.lock()
+	e.mu.Lock()
 	e.closed = true
 	for i := range e.peers {
 		e.peers[i].maxEagerFrame = -1
@@ -55,7 +55,7 @@ func (e *Engine) close() error {
 	}
 	e.poller.timer.Stop()
 	e.poller.timerOn = true // for good
-	e.unlock()
+	e.mu.Unlock()
 
 	e.workers.Wait()
 	for _, route := range e.config.Routes {
@@ -104,7 +104,7 @@ func (e *Engine) abandonAll(ctx context.Context) {
 // pause lets go of the lock for a while, or until a peer has been dealt with.
 // The stand-in polls meanwhile.
 func (e *Engine) pause(d time.Duration) {
-	e.unlock()
+	e.mu.Unlock()
 	signal(e.poller.standInBell)
 	timer := time.NewTimer(d)
 	select {
@@ -112,7 +112,7 @@ func (e *Engine) pause(d time.Duration) {
 	case <-e.peerSettled:
 	}
 	timer.Stop()
-	e.lock()
+	e.mu.Lock()
 }
 
 // sayByes reaches every living rank, connected yet or not: it is the only way

@@ -68,8 +68,8 @@ func (e *Engine) dial(p *peer) {
 	e.workers.Go(func() {
 		defer cancel()
 		g, err := e.dialRoutes(ctx, p.rank)
-		e.lock()
-		defer e.unlock()
+		e.mu.Lock()
+		defer e.mu.Unlock()
 		switch {
 		case ctx.Err() != nil: // the peer's own dial has won, or we are closed
 			if err == nil {
@@ -183,8 +183,8 @@ func (e *Engine) accept(route Route) {
 
 // admit decides on a peer's dial, and reports whether it keeps the connection.
 func (e *Engine) admit(g greeted) bool {
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	p := &e.peers[g.rank]
 	switch {
 	case e.ctx.Err() != nil, g.rank == e.config.Rank, p.out != nil, p.gone != nil:

@@ -58,8 +58,8 @@ func (r *request) describe() string {
 
 // Dump describes what the rank is waiting for, and its peers.
 func (e *Engine) Dump() string {
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	var b strings.Builder
 	pending := e.pending()
 	slices.SortStableFunc(pending, func(x, y *request) int { return cmp.Compare(x.stage, y.stage) })

@@ -28,7 +28,6 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/wait"
@@ -76,8 +75,7 @@ type Config struct {
 
 // An Engine is one rank. Its methods are safe from any number of goroutines.
 type Engine struct {
-	mu        sync.Mutex
-	contended atomic.Int32 // goroutines waiting for mu
+	mu wait.Lock
 
 	peers   []peer
 	closed  bool
@@ -118,6 +116,7 @@ func New(config Config) *Engine {
 		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
 		verbose: verbose.Get(set),
 	}
+	e.mu.Init()
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.matches.init()
 	e.windows.all = map[uint64]*Window{}
@@ -139,21 +138,6 @@ func (e *Engine) Rank() int { return e.config.Rank }
 
 // Size returns the number of ranks.
 func (e *Engine) Size() int { return e.config.Size }
-
-// lock is too long for the compiler to inline, so the hottest paths spell it out.
-func (e *Engine) lock() {
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
-}
-
-func (e *Engine) lockContended() {
-	e.contended.Add(1)
-	e.mu.Lock()
-	e.contended.Add(-1)
-}
-
-func (e *Engine) unlock() { e.mu.Unlock() }
 
 // Wildcards, and the range of users' tags.
 const (

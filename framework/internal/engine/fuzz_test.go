@@ -84,18 +84,18 @@ func FuzzFrames(f *testing.F) {
 				}
 			case 6:
 				if len(requests) > 0 {
-					s.lock()
+					s.mu.Lock()
 					s.abandon(requests[in.next(len(requests))].request, context.Canceled)
-					s.unlock()
+					s.mu.Unlock()
 				}
 			default:
 				s.feed(frameEager+kind(in.next(int(frameGot-frameEager)+1)), in.word(), in.word(), in.payload())
 			}
 		}
 		s.kill()
-		s.lock()
+		s.mu.Lock()
 		left := len(s.pending())
-		s.unlock()
+		s.mu.Unlock()
 		require.Zero(t, left)
 		for _, h := range requests {
 			require.Equal(t, finished, h.request.stage)

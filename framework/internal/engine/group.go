@@ -91,8 +91,8 @@ func (e *Engine) awaitTurn(ctx context.Context) error {
 // for none. It returns the size of the message received.
 func (c Call) Exchange(to int, out []byte, from int, in []byte) (size int, err error) {
 	e := c.engine
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	var send *request
 	if to != Any {
 		if p := &e.peers[to]; p.quit.stops(c.tag) {
@@ -121,9 +121,9 @@ func (c Call) Exchange(to int, out []byte, from int, in []byte) (size int, err e
 func (c Call) End(err error) error {
 	e := c.engine
 	if err != nil {
-		e.lock()
+		e.mu.Lock()
 		e.quitCall(c.tag, err)
-		e.unlock()
+		e.mu.Unlock()
 	}
 	e.group.turn.Unlock()
 	return err

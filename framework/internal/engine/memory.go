@@ -64,10 +64,10 @@ func (e *Engine) Free(buf []byte) error {
 	if !ok {
 		return errors.New("comm: Free of a slice that does not start a live allocation: pass what Alloc returned, once")
 	}
-	e.lock()
+	e.mu.Lock()
 	lent := e.lent(spanOf(whole))
 	retained := !lent && e.retain(whole)
-	e.unlock()
+	e.mu.Unlock()
 	if lent {
 		return errors.New("comm: Free of a buffer that a send or receive still uses: Wait for it first")
 	}

@@ -146,7 +146,7 @@ func (e *Engine) await(r *request) {
 func (e *Engine) sleep(r *request, bell chan struct{}) {
 	ctx := r.ctx
 	r.sleeping = true
-	e.unlock()
+	e.mu.Unlock()
 	if ctx == nil {
 		<-bell
 	} else {
@@ -156,7 +156,7 @@ func (e *Engine) sleep(r *request, bell chan struct{}) {
 		}
 	}
 	wait.Woken()
-	e.lock()
+	e.mu.Lock()
 	r.sleeping = false
 }
 
@@ -190,7 +190,7 @@ func (e *Engine) pollUntil(r *request) {
 		}
 		switch {
 		case r.stage == finished:
-		case e.contended.Load() != 0 || w.roused && !worked:
+		case e.mu.Wanted() || w.roused && !worked:
 			e.yield()
 		case !worked:
 			e.idle(r)
@@ -223,9 +223,9 @@ func (e *Engine) idle(r *request) {
 // yield lets other goroutines have the lock and the processor.
 func (e *Engine) yield() {
 	e.poller.roused = false
-	e.unlock()
+	e.mu.Unlock()
 	runtime.Gosched()
-	e.lock()
+	e.mu.Lock()
 }
 
 // round serves the hot peers in turn until one has work, and reports whether
@@ -375,7 +375,7 @@ func (e *Engine) standIn() {
 		case <-e.ctx.Done():
 			return
 		}
-		e.lock()
+		e.mu.Lock()
 		if tick {
 			w.timerOn = false
 		}
@@ -391,7 +391,7 @@ func (e *Engine) standIn() {
 		if tick {
 			w.seen, w.interval = w.activity(), min(2*w.interval, lastInterval)
 		}
-		e.unlock()
+		e.mu.Unlock()
 	}
 }
 
@@ -412,7 +412,7 @@ func (e *Engine) takeOver() {
 	w := &e.poller
 	w.timerOn = true // so that attend leaves it alone
 	quiet := false
-	for !quiet && e.contended.Load() == 0 {
+	for !quiet && !e.mu.Wanted() {
 		if e.round() {
 			w.spin.Found()
 		} else if w.spin.Next(e.patience()) == wait.Sleep {

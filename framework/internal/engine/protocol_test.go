@@ -68,8 +68,8 @@ func (c situation) start(t *testing.T) (s *script, h Request, cancel func()) {
 		h = s.Irecv(ctx, 1, 0, make([]byte, c.size))
 	}
 	c.reach(s)
-	s.lock()
-	defer s.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	require.Equal(t, c.stage, h.request.stage)
 	return s, h, cancel
 }
@@ -173,9 +173,9 @@ func TestOnlyAReceiveThatCannotBeCancelledIsWrittenByItsSender(t *testing.T) {
 
 func TestRefusedCopyFallsBackOnFrames(t *testing.T) {
 	s := newScript(t, withLatches)
-	s.lock()
+	s.mu.Lock()
 	s.conn.refusal = transport.ErrIndirect
-	s.unlock()
+	s.mu.Unlock()
 	buf := make([]byte, 400)
 	h := s.Irecv(context.Background(), 1, 0, buf)
 	s.offer(400)

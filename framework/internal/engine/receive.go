@@ -14,11 +14,9 @@ func (e *Engine) Recv(ctx context.Context, from, tag int, buf []byte) (Status, e
 			return noStatus, err
 		}
 	}
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
+	e.mu.Lock()
 	status, err := e.receive(ctx, from, tag, buf)
-	e.unlock()
+	e.mu.Unlock()
 	return status, err
 }
 
@@ -37,9 +35,7 @@ func (e *Engine) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 			return e.failed(err)
 		}
 	}
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
+	e.mu.Lock()
 	var r *request
 	m := &e.matches
 	if q := m.recent; q.source == from && q.tag == tag && !q.posted.empty() && from|tag >= 0 {
@@ -54,7 +50,7 @@ func (e *Engine) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 		r = e.startReceive(ctx, from, tag, buf)
 	}
 	h := e.handle(r)
-	e.unlock()
+	e.mu.Unlock()
 	return h
 }
 
@@ -67,8 +63,8 @@ func (e *Engine) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, 
 	if err := e.checkReceive(ctx, from, tag); err != nil {
 		return nil, noStatus, err
 	}
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	var buf []byte
 	r := e.newRequest(ctx, e.source(from), tag, nil)
 	r.grown = &buf
@@ -85,8 +81,8 @@ func (e *Engine) Probe(ctx context.Context, from, tag int) (Status, error) {
 	if err := e.checkReceive(ctx, from, tag); err != nil {
 		return noStatus, err
 	}
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	r := e.newRequest(ctx, e.source(from), tag, nil)
 	if msg := e.firstUnexpected(r); msg != nil && !e.closed {
 		e.answerProbe(r, msg.peer, msg.tag, msg.size)

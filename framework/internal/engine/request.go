@@ -175,11 +175,9 @@ func (h Request) Wait() (Status, error) {
 	if e == nil {
 		return noStatus, errNotRequest
 	}
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
+	e.mu.Lock()
 	if r.generation != h.generation {
-		e.unlock()
+		e.mu.Unlock()
 		return noStatus, errWaited
 	}
 	if r.generation++; r.stage == posted {
@@ -190,7 +188,7 @@ func (h Request) Wait() (Status, error) {
 	}
 	status, err := r.status, r.err
 	e.spare.recycleRequest(r)
-	e.unlock()
+	e.mu.Unlock()
 	return status, err
 }
 

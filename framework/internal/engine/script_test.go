@@ -184,9 +184,9 @@ func newScript(t *testing.T, abilities int) *script {
 	case withLatches:
 		s.conn.ours, s.conn.theirs = make([]atomic.Uint64, 2), make([]atomic.Uint64, 2)
 	}
-	s.lock()
+	s.mu.Lock()
 	s.adopt(&s.peers[1], conn, greeted{conn: conn, route: "fake", rank: 1, window: testWindow})
-	s.unlock()
+	s.mu.Unlock()
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
 }
@@ -194,8 +194,8 @@ func newScript(t *testing.T, abilities int) *script {
 // settle returns when the engine has done all that it can.
 func (s *script) settle() {
 	s.t.Helper()
-	s.lock()
-	defer s.unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	p := &s.peers[1]
 	for n := 0; ; n++ {
 		if n == 1<<16 {

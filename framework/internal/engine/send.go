@@ -16,15 +16,13 @@ func (e *Engine) Send(ctx context.Context, to, tag int, buf []byte) error {
 		}
 	}
 	p := &e.peers[to]
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
+	e.mu.Lock()
 	if p.sendAtOnce(tag, buf) {
-		e.unlock()
+		e.mu.Unlock()
 		return nil
 	}
 	_, err := e.collect(e.startSend(ctx, p, tag, buf, true))
-	e.unlock()
+	e.mu.Unlock()
 	return err
 }
 
@@ -39,9 +37,7 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 		}
 	}
 	p := &e.peers[to]
-	if !e.mu.TryLock() {
-		e.lockContended()
-	}
+	e.mu.Lock()
 	var r *request
 	if p.sendAtOnce(tag, buf) {
 		r = e.spare.request()
@@ -50,7 +46,7 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 		r = e.startSend(ctx, p, tag, buf, false)
 	}
 	h := e.handle(r)
-	e.unlock()
+	e.mu.Unlock()
 	return h
 }
 

@@ -70,8 +70,8 @@ type PeerStats struct {
 
 // Stats returns the counters of every rank.
 func (e *Engine) Stats() []PeerStats {
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	all := make([]PeerStats, len(e.peers))
 	for rank := range all {
 		p := &e.peers[rank]

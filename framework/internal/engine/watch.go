@@ -37,7 +37,7 @@ func (e *Engine) watch(ring *shm.Consumer) bool {
 		return true
 	}
 	ring.Tidy()
-	for i := 0; i < watchPolls && e.contended.Load() == 0; i++ {
+	for i := 0; i < watchPolls && !e.mu.Wanted(); i++ {
 		if ring.Ready() {
 			e.poller.spin.Earn()
 			return true
@@ -87,7 +87,7 @@ func (e *Engine) watchPosted(r *request) {
 				return
 			}
 			if p.traffic.messagesSent == p.sentBeforeWatch && r.link.next != nil {
-				for i := 0; i < streamPause && e.contended.Load() == 0; i++ {
+				for i := 0; i < streamPause && !e.mu.Wanted(); i++ {
 				}
 			}
 			if p.sentBeforeWatch = p.traffic.messagesSent; !e.watch(lane.In) {

@@ -74,8 +74,8 @@ func (e *Engine) Expose(buf []byte, access pool.Access) (*Window, error) {
 	if access != pool.Read && access != pool.Write && access != pool.ReadWrite {
 		return nil, fmt.Errorf("comm: Expose with access %d: use pool.Read, pool.Write or pool.ReadWrite", access)
 	}
-	e.lock()
-	defer e.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	switch {
 	case e.closed:
 		return nil, ErrClosed
@@ -94,8 +94,8 @@ func (w *Window) Key() []byte { return w.key.encode() }
 
 // Close refuses the key from now on.
 func (w *Window) Close() {
-	w.engine.lock()
-	defer w.engine.unlock()
+	w.engine.mu.Lock()
+	defer w.engine.mu.Unlock()
 	w.engine.closeWindow(w)
 }
 

@@ -1,0 +1,7 @@
+//go:build !amd64 || race
+
+package wait
+
+import "sync/atomic"
+
+func release(word *atomic.Uint32) { word.Store(0) }
