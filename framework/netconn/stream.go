@@ -92,7 +92,7 @@ func (s *stream) drain(b []byte) (n int) {
 				break
 			}
 		}
-		size := copy(b[n:], s.rest)
+		size := shm.Copy(b[n:], s.rest)
 		if n, s.rest = n+size, s.rest[size:]; len(s.rest) == 0 {
 			s.conn.Release()
 		}

@@ -17,7 +17,6 @@ type Consumer struct {
 	offset    int    // of the next record
 	position  uint64 // the same, counted since the start
 	lent      int    // size of the record that Read returned
-	length    int    // of its payload
 	published uint64 // the last value stored in consumed
 
 	scrubbed    uint64 // the position up to which lines are scrubbed
@@ -59,7 +58,7 @@ func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 		c.offset, c.position = 0, c.position+uint64(len(record))
 		return c.Read()
 	}
-	c.lent, c.length = size, length
+	c.lent = size
 	h = Header{A: binary.LittleEndian.Uint64(record[8:]), B: binary.LittleEndian.Uint64(record[16:])}
 	return h, record[at : at+length : at+length], true, nil
 }
@@ -92,28 +91,18 @@ func (c *Consumer) scrub(to uint64) {
 	c.scrubbed, c.scrubOffset = to, offset
 }
 
-// Take copies as much as fits of the payload that Read returned, which is
-// useless afterwards. For a long payload it is faster than copy.
-func (c *Consumer) Take(dst []byte) {
-	at, _ := place(c.length)
-	payload := c.records[c.offset+at:][:min(c.length, len(dst))]
-	whole := len(payload) &^ (lineSize - 1)
-	if at != longPayloadAt || whole == 0 || c.scrubbed > c.position {
-		copy(dst, payload)
-		return
-	}
-	c.scrub(c.position + longPayloadAt)
-	copyAndScrub(dst[:whole], payload[:whole])
-	copy(dst[whole:], payload[whole:])
-	c.scrubbed += uint64(whole)
-	c.scrubOffset = (c.scrubOffset + whole) % len(c.records)
-}
-
 // Release gives up the frame that Read returned. The producer is told of free
 // room only every eighth of the ring; Release reports whether it was told now,
 // and so may need waking.
 func (c *Consumer) Release() (told bool) {
-	if told = c.advance(c.lent); told {
+	bulk := c.lent >= minBulk
+	if bulk {
+		c.scrub(c.position)
+	}
+	if told = c.advance(c.lent); bulk {
+		c.scrubbed, c.scrubOffset = c.position, c.offset
+	}
+	if told {
 		c.publish()
 	}
 	c.lent = 0

@@ -1,12 +1,7 @@
 package shm
 
-import "encoding/binary"
+import "github.com/gomca/gomca/framework/internal/lines"
 
-// copyAndScrubPortable copies whole lines and zeroes the first word of each in
-// src, while it is still in the nearest cache.
-func copyAndScrubPortable(dst, src []byte) {
-	for ; len(src) >= lineSize; dst, src = dst[lineSize:], src[lineSize:] {
-		*(*[lineSize]byte)(dst) = [lineSize]byte(src)
-		binary.LittleEndian.PutUint64(src, 0)
-	}
-}
+// Copy is the built-in copy, for moving bytes into or out of shared memory. From
+// a few KiB up it can be several times faster there.
+func Copy(dst, src []byte) int { return lines.Copy(dst, src) }

@@ -1,6 +1,10 @@
 package shm
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/gomca/gomca/framework/internal/lines"
+)
 
 // A Lane is the rings of a connection and its doorbell. Its methods are the
 // shortest way for a frame whose header has only its first word: they do in one
@@ -24,7 +28,7 @@ func (l *Lane) Send(a uint64, payload []byte) bool {
 		return false
 	}
 	start, n := p.offset, len(payload)
-	if next := start + lineSize; n > oneLine || p.room <= lineSize || next%claimRun == 0 || next == len(p.records) {
+	if next := start + lineSize; n > oneLine || next >= p.quickTo {
 		if !p.Write(Header{A: a}, payload) {
 			return false
 		}
@@ -45,8 +49,13 @@ func (l *Lane) Send(a uint64, payload []byte) bool {
 	return true
 }
 
-// takeMin is the length from which Take beats copy and a later scrub.
-const takeMin = 6 << 10
+// Prepare starts fetching the line that the next frame will begin on. Called as
+// soon as a frame has arrived, it takes that wait out of the time to answer.
+func (l *Lane) Prepare() {
+	if p := l.Out; p != nil {
+		lines.Claim(line(p.records, p.offset))
+	}
+}
 
 // Receive copies the oldest frame into dst and releases it, if the first word of
 // its header is a and it fits. Otherwise it returns -1 and leaves the frame for
@@ -80,11 +89,7 @@ func (l *Lane) receiveLong(a uint64, dst []byte) int {
 	if !ok || h.A != a || len(payload) > len(dst) {
 		return -1
 	}
-	if len(payload) < takeMin {
-		copy(dst, payload)
-	} else {
-		l.In.Take(dst)
-	}
+	lines.Copy(dst, payload)
 	if l.In.Release() {
 		l.Bell.Ring(Writable)
 	}

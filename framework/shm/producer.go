@@ -2,7 +2,10 @@ package shm
 
 import (
 	"encoding/binary"
+	"math"
 	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/lines"
 )
 
 // A Producer is the writing end of a ring. One goroutine uses it at a time.
@@ -14,6 +17,11 @@ type Producer struct {
 	position uint64 // the same, counted since the start
 	room     int    // bytes known to be free
 	refused  int    // room that the last refused Write wanted
+
+	// Free lines begin with zeros, except perhaps those between these positions.
+	cleanTo, dirtyTo uint64
+	// A record of one line that ends before this offset needs no check or chore.
+	quickTo int
 }
 
 // NewProducer returns the writing end of a ring in mem, which holds zeros, is
@@ -27,21 +35,21 @@ func NewProducer(mem []byte) *Producer {
 // is at most [MaxPayload] long.
 func (p *Producer) Write(h Header, payload []byte) bool {
 	at, size := place(len(payload))
-	// One line always stays free, so that the line after a record is a scrubbed one.
+	// One line always stays free, so that the line after a record can be a zeroed one.
 	if size >= p.room || size > len(p.records)-p.offset {
 		return p.writeAtEdge(h, payload)
 	}
 	start := p.offset
 	record := p.records[start : start+size]
-	next := start + size
-	if next == len(p.records) {
-		next = 0
-	}
 	word := stamp(p.position)<<32 | uint64(len(payload))
-	p.offset, p.position, p.room = next, p.position+uint64(size), p.room-size
+	if size >= minBulk {
+		again := p.position + uint64(len(p.records))
+		p.cleanTo, p.dirtyTo = min(p.cleanTo, again), again+uint64(size)
+	}
+	p.advance(size)
 
 	// The consumer is polling the first line, so its stores come last and together.
-	copy(record[at:], payload)
+	lines.Copy(record[at:], payload)
 	binary.LittleEndian.PutUint64(record[8:], h.A)
 	binary.LittleEndian.PutUint64(record[16:], h.B)
 	raceRelease()
@@ -50,10 +58,40 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	case size > maxClaim:
 	case size > 4*lineSize:
 		p.claim(lineSize, size)
-	case start/claimRun != next/claimRun:
+	case start/claimRun != p.offset/claimRun:
 		p.claim(claimRun, 2*claimRun)
 	}
+	p.quickTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, claimRun))), p.offset|(claimRun-1), len(p.records))
 	return true
+}
+
+// advance passes a record that is about to be published, and sees that the line
+// after it begins with zeros.
+func (p *Producer) advance(size int) {
+	p.position, p.room = p.position+uint64(size), p.room-size
+	if p.offset += size; p.offset == len(p.records) {
+		p.offset = 0
+	}
+	if p.position >= p.cleanTo {
+		p.clean(size)
+	}
+}
+
+// clean zeroes what a bulk record of the last lap may have left after a record
+// of the given size: a run of lines if more short ones are likely, else one.
+func (p *Producer) clean(size int) {
+	if p.position >= p.dirtyTo {
+		p.cleanTo = math.MaxUint64
+		return
+	}
+	run := lineSize
+	if size < claimRun {
+		run = min(claimRun, p.room, len(p.records)-p.offset)
+	}
+	for at := 0; at < run; at += lineSize {
+		binary.LittleEndian.PutUint64(p.records[p.offset+at:], 0)
+	}
+	p.cleanTo = p.position + uint64(run)
 }
 
 const (
@@ -63,8 +101,8 @@ const (
 	claimRun = 16 * lineSize
 )
 
-// claim pulls lines ahead of the next record into our cache, by storing the zeros
-// that they already hold. The misses overlap each other and our wait for an
+// claim pulls lines ahead of the next record into our cache, by storing a zero
+// in each. The misses overlap each other and our wait for an
 // answer, where a later Write would meet them one by one. The record's first
 // line is left to the consumer, which polls it.
 func (p *Producer) claim(from, to int) {
@@ -90,8 +128,9 @@ func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
 	}
 	p.refused = 0
 	if skip > 0 {
-		firstWord(line(p.records, p.offset)).Store(stamp(p.position)<<32 | skipLength)
-		p.offset, p.position, p.room = 0, p.position+uint64(skip), p.room-skip
+		record, word := line(p.records, p.offset), stamp(p.position)<<32|skipLength
+		p.advance(skip)
+		firstWord(record).Store(word)
 	}
 	return p.Write(h, payload)
 }

@@ -19,10 +19,13 @@ package shm
 // publishes the record. The stamp names the record's position in the stream. A
 // length of skipLength sends the consumer back to the start.
 //
-// Before it gives lines back, the consumer scrubs them: it zeroes the first word
-// of each. So old bytes never pass for a record, and a short message touches one
-// line only. It is also much faster: a line that the consumer has merely read is
-// slow for the producer to write again, three times so on AMD's Zen.
+// Old bytes must never pass for a record, so the line after the newest record
+// always begins with a zero word. Mostly the consumer sees to that: before it
+// gives lines back it scrubs them, zeroing the first word of each. So a short
+// message touches one line only, and one that the consumer has written is faster
+// for the producer to write again than one that it has merely read. The lines of
+// a bulk record, which [Copy] overwrites fastest as they are, are not scrubbed.
+// On the next lap the producer zeroes those that it needs.
 //
 // A ring has no magic number of its own. The handshake that shares the memory
 // states [RingVersion].
@@ -38,6 +41,8 @@ const (
 	// maxShort is the longest payload that follows its header at once. Longer
 	// ones start on a line of their own, where they are copied faster.
 	maxShort = 4*lineSize - shortPayloadAt
+	// minBulk is the size from which a record is a bulk one.
+	minBulk = 6 << 10
 
 	skipLength = 1<<32 - 1
 

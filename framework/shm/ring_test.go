@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"flag"
 	"runtime"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -72,21 +73,24 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200}).Draw(t, "lines")
+		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200, 400, 777}).Draw(t, "lines")
 		mem, p, c := newRing(capacity)
 		if rapid.Bool().Draw(t, "stamps wrap") {
 			start := uint64(lineSize<<32 - 2*capacity)
 			p.position, c.position, c.published, c.scrubbed = start, start, start, start
 			le.PutUint64(mem, start)
 		}
+		lane := Lane{Out: p, Bell: &Doorbell{theirs: new(atomic.Uint64)}}
 		var queue [][]byte
 		var sent, received uint64
 		for range 400 {
 			if rapid.Bool().Draw(t, "write") {
 				most := MaxPayload(capacity)
-				payload := mimic(p, rapid.OneOf(rapid.IntRange(0, most), rapid.IntRange(most-64, most)).Draw(t, "length"))
-				if p.Write(Header{A: sent, B: ^sent}, payload) {
+				lengths := rapid.OneOf(rapid.IntRange(0, oneLine), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
+				payload := mimic(p, lengths.Draw(t, "length"))
+				if rapid.Bool().Draw(t, "by the lane") && lane.Send(sent, payload) || p.Write(Header{A: sent}, payload) {
 					queue, sent = append(queue, payload), sent+1
+					require.Zero(t, le.Uint64(p.records[p.offset:]), "the line after the newest record")
 				} else {
 					require.NotEmpty(t, queue, "an empty ring refused a frame")
 					require.False(t, p.Ready())
@@ -98,14 +102,9 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, len(queue) > 0, ok)
 			if ok {
-				require.Equal(t, Header{A: received, B: ^received}, h)
+				require.Equal(t, Header{A: received}, h)
 				require.Equal(t, queue[0], payload)
 				require.Equal(t, len(payload), cap(payload))
-				if rapid.Bool().Draw(t, "take") {
-					dst := make([]byte, rapid.IntRange(0, len(payload)).Draw(t, "room"))
-					c.Take(dst)
-					require.Equal(t, queue[0][:len(dst)], dst)
-				}
 				wasReady := p.Ready()
 				if told := c.Release(); !told {
 					require.Equal(t, wasReady, p.Ready(), "room appeared without a reason to ring")

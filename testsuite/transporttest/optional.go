@@ -81,10 +81,6 @@ func takeNumbered(e *end, lane *shm.Lane, i, size int) error {
 	if h != (transport.Header{A: uint64(i)}) || len(p) != size {
 		return fmt.Errorf("got %d bytes with header %+v, not frame %d of %d bytes: the lane and the connection disagree", len(p), h, i, size)
 	}
-	if lane != nil && lane.In != nil && size > 4<<10 {
-		lane.In.Take(got)
-		p = got
-	}
 	return painted(p, i)
 }
 

@@ -94,9 +94,9 @@ func (c *conn) transfer(r transport.Region, offset int, local []byte, put bool) 
 			return err
 		}
 		if put {
-			copy(mem[offset:], local)
+			shm.Copy(mem[offset:], local)
 		} else {
-			copy(local, mem[offset:])
+			shm.Copy(local, mem[offset:])
 		}
 		mapping.Release()
 		return nil

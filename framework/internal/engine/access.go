@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -295,7 +296,7 @@ func (e *Engine) onGot(p *peer, offset, id uint64, piece []byte) error {
 	if r.stage != awaiting || r.access.put || offset != uint64(r.offset) || len(piece) > r.end-r.offset {
 		return violation("a piece of no Get")
 	}
-	r.offset += p.take(r.buf[r.offset:], piece)
+	r.offset += lines.Copy(r.buf[r.offset:], piece)
 	return nil
 }
 

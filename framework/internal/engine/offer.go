@@ -173,6 +173,7 @@ func (e *Engine) onResume(p *peer, id uint64, length int, piece []byte) error {
 	if r != nil { // else it was cancelled, and the pieces go nowhere
 		r.link.unlink()
 		r.stage, p.stream.request, p.stream.dst = filling, r, r.buf[:length]
+		p.stream.behind = (len(p.accepted) - 1) * min(length, cacheable)
 	}
 	return e.onPiece(p, piece)
 }

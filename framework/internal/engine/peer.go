@@ -124,18 +124,6 @@ func (p *peer) put(h transport.Header, payload []byte) bool {
 	return err == nil
 }
 
-// takeMin is the length from which a ring's own copy is faster.
-const takeMin = 6 << 10
-
-// take is copy for the payload that Poll has lent.
-func (p *peer) take(dst, payload []byte) int {
-	if len(payload) < takeMin || p.lane.In == nil {
-		return copy(dst, payload)
-	}
-	p.lane.In.Take(dst)
-	return min(len(dst), len(payload))
-}
-
 // body starts the payload of a control frame in the engine's scratch space.
 func (e *Engine) body() body { return e.scratch[:0] }
 

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -231,7 +232,12 @@ type stream struct {
 	dst       []byte // what is left of the request's buffer
 	message   *message
 	remaining int
+	behind    int // a guess at the bytes that the peer will send straight after
 }
+
+// cacheable is how much of what arrives can hope to stay in the cache. Bytes that
+// more than this will follow are written past it.
+const cacheable = 8 << 20
 
 // onMessage handles a message that comes unasked, with its first or only piece.
 func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
@@ -251,7 +257,7 @@ func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
 		e.match(r, p, int(tag), int(size))
 		e.repay(p, cost)
 		if int(size) == len(piece) {
-			p.take(r.buf, piece)
+			lines.Copy(r.buf, piece)
 			e.received(r, byEager)
 			return nil
 		}
@@ -266,10 +272,13 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	if len(piece) > s.remaining {
 		return violation("%d bytes of a message that has %d left", len(piece), s.remaining)
 	}
-	if s.message != nil {
+	switch {
+	case s.message != nil:
 		s.message.data = append(s.message.data, piece...)
-	} else {
-		s.dst = s.dst[p.take(s.dst, piece):]
+	case len(s.dst)+s.behind > cacheable:
+		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
+	default:
+		s.dst = s.dst[lines.Copy(s.dst, piece):]
 	}
 	e.advanceStream(p, len(piece))
 	return nil

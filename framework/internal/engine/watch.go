@@ -61,6 +61,7 @@ func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status
 		if ok && e.mayWatch(p) && !p.quit.stops(tag) &&
 			(m.unexpecteds|m.receives == 0 || m.firstFrom(p, tag) == nil && m.firstPosted(from, tag) == nil) &&
 			e.watch(p.lane.In) {
+			p.lane.Prepare()
 			if size := p.lane.Receive(header(frameEager, uint64(tag), 0).A, dst); size >= 0 {
 				cost := creditFor(tag, size)
 				p.charged += cost
