@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -83,7 +84,7 @@ func (s *stream) drain(b []byte) (n int) {
 					}
 					break
 				}
-				if size := s.lane.Receive(frameData, b[n:]); size >= 0 {
+				if size, _ := s.lane.Receive(frameData, b[n:]); size >= 0 {
 					n += size
 					continue
 				}
@@ -92,7 +93,7 @@ func (s *stream) drain(b []byte) (n int) {
 				break
 			}
 		}
-		size := shm.Copy(b[n:], s.rest)
+		size := lines.Read(b[n:], s.rest)
 		if n, s.rest = n+size, s.rest[size:]; len(s.rest) == 0 {
 			s.conn.Release()
 		}
@@ -135,7 +136,7 @@ func (s *stream) Write(b []byte) (n int, err error) {
 			return n, err
 		}
 		piece := b[n:min(len(b), n+s.chunk)]
-		if !s.lane.Send(frameData, piece) {
+		if !s.lane.Send(transport.Header{A: frameData}, piece) {
 			err = s.conn.Send(transport.Header{A: frameData}, piece)
 		}
 		switch {

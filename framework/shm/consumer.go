@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/lines"
 )
 
 // ErrCorrupt means that the peer wrote something impossible into shared memory.
@@ -89,6 +91,23 @@ func (c *Consumer) scrub(to uint64) {
 		}
 	}
 	c.scrubbed, c.scrubOffset = to, offset
+}
+
+// take copies out the payload that Read returned, which dst has room for. Where
+// that pays, it scrubs as it goes.
+func (c *Consumer) take(dst, payload []byte) {
+	if len(payload) <= maxShort || c.lent >= minBulk {
+		lines.Read(dst, payload)
+		return
+	}
+	whole := len(payload) &^ (lineSize - 1)
+	lines.ReadAndScrub(dst[:whole], payload[:whole])
+	copy(dst[whole:], payload[whole:])
+	c.scrub(c.position + longPayloadAt)
+	c.scrubbed += uint64(whole)
+	if c.scrubOffset += whole; c.scrubOffset == len(c.records) {
+		c.scrubOffset = 0
+	}
 }
 
 // Release gives up the frame that Read returned. The producer is told of free

@@ -46,20 +46,16 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 		again := p.position + uint64(len(p.records))
 		p.cleanTo, p.dirtyTo = min(p.cleanTo, again), again+uint64(size)
 	}
-	p.advance(size)
 
 	// The consumer is polling the first line, so its stores come last and together.
-	lines.Copy(record[at:], payload)
+	lines.Write(record[at:], payload)
+	p.advance(size)
 	binary.LittleEndian.PutUint64(record[8:], h.A)
 	binary.LittleEndian.PutUint64(record[16:], h.B)
 	raceRelease()
 	firstWord(line(p.records, start)).Store(word)
-	switch {
-	case size > maxClaim:
-	case size > 4*lineSize:
-		p.claim(lineSize, size)
-	case start/claimRun != p.offset/claimRun:
-		p.claim(claimRun, 2*claimRun)
+	if size <= 4*lineSize && start/claimRun != p.offset/claimRun {
+		p.claim()
 	}
 	p.quickTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, claimRun))), p.offset|(claimRun-1), len(p.records))
 	return true
@@ -94,20 +90,15 @@ func (p *Producer) clean(size int) {
 	p.cleanTo = p.position + uint64(run)
 }
 
-const (
-	// maxClaim is the size of the largest record that claiming speeds up.
-	maxClaim = 4<<10 + lineSize
-	// claimRun is how much is claimed at once for short records.
-	claimRun = 16 * lineSize
-)
+// claimRun is how much is claimed or cleaned at once for short records.
+const claimRun = 16 * lineSize
 
-// claim pulls lines ahead of the next record into our cache, by storing a zero
-// in each. The misses overlap each other and our wait for an
-// answer, where a later Write would meet them one by one. The record's first
-// line is left to the consumer, which polls it.
-func (p *Producer) claim(from, to int) {
+// claim pulls the run of lines after the next into our cache, by storing a zero
+// in each. The misses overlap each other, where a stream of short records would
+// meet them one by one.
+func (p *Producer) claim() {
 	ahead := p.records[p.offset:]
-	for at := from; at < min(to, p.room, len(ahead)); at += lineSize {
+	for at := claimRun; at < min(2*claimRun, p.room, len(ahead)); at += lineSize {
 		ahead[at] = 0
 	}
 }
@@ -136,14 +127,25 @@ func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
 }
 
 // Ready reports whether there is now room for the frame that Write last refused.
-func (p *Producer) Ready() bool {
-	if p.refused < p.room {
-		return true
+func (p *Producer) Ready() bool { return p.hasRoom(p.refused) }
+
+// Fits reports whether Write will take so many frames of this length in a row.
+func (p *Producer) Fits(frames, length int) bool {
+	_, size := place(length)
+	return p.hasRoom((frames + 1) * size) // one may be lost to a skip
+}
+
+func (p *Producer) hasRoom(size int) bool {
+	if size >= p.room {
+		p.findRoom()
 	}
+	return size < p.room
+}
+
+func (p *Producer) findRoom() {
 	// A position that makes no sense yields no room: it stalls only the peer's ring.
 	if used := p.position - p.consumed.Load(); used <= uint64(len(p.records)) {
 		p.room = max(p.room, len(p.records)-int(used))
 	}
 	raceAcquire()
-	return p.refused < p.room
 }

@@ -42,7 +42,7 @@ const (
 	// ones start on a line of their own, where they are copied faster.
 	maxShort = 4*lineSize - shortPayloadAt
 	// minBulk is the size from which a record is a bulk one.
-	minBulk = 6 << 10
+	minBulk = 12 << 10
 
 	skipLength = 1<<32 - 1
 

@@ -73,22 +73,22 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200, 400, 777}).Draw(t, "lines")
+		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200, 800, 1555}).Draw(t, "lines")
 		mem, p, c := newRing(capacity)
 		if rapid.Bool().Draw(t, "stamps wrap") {
 			start := uint64(lineSize<<32 - 2*capacity)
 			p.position, c.position, c.published, c.scrubbed = start, start, start, start
 			le.PutUint64(mem, start)
 		}
-		lane := Lane{Out: p, Bell: &Doorbell{theirs: new(atomic.Uint64)}}
+		lane := Lane{Out: p, In: c, Bell: &Doorbell{theirs: new(atomic.Uint64)}}
 		var queue [][]byte
 		var sent, received uint64
 		for range 400 {
 			if rapid.Bool().Draw(t, "write") {
 				most := MaxPayload(capacity)
 				lengths := rapid.OneOf(rapid.IntRange(0, oneLine), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
-				payload := mimic(p, lengths.Draw(t, "length"))
-				if rapid.Bool().Draw(t, "by the lane") && lane.Send(sent, payload) || p.Write(Header{A: sent}, payload) {
+				h, payload := Header{A: sent, B: ^sent}, mimic(p, lengths.Draw(t, "length"))
+				if rapid.Bool().Draw(t, "by the lane") && lane.Send(h, payload) || p.Write(h, payload) {
 					queue, sent = append(queue, payload), sent+1
 					require.Zero(t, le.Uint64(p.records[p.offset:]), "the line after the newest record")
 				} else {
@@ -98,11 +98,20 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				continue
 			}
 			require.Equal(t, len(queue) > 0, c.Ready())
+			if len(queue) > 0 && rapid.Bool().Draw(t, "by the lane") {
+				dst := make([]byte, len(queue[0]))
+				n, b := lane.Receive(received, dst)
+				require.Equal(t, len(dst), n)
+				require.Equal(t, ^received, b)
+				require.Equal(t, queue[0], dst)
+				queue, received = queue[1:], received+1
+				continue
+			}
 			h, payload, ok, err := c.Read()
 			require.NoError(t, err)
 			require.Equal(t, len(queue) > 0, ok)
 			if ok {
-				require.Equal(t, Header{A: received}, h)
+				require.Equal(t, Header{A: received, B: ^received}, h)
 				require.Equal(t, queue[0], payload)
 				require.Equal(t, len(payload), cap(payload))
 				wasReady := p.Ready()

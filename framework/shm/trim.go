@@ -3,9 +3,7 @@ package shm
 // Trim returns the ring's free pages to the system. It is for a ring that has
 // fallen idle: the next frames will have to fault them in again.
 func (p *Producer) Trim() {
-	if used := p.position - p.consumed.Load(); used <= uint64(len(p.records)) {
-		p.room = max(p.room, len(p.records)-int(used))
-	}
+	p.findRoom()
 	punchAround(p.records, p.offset, p.room)
 }
 

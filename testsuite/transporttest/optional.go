@@ -60,18 +60,20 @@ func laneSize(e *end, i int) int {
 // and takes it, and otherwise by Send.
 func putNumbered(e *end, lane *shm.Lane, i int) error {
 	p := paint(make([]byte, laneSize(e, i)), i)
-	if lane != nil && lane.Send(uint64(i), p) {
+	if lane != nil && lane.Send(transport.Header{A: uint64(i)}, p) {
 		return nil
 	}
 	return e.put(transport.Header{A: uint64(i)}, p)
 }
 
-// takeNumbered checks frame i, of the given size. With a lane it reads from the
-// ring, either directly or by taking the payload that Poll has lent.
+// takeNumbered checks frame i, of the given size. With a lane it reads every
+// other frame straight from the ring.
 func takeNumbered(e *end, lane *shm.Lane, i, size int) error {
 	got := make([]byte, size)
-	if lane != nil && lane.In != nil && i%2 == 0 && lane.Receive(uint64(i), got) == size {
-		return painted(got, i)
+	if lane != nil && lane.In != nil && i%2 == 0 {
+		if n, _ := lane.Receive(uint64(i), got); n == size {
+			return painted(got, i)
+		}
 	}
 	h, p, err := e.next()
 	if err != nil {
@@ -135,7 +137,11 @@ func laneWakes(f *fixture) {
 	woken, r := f.parkSender(a, transport.MinFrame)
 	lane, buf := f.lane(b), make([]byte, r.Size)
 	for i := range r.Count {
-		if lane.In == nil || lane.Receive(uint64(i), buf) < 0 {
+		n := -1
+		if lane.In != nil {
+			n, _ = lane.Receive(uint64(i), buf)
+		}
+		if n < 0 {
 			f.must(b.receive(one(i, r.Size)))
 		}
 	}

@@ -47,13 +47,13 @@ var (
 		"bytes that a rank may spend on fast boxes, one per busy peer; 0 turns them off")
 	boxThreshold = params.Int("transport_vader_fbox_threshold", 16, 0, 1<<30,
 		"frames sent to a peer before it gets a fast box")
-	chunkSize = params.Size("transport_vader_pipeline_chunk", 16<<10, 256, 4<<20,
-		"size of the pieces in which a long message streams")
+	chunkSize = params.Size("transport_vader_pipeline_chunk", 32<<10, 256, 4<<20,
+		"largest of the pieces in which a long message streams")
 	mechanism = params.Enum("transport_vader_single_copy_mechanism", useAuto,
 		[]string{useAuto, useAttach, useCMA, useNone},
 		"how long messages avoid a second copy; auto picks for each peer, size and kind of memory",
 		params.Synonyms("single_copy_mechanism"))
-	directMin = params.Size("transport_vader_single_copy_min", 16<<10, 1, 1<<40,
+	directMin = params.Size("transport_vader_single_copy_min", 64<<10, 1, 1<<40,
 		"shortest message for which a single copy is considered")
 	attachAlign = params.Int("transport_vader_log_attach_align", 21, 12, 30,
 		"mappings of a peer's memory are rounded out to 2 to this power",

@@ -296,7 +296,7 @@ func (e *Engine) onGot(p *peer, offset, id uint64, piece []byte) error {
 	if r.stage != awaiting || r.access.put || offset != uint64(r.offset) || len(piece) > r.end-r.offset {
 		return violation("a piece of no Get")
 	}
-	r.offset += lines.Copy(r.buf[r.offset:], piece)
+	r.offset += lines.Read(r.buf[r.offset:], piece)
 	return nil
 }
 

@@ -160,7 +160,7 @@ func parseHello(h transport.Header, payload []byte, size int) (rank, window int,
 	switch {
 	case k != frameHello || h.B != helloMagic:
 		return 0, 0, errors.New("it speaks another version of the protocol: build all ranks with one gomca")
-	case in.bad || argument >= uint64(size) || window < 4*messageCost || window > 1<<30:
+	case in.bad || argument >= uint64(size) || window < 4*messageCost || window > maxCredit:
 		return 0, 0, violation("a malformed hello")
 	}
 	return int(argument), window, nil
@@ -233,12 +233,12 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	if p.filler, _ = in.(transport.Filler); p.filler != nil {
 		p.firstPiece = min(p.chunk, 32<<10)
 	}
-	p.maxEagerFrame = min(p.firstPiece, p.eagerLimit)
 	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
 	p.leases, p.serving = map[uint64]*lease{}, map[uint64]*request{}
 	if l, ok := in.(transport.Laner); ok && in == g.conn {
-		p.lane = l.Lane()
+		p.lane, p.firstPiece = l.Lane(), min(p.chunk, ringPiece)
 	}
+	p.maxEagerFrame = min(p.firstPiece, p.eagerLimit)
 	if p.direct, _ = g.conn.(transport.Direct); p.direct != nil {
 		p.directMin = max(1, limits.DirectMin)
 		p.maxEagerFrame = min(p.maxEagerFrame, p.directMin-1)

@@ -39,7 +39,7 @@ import (
 var (
 	eagerLimit = params.Size("comm_eager_limit", 128<<10, 0, maxEager,
 		"longest message that is sent before its receive is known; at most a quarter of the peer's comm_credit")
-	creditWindow = params.Size("comm_credit", 512<<10, 4<<10, 1<<30,
+	creditWindow = params.Size("comm_credit", 512<<10, 4<<10, maxCredit,
 		"bytes of one peer's messages that may wait here for their receives")
 	shareMin = params.Size("comm_share_min", 32<<10, 256, 1<<40,
 		"shortest message between Alloc buffers of which each side copies half")

@@ -19,9 +19,9 @@ const (
 	//                       argument   B       payload
 	frameHello   kind = iota + 1 // rank       magic   credit window
 	frameBye                     // -          -       -
-	frameEager                   // tag        -       the whole message
+	frameEager                   // tag        credit  the whole message
 	frameStart                   // tag        size    its first piece
-	frameMore                    // -          -       the next piece
+	frameMore                    // -          credit  the next piece
 	frameAbort                   // -          -       (ends the pieces early)
 	frameCredit                  // -          bytes   -
 	frameOffer                   // tag        id      size, latch, region
@@ -63,6 +63,9 @@ const (
 
 	// maxMessage keeps a length within a header's argument.
 	maxMessage = 1<<56 - 1
+
+	// maxCredit is the largest window.
+	maxCredit = 1 << 30
 
 	// messageCost is the credit that a message takes beyond its payload.
 	messageCost = 192

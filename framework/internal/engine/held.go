@@ -125,12 +125,19 @@ func (e *Engine) announceHeld() {
 }
 
 func (e *Engine) onCredit(p *peer, bytes uint64) error {
-	if bytes > 1<<30 || p.credit > 1<<31 {
+	if bytes > maxCredit {
 		return violation("a credit of %d bytes", bytes)
 	}
-	p.credit += int(bytes)
-	p.backlog.stale = true
+	p.addCredit(bytes)
 	return nil
+}
+
+// addCredit takes any number: a peer that gives too much burdens only itself.
+func (p *peer) addCredit(bytes uint64) {
+	p.credit = min(p.credit+int(min(bytes, maxCredit)), maxCredit)
+	if !p.backlog.requests.empty() || p.backlog.byTag != nil {
+		p.backlog.stale = true
+	}
 }
 
 func (e *Engine) onWant(p *peer, tag uint64) error {
@@ -235,7 +242,8 @@ func (e *Engine) charge(p *peer, cost int) error {
 	return nil
 }
 
-// repay returns a consumed message's credit, a quarter of the window at a time.
+// repay returns a consumed message's credit, a quarter of the window at a time
+// unless a message takes it along first.
 func (e *Engine) repay(p *peer, cost int) {
 	if p.owed += cost; p.owed >= e.window/4 {
 		e.returnCredit(p)

@@ -23,9 +23,8 @@ type offer struct {
 
 // planOffer decides whether a queued message is offered or sent unasked.
 func (e *Engine) planOffer(p *peer, r *request) bool {
-	size := len(r.buf)
-	if size <= p.eagerLimit {
-		if p.direct == nil || size < p.directMin {
+	if len(r.buf) <= p.eagerLimit {
+		if p.direct == nil || len(r.buf) < p.directMin {
 			return false
 		}
 		if e.export(p, r); !r.exported.Preferred {
@@ -37,6 +36,19 @@ func (e *Engine) planOffer(p *peer, r *request) bool {
 	cost := creditFor(r.tag, 0)
 	p.credit, r.cost = p.credit+r.cost-cost, cost
 	return true
+}
+
+// prefersDirect reports whether planOffer would offer a message that could go unasked.
+func (p *peer) prefersDirect(buf []byte) bool {
+	if p.direct == nil || len(buf) < p.directMin {
+		return false
+	}
+	region, err := p.direct.Export(buf, pool.Read)
+	if err != nil {
+		return false
+	}
+	p.direct.Unexport(region)
+	return region.Preferred
 }
 
 func (e *Engine) export(p *peer, r *request) {

@@ -257,7 +257,7 @@ func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
 		e.match(r, p, int(tag), int(size))
 		e.repay(p, cost)
 		if int(size) == len(piece) {
-			lines.Copy(r.buf, piece)
+			lines.Read(r.buf, piece)
 			e.received(r, byEager)
 			return nil
 		}
@@ -276,9 +276,9 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	case s.message != nil:
 		s.message.data = append(s.message.data, piece...)
 	case len(s.dst)+s.behind > cacheable:
-		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
+		s.dst = s.dst[lines.ReadPast(s.dst, piece):]
 	default:
-		s.dst = s.dst[lines.Copy(s.dst, piece):]
+		s.dst = s.dst[lines.Read(s.dst, piece):]
 	}
 	e.advanceStream(p, len(piece))
 	return nil
@@ -311,8 +311,10 @@ func (e *Engine) dispatch(p *peer, h transport.Header, payload []byte) {
 	var err error
 	switch k, argument := split(h); k {
 	case frameEager:
+		p.addCredit(h.B)
 		err = e.onMessage(p, argument, uint64(len(payload)), payload)
 	case frameMore:
+		p.addCredit(h.B)
 		err = e.onPiece(p, payload)
 	case frameStart:
 		err = e.onMessage(p, argument, h.B, payload)
@@ -322,7 +324,12 @@ func (e *Engine) dispatch(p *peer, h transport.Header, payload []byte) {
 	p.in.Release()
 	if err != nil {
 		e.lose(p, err)
-	} else if p.backlog.stale {
+		return
+	}
+	if len(p.stream.dst) > 0 && p.lane.In != nil {
+		e.follow(p)
+	}
+	if p.backlog.stale {
 		e.flow(p)
 	}
 }

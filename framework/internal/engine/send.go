@@ -1,9 +1,17 @@
 package engine
 
-import "context"
+import (
+	"context"
 
-// pumpBytes bounds what one call of pump copies, and so how long it has the lock.
-const pumpBytes = 256 << 10
+	"github.com/gomca/gomca/framework/transport"
+)
+
+const (
+	// pumpBytes bounds what one call of pump copies, and so how long it has the lock.
+	pumpBytes = 256 << 10
+	// ringPiece is the shortest piece that a ring moves at full speed.
+	ringPiece = 16 << 10
+)
 
 // Send returns once buf may be reused.
 func (e *Engine) Send(ctx context.Context, to, tag int, buf []byte) error {
@@ -53,15 +61,52 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 // sendAtOnce is the whole path of a short message.
 func (p *peer) sendAtOnce(tag int, buf []byte) bool {
 	cost := creditFor(tag, len(buf))
-	if len(buf) > p.maxEagerFrame || cost > p.credit || !p.clear() {
+	if cost > p.credit || !p.clear() {
 		return false
 	}
-	if h := header(frameEager, uint64(tag), 0); !p.lane.Send(h.A, buf) && p.out.Send(h, buf) != nil {
+	if len(buf) > p.maxEagerFrame {
+		return p.sendPieces(tag, buf, cost)
+	}
+	if h := header(frameEager, uint64(tag), uint64(p.owed)); !p.lane.Send(h, buf) && p.out.Send(h, buf) != nil {
 		return false
 	}
-	p.credit -= cost
-	p.countSent(len(buf), byEager)
+	p.sentAtOnce(len(buf), cost, byEager)
 	return true
+}
+
+// sendPieces is the whole path of a longer message that its ring has room for.
+func (p *peer) sendPieces(tag int, buf []byte, cost int) bool {
+	ring, size := p.lane.Out, len(buf)
+	if ring == nil || p.maxEagerFrame < 0 || size > p.eagerLimit || size <= p.firstPiece || p.lane.Bell.Gone() {
+		return false
+	}
+	piece := p.pieceFor(size)
+	if !ring.Fits(1+(size-p.firstPiece+piece-1)/piece, piece) || p.prefersDirect(buf) {
+		return false
+	}
+	h, credit := header(frameStart, uint64(tag), uint64(size)), uint64(p.owed)
+	for n := p.firstPiece; n > 0; n = min(piece, len(buf)) {
+		ring.Write(h, buf[:n])
+		p.lane.Bell.Ring(transport.Readable)
+		buf, h, credit = buf[n:], header(frameMore, 0, credit), 0
+	}
+	p.sentAtOnce(size, cost, byPipeline)
+	return true
+}
+
+// sentAtOnce accounts for a message that took along the credit that we owed.
+func (p *peer) sentAtOnce(size, cost int, by path) {
+	p.credit, p.charged, p.owed, p.justSent = p.credit-cost, p.charged-p.owed, 0, size
+	p.countSent(size, by)
+}
+
+// pieceFor returns the length of a message's pieces. Through a ring, the receiver
+// copies one while we copy the next, so a short message needs short ones.
+func (p *peer) pieceFor(size int) int {
+	if p.lane == &noLane {
+		return p.chunk
+	}
+	return min(p.chunk, max(p.firstPiece, size/4&^(ringPiece-1)))
 }
 
 // creditFor returns the cost of a message that brings size bytes unasked.
@@ -150,7 +195,7 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 		h = header(frameResume, uint64(r.end), r.id)
 	default:
 	}
-	if n = min(r.end-r.offset, p.chunk); r.stage != streaming {
+	if n = min(r.end-r.offset, p.pieceFor(r.end)); r.stage != streaming {
 		n = min(n, p.firstPiece)
 	}
 	if !p.put(h, r.buf[r.offset:r.offset+n]) {

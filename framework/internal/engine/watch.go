@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"context"
-
-	"github.com/gomca/gomca/framework/shm"
-)
+import "context"
 
 // A receive from one peer with one tag may watch that peer's ring itself for a
 // moment, and take short messages straight from it. Anything unusual sends it
@@ -28,16 +24,23 @@ func (e *Engine) mayWatch(p *peer) bool {
 	w := &e.poller
 	w.runs++
 	return w.runs%watchRuns != 0 && p.hot && p.lane.In != nil && w.current == nil && !e.closed &&
-		!p.outbound() && p.stream.remaining == 0 && e.jobs.empty()
+		p.clear() && p.stream.remaining == 0 && e.jobs.empty()
 }
 
-// watch waits a moment for a frame in a ring.
-func (e *Engine) watch(ring *shm.Consumer) bool {
+// watch waits a moment for a frame in a peer's ring.
+func (e *Engine) watch(p *peer) bool {
+	ring := p.lane.In
 	if ring.Ready() {
 		return true
 	}
 	ring.Tidy()
-	for i := 0; i < watchPolls && !e.mu.Wanted(); i++ {
+	// An answer takes longer after a long message.
+	polls := watchPolls
+	if e.poller.spin.Solvent() {
+		polls += p.justSent / 2
+	}
+	p.justSent = 0
+	for i := 0; i < polls && !e.mu.Wanted(); i++ {
 		if ring.Ready() {
 			e.poller.spin.Earn()
 			return true
@@ -60,18 +63,37 @@ func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status
 		dst, ok := e.affordable(p, buf)
 		if ok && e.mayWatch(p) && !p.quit.stops(tag) &&
 			(m.unexpecteds|m.receives == 0 || m.firstFrom(p, tag) == nil && m.firstPosted(from, tag) == nil) &&
-			e.watch(p.lane.In) {
+			e.watch(p) {
 			p.lane.Prepare()
-			if size := p.lane.Receive(header(frameEager, uint64(tag), 0).A, dst); size >= 0 {
+			if size, credit := p.lane.Receive(header(frameEager, uint64(tag), 0).A, dst); size >= 0 {
 				cost := creditFor(tag, size)
 				p.charged += cost
 				p.countReceived(size, byEager)
+				p.addCredit(credit)
 				e.repay(p, cost)
 				return Status{from, tag, size}, nil
 			}
 		}
 	}
 	return e.collect(e.startReceive(ctx, from, tag, buf))
+}
+
+// follow takes the pieces of an arriving message straight from the ring, for as
+// long as they keep coming.
+func (e *Engine) follow(p *peer) {
+	s := &p.stream
+	for budget := pumpBytes; budget > 0 && len(s.dst) > 0 && len(s.dst)+s.behind <= cacheable; {
+		if !p.lane.In.Ready() && (p.outbound() || !e.watch(p)) {
+			return
+		}
+		n, credit := p.lane.Receive(header(frameMore, 0, 0).A, s.dst)
+		if n < 0 {
+			return
+		}
+		p.addCredit(credit)
+		s.dst, budget = s.dst[n:], budget-n-messageCost
+		e.advanceStream(p, n)
+	}
 }
 
 // watchPosted serves a posted receive, those before it in its queue, and those
@@ -91,7 +113,7 @@ func (e *Engine) watchPosted(r *request) {
 				for i := 0; i < streamPause && !e.mu.Wanted(); i++ {
 				}
 			}
-			if p.sentBeforeWatch = p.traffic.messagesSent; !e.watch(lane.In) {
+			if p.sentBeforeWatch = p.traffic.messagesSent; !e.watch(p) {
 				return
 			}
 		}
@@ -100,10 +122,11 @@ func (e *Engine) watchPosted(r *request) {
 		if !ok || next.sleeping || next.grown != nil || next.expired() != nil {
 			return
 		}
-		size := lane.Receive(header(frameEager, uint64(tag), 0).A, dst)
+		size, credit := lane.Receive(header(frameEager, uint64(tag), 0).A, dst)
 		if size < 0 {
 			return
 		}
+		p.addCredit(credit)
 		p.charged += messageCost + size
 		p.countReceived(size, byEager)
 		e.repay(p, messageCost+size)

@@ -234,7 +234,7 @@ func (e *Engine) onRelease(p *peer, id uint64) {
 // onPut stores a piece, unless the window refuses it.
 func (e *Engine) onPut(p *peer, window, offset uint64, piece []byte) {
 	if w, _ := e.windows.open(window, pool.Write, int(min(offset, maxMessage)), len(piece)); w != nil {
-		lines.Copy(w.buf[offset:], piece)
+		lines.Read(w.buf[offset:], piece)
 	}
 }
 

@@ -2,12 +2,13 @@
 
 package lines
 
-import "unsafe"
+import (
+	"unsafe"
 
-const (
-	lineSize = 64
-	pageSize = 4096
+	"golang.org/x/sys/cpu"
 )
+
+const pageSize = 4096
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
@@ -16,22 +17,47 @@ func apart(a, b []byte, n int) bool {
 	return address(a)-address(b) >= uintptr(n) && address(b)-address(a) >= uintptr(n)
 }
 
-func copyLong(dst, src []byte) int {
+func writeLong(dst, src []byte) int {
 	n := min(len(dst), len(src))
 	// Some Zen cores copy a string byte by byte if, within a page, its destination
 	// lies just after its source.
-	if after := (address(dst) - address(src)) % pageSize; n < Long || 0 < after && after < 32 || !apart(dst, src, n) {
+	if after := (address(dst) - address(src)) % pageSize; n < longWrite || 0 < after && after < 32 || !apart(dst, src, n) {
 		return copy(dst, src)
 	}
 	copyString(&dst[0], &src[0], n)
 	return n
 }
 
-// CopyPast is Copy for a destination that nobody will read while it could still
-// be in the cache. It writes straight to memory.
-func CopyPast(dst, src []byte) int {
+// readLong keeps to rising addresses, as the processor's prefetcher needs. The
+// built-in copy starts with the last bytes.
+func readLong(dst, src []byte) int {
 	n := min(len(dst), len(src))
-	if n < Long || !apart(dst, src, n) {
+	if n >= longRead || n < longWrite || !cpu.X86.HasAVX2 || !apart(dst, src, n) {
+		return writeLong(dst, src)
+	}
+	tail := n &^ (lineSize - 1)
+	copyForward(&dst[0], &src[0], tail)
+	if tail < n {
+		copy(dst[tail:], src[tail:])
+	}
+	return n
+}
+
+// ReadAndScrub copies whole lines, and zeroes the first word of each in src while
+// it is at hand. The slices have one length and do not overlap.
+func ReadAndScrub(dst, src []byte) {
+	if len(src) == 0 || !cpu.X86.HasAVX2 {
+		readAndScrub(dst, src)
+		return
+	}
+	copyScrubbing(&dst[:len(src)][0], &src[0], len(src))
+}
+
+// ReadPast is Read for a destination that nobody will read while it could still
+// be in the cache. It writes straight to memory.
+func ReadPast(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	if n < longWrite || !apart(dst, src, n) {
 		return copy(dst, src)
 	}
 	head := int(-address(dst) % lineSize)
@@ -49,6 +75,16 @@ func Claim(line *[lineSize]byte)
 
 //go:noescape
 func copyString(dst, src *byte, n int)
+
+// copyForward takes one or more whole lines.
+//
+//go:noescape
+func copyForward(dst, src *byte, n int)
+
+// copyScrubbing takes one or more whole lines.
+//
+//go:noescape
+func copyScrubbing(dst, src *byte, n int)
 
 // copyStreaming takes one or more whole lines, aligned at dst.
 //

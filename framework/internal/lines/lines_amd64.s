@@ -16,6 +16,46 @@ TEXT ·copyString(SB), NOSPLIT, $0-24
 	REP; MOVSB
 	RET
 
+// func copyForward(dst, src *byte, n int)
+TEXT ·copyForward(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	PCALIGN $64
+
+line:
+	VMOVDQU (SI), Y0
+	VMOVDQU 32(SI), Y1
+	VMOVDQU Y0, (DI)
+	VMOVDQU Y1, 32(DI)
+	ADDQ    $64, SI
+	ADDQ    $64, DI
+	SUBQ    $64, CX
+	JA      line
+	VZEROUPPER
+	RET
+
+// func copyScrubbing(dst, src *byte, n int)
+TEXT ·copyScrubbing(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	XORL AX, AX
+	PCALIGN $64
+
+line:
+	VMOVDQU (SI), Y0
+	VMOVDQU 32(SI), Y1
+	VMOVDQU Y0, (DI)
+	VMOVDQU Y1, 32(DI)
+	MOVQ    AX, (SI)
+	ADDQ    $64, SI
+	ADDQ    $64, DI
+	SUBQ    $64, CX
+	JA      line
+	VZEROUPPER
+	RET
+
 // func copyStreaming(dst, src *byte, n int)
 TEXT ·copyStreaming(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI

@@ -2,10 +2,14 @@
 
 package lines
 
-func copyLong(dst, src []byte) int { return copy(dst, src) }
+func writeLong(dst, src []byte) int { return copy(dst, src) }
+func readLong(dst, src []byte) int  { return copy(dst, src) }
 
-// CopyPast is Copy here.
-func CopyPast(dst, src []byte) int { return copy(dst, src) }
+// ReadAndScrub copies whole lines, and zeroes the first word of each in src.
+func ReadAndScrub(dst, src []byte) { readAndScrub(dst, src) }
+
+// ReadPast is Read here.
+func ReadPast(dst, src []byte) int { return copy(dst, src) }
 
 // Claim does nothing here.
-func Claim(*[64]byte) {}
+func Claim(*[lineSize]byte) {}

@@ -8,21 +8,35 @@ import (
 
 // Both slices lie in one buffer, so that they may overlap and a stray byte shows.
 func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
-	original := make([]byte, 10*Long)
+	original := make([]byte, 4*longRead)
 	source := rand.NewChaCha8([32]byte{})
 	_, _ = source.Read(original)
 	random := rand.New(source)
 	span := func() (start, end int) {
 		start = random.IntN(6)*4096 + random.IntN(130)
-		return start, start + random.IntN(3)*Long + random.IntN(130)
+		return start, start + []int{0, longWrite - 64, 5000, longRead - 64, 2 * longRead}[random.IntN(5)] + random.IntN(130)
 	}
-	for name, f := range map[string]func(dst, src []byte) int{"Copy": Copy, "CopyPast": CopyPast} {
+	for name, f := range map[string]func(dst, src []byte) int{"Write": Write, "Read": Read, "ReadPast": ReadPast} {
 		for range 3000 {
 			got, want := bytes.Clone(original), bytes.Clone(original)
 			dst, dstEnd := span()
 			src, srcEnd := span()
 			if f(got[dst:dstEnd], got[src:srcEnd]) != copy(want[dst:dstEnd], want[src:srcEnd]) || !bytes.Equal(got, want) {
 				t.Fatalf("%s from [%d:%d] to [%d:%d] differs from copy", name, src, srcEnd, dst, dstEnd)
+			}
+		}
+	}
+}
+
+func TestReadAndScrub(t *testing.T) {
+	for _, f := range []func(dst, src []byte){ReadAndScrub, readAndScrub} {
+		for _, n := range []int{0, lineSize, 5 * lineSize} {
+			src, dst := bytes.Repeat([]byte{1}, n+lineSize), make([]byte, n+lineSize)
+			f(dst[1:][:n], src[:n])
+			for i := range src {
+				if copied, kept := 1 <= i && i <= n, i >= n || i%lineSize >= 8; (dst[i] == 1) != copied || (src[i] == 1) != kept {
+					t.Fatalf("%d bytes: at %d, dst has %d and src %d", n, i, dst[i], src[i])
+				}
 			}
 		}
 	}

@@ -90,11 +90,14 @@ func (s *Spinner) consult(patience time.Duration) Action {
 	return Poll
 }
 
+// Solvent reports whether spinning has been paying.
+func (s *Spinner) Solvent() bool { return s.account >= s.limit && s.limit > 0 }
+
 // Cede offers our core to other threads, one of which may be the very one that we
 // are waiting for. Beside a thread that never sleeps that loses a whole time
 // slice, so it is paid for from the account.
 func (s *Spinner) Cede() {
-	if s.account < s.limit || s.limit == 0 {
+	if !s.Solvent() {
 		return
 	}
 	start := time.Since(epoch)
