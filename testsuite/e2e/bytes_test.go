@@ -23,6 +23,7 @@ const (
 	singleCopyMin = 16 * kib
 	shareMin      = 32 * kib
 	eagerLimit    = 128 * kib
+	pullMin = 256 * kib
 	boxSize       = 256 * kib
 	credit        = 512 * kib
 )
@@ -35,7 +36,7 @@ var knownLimits = []string{
 	"transport_vader_eager_limit", strconv.Itoa(smallFragment), "transport_vader_max_send_size", strconv.Itoa(largeFragment),
 	"transport_vader_pipeline_chunk", strconv.Itoa(chunk), "transport_vader_single_copy_min", strconv.Itoa(singleCopyMin),
 	"transport_vader_fbox_size", strconv.Itoa(boxSize), "comm_share_min", strconv.Itoa(shareMin),
-	"comm_eager_limit", strconv.Itoa(eagerLimit), "comm_credit", strconv.Itoa(credit),
+	"transport_vader_pull_min", strconv.Itoa(pullMin), "comm_eager_limit", strconv.Itoa(eagerLimit), "comm_credit", strconv.Itoa(credit),
 }
 
 func edgeSizes() []int {
@@ -67,6 +68,9 @@ func (p path) copyPaths(size int, s style) []string {
 	case p.transport != "vader", p.mechanism == "none", size < singleCopyMin:
 	case p.mechanism == "cma":
 		return []string{"cma"}
+	case s.allocSource && p.mechanism == "auto" && !s.immediate && size < pullMin &&
+		(!s.allocTarget || s.cancellable || size < shareMin):
+		return []string{"pipeline", "attach"} // if the receive comes late, or the sender is slow to start
 	case s.allocSource:
 		return []string{"attach"}
 	case p.mechanism == "auto" && s.immediate && size > eagerLimit:

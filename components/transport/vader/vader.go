@@ -55,6 +55,8 @@ var (
 		params.Synonyms("single_copy_mechanism"))
 	directMin = params.Size("transport_vader_single_copy_min", 64<<10, 1, 1<<40,
 		"shortest message for which a single copy is considered")
+	pullMin = params.Size("transport_vader_pull_min", 512<<10, 0, 1<<40,
+		"under auto, the shortest message that is read from the Alloc memory of a sender who could copy it instead")
 	attachAlign = params.Int("transport_vader_log_attach_align", 21, 12, 30,
 		"mappings of a peer's memory are rounded out to 2 to this power",
 		params.Synonyms("log_attach_align"))
@@ -73,7 +75,7 @@ func init() {
 		Name:     "vader",
 		Priority: 50,
 		Help:     "shared memory, with fast boxes and single copies",
-		Params: append(settings.Decls(), boxSize, boxBudget, boxThreshold, chunkSize, mechanism, directMin,
+		Params: append(settings.Decls(), boxSize, boxBudget, boxThreshold, chunkSize, mechanism, directMin, pullMin,
 			attachAlign, attachCount, attachBytes, cacheName, allowPtracer),
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
 		Check:     smcore.Check,
@@ -173,6 +175,9 @@ func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, 
 	limits.MaxFrame = min(limits.MaxFrame, shm.MaxPayload(capacity))
 	limits.Chunk = min(limits.MaxFrame, chunkSize.Get(e.set))
 	limits.DirectMin = directMin.Get(e.set)
+	if e.mechanism == useAuto {
+		limits.PullMin = pullMin.Get(e.set)
+	}
 	return &conn{
 		base: base, lane: shm.Lane{Bell: base.Bell}, endpoint: e, limits: limits,
 		boxes: peer.Extra, untilBox: e.threshold,

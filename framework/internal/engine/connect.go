@@ -240,7 +240,7 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	}
 	p.maxEagerFrame = min(p.firstPiece, p.eagerLimit)
 	if p.direct, _ = g.conn.(transport.Direct); p.direct != nil {
-		p.directMin = max(1, limits.DirectMin)
+		p.directMin, p.pullMin = max(1, limits.DirectMin), limits.PullMin
 		p.maxEagerFrame = min(p.maxEagerFrame, p.directMin-1)
 		if l, ok := g.conn.(transport.Latcher); ok {
 			p.latches.ours, p.latches.theirs = l.Latches()

@@ -21,7 +21,9 @@ import (
 // If the receive's buffer is mapped too and the receive cannot be cancelled, the
 // sender is invited to copy the second half at the same time. If it has not
 // begun when the first half is in place, the receiver takes that too. Whoever
-// finishes last commits, and sends taken or done.
+// finishes last commits, and sends taken or done. Of a short message whose sender
+// is awake, the first half is empty: a line that the receiver has read is slow for
+// the sender to write again, and most senders do.
 //
 // When setting a latch fails, the other side has decided otherwise and its frame
 // is on the way.
@@ -31,20 +33,44 @@ import (
 const copyChunk = 512 << 10
 
 func (e *Engine) startPull(r *request) {
-	p := r.peer
 	if r.latch.word != nil && !r.latch.set(latchPulling, latchPushing|latchRevoked) {
 		return
 	}
-	r.offset, r.end = 0, r.length
-	if r.latch.word != nil && r.ctx == nil && r.length >= e.shareMin && r.remote.Mechanism == transport.Mapped {
-		if region, err := p.direct.Export(r.buf[:r.length], pool.Write); err == nil {
-			if r.exported = region; region.Mechanism == transport.Mapped {
-				r.end = r.length / 2 &^ 63
-				e.control(p, header(frameShare, uint64(r.length), r.id), e.body().word(uint64(r.end)).region(region))
-			}
-		}
+	if r.offset, r.end = 0, r.length; e.exportForShare(r) {
+		e.invite(r, r.length/2&^63)
 	}
 	e.startJob(r, pulling)
+}
+
+// startPush invites the sender to copy all of a message, if it may.
+func (e *Engine) startPush(r *request) bool {
+	if !e.exportForShare(r) {
+		return false
+	}
+	if r.offset = 0; r.latch.set(latchPulling|latchPulled, latchPushing|latchRevoked) {
+		e.invite(r, 0)
+	}
+	return true
+}
+
+// exportForShare reports whether the sender may write into a receive's buffer.
+func (e *Engine) exportForShare(r *request) bool {
+	if r.latch.word == nil || r.ctx != nil || r.length < e.shareMin || r.remote.Mechanism != transport.Mapped {
+		return false
+	}
+	if region, err := r.peer.direct.Export(r.buf[:r.length], pool.Write); err == nil {
+		r.exported = region
+	}
+	if r.exported.Mechanism != transport.Mapped {
+		r.unexport()
+	}
+	return r.exported.Size != 0
+}
+
+// invite leaves the bytes from split on to the sender.
+func (e *Engine) invite(r *request, split int) {
+	r.end = split
+	e.control(r.peer, header(frameShare, uint64(r.length), r.id), e.body().word(uint64(split)).region(r.exported))
 }
 
 func (e *Engine) startJob(r *request, s stage) {
@@ -62,11 +88,15 @@ func (e *Engine) patience() time.Duration {
 	return 0
 }
 
-// steal starts copying a granted message whose sender is busy or asleep.
+// steal starts copying a message that was left to a sender who is busy or asleep.
 func (e *Engine) steal() bool {
 	for r := e.stealable.first(); r != nil; r = e.stealable.first() {
-		r.link.unlink()
-		if e.startPull(r); r.stage == pulling {
+		if r.link.unlink(); r.exported.Size != 0 {
+			e.takeShare(r)
+		} else {
+			e.startPull(r)
+		}
+		if r.stage == pulling {
 			return true
 		}
 	}
@@ -152,7 +182,8 @@ func (r *request) written() bool {
 }
 
 func (e *Engine) onDecline(p *peer, id uint64) {
-	if r := p.accepted[id]; r != nil && r.stage == accepted && r.latch.has(latchPulled) && r.link.in == nil {
+	if r := p.accepted[id]; r != nil && r.stage == accepted && r.latch.has(latchPulled) {
+		r.link.unlink()
 		e.takeShare(r)
 	}
 }

@@ -42,7 +42,7 @@ var (
 	creditWindow = params.Size("comm_credit", 512<<10, 4<<10, maxCredit,
 		"bytes of one peer's messages that may wait here for their receives")
 	shareMin = params.Size("comm_share_min", 32<<10, 256, 1<<40,
-		"shortest message between Alloc buffers of which each side copies half")
+		"shortest message between Alloc buffers that the sender may write straight into its receive")
 	verbose = params.Bool("comm_verbose", false,
 		"log connections, failed dials, lack of credit and deaths through log/slog", params.Synonyms("verbose"))
 	linger = params.Duration("comm_linger", 30*time.Second, 0, 24*time.Hour,

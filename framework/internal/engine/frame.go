@@ -24,7 +24,7 @@ const (
 	frameMore                    // -          credit  the next piece
 	frameAbort                   // -          -       (ends the pieces early)
 	frameCredit                  // -          bytes   -
-	frameOffer                   // tag        id      size, latch, region
+	frameOffer                   // tag        id      size, latch, region, a byte if the sender waits
 	frameGrant                   // length     id      (send me the pieces)
 	frameResume                  // length     id      the first piece
 	frameShare                   // length     id      split, region (copy from split on)

@@ -19,6 +19,9 @@ type offer struct {
 	id     uint64
 	latch  int              // 1 + the index of its latch, or 0
 	region transport.Region // of size 0 if there is none
+	// awake says that the sender waits for this very message, and has only just
+	// offered it.
+	awake bool
 }
 
 // planOffer decides whether a queued message is offered or sent unasked.
@@ -93,6 +96,9 @@ func (e *Engine) sendOffer(p *peer, r *request) bool {
 	b := e.body().word(uint64(len(r.buf)))
 	if r.exported.Size != 0 {
 		b = b.word(uint64(r.latch.number)).region(r.exported)
+		if r.attended {
+			b = append(b, 1)
+		}
 	}
 	if !p.put(header(k, uint64(r.tag), r.id), b) {
 		return false
@@ -120,6 +126,7 @@ func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
 	direct := len(in.rest) > 0
 	if direct {
 		o.latch, o.region = in.length(), in.region()
+		o.awake = len(in.rest) > 0
 	}
 	switch {
 	case in.bad, id == 0, !validTag(tag), k == framePick && tag > MaxTag, o.latch > len(p.latches.theirs),
@@ -138,7 +145,7 @@ func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
 		e.acceptOffer(r, o)
 		e.repay(p, cost)
 	} else if msg := e.keep(p, int(tag), size, 0); msg != nil {
-		msg.offer = o
+		msg.offer, msg.offer.awake = o, false
 		p.offers[id] = msg
 	}
 	return nil
@@ -149,11 +156,14 @@ func (e *Engine) acceptOffer(r *request, o offer) {
 	p := r.peer
 	r.stage, r.id, r.remote, r.latch = accepted, o.id, o.region, p.latches.find(o)
 	p.accepted[r.id] = r
-	if o.region.Preferred && r.length > 0 {
+	// A short message moves faster if its sender does the copying.
+	if o.region.Preferred && r.length > 0 && (!o.awake || r.length >= p.pullMin || r.latch.word == nil) {
 		e.startPull(r)
 		return
 	}
-	e.control(p, header(frameGrant, uint64(r.length), r.id), nil)
+	if !o.region.Preferred || !e.startPush(r) {
+		e.control(p, header(frameGrant, uint64(r.length), r.id), nil)
+	}
 	if r.latch.word != nil && r.length > 0 {
 		e.stealable.push(&r.link)
 	}

@@ -49,11 +49,12 @@ type peer struct {
 
 	lastID uint64
 
-	filler                       transport.Filler // nil if the connection is not
-	firstPiece                   int              // the longest one: the receiver cannot place it in advance
-	chunk, directMin, eagerLimit int
-	direct                       transport.Direct // nil if the connection is not
-	latches                      latches
+	filler             transport.Filler // nil if the connection is not
+	firstPiece         int              // the longest one: the receiver cannot place it in advance
+	chunk, eagerLimit  int
+	directMin, pullMin int
+	direct             transport.Direct // nil if the connection is not
+	latches            latches
 
 	hot, lively bool             // polled every round; has had work since the last sweep
 	armed       transport.Events // what the connection will wake us for
