@@ -88,6 +88,12 @@ func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 // Wait waits for the request to end. A second Wait is an error.
 func (r Request) Wait() (Status, error) { return status(r.request.Wait()) }
 
+// WaitAll waits for every request, even if some fail, so that all their buffers
+// are free when it returns. It joins their errors. It is faster than a Wait for each.
+func WaitAll(requests ...Request) error {
+	return engine.WaitAll(len(requests), func(i int) engine.Request { return requests[i].request })
+}
+
 // Alloc returns size zeroed bytes, aligned to 64, that ranks on this host can
 // map. They stay valid until [Comm.Free], whoever closes or dies. The collector
 // does not scan them, so they must not hold Go pointers.

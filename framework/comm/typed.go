@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"errors"
 	"fmt"
 	"math"
 
@@ -43,15 +42,3 @@ func AllocSlice[T Number](c *Comm, n int) ([]T, error) {
 
 // FreeSlice is [Comm.Free] for a slice from [AllocSlice].
 func FreeSlice[T Number](c *Comm, s []T) error { return c.Free(AsBytes(s)) }
-
-// WaitAll waits for every request, even if some fail, so that all their buffers
-// are free when it returns. It joins their errors.
-func WaitAll(requests ...Request) error {
-	var errs []error
-	for _, r := range requests {
-		if _, err := r.Wait(); err != nil {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}

@@ -22,7 +22,7 @@ type peer struct {
 	credit        int // what we may still send unasked
 	owed          int // what we have consumed and not yet given back
 	charged       int // what its messages here have taken, owed included
-	justSent      int // the length of a message that went at once, until the next watch
+	justSent      int // the cost of the messages that went at once since the last watch
 	traffic       traffic
 	// sentBeforeWatch tells a one-way stream from an exchange; see watchPosted.
 	sentBeforeWatch uint64

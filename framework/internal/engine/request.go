@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -180,16 +181,55 @@ func (h Request) Wait() (Status, error) {
 		e.mu.Unlock()
 		return noStatus, errWaited
 	}
-	if r.generation++; r.stage == posted {
-		e.watchPosted(r)
-	}
-	if r.stage != finished {
-		e.await(r)
+	if r.generation++; r.stage != finished {
+		e.settle(r)
 	}
 	status, err := r.status, r.err
 	e.spare.recycleRequest(r)
 	e.mu.Unlock()
 	return status, err
+}
+
+// WaitAll waits for every request and joins their errors. It takes the lock once
+// for each run of requests of one engine.
+func WaitAll(n int, at func(i int) Request) error {
+	var errs []error
+	for i := 0; i < n; {
+		h := at(i)
+		e := h.engine
+		if e == nil {
+			errs, i = append(errs, errNotRequest), i+1
+			continue
+		}
+		for e.mu.Lock(); h.engine == e; h = at(i) {
+			r, err := h.request, errWaited
+			if r.generation == h.generation {
+				if r.generation++; r.stage != finished {
+					e.settle(r)
+				}
+				err = r.err
+				e.spare.recycleRequest(r)
+			}
+			if err != nil {
+				errs = append(errs, err)
+			}
+			if i++; i == n || e.mu.Wanted() {
+				break
+			}
+		}
+		e.mu.Unlock()
+	}
+	return errors.Join(errs...)
+}
+
+// settle returns when a request is finished.
+func (e *Engine) settle(r *request) {
+	if r.stage == posted {
+		e.watchPosted(r)
+	}
+	if r.stage != finished {
+		e.await(r)
+	}
 }
 
 // abandon stops a request for a cause of our own. One that is past its commit

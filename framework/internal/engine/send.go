@@ -96,7 +96,7 @@ func (p *peer) sendPieces(tag int, buf []byte, cost int) bool {
 
 // sentAtOnce accounts for a message that took along the credit that we owed.
 func (p *peer) sentAtOnce(size, cost int, by path) {
-	p.credit, p.charged, p.owed, p.justSent = p.credit-cost, p.charged-p.owed, 0, size
+	p.credit, p.charged, p.owed, p.justSent = p.credit-cost, p.charged-p.owed, 0, p.justSent+cost
 	p.countSent(size, by)
 }
 

@@ -7,8 +7,9 @@ import "context"
 // the way of every other request.
 
 const (
-	// watchPolls is how long a ring is watched, about a microsecond.
-	watchPolls = 1024
+	// watchPolls is how long a ring is watched, about half a microsecond; and the
+	// most that is added to that.
+	watchPolls, maxWatchPolls = 1 << 10, 1 << 15
 	// watchRuns is how many receives in a row may watch, to be fair to the rest.
 	watchRuns = 256
 	// watchBatch bounds the messages that one watch takes.
@@ -34,10 +35,10 @@ func (e *Engine) watch(p *peer) bool {
 		return true
 	}
 	ring.Tidy()
-	// An answer takes longer after a long message.
+	// An answer takes longer after a long message, or many.
 	polls := watchPolls
 	if e.poller.spin.Solvent() {
-		polls += p.justSent / 2
+		polls += min(p.justSent/2, maxWatchPolls)
 	}
 	p.justSent = 0
 	for i := 0; i < polls && !e.mu.Wanted(); i++ {

@@ -241,10 +241,8 @@ func (r *runner) stream(ctx context.Context, w protocol.Workload, iters int) (er
 				r.requests[n] = r.comm.Irecv(ctx, r.peer, tagData, slot(r.recv, w.Size, n))
 			}
 		}
-		for n := range r.requests {
-			if _, err := r.requests[n].Wait(); err != nil {
-				return err
-			}
+		if err := comm.WaitAll(r.requests...); err != nil {
+			return err
 		}
 		if r.rank == 0 {
 			_, err = r.comm.Recv(ctx, r.peer, tagSync, nil)
