@@ -57,7 +57,7 @@ func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 		if length != skipLength || c.offset == 0 {
 			return h, nil, false, ErrCorrupt
 		}
-		c.offset, c.position = 0, c.position+uint64(len(record))
+		c.pass(len(record))
 		return c.Read()
 	}
 	c.lent = size
@@ -114,18 +114,22 @@ func (c *Consumer) take(dst, payload []byte) {
 // room only every eighth of the ring; Release reports whether it was told now,
 // and so may need waking.
 func (c *Consumer) Release() (told bool) {
-	bulk := c.lent >= minBulk
-	if bulk {
-		c.scrub(c.position)
-	}
-	if told = c.advance(c.lent); bulk {
-		c.scrubbed, c.scrubOffset = c.position, c.offset
-	}
-	if told {
+	if told = c.pass(c.lent); told {
 		c.publish()
 	}
 	c.lent = 0
 	return told
+}
+
+// pass is advance for a record that may be a bulk one.
+func (c *Consumer) pass(size int) bool {
+	if size < minBulk {
+		return c.advance(size)
+	}
+	c.scrub(c.position)
+	due := c.advance(size)
+	c.scrubbed, c.scrubOffset = c.position, c.offset
+	return due
 }
 
 // advance passes a record, and reports whether it is time to publish.

@@ -43,8 +43,8 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	record := p.records[start : start+size]
 	word := stamp(p.position)<<32 | uint64(len(payload))
 	if size >= minBulk {
-		again := p.position + uint64(len(p.records))
-		p.cleanTo, p.dirtyTo = min(p.cleanTo, again), again+uint64(size)
+		p.soil(size)
+		lines.Claim(line(p.records, (start+size)%len(p.records))) // for clean
 	}
 
 	// The consumer is polling the first line, so its stores come last and together.
@@ -59,6 +59,12 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	}
 	p.quickTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, claimRun))), p.offset|(claimRun-1), len(p.records))
 	return true
+}
+
+// soil notes that the consumer will not scrub the next record.
+func (p *Producer) soil(size int) {
+	again := p.position + uint64(len(p.records))
+	p.cleanTo, p.dirtyTo = min(p.cleanTo, again), again+uint64(size)
 }
 
 // advance passes a record that is about to be published, and sees that the line
@@ -120,6 +126,9 @@ func (p *Producer) writeAtEdge(h Header, payload []byte) bool {
 	p.refused = 0
 	if skip > 0 {
 		record, word := line(p.records, p.offset), stamp(p.position)<<32|skipLength
+		if skip >= minBulk {
+			p.soil(skip)
+		}
 		p.advance(skip)
 		firstWord(record).Store(word)
 	}

@@ -41,7 +41,7 @@ const (
 	// maxShort is the longest payload that follows its header at once. Longer
 	// ones start on a line of their own, where they are copied faster.
 	maxShort = 4*lineSize - shortPayloadAt
-	// minBulk is the size from which a record is a bulk one.
+	// minBulk is the size from which a record, or a skip, is a bulk one.
 	minBulk = 12 << 10
 
 	skipLength = 1<<32 - 1

@@ -42,14 +42,14 @@ func (e *Engine) startPull(r *request) {
 	e.startJob(r, pulling)
 }
 
-// startPush invites the sender to copy all of a message, if it may.
+// startPush invites the sender to copy all of a message, if it may. It leaves the
+// latch alone, and so in the sender's cache.
 func (e *Engine) startPush(r *request) bool {
 	if !e.exportForShare(r) {
 		return false
 	}
-	if r.offset = 0; r.latch.set(latchPulling|latchPulled, latchPushing|latchRevoked) {
-		e.invite(r, 0)
-	}
+	r.offset = 0
+	e.invite(r, 0)
 	return true
 }
 
@@ -159,7 +159,7 @@ func (e *Engine) endPull(r *request, err error) {
 
 // takeShare goes on to the second share, unless the sender has claimed it.
 func (e *Engine) takeShare(r *request) bool {
-	if !r.latch.set(latchStolen, latchHelping|latchPushing) {
+	if !r.latch.set(latchStolen|latchPulling, latchHelping|latchPushing) {
 		return false
 	}
 	r.end = r.length
@@ -198,13 +198,16 @@ func (e *Engine) onDone(p *peer, id uint64) {
 
 func (e *Engine) onShare(p *peer, id uint64, length int, in *reader) error {
 	from, region := in.length(), in.region()
-	r := p.offered[id]
+	r, claim := p.offered[id], uint64(latchHelping)
+	if from == 0 {
+		claim |= latchPulled // there is no first share
+	}
 	switch {
 	case r == nil:
 		return nil
 	case in.bad, r.stage != offered, r.latch.word == nil, length > len(r.buf), from >= length, region.Size != length:
 		return violation("a malformed invitation to copy")
-	case r.latch.set(latchHelping, latchStolen):
+	case r.latch.set(claim, latchStolen):
 		r.remote, r.offset, r.end = region, from, length
 		e.startJob(r, helping)
 	}

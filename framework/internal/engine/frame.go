@@ -24,7 +24,7 @@ const (
 	frameMore                    // -          credit  the next piece
 	frameAbort                   // -          -       (ends the pieces early)
 	frameCredit                  // -          bytes   -
-	frameOffer                   // tag        id      size, latch, region, a byte if the sender waits
+	frameOffer                   // tag        id      size; or region, latch and whether the sender waits
 	frameGrant                   // length     id      (send me the pieces)
 	frameResume                  // length     id      the first piece
 	frameShare                   // length     id      split, region (copy from split on)
@@ -84,13 +84,18 @@ type body []byte
 
 func (b body) word(v uint64) body { return binary.LittleEndian.AppendUint64(b, v) }
 
-// region appends five words: size, mechanism with the preferred bit, and Ref.
-func (b body) region(r transport.Region) body {
-	flags := uint64(r.Mechanism)
-	if r.Preferred {
-		flags |= 1 << 8
+// flagged appends | v, 63 bits | flag, 1 bit |.
+func (b body) flagged(v uint64, flag bool) body {
+	if flag {
+		return b.word(v<<1 | 1)
 	}
-	return b.word(uint64(r.Size)).word(flags).word(r.Ref[0]).word(r.Ref[1]).word(r.Ref[2])
+	return b.word(v << 1)
+}
+
+// region appends | size, 56 bits | mechanism, 7 bits | preferred, 1 bit | and Ref.
+// With one word more it fills the cache line of a frame's header.
+func (b body) region(r transport.Region) body {
+	return b.flagged(uint64(r.Size)<<7|uint64(r.Mechanism&127), r.Preferred).word(r.Ref[0]).word(r.Ref[1]).word(r.Ref[2])
 }
 
 // text ends the payload with as much of s as fits.
@@ -123,10 +128,15 @@ func (r *reader) length() int {
 	return int(v)
 }
 
+func (r *reader) flagged() (v uint64, flag bool) {
+	v = r.word()
+	return v >> 1, v&1 != 0
+}
+
 func (r *reader) region() transport.Region {
-	size, flags := r.length(), r.word()
+	v, preferred := r.flagged()
 	return transport.Region{
-		Size: size, Mechanism: transport.Mechanism(flags), Preferred: flags&(1<<8) != 0,
+		Size: int(v >> 7), Mechanism: transport.Mechanism(v & 127), Preferred: preferred,
 		Ref: [3]uint64{r.word(), r.word(), r.word()},
 	}
 }

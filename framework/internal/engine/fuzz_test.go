@@ -48,7 +48,7 @@ func (t *tape) payload() []byte {
 		return body(nil).word(t.word())
 	case 2:
 		region := transport.Region{Size: []int{size, t.size()}[t.next(2)], Mechanism: transport.Mechanism(t.next(3)), Preferred: t.next(2) == 0}
-		return body(nil).word(uint64(size)).word(uint64(t.next(3))).region(region)
+		return body(nil).region(region).flagged(uint64(t.next(3)), t.next(2) == 0)
 	case 3:
 		return body(nil).word(t.word()).region(mapped(size))
 	}

@@ -95,10 +95,7 @@ func (e *Engine) sendOffer(p *peer, r *request) bool {
 	}
 	b := e.body().word(uint64(len(r.buf)))
 	if r.exported.Size != 0 {
-		b = b.word(uint64(r.latch.number)).region(r.exported)
-		if r.attended {
-			b = append(b, 1)
-		}
+		b = e.body().region(r.exported).flagged(uint64(r.latch.number), r.attended)
 	}
 	if !p.put(header(k, uint64(r.tag), r.id), b) {
 		return false
@@ -122,15 +119,19 @@ func (e *Engine) forgetOffer(r *request) {
 }
 
 func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
-	o, size := offer{id: id}, in.length()
-	direct := len(in.rest) > 0
+	var size int
+	var latch uint64
+	o, direct := offer{id: id}, len(in.rest) > 8
 	if direct {
-		o.latch, o.region = in.length(), in.region()
-		o.awake = len(in.rest) > 0
+		o.region = in.region()
+		latch, o.awake = in.flagged()
+		size, o.latch = o.region.Size, int(latch)
+	} else {
+		size = in.length()
 	}
 	switch {
-	case in.bad, id == 0, !validTag(tag), k == framePick && tag > MaxTag, o.latch > len(p.latches.theirs),
-		direct && (o.region.Size != size || p.direct == nil), p.offers[id] != nil, p.accepted[id] != nil:
+	case in.bad, id == 0, !validTag(tag), k == framePick && tag > MaxTag, latch > uint64(len(p.latches.theirs)),
+		direct && (size == 0 || p.direct == nil), p.offers[id] != nil, p.accepted[id] != nil:
 		return violation("a malformed offer")
 	case k == framePick:
 		e.onPick(p, int(tag), o, size)

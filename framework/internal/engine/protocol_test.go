@@ -216,8 +216,8 @@ func TestViolationsCostTheConnection(t *testing.T) {
 		"stray piece":       func(s *script) { s.feed(frameMore, 0, 0, text(1)) },
 		"huge credit":       func(s *script) { s.feed(frameCredit, 0, 1<<63, nil) },
 		"short offer":       func(s *script) { s.feed(frameOffer, 0, 1, nil) },
-		"no such latch":     func(s *script) { s.feed(frameOffer, 0, 1, size.word(9).region(mapped(100))) },
-		"empty region":      func(s *script) { s.feed(frameOffer, 0, 1, size.word(0).region(mapped(0))) },
+		"no such latch":     func(s *script) { s.feed(frameOffer, 0, 1, body(nil).region(mapped(100)).flagged(9, false)) },
+		"half a region":     func(s *script) { s.feed(frameOffer, 0, 1, size.word(0)) },
 		"repeated id":       func(s *script) { s.feed(frameOffer, 1, 1, size); s.feed(frameOffer, 1, 1, size) },
 		"answer to no pick": func(s *script) { s.feed(framePicked, 1, 1, nil) },
 		"bad quit":          func(s *script) { s.feed(frameQuit, internalTag, 7, size) },
@@ -257,8 +257,8 @@ func TestWireLayout(t *testing.T) {
 	region := mapped(5)
 	region.Ref = [3]uint64{6, 7, 8}
 	encoded := body(nil).region(region)
-	require.Equal(t, body(nil).word(5).word(0x101).word(6).word(7).word(8), encoded)
-	require.Equal(t, byte(5), encoded[0])
+	require.Equal(t, body(nil).word(0x503).word(6).word(7).word(8), encoded)
+	require.Equal(t, byte(3), encoded[0])
 	in := reader{rest: encoded}
 	require.Equal(t, region, in.region())
 }

@@ -335,6 +335,9 @@ func (e *Engine) dispatch(p *peer, h transport.Header, payload []byte) {
 }
 
 func (e *Engine) onControl(p *peer, k kind, argument, b uint64, payload []byte) error {
+	if p.lane.In != nil {
+		p.lane.Prepare() // most of these are answered
+	}
 	in := reader{rest: payload}
 	switch k {
 	case frameBye:

@@ -27,6 +27,7 @@ const (
 	testEager  = testWindow / 4
 	testChunk  = transport.MinFrame
 	testDirect = 2000 // DirectMin
+	testPull   = 6000 // PullMin
 )
 
 type testFrame struct {
@@ -45,7 +46,7 @@ type fakeConn struct {
 }
 
 func (c *fakeConn) Limits() transport.Limits {
-	return transport.Limits{MaxFrame: testChunk, DirectMin: testDirect}
+	return transport.Limits{MaxFrame: testChunk, DirectMin: testDirect, PullMin: testPull}
 }
 
 func (c *fakeConn) Send(h transport.Header, p []byte) error {
@@ -156,8 +157,9 @@ const (
 // A script is rank 0 of two, whose peer is played by the test, frame by frame.
 type script struct {
 	*Engine
-	t    *testing.T
-	conn *directConn
+	t     *testing.T
+	conn  *directConn
+	awake bool // what its offers say of the sender
 }
 
 func newScript(t *testing.T, abilities int) *script {
@@ -250,7 +252,7 @@ func (s *script) offer(size int) {
 	b := body(nil).word(uint64(size))
 	if s.peers[1].direct != nil {
 		number := min(1, len(s.conn.theirs))
-		if b = b.word(uint64(number)).region(mapped(size)); number > 0 {
+		if b = body(nil).region(mapped(size)).flagged(uint64(number), s.awake); number > 0 {
 			s.conn.theirs[0].CompareAndSwap(0, 1<<8)
 		}
 	}

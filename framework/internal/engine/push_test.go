@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// invited returns a receive whose sender was asked to copy it all, and has
+// claimed that or not.
+func invited(t *testing.T, claimed bool) (s *script, h Request, buf []byte) {
+	s, buf = newScript(t, withLatches), make([]byte, 5000)
+	s.awake = true
+	if claimed {
+		s.conn.theirs[0].Store(1<<8 | latchHelping | latchPulled)
+	}
+	h = s.Irecv(context.Background(), 1, 0, buf)
+	s.offer(len(buf))
+	return s, h, buf
+}
+
+func TestReceiverLeavesAShortCopyToASenderThatClaimsIt(t *testing.T) {
+	s, h, buf := invited(t, true)
+	s.wrote(frameShare)
+	require.Equal(t, make([]byte, len(buf)), buf, "the receiver copied too")
+	s.feed(frameDone, 0, 1, nil)
+	s.ends(h, nil)
+}
+
+func TestReceiverCopiesWhatItsSenderDoesNot(t *testing.T) {
+	for _, declined := range []bool{false, true} {
+		s, h, buf := invited(t, declined)
+		if declined {
+			s.settle()
+			s.conn.theirs[0].And(^uint64(latchHelping))
+			s.feed(frameDecline, 0, 1, nil)
+		}
+		s.ends(h, nil)
+		s.wrote(frameShare, frameTaken)
+		require.Equal(t, text(len(buf)), buf)
+	}
+}
+
+func TestCancellableReceiveHasAnAwakeSenderStream(t *testing.T) {
+	s := newScript(t, withLatches)
+	s.awake = true
+	s.conn.theirs[0].Store(1<<8 | latchPushing)
+	ctx, _ := s.context()
+	s.Irecv(ctx, 1, 0, make([]byte, 5000))
+	s.offer(5000)
+	s.wrote(frameGrant)
+}
+
+func TestSenderCopiesAllOfAMessageUnlessItWasStolen(t *testing.T) {
+	for _, stolen := range []bool{false, true} {
+		s := newScript(t, withLatches)
+		s.conn.remote = make([]byte, 5000)
+		h := s.Isend(context.Background(), 1, 0, text(5000))
+		s.wrote(frameOffer)
+		if stolen {
+			s.conn.ours[0].Or(latchStolen)
+		}
+		s.feed(frameShare, 5000, 1, body(nil).word(0).region(mapped(5000)))
+		if stolen {
+			s.wrote()
+			require.Equal(t, make([]byte, 5000), s.conn.remote)
+			s.feed(frameTaken, 0, 1, nil)
+		} else {
+			s.wrote(frameDone)
+			require.Equal(t, text(5000), s.conn.remote)
+		}
+		s.ends(h, nil)
+	}
+}
+
+func TestMessagesCarryCreditBothWays(t *testing.T) {
+	s, ctx := newScript(t, framesOnly), context.Background()
+	const cost = messageCost + testChunk
+	s.feed(frameEager, 0, 0, text(10))
+	s.ends(s.Irecv(ctx, 1, 0, make([]byte, 10)), nil)
+	var credits []uint64
+	for range testWindow / cost {
+		s.ends(s.Isend(ctx, 1, 0, text(testChunk)), nil)
+	}
+	s.conn.change(func() {
+		for _, f := range s.conn.out {
+			credits = append(credits, f.header.B)
+		}
+		s.conn.out = nil
+	})
+	require.Equal(t, []uint64{messageCost + 10, 0, 0, 0, 0}, credits)
+
+	held := s.Isend(ctx, 1, 0, text(transport.MinFrame))
+	s.wrote(frameHolding)
+	s.feed(frameEager, 0, cost, nil)
+	s.wrote(frameHolding, frameEager)
+	s.ends(held, nil)
+}
