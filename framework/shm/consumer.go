@@ -19,6 +19,7 @@ type Consumer struct {
 	offset    int    // of the next record
 	position  uint64 // the same, counted since the start
 	lent      int    // size of the record that Read returned
+	wide      bool   // the last record had two lines, and the next has room for them
 	published uint64 // the last value stored in consumed
 
 	scrubbed    uint64 // the position up to which lines are scrubbed
@@ -40,6 +41,15 @@ func NewConsumer(mem []byte) *Consumer {
 // Ready reports whether Read has a record to look at.
 func (c *Consumer) Ready() bool {
 	return firstWord(line(c.records, c.offset)).Load() != 0
+}
+
+// Watch is Ready for a caller that spins. If the last frame was a little longer
+// than a line it looks at the second line too, so that the two arrive together.
+func (c *Consumer) Watch() bool {
+	if c.wide {
+		firstWord(line(c.records, c.offset+lineSize)).Load()
+	}
+	return c.Ready()
 }
 
 // Read returns the oldest frame, if there is one. The payload is the ring's own
@@ -138,6 +148,7 @@ func (c *Consumer) advance(size int) bool {
 	if c.offset += size; c.offset == len(c.records) {
 		c.offset = 0
 	}
+	c.wide = size == 2*lineSize && c.offset+lineSize < len(c.records)
 	return c.position-c.published >= uint64(len(c.records))/8
 }
 

@@ -17,8 +17,11 @@ type Lane struct {
 	Bell *Doorbell
 }
 
-// oneLine is the longest payload that shares a line with its header.
-const oneLine = lineSize - shortPayloadAt
+// The longest payloads of records of one line, and of two.
+const (
+	oneLine  = lineSize - shortPayloadAt
+	twoLines = oneLine + lineSize
+)
 
 // Send publishes a frame. It reports false, having done nothing, if there is no
 // ring, no room or no peer.
@@ -27,18 +30,25 @@ func (l *Lane) Send(h Header, payload []byte) bool {
 	if p == nil || l.Bell.Gone() {
 		return false
 	}
-	start, n := p.offset, len(payload)
-	if next := start + lineSize; n > oneLine || next >= p.quickTo {
+	start, n, size := p.offset, len(payload), lineSize
+	if n > oneLine {
+		size = 2 * lineSize
+	}
+	if n > twoLines || start+size >= p.quickTo {
 		if !p.Write(h, payload) {
 			return false
 		}
 	} else {
 		record, word := line(p.records, start), stamp(p.position)<<32|uint64(n)
-		p.offset, p.position, p.room = next, p.position+lineSize, p.room-lineSize
-		if n == 8 {
+		p.offset, p.position, p.room = start+size, p.position+uint64(size), p.room-size
+		switch {
+		case n == 8:
 			*(*[8]byte)(record[shortPayloadAt:]) = [8]byte(payload)
-		} else {
+		case n <= oneLine:
 			copy(record[shortPayloadAt:], payload)
+		default:
+			copy(line(p.records, start+lineSize)[:], payload[oneLine:])
+			*(*[oneLine]byte)(record[shortPayloadAt:]) = [oneLine]byte(payload)
 		}
 		binary.LittleEndian.PutUint64(record[8:], h.A)
 		binary.LittleEndian.PutUint64(record[16:], h.B)
@@ -50,12 +60,16 @@ func (l *Lane) Send(h Header, payload []byte) bool {
 }
 
 // Prepare is for a receiver that will probably answer, once In is ready. If the
-// frame is short it starts fetching the line of the answer, which would otherwise
-// wait for that. Fetched any earlier, the line goes back to the peer, who polls it.
+// frame is short it starts fetching the lines of such an answer, which would otherwise
+// wait for that. Fetched any earlier, they go back to the peer, who polls them.
 // It must not run beside Send.
 func (l *Lane) Prepare() {
-	if p := l.Out; p != nil && uint32(firstWord(line(l.In.records, l.In.offset)).Load()) <= oneLine {
-		lines.Claim(line(p.records, p.offset))
+	p, length := l.Out, uint32(firstWord(line(l.In.records, l.In.offset)).Load())
+	if p == nil || length > twoLines {
+		return
+	}
+	if lines.Claim(line(p.records, p.offset)); length > oneLine && p.offset+lineSize < len(p.records) {
+		lines.Claim(line(p.records, p.offset+lineSize))
 	}
 }
 
@@ -66,8 +80,11 @@ func (l *Lane) Receive(a uint64, dst []byte) (length int, b uint64) {
 	c := l.In
 	record := line(c.records, c.offset)
 	word := firstWord(record).Load()
-	n := int(uint32(word))
-	if word>>32 != stamp(c.position) || n > oneLine {
+	n, size := int(uint32(word)), lineSize
+	if n > oneLine {
+		size = 2 * lineSize
+	}
+	if word>>32 != stamp(c.position) || n > twoLines || c.offset+size > len(c.records) {
 		return l.receiveLong(a, dst)
 	}
 	raceAcquire()
@@ -77,10 +94,10 @@ func (l *Lane) Receive(a uint64, dst []byte) (length int, b uint64) {
 	if n == 8 {
 		*(*[8]byte)(dst) = [8]byte(record[shortPayloadAt:])
 	} else {
-		copy(dst, record[shortPayloadAt:shortPayloadAt+n])
+		copy(dst, c.records[c.offset+shortPayloadAt:][:n])
 	}
 	b = binary.LittleEndian.Uint64(record[16:])
-	if c.advance(lineSize) {
+	if c.advance(size) {
 		c.publish()
 		l.Bell.Ring(Writable)
 	}

@@ -20,7 +20,7 @@ type Producer struct {
 
 	// Free lines begin with zeros, except perhaps those between these positions.
 	cleanTo, dirtyTo uint64
-	// A record of one line that ends before this offset needs no check or chore.
+	// A record of one or two lines that ends before this offset needs no check or chore.
 	quickTo int
 }
 
@@ -48,7 +48,12 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 	}
 
 	// The consumer is polling the first line, so its stores come last and together.
-	lines.Write(record[at:], payload)
+	if at == shortPayloadAt && len(payload) > oneLine {
+		copy(record[lineSize:], payload[oneLine:])
+		*(*[oneLine]byte)(record[at:]) = [oneLine]byte(payload)
+	} else {
+		lines.Write(record[at:], payload)
+	}
 	p.advance(size)
 	binary.LittleEndian.PutUint64(record[8:], h.A)
 	binary.LittleEndian.PutUint64(record[16:], h.B)

@@ -86,7 +86,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 		for range 400 {
 			if rapid.Bool().Draw(t, "write") {
 				most := MaxPayload(capacity)
-				lengths := rapid.OneOf(rapid.IntRange(0, oneLine), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
+				lengths := rapid.OneOf(rapid.IntRange(0, twoLines+1), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
 				h, payload := Header{A: sent, B: ^sent}, mimic(p, lengths.Draw(t, "length"))
 				if rapid.Bool().Draw(t, "by the lane") && lane.Send(h, payload) || p.Write(h, payload) {
 					queue, sent = append(queue, payload), sent+1
@@ -98,6 +98,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				continue
 			}
 			require.Equal(t, len(queue) > 0, c.Ready())
+			require.Equal(t, len(queue) > 0, c.Watch())
 			if len(queue) > 0 && rapid.Bool().Draw(t, "by the lane") {
 				dst := make([]byte, len(queue[0]))
 				n, b := lane.Receive(received, dst)
@@ -174,6 +175,11 @@ func FuzzConsumerRead(f *testing.F) {
 		mem, _, c := newRing(1024)
 		copy(mem[controlSize:], records)
 		for range 64 {
+			// The lane's ways must stay within the ring too.
+			if len(scribbles)%3 == 1 && c.Watch() {
+				lane := Lane{In: c, Bell: &Doorbell{theirs: new(atomic.Uint64)}}
+				lane.Receive(le.Uint64(c.records[c.offset+8:]), make([]byte, 1024))
+			}
 			before := c.position
 			_, payload, ok, err := c.Read()
 			if !ok {

@@ -42,7 +42,7 @@ func (e *Engine) watch(p *peer) bool {
 	}
 	p.justSent = 0
 	for i := 0; i < polls && !e.mu.Wanted(); i++ {
-		if ring.Ready() {
+		if ring.Watch() {
 			e.poller.spin.Earn()
 			return true
 		}
