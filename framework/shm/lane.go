@@ -60,9 +60,9 @@ func (l *Lane) Send(h Header, payload []byte) bool {
 }
 
 // Prepare is for a receiver that will probably answer, once In is ready. If the
-// frame is short it starts fetching the lines of such an answer, which would otherwise
-// wait for that. Fetched any earlier, they go back to the peer, who polls them.
-// It must not run beside Send.
+// frame is short, it starts fetching the lines of as short an answer. Fetched any
+// earlier, they would go back to the peer, who polls them. It must not run beside
+// Send.
 func (l *Lane) Prepare() {
 	p, length := l.Out, uint32(firstWord(line(l.In.records, l.In.offset)).Load())
 	if p == nil || length > twoLines {

@@ -1,10 +1,11 @@
-// Hello sends one message from rank 0 to each other rank:
+// Hello has each rank greet the next:
 //
 //	gomca run -n 2 go run ./docs/examples/hello
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -13,29 +14,19 @@ import (
 )
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	if err := hello(context.Background()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
+func hello(ctx context.Context) error {
 	c, err := comm.Init(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-
-	if c.Rank() == 0 {
-		for to := 1; to < c.Size() && err == nil; to++ {
-			err = c.Send(ctx, to, 0, []byte("hello"))
-		}
-		return err
-	}
-	buf := make([]byte, 64)
-	status, err := c.Recv(ctx, 0, 0, buf)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("rank %d got %q\n", c.Rank(), buf[:status.Size])
-	return nil
+	send := c.Isend(ctx, (c.Rank()+1)%c.Size(), 0, []byte("hello"))
+	msg, status, err := c.RecvBytes(ctx, comm.AnySource, 0)
+	fmt.Printf("rank %d got %q from rank %d\n", c.Rank(), msg, status.Source)
+	return errors.Join(err, comm.WaitAll(send))
 }

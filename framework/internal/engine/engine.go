@@ -13,7 +13,8 @@
 // message (match.go, receive.go).
 //
 // There is no progress thread. A goroutine that waits polls for everybody, and
-// one in the background stands in when nobody does (progress.go).
+// one in the background stands in when nobody does (progress.go). The commonest
+// receives take a shorter way (watch.go).
 //
 // # Locking
 //
