@@ -23,7 +23,7 @@ const (
 	singleCopyMin = 16 * kib
 	shareMin      = 32 * kib
 	eagerLimit    = 128 * kib
-	pullMin = 256 * kib
+	pullMin       = 256 * kib
 	boxSize       = 256 * kib
 	credit        = 512 * kib
 )
