@@ -64,7 +64,8 @@ func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
 	at, size := place(length)
 	record := c.records[c.offset:]
 	if size > len(record) {
-		if length != skipLength || c.offset == 0 {
+		// Only a record that did not fit is skipped for.
+		if _, largest := place(MaxPayload(len(c.records))); length != skipLength || len(record) >= largest {
 			return h, nil, false, ErrCorrupt
 		}
 		c.pass(len(record))

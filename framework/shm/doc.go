@@ -17,6 +17,9 @@
 //	bell.Arm(shm.Readable, wake)
 //	if !consumer.Ready() { /* sleep until wake */ }
 //
+// That is all that a transport needs. If it hands its rings to the framework in a
+// [Lane], the framework calls their other methods, which only save time or memory.
+//
 // The peer can write anything into the segment at any time. So every length and
 // position is read from it once, checked, and kept in private memory.
 package shm

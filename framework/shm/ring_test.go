@@ -166,6 +166,28 @@ func TestConsumerReportsCorruption(t *testing.T) {
 	}
 }
 
+func TestForgedSkipAtAnyOffsetLeavesTrimInBounds(t *testing.T) {
+	const capacity = 4096
+	for trimmed := range 2 * capacity / lineSize {
+		for after := range 9 {
+			_, p, c := newRing(capacity)
+			for i := range trimmed + after {
+				if i == trimmed {
+					c.publish()
+				}
+				require.True(t, p.Write(Header{}, nil))
+				_, _, ok, err := c.Read()
+				require.True(t, ok, err)
+				c.Release()
+			}
+			le.PutUint64(c.records[c.offset:], stamp(c.position)<<32|skipLength)
+			_, _, _, _ = c.Read() // an error or not, as the skip is possible or not
+			require.Less(t, c.position-c.published, uint64(capacity))
+			c.Trim()
+		}
+	}
+}
+
 func FuzzConsumerRead(f *testing.F) {
 	mem, p, _ := newRing(1024)
 	for p.Write(Header{A: 1}, make([]byte, 100)) {

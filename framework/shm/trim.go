@@ -17,8 +17,8 @@ func (c *Consumer) Trim() {
 }
 
 // punchAround punches length bytes from an offset, going on at the start of the
-// ring. Free lines begin with zeros, so a failure or a part of a page left over
-// changes nothing.
+// ring. Zeros suit any free line, and so does what it holds now: a failure or a
+// part of a page left over changes nothing.
 func punchAround(records []byte, offset, length int) {
 	first := min(length, len(records)-offset)
 	_ = Punch(records[offset : offset+first])

@@ -142,8 +142,7 @@ type Conn interface {
 // framework reach them without a call through this interface.
 type Laner interface {
 	// Lane returns the same lane each time. While its Out or In is not nil, using
-	// it must be the same as Send, or as Poll and Release, and the payload that
-	// Poll lends must be the one that In has read.
+	// it must be the same as Send, or as Poll and Release.
 	Lane() *shm.Lane
 }
 

@@ -81,7 +81,7 @@ func (r *report) writeChart(path string) (err error) {
 	}
 	page := draw.New(canvas)
 	page.SetColor(color.White)
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	const pad = 4 * vg.Millimeter
 	tiles := draw.Tiles{Rows: 1, Cols: 2, PadX: 2 * pad, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: 2 * pad}
 	left.Draw(tiles.At(page, 0, 0))

@@ -14,7 +14,7 @@ func fillingKeepsFrames(f *fixture) {
 	const size, frames, seed = transport.MinFrame, 4, 5
 	a, b := f.pair()
 	filler := offered[transport.Filler](f, b, "Filler")
-	h, behind := transport.Header{A: 1 << 40, B: 3}, one(0, size)
+	h, behind := transport.Header{A: 7, B: 3}, one(7, size) // they differ only in B
 	fill := func(dst []byte) error {
 		return b.until(transport.Readable, "Fill found nothing", func() (bool, error) {
 			n, _ := filler.Fill(h, dst)

@@ -49,13 +49,18 @@ func (e *Engine) unreachable(p *peer, cause error) {
 func (e *Engine) failPending(p *peer, err error) {
 	p.controls = nil
 	for _, r := range p.appendPending(e.probes.appendTo(e.matches.appendPosted(nil))) {
+		if r.peer != p {
+			continue
+		}
+		// A peer that we cut off is still running, and must start no copy to or
+		// from a buffer that goes back to its caller.
 		switch {
-		case r.peer != p:
-		case r.stage < posted && r.latch.has(latchCommitted):
+		case r.stage < posted && r.latch.word != nil && !r.latch.set(latchRevoked, latchCommitted) && r.latch.has(latchCommitted):
 			e.sent(r, directPath(r.exported))
 		case r.stage < posted:
 			e.finish(r, err)
 		default:
+			r.written()
 			r.status.Source = p.rank
 			e.finish(r, err)
 		}

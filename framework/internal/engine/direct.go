@@ -203,8 +203,8 @@ func (e *Engine) onShare(p *peer, id uint64, length int, in *reader) error {
 		claim |= latchPulled // there is no first share
 	}
 	switch {
-	case r == nil:
-		return nil
+	case r == nil, r.stage == granted, r.stage == streaming:
+		return nil // cancelled, or granted before a pull that failed
 	case in.bad, r.stage != offered, r.latch.word == nil, length > len(r.buf), from >= length, region.Size != length:
 		return violation("a malformed invitation to copy")
 	case r.latch.set(claim, latchStolen):

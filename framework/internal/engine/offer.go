@@ -60,6 +60,9 @@ func (e *Engine) export(p *peer, r *request) {
 		if region, err := p.direct.Export(r.buf, pool.Read); err == nil {
 			r.exported = region
 		}
+		if r.exported.Size != len(r.buf) {
+			r.unexport()
+		}
 	}
 }
 

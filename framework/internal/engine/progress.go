@@ -401,7 +401,7 @@ func (w *poller) activity() uint { return w.rounds + w.runs }
 // may not have. It arms nothing.
 func (e *Engine) lookAround() {
 	for _, p := range e.poller.known {
-		for n := 0; n < watchBatch && p.in != nil && e.serve(p); n++ {
+		for n := 0; n < watchBatch && p.in != nil && e.serve(p) && !e.mu.Wanted(); n++ {
 		}
 	}
 	e.announceHeld()

@@ -99,3 +99,34 @@ func TestMessagesCarryCreditBothWays(t *testing.T) {
 	s.wrote(frameHolding, frameEager)
 	s.ends(held, nil)
 }
+
+func TestPeerThatIsCutOffCanStartNoCopy(t *testing.T) {
+	s := newScript(t, withLatches)
+	send := s.Isend(context.Background(), 1, 0, text(5000))
+	s.wrote(frameOffer)
+	receive := s.Irecv(context.Background(), 1, 0, make([]byte, 5000))
+	s.conn.theirs[0].Store(1 << 8)
+	s.conn.change(func() {
+		offer := body(nil).region(mapped(5000)).flagged(1, true)
+		s.conn.in = append(s.conn.in, testFrame{header(frameOffer, 0, 1), offer}, testFrame{header(200, 0, 0), nil})
+	})
+	s.ends(receive, ErrPeerGone)
+	s.ends(send, ErrPeerGone)
+	require.False(t, latch{&s.conn.theirs[0], 1, 1}.set(latchHelping, latchStolen), "it may write the receive's buffer")
+	require.False(t, latch{&s.conn.ours[0], 1, 1}.set(latchPulling, latchRevoked), "it may read the send's")
+}
+
+// A receiver that granted, then tried to copy and failed, has sent all three.
+func TestInvitationAfterAGrantIsIgnored(t *testing.T) {
+	for frames := range 3 {
+		s := newScript(t, withLatches)
+		h := s.Isend(context.Background(), 1, 0, text(5000))
+		s.wrote(frameOffer)
+		s.allow(frames)
+		s.feed(frameGrant, 5000, 1, nil)
+		s.feed(frameShare, 5000, 1, body(nil).word(2496).region(mapped(5000)))
+		s.feed(frameGrant, 5000, 1, nil)
+		s.allow(100)
+		s.ends(h, nil)
+	}
+}

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// pumpBytes bounds what one call of pump copies, and so how long it has the lock.
+	// pumpBytes bounds what one call of pump or follow copies, and so how long it
+	// has the lock.
 	pumpBytes = 256 << 10
 	// ringPiece is the shortest piece that a ring moves at full speed.
 	ringPiece = 16 << 10

@@ -3,8 +3,9 @@ package engine
 import "context"
 
 // A receive from one peer with one tag may watch that peer's ring itself for a
-// moment, and take short messages straight from it. Anything unusual sends it
-// the way of every other request.
+// moment, and take short messages straight from it. So may any receive for the
+// later pieces of its message. Anything unusual sends it the way of every other
+// request.
 
 const (
 	// watchPolls is how long a ring is watched, about half a microsecond; and the
