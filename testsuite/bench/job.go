@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	replyTimeout = 2 * time.Minute  // for a start or a round
-	exitTimeout  = 10 * time.Second // for each of hanging up and SIGTERM
+	replyTimeout = 2 * time.Minute // for a start or a round
+	exitTimeout  = time.Minute     // for each of hanging up and SIGTERM
 	maxRoundTime = 5 * time.Second
 )
 
