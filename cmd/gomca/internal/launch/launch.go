@@ -88,6 +88,7 @@ func Run(ctx context.Context, cfg Config) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
+		slackenTimers(cfg.N)
 		done <- j.supervise(ctx)
 	}()
 	if err = <-done; j.abandoned {

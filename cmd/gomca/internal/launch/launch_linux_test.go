@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"testing"
@@ -33,6 +34,16 @@ func TestBindStaysWithinOurMask(t *testing.T) {
 		used.Set(cpu)
 	}
 	require.Equal(t, allowed, used)
+}
+
+func TestOnlyACrowdedJobGetsSlackTimers(t *testing.T) {
+	ours, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
+	require.NoError(t, err)
+	for ranks, want := range map[int]string{2: strconv.Itoa(ours), crowd * runtime.NumCPU(): "320000"} {
+		out, err := run(t, shell(ranks, `[ $GOMCA_RANK != 1 ] || cat /proc/self/timerslack_ns`))
+		require.NoError(t, err)
+		require.Equal(t, []string{want}, lines(out), "%d ranks", ranks)
+	}
 }
 
 func TestRankZeroReadsTheTerminalAfterAPrompt(t *testing.T) {

@@ -21,4 +21,6 @@ func planBinding(int) ([][]int, error) { return nil, errNoBinding }
 
 func bindThread([]int) error { return errNoBinding }
 
+func slackenTimers(int) {}
+
 func newLosses(int) (losses, string) { return losses{}, "" }

@@ -4,7 +4,9 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,4 +70,22 @@ func bindThread(cpus []int) error {
 		set.Set(cpu)
 	}
 	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &set))
+}
+
+// A crowded job has at least crowd ranks for each CPU.
+const (
+	crowd        = 16
+	slackPerRank = 20 * time.Microsecond
+	maxSlack     = 4 * time.Millisecond
+)
+
+// slackenTimers lets the timers of a crowded job's ranks fire late, by less than
+// a rank waits for a CPU anyway. Each rank's Go runtime otherwise wakes a thread
+// every 20 µs, which takes a third of the machine. The calling thread passes the
+// setting to the processes that it starts.
+func slackenTimers(ranks int) {
+	if each := ranks / runtime.NumCPU(); each >= crowd {
+		// A refusal only costs time.
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(min(time.Duration(each)*slackPerRank, maxSlack)), 0, 0, 0)
+	}
 }
