@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var (
@@ -24,7 +26,7 @@ func needCMA(t *testing.T, j job) {
 	t.Helper()
 	for rank, from := range j {
 		if paths := accessPaths(from, j[1-rank], false); paths != both("cma") {
-			need(t, "cma between two children", fmt.Errorf("the copy paths are %q", paths))
+			suite.Need(t, "cma between two children", fmt.Errorf("the copy paths are %q", paths))
 		}
 	}
 }
@@ -111,7 +113,7 @@ func TestInfoSaysWhyCMAIsNotUsed(t *testing.T) {
 		p := start(t, cell{})
 		why := "cma is not used: process_vm_readv fails: " + errno.Error()
 		if before := ask[string](p, "Rank.Info", []string{}); strings.Contains(before, "cma is not used") {
-			need(t, "cma", errors.New("gomca info says that it is not used"))
+			suite.Need(t, "cma", errors.New("gomca info says that it is not used"))
 		}
 		p.seccomp(failing(errno, cmaCalls...))
 		require.Contains(t, ask[string](p, "Rank.Info", []string{}), why)
@@ -134,7 +136,7 @@ func TestForcedCMAThatIsDeniedFailsInitOnBothRanks(t *testing.T) {
 func TestForcedCMAThatIsDeniedLaterFailsBothEndsOfACall(t *testing.T) {
 	onDenials(t, func(t *testing.T, errno unix.Errno) {
 		j := newJob(t, cell{})
-		need(t, "cma", j.tryInit(forceCMA...)[0])
+		suite.Need(t, "cma", j.tryInit(forceCMA...)[0])
 		needCMA(t, j)
 		j[0].seccomp(failing(errno, cmaCalls...))
 		requireNamed(t, trySend(j[1], j[0], fresh(large, false)), forcedCMA, errno.Error())

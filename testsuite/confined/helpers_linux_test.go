@@ -18,6 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const (
@@ -30,18 +32,6 @@ const (
 	// user is some user other than root.
 	user = 65534
 )
-
-// need skips the test for want of something, or fails it under CI_REQUIRE_ALL.
-func need(t *testing.T, what string, absence error) {
-	t.Helper()
-	if absence == nil {
-		return
-	}
-	if os.Getenv("CI_REQUIRE_ALL") != "" {
-		t.Fatalf("needs %s: %v", what, absence)
-	}
-	t.Skipf("needs %s: %v", what, absence)
-}
 
 // A process is a child that serves the methods of Rank, Jail and Stranger.
 type process struct {
@@ -88,7 +78,7 @@ func start(t *testing.T, in cell) *process {
 	}
 	err = cmd.Start()
 	if in != (cell{}) {
-		need(t, "root, to choose a child's user and namespaces", err)
+		suite.Need(t, "root, to choose a child's user and namespaces", err)
 	}
 	require.NoError(t, err)
 	p := &process{t: t, cmd: cmd, client: rpc.NewClient(pipes{answers, calls})}
@@ -141,7 +131,7 @@ func (p *process) census() Census { return ask[Census](p, "Jail.Census", nil) }
 
 func (p *process) seccomp(f Filter) {
 	p.t.Helper()
-	need(p.t, "seccomp", p.try("Jail.Seccomp", f))
+	suite.Need(p.t, "seccomp", p.try("Jail.Seccomp", f))
 }
 
 // stop returns once the process is stopped.

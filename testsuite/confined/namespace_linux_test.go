@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const container = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
@@ -94,7 +96,7 @@ func TestAbsentHardwareIsSilent(t *testing.T) {
 func TestCommandPrintsNothingOnStderr(t *testing.T) {
 	t.Parallel()
 	goTool, err := exec.LookPath("go")
-	need(t, "the go command", err)
+	suite.Need(t, "the go command", err)
 	bin := t.TempDir()
 	out, err := exec.Command(goTool, "build", "-buildvcs=false", "-ldflags=-s", "-o", bin, "../../cmd/gomca", "../../docs/examples/hello").CombinedOutput()
 	require.NoError(t, err, "%s", out)

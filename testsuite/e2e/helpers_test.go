@@ -22,6 +22,7 @@ import (
 
 	"github.com/gomca/gomca/framework/comm"
 	"github.com/gomca/gomca/testsuite/commtest"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const (
@@ -80,23 +81,11 @@ func onPaths(t *testing.T, test func(*testing.T, path), paths ...path) {
 	for _, p := range paths {
 		t.Run(p.name, func(t *testing.T) {
 			if p.mechanism == "cma" {
-				need(t, "process_vm_readv", tryCMA())
+				suite.Need(t, "process_vm_readv", tryCMA())
 			}
 			test(t, p)
 		})
 	}
-}
-
-// need skips the test for want of something, or fails it under CI_REQUIRE_ALL.
-func need(t *testing.T, what string, absence error) {
-	t.Helper()
-	if absence == nil {
-		return
-	}
-	if os.Getenv("CI_REQUIRE_ALL") != "" {
-		t.Fatalf("needs %s: %v", what, absence)
-	}
-	t.Skipf("needs %s: %v", what, absence)
 }
 
 var cmaWord [1]byte

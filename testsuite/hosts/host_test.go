@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // patience bounds every wait. It is far below transport_tcp_timeout's default.
@@ -44,31 +46,19 @@ type host struct {
 // The main thread cannot end, so it must never become a host.
 func init() { runtime.LockOSThread() }
 
-// need skips the test for want of something, or fails it under CI_REQUIRE_ALL.
-func need(t *testing.T, what string, absence error) {
-	t.Helper()
-	if absence == nil {
-		return
-	}
-	if os.Getenv("CI_REQUIRE_ALL") != "" {
-		t.Fatalf("needs %s: %v", what, absence)
-	}
-	t.Skipf("needs %s: %v", what, absence)
-}
-
 // twoHosts returns hosts that are joined by the links front and back, and have no addresses yet.
 func twoHosts(t *testing.T) [2]*host {
 	t.Helper()
 	for _, program := range []string{"ip", "ss"} {
 		_, err := exec.LookPath(program)
-		need(t, "iproute2", err)
+		suite.Need(t, "iproute2", err)
 	}
 	hosts := [2]*host{newHost(t, 0), newHost(t, 1)}
 	for i, l := range []link{front, back} {
 		// Ends with the same index would take up to a second to come up.
 		_, err := hosts[0].run(fmt.Sprintf("ip link add name %s index %d type veth peer name %[1]s index %[3]d netns %d",
 			l.name, 100+i, 200+i, hosts[1].tid))
-		need(t, "veth devices", err)
+		suite.Need(t, "veth devices", err)
 		for _, h := range hosts {
 			h.must("ip link set dev %s up", l.name)
 		}
@@ -92,7 +82,7 @@ func newHost(t *testing.T, index int) *host {
 		}
 	}()
 	t.Cleanup(func() { close(h.calls) })
-	need(t, "root, to make a network namespace", <-made)
+	suite.Need(t, "root, to make a network namespace", <-made)
 	return h
 }
 
@@ -141,7 +131,7 @@ func address(hosts [2]*host, networks ...netip.Prefix) {
 		}
 		if network.Addr().Is6() {
 			_, err := os.Stat("/proc/sys/net/ipv6")
-			need(hosts[0].t, "IPv6", err)
+			suite.Need(hosts[0].t, "IPv6", err)
 			flags = "nodad"
 		}
 		for _, h := range hosts {

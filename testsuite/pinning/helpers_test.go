@@ -19,29 +19,18 @@ import (
 	"github.com/gomca/gomca/components/registrar/iouring/miniring"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const readWrite = unix.PROT_READ | unix.PROT_WRITE
 
 var page = os.Getpagesize()
 
-// need skips the test for want of something, or fails it under CI_REQUIRE_ALL.
-func need(t *testing.T, what string, absence error) {
-	t.Helper()
-	if absence == nil {
-		return
-	}
-	if os.Getenv("CI_REQUIRE_ALL") != "" {
-		t.Fatalf("needs %s: %v", what, absence)
-	}
-	t.Skipf("needs %s: %v", what, absence)
-}
-
 // needToLock makes sure that the process may lock size bytes.
 func needToLock(t *testing.T, size int) {
 	t.Helper()
 	mem := mapMemory(t, size, readWrite)
-	need(t, fmt.Sprintf("to lock %d bytes", size), unix.Mlock(mem))
+	suite.Need(t, fmt.Sprintf("to lock %d bytes", size), unix.Mlock(mem))
 	require.NoError(t, unix.Munlock(mem))
 }
 
@@ -139,7 +128,7 @@ type device struct {
 func openDevice(t *testing.T, slots int) device {
 	t.Helper()
 	ring, err := miniring.New()
-	need(t, "io_uring", err)
+	suite.Need(t, "io_uring", err)
 	openRings[ring.Fd()] = struct{}{}
 	t.Cleanup(func() {
 		delete(openRings, ring.Fd())
@@ -147,7 +136,7 @@ func openDevice(t *testing.T, slots int) device {
 	})
 	r, err := iouring.New(ring.Fd(), slots)
 	if errors.Is(err, errors.ErrUnsupported) {
-		need(t, "sparse buffer tables", err)
+		suite.Need(t, "sparse buffer tables", err)
 	}
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.Close()) })

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const (
@@ -31,7 +32,7 @@ func inChild(t *testing.T, body func()) {
 			// io_uring counts by user, so take one that nothing else runs as. The
 			// saved ID lets the test binary write its coverage data afterwards.
 			uid := 60000 + os.Getpid()%4000
-			need(t, "another user", syscall.Setresuid(uid, uid, 0))
+			suite.Need(t, "another user", syscall.Setresuid(uid, uid, 0))
 			defer func() { require.NoError(t, syscall.Setresuid(0, 0, 0)) }()
 		}
 		body()
@@ -53,7 +54,7 @@ func inChild(t *testing.T, body func()) {
 
 func limitMemlock(t *testing.T, bytes uint64) {
 	t.Helper()
-	need(t, "to set RLIMIT_MEMLOCK", unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
+	suite.Need(t, "to set RLIMIT_MEMLOCK", unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
 }
 
 func requireNamesLimit(t *testing.T, err error) {

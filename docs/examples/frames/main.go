@@ -2,7 +2,7 @@
 // camera, and rank 1 is a viewer that prints each frame's CRC. Start them
 // separately, in either order:
 //
-//	export GOMCA_SIZE=2 GOMCA_RENDEZVOUS=$XDG_RUNTIME_DIR/frames
+//	export GOMCA_SIZE=2 GOMCA_RENDEZVOUS=$(mktemp -d)/frames
 //	GOMCA_RANK=1 go run ./docs/examples/frames &
 //	GOMCA_RANK=0 go run ./docs/examples/frames
 //
