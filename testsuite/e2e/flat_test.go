@@ -68,8 +68,12 @@ func (r rank) staysWithin(before footprint) {
 	require.LessOrEqual(r.t, now.heap, before.heap+4*mib+credit, "heap")
 	require.LessOrEqual(r.t, now.descriptors, before.descriptors, "descriptors")
 	require.LessOrEqual(r.t, now.mappings, before.mappings, "mappings")
-	r.eventually(fmt.Sprintf("%d goroutines are left of %d", before.goroutines, now.goroutines), func() bool {
-		return runtime.NumGoroutine() <= before.goroutines
+	most := before.goroutines
+	if r.Stats().Peers[1-r.Rank()].Transport == "tcp" {
+		most += 2 // one for each direction, which starts when that first has to wait
+	}
+	r.eventually(fmt.Sprintf("%d goroutines are left of %d", most, now.goroutines), func() bool {
+		return runtime.NumGoroutine() <= most
 	})
 }
 
