@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"runtime/pprof"
 	"strconv"
 
 	_ "github.com/gomca/gomca/components/all"
@@ -70,17 +69,11 @@ func obey(ctx context.Context, driver net.Conn, n network) error {
 	if err != nil {
 		return fmt.Errorf("GOMCA_RANK: %w", err)
 	}
-	if path := os.Getenv(protocol.ProfileEnv); path != "" {
-		f, err := os.Create(fmt.Sprintf("%s.%d", path, rank))
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	stopProfile, err := protocol.StartProfile(int(rank))
+	if err != nil {
+		return err
 	}
+	defer stopProfile()
 	if rank == 1 {
 		if err := startServer(n); err != nil {
 			return err

@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"runtime/pprof"
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
@@ -77,17 +76,11 @@ func (r *runner) join(ctx context.Context) (err error) {
 // serve runs the driver's commands until it hangs up.
 func (r *runner) serve(ctx context.Context, driver net.Conn) error {
 	c := r.comm
-	if path := os.Getenv(protocol.ProfileEnv); path != "" {
-		f, err := os.Create(fmt.Sprintf("%s.%d", path, c.Rank()))
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	stopProfile, err := protocol.StartProfile(c.Rank())
+	if err != nil {
+		return err
 	}
+	defer stopProfile()
 
 	if err := r.meet(ctx); err != nil {
 		return err

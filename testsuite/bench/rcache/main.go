@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"runtime/pprof"
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
@@ -32,17 +31,11 @@ func main() {
 
 // serve runs the driver's commands until it hangs up.
 func serve(driver net.Conn, leavePinned bool) (err error) {
-	if path := os.Getenv(protocol.ProfileEnv); path != "" {
-		f, err := os.Create(path + ".0")
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := pprof.StartCPUProfile(f); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	stopProfile, err := protocol.StartProfile(0)
+	if err != nil {
+		return err
 	}
+	defer stopProfile()
 	about := fmt.Sprintf("%s, leave_pinned %t, GOMAXPROCS %d", runtime.Version(), leavePinned, runtime.GOMAXPROCS(0))
 	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Text: about})
 
