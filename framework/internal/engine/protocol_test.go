@@ -217,6 +217,7 @@ func TestViolationsCostTheConnection(t *testing.T) {
 		"huge credit":       func(s *script) { s.feed(frameCredit, 0, 1<<63, nil) },
 		"short offer":       func(s *script) { s.feed(frameOffer, 0, 1, nil) },
 		"no such latch":     func(s *script) { s.feed(frameOffer, 0, 1, body(nil).region(mapped(100)).flagged(9, false)) },
+		"empty region":      func(s *script) { s.feed(frameOffer, 0, 1, body(nil).region(mapped(0)).flagged(0, false)) },
 		"half a region":     func(s *script) { s.feed(frameOffer, 0, 1, size.word(0)) },
 		"repeated id":       func(s *script) { s.feed(frameOffer, 1, 1, size); s.feed(frameOffer, 1, 1, size) },
 		"answer to no pick": func(s *script) { s.feed(framePicked, 1, 1, nil) },
