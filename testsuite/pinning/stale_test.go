@@ -7,8 +7,10 @@ import (
 	"runtime/debug"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/pool"
 )
@@ -57,6 +59,9 @@ func collectThenMake(t *testing.T, _ *pool.Pool, old func([]byte)) []byte {
 		was := lendSlice(old)
 		runtime.GC()
 		debug.FreeOSMemory() // the scavenger's work, done now
+		if resident(t, was) {
+			continue // it would come back with the same pages
+		}
 		var others [][]byte
 		for range 32 {
 			buf := make([]byte, bufferSize)
@@ -69,6 +74,14 @@ func collectThenMake(t *testing.T, _ *pool.Pool, old func([]byte)) []byte {
 	}
 	t.Fatal("the address was never reused: something keeps the slice alive")
 	return nil
+}
+
+// resident reports whether there is a page at an address.
+func resident(t *testing.T, addr uintptr) bool {
+	var state byte
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, addr, 1, uintptr(unsafe.Pointer(&state)))
+	require.Zero(t, errno)
+	return state&1 != 0
 }
 
 // lendSlice passes use a slice that is garbage afterwards.
