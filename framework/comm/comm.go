@@ -18,6 +18,7 @@ const (
 type Comm struct {
 	engine      *engine.Engine
 	stopDumping func()
+	stopNoting  func()
 	group       *collective.Group
 }
 
@@ -108,6 +109,7 @@ func (c *Comm) Free(buf []byte) error { return c.engine.Free(buf) }
 // sent are delivered. It does not wait for other ranks to finish. A second Close
 // does nothing.
 func (c *Comm) Close() error {
+	c.stopNoting()
 	defer c.stopDumping()
 	return c.engine.Close()
 }

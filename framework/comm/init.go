@@ -53,9 +53,10 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 		}
 		return nil, fmt.Errorf("comm: %w", nameLimit(err))
 	}
-	s.config.Blame = blameAndNote(s.config.Rank, s.config.Size)
-	e := engine.New(s.config)
-	c := &Comm{engine: e, group: collective.New(e), stopDumping: func() {}}
+	c := &Comm{stopDumping: func() {}}
+	s.config.Blame, c.stopNoting = blameAndNote(s.config.Rank, s.config.Size)
+	c.engine = engine.New(s.config)
+	c.group = collective.New(c.engine)
 	if c.Size() > 1 && dumpOnQuit.Get(set) {
 		c.stopDumping = sync.OnceFunc(c.dumpAtQuit())
 	}

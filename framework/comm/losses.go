@@ -13,11 +13,12 @@ const maxLosses = 64
 
 // blameAndNote returns blame, extended under gomca run to note each peer that is
 // gone in the launcher's table, at byte rank*size+peer. From that the launcher
-// tells the first failure from those that it caused.
-func blameAndNote(rank, size int) func(int, error) error {
+// tells the first failure from those that it caused. A rank that leaves calls
+// stop first: those that go afterwards may be going because of it.
+func blameAndNote(rank, size int) (_ func(int, error) error, stop func()) {
 	path, target, ok := strings.Cut(os.Getenv("GOMCARUN_LOSSES"), " ")
 	if !ok || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) || os.Getenv("GOMCA_SIZE") != strconv.Itoa(size) {
-		return blame
+		return blame, func() {}
 	}
 	var notes atomic.Int64
 	return func(peer int, err error) error {
@@ -25,7 +26,7 @@ func blameAndNote(rank, size int) func(int, error) error {
 			noteLoss(path, target, rank*size+peer)
 		}
 		return blame(peer, err)
-	}
+	}, func() { notes.Store(maxLosses) }
 }
 
 // noteLoss does nothing unless path leads to the table: in another PID namespace
