@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
@@ -73,7 +74,7 @@ func (e *endpoint) connect(ctx context.Context, sock *net.UnixConn, dialer bool,
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errSilent)
 	defer cancel()
 	h := handshake{endpoint: e, sock: sock, dialer: dialer, watch: func(c io.Closer) func() bool {
-		return context.AfterFunc(ctx, func() { _ = c.Close() })
+		return interrupt.ByClosing(ctx, c)
 	}}
 	peer, err := unixsock.PeerCredentials(sock)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -67,7 +68,7 @@ func newRemoteTransport(name string, start func(socketAddress string) (stop func
 func (t *remoteTransport) call(ctx context.Context, op wireCode, text []byte, finish func(*net.UnixConn, []byte) error) error {
 	sock, err := unixsock.Dial(ctx, t.socket)
 	if err == nil {
-		stop := context.AfterFunc(ctx, func() { _ = sock.Close() })
+		stop := interrupt.ByClosing(ctx, sock)
 		if err = unixsock.RequireSameUser(sock); err == nil {
 			_, _ = sock.Write(encodeWire(op, text)) // if it fails, so does the read
 			if text, err = readOutcome(sock); err == nil {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/interrupt"
 )
 
 const (
@@ -135,7 +137,7 @@ func (d *door[S]) greet(sock S, place *list.Element) {
 // handshake proves the secret and sets the connection up, closing the socket if
 // that fails or ctx ends first.
 func (d *door[S]) handshake(ctx context.Context, sock S, dialer bool, prove func() error) (Conn, error) {
-	stop := context.AfterFunc(ctx, func() { _ = sock.Close() })
+	stop := interrupt.ByClosing(ctx, sock)
 	var conn Conn
 	err := prove()
 	if err == nil {

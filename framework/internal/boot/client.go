@@ -10,6 +10,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"github.com/gomca/gomca/framework/internal/interrupt"
 )
 
 // A client is the end of the rendezvous that every rank but 0 holds.
@@ -66,7 +68,7 @@ func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err er
 	if err != nil {
 		return nil, nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
+	stop := interrupt.ByClosing(ctx, c)
 	if err = checkUser(c); err == nil {
 		secret, err = handshake(c, s)
 	}
@@ -121,7 +123,7 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 	// and its reason may be waiting to be read.
 	_ = writeFrame(c.conn, kindCard, card)
 
-	defer context.AfterFunc(ctx, func() {
+	defer interrupt.With(ctx, func() {
 		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			_ = c.conn.Close()
 			return

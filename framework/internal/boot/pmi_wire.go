@@ -28,6 +28,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gomca/gomca/framework/internal/interrupt"
 )
 
 const (
@@ -96,7 +98,7 @@ func (c *pmiConn) call(ctx context.Context, command, arguments, want string) (ma
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("PMI %s: %w", command, err)
 	}
-	stop := context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Unix(1, 0)) })
+	stop := interrupt.With(ctx, func() { _ = c.conn.SetDeadline(time.Unix(1, 0)) })
 	var line []byte
 	_, err := c.conn.Write([]byte(strings.TrimSpace("cmd="+command+" "+arguments) + "\n"))
 	if err == nil {

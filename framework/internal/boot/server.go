@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/gomca/gomca/framework/internal/interrupt"
 )
 
 // lastWords bounds the time that either end spends on learning or telling why
@@ -167,7 +169,7 @@ func (s *server) broadcast(ctx context.Context, b []byte) (stuck []int) {
 	for rank, c := range s.conns {
 		if c != nil {
 			wg.Go(func() {
-				defer context.AfterFunc(ctx, func() { _ = c.SetWriteDeadline(time.Now().Add(lastWords)) })()
+				defer interrupt.With(ctx, func() { _ = c.SetWriteDeadline(time.Now().Add(lastWords)) })()
 				_, errs[rank] = c.Write(b)
 			})
 		}
