@@ -31,6 +31,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/mutex"
 	"github.com/gomca/gomca/framework/internal/wait"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -76,7 +77,7 @@ type Config struct {
 
 // An Engine is one rank. Its methods are safe from any number of goroutines.
 type Engine struct {
-	mu wait.Lock
+	mu mutex.Lock
 
 	peers   []peer
 	closed  bool
@@ -117,7 +118,7 @@ func New(config Config) *Engine {
 		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
 		verbose: verbose.Get(set),
 	}
-	e.mu.Init()
+	e.mu.Prepare()
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.matches.init()
 	e.windows.all = map[uint64]*Window{}

@@ -1,4 +1,4 @@
-package wait
+package mutex
 
 import (
 	"runtime"
@@ -12,7 +12,6 @@ import (
 func TestLockExcludes(t *testing.T) {
 	const goroutines, turns = 8, 20_000
 	var l Lock
-	l.Init()
 	var a, b int
 	var all sync.WaitGroup
 	for range goroutines {
@@ -36,7 +35,6 @@ func TestLockExcludes(t *testing.T) {
 func TestLockGoesToAStarvingWaiter(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	var l Lock
-	l.Init()
 	var served atomic.Bool
 	l.Lock()
 	go func() {
@@ -62,7 +60,6 @@ func TestLockGoesToAStarvingWaiter(t *testing.T) {
 
 func TestWaiterThatUnlockMissesStillGetsTheLock(t *testing.T) {
 	var l Lock
-	l.Init()
 	l.Lock()
 	got := make(chan struct{})
 	go func() {

@@ -1,4 +1,6 @@
-package wait
+// Package mutex is the lock of the paths on which a sync.Mutex would take much of
+// the time.
+package mutex
 
 import (
 	"runtime"
@@ -8,7 +10,7 @@ import (
 )
 
 // A Lock is a mutex that costs one locked instruction where sync.Mutex costs
-// two, and whose holder can see that others want it. It is ready after Init.
+// two, and whose holder can see that others want it. The zero value is unlocked.
 //
 // Unlock has no fence between its store and its look at the waiters, so it can
 // miss one that is just arriving. That waiter sees the store instead, since it
@@ -18,6 +20,7 @@ type Lock struct {
 	held     atomic.Uint32
 	waiters  atomic.Int32
 	starving atomic.Bool
+	prepared sync.Once
 
 	queue sync.Mutex // the waiter that has it is next, and owns what follows
 	freed chan struct{}
@@ -30,10 +33,12 @@ const (
 	backstop   = 10 * time.Millisecond
 )
 
-// Init prepares the lock.
-func (l *Lock) Init() {
-	l.freed, l.timer = make(chan struct{}, 1), time.NewTimer(time.Hour)
-	l.timer.Stop()
+// Prepare allocates what the first wait for the lock otherwise would.
+func (l *Lock) Prepare() {
+	l.prepared.Do(func() {
+		l.freed, l.timer = make(chan struct{}, 1), time.NewTimer(time.Hour)
+		l.timer.Stop()
+	})
 }
 
 // Lock takes the lock.
@@ -54,10 +59,11 @@ func (l *Lock) Unlock() {
 }
 
 func (l *Lock) await() {
+	l.Prepare()
 	l.waiters.Add(1)
 	l.queue.Lock()
-	for start := time.Since(epoch); !l.spin(); {
-		l.starving.Store(time.Since(epoch)-start > starvation)
+	for start := time.Now(); !l.spin(); {
+		l.starving.Store(time.Since(start) > starvation)
 		l.timer.Reset(backstop)
 		select {
 		case <-l.freed:

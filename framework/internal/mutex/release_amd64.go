@@ -1,6 +1,6 @@
 //go:build !race
 
-package wait
+package mutex
 
 import (
 	"sync/atomic"

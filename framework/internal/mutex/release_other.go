@@ -1,6 +1,6 @@
 //go:build !amd64 || race
 
-package wait
+package mutex
 
 import "sync/atomic"
 
