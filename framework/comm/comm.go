@@ -71,29 +71,25 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 }
 
 // A Request is a send or receive in progress. Its buffer is lent until Wait.
-type Request struct {
-	request engine.Request
-}
+type Request engine.Request
 
 // Isend starts a Send and returns at once. The context covers the whole send.
 func (c *Comm) Isend(ctx context.Context, to, tag int, buf []byte) Request {
-	return Request{c.engine.Isend(ctx, to, tag, buf)}
+	return Request(c.engine.Isend(ctx, to, tag, buf))
 }
 
 // Irecv starts a Recv and returns at once. The context covers the whole receive.
 // Receives match in the order in which they were started.
 func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
-	return Request{c.engine.Irecv(ctx, from, tag, buf)}
+	return Request(c.engine.Irecv(ctx, from, tag, buf))
 }
 
 // Wait waits for the request to end. A second Wait is an error.
-func (r Request) Wait() (Status, error) { return status(r.request.Wait()) }
+func (r Request) Wait() (Status, error) { return status(engine.Request(r).Wait()) }
 
 // WaitAll waits for every request, even if some fail, so that all their buffers
 // are free when it returns. It joins their errors. It is faster than a Wait for each.
-func WaitAll(requests ...Request) error {
-	return engine.WaitAll(len(requests), func(i int) engine.Request { return requests[i].request })
-}
+func WaitAll(requests ...Request) error { return engine.WaitAll(requests) }
 
 // Alloc returns size zeroed bytes, aligned to 64, that ranks on this host can
 // map. They stay valid until [Comm.Free], whoever closes or dies. The collector

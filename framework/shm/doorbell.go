@@ -93,6 +93,9 @@ func (d *Doorbell) Ring(e Events) {
 	}
 }
 
+// ring stays out of line, so that Ring does not.
+//
+//go:noinline
 func (d *Doorbell) ring(e Events) {
 	d.theirs.And(^uint64(e))
 	// A full socket already holds a ring, and a broken one is the watcher's news.

@@ -39,24 +39,58 @@ func (l *Lane) Send(h Header, payload []byte) bool {
 			return false
 		}
 	} else {
-		record, word := line(p.records, start), stamp(p.position)<<32|uint64(n)
-		p.offset, p.position, p.room = start+size, p.position+uint64(size), p.room-size
-		switch {
-		case n == 8:
-			*(*[8]byte)(record[shortPayloadAt:]) = [8]byte(payload)
-		case n <= oneLine:
-			copy(record[shortPayloadAt:], payload)
-		default:
+		record, word := p.next(size, n)
+		if n <= oneLine {
+			putShort(record, payload)
+		} else {
 			copy(line(p.records, start+lineSize)[:], payload[oneLine:])
 			*(*[oneLine]byte)(record[shortPayloadAt:]) = [oneLine]byte(payload)
 		}
-		binary.LittleEndian.PutUint64(record[8:], h.A)
-		binary.LittleEndian.PutUint64(record[16:], h.B)
+		putHeader(record, h)
 		raceRelease()
 		firstWord(record).Store(word)
 	}
 	l.Bell.Ring(Readable)
 	return true
+}
+
+// Post is Send for a frame of one line in a stream of them, and also reports false
+// for any other. It does not wait for its store to be seen, and so may miss a peer
+// that is just arming. The caller owes another Ring, after an atomic operation that
+// writes.
+func (l *Lane) Post(h Header, payload []byte) bool {
+	p := l.Out
+	if p == nil || len(payload) > oneLine || p.offset+lineSize >= p.quickTo || l.Bell.Gone() {
+		return false
+	}
+	record, word := p.next(lineSize, len(payload))
+	putShort(record, payload)
+	putHeader(record, h)
+	raceRelease()
+	lines.Publish(firstWord(record), word)
+	l.Bell.Ring(Readable)
+	return true
+}
+
+// next passes a record that ends before quickTo, and returns its first line and
+// the word that will publish it.
+func (p *Producer) next(size, length int) (record *[lineSize]byte, word uint64) {
+	record, word = line(p.records, p.offset), stamp(p.position)<<32|uint64(length)
+	p.offset, p.position, p.room = p.offset+size, p.position+uint64(size), p.room-size
+	return record, word
+}
+
+func putShort(record *[lineSize]byte, payload []byte) {
+	if len(payload) == 8 {
+		*(*[8]byte)(record[shortPayloadAt:]) = [8]byte(payload)
+	} else {
+		copy(record[shortPayloadAt:], payload)
+	}
+}
+
+func putHeader(record *[lineSize]byte, h Header) {
+	binary.LittleEndian.PutUint64(record[8:], h.A)
+	binary.LittleEndian.PutUint64(record[16:], h.B)
 }
 
 // Prepare is for a receiver that will probably answer, once In is ready. If the

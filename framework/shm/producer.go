@@ -55,8 +55,7 @@ func (p *Producer) Write(h Header, payload []byte) bool {
 		lines.Write(record[at:], payload)
 	}
 	p.advance(size)
-	binary.LittleEndian.PutUint64(record[8:], h.A)
-	binary.LittleEndian.PutUint64(record[16:], h.B)
+	putHeader(line(p.records, start), h)
 	raceRelease()
 	firstWord(line(p.records, start)).Store(word)
 	if size <= 4*lineSize && start/claimRun != p.offset/claimRun {
@@ -104,13 +103,12 @@ func (p *Producer) clean(size int) {
 // claimRun is how much is claimed or cleaned at once for short records.
 const claimRun = 16 * lineSize
 
-// claim pulls the run of lines after the next into our cache, by storing a zero
-// in each. The misses overlap each other, where a stream of short records would
-// meet them one by one.
+// claim starts pulling the run of lines after the next into our cache. The misses
+// overlap each other, where a stream of short records would meet them one by one.
 func (p *Producer) claim() {
 	ahead := p.records[p.offset:]
 	for at := claimRun; at < min(2*claimRun, p.room, len(ahead)); at += lineSize {
-		ahead[at] = 0
+		lines.ClaimFree(line(ahead, at))
 	}
 }
 

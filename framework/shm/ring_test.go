@@ -88,7 +88,8 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				most := MaxPayload(capacity)
 				lengths := rapid.OneOf(rapid.IntRange(0, twoLines+1), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
 				h, payload := Header{A: sent, B: ^sent}, mimic(p, lengths.Draw(t, "length"))
-				if rapid.Bool().Draw(t, "by the lane") && lane.Send(h, payload) || p.Write(h, payload) {
+				ways := []func(Header, []byte) bool{lane.Post, lane.Send, p.Write}
+				if ways[rapid.IntRange(0, 2).Draw(t, "way")](h, payload) || p.Write(h, payload) {
 					queue, sent = append(queue, payload), sent+1
 					require.Zero(t, le.Uint64(p.records[p.offset:]), "the line after the newest record")
 				} else {

@@ -4,10 +4,12 @@
  * The producer sends FRAMES frames through SLOTS slots. Either side may sleep
  * whenever it finds nothing to do. Spin checks that frames arrive in order and
  * that no run ends with a side asleep, which it reports as an invalid end state.
- * Memory is sequentially consistent here, as Go's atomics are.
+ * Memory is sequentially consistent here, as Go's atomics are. Lane.Post, whose
+ * store may be seen late, is a ring followed by the store; its caller rings again
+ * before it stops sending.
  *
- * With NO_RECHECK a side sleeps straight after arming, and Spin must find the
- * lost wake-up.
+ * With NO_RECHECK a side sleeps straight after arming, and with NO_SECOND_RING
+ * that second ring is left out. Spin must find the lost wake-up of each.
  */
 #define SLOTS  3
 #define FRAMES 5
@@ -57,19 +59,32 @@ end:	do
 	od
 }
 
+inline endBurst() {
+#ifndef NO_SECOND_RING
+	if
+	:: unfenced -> ring(CONSUMER)
+	:: else
+	fi;
+#endif
+	unfenced = false
+}
+
 active proctype producer() {
 	byte sent;
+	bool unfenced;
 	run watcher(PRODUCER);
 	do
-	:: sent == FRAMES -> break
+	:: sent == FRAMES -> endBurst(); break
 	:: sent < FRAMES ->
 		if
 		:: sent - consumed < SLOTS - 1 -> /* one slot stays free */
 			assert(slot[sent % SLOTS] == 0);
-			slot[sent % SLOTS] = sent + 1;
-			sent++;
-			ring(CONSUMER)
-		:: else -> park(PRODUCER, sent - consumed < SLOTS - 1)
+			if
+			:: slot[sent % SLOTS] = sent + 1; ring(CONSUMER)
+			:: true -> ring(CONSUMER); slot[sent % SLOTS] = sent + 1; unfenced = true
+			fi;
+			sent++
+		:: else -> endBurst(); park(PRODUCER, sent - consumed < SLOTS - 1)
 		fi
 	od
 }

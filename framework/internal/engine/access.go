@@ -138,12 +138,9 @@ func (e *Engine) startAccess(r *request) {
 		e.finish(r, err)
 		return
 	}
-	if p.accesses == nil {
-		p.accesses = map[uint64]*request{}
-	}
 	p.lastID++
 	r.stage, r.id = connecting, p.lastID
-	p.accesses[r.id] = r
+	p.accesses.add(r)
 	if p.out != nil {
 		e.routeAccess(r)
 	}
@@ -258,10 +255,10 @@ func (e *Engine) copyChunkOf(r *request) {
 // old one may name a lease.
 func (e *Engine) emulate(r *request) {
 	p := r.peer
-	delete(p.accesses, r.id)
+	p.accesses.remove(r.id)
 	p.lastID++
 	r.id, r.offset = p.lastID, 0
-	p.accesses[r.id] = r
+	p.accesses.add(r)
 	if r.access.put {
 		r.stage = putting
 		p.sends.push(&r.link)
@@ -289,7 +286,7 @@ func (e *Engine) advancePut(p *peer, r *request) (n int, ok bool) {
 }
 
 func (e *Engine) onGot(p *peer, offset, id uint64, piece []byte) error {
-	r := p.accesses[id]
+	r := p.accesses.get(id)
 	if r == nil {
 		return nil
 	}
@@ -301,7 +298,7 @@ func (e *Engine) onGot(p *peer, offset, id uint64, piece []byte) error {
 }
 
 func (e *Engine) onOutcome(p *peer, o outcome, id uint64, in *reader) error {
-	r := p.accesses[id]
+	r := p.accesses.get(id)
 	switch {
 	case r == nil: // given up, and released if need be
 	case r.stage != opening && r.stage != awaiting, r.stage == awaiting && o == outcomeOK && r.offset != r.end:

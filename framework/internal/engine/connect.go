@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -233,8 +231,7 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	if p.filler, _ = in.(transport.Filler); p.filler != nil {
 		p.firstPiece = min(p.chunk, 32<<10)
 	}
-	p.offered, p.offers, p.accepted = map[uint64]*request{}, map[uint64]*message{}, map[uint64]*request{}
-	p.leases, p.serving = map[uint64]*lease{}, map[uint64]*request{}
+	p.offers, p.leases = map[uint64]*message{}, map[uint64]*lease{}
 	if l, ok := in.(transport.Laner); ok && in == g.conn {
 		p.lane, p.firstPiece = l.Lane(), min(p.chunk, ringPiece)
 	}
@@ -249,7 +246,7 @@ func (e *Engine) adopt(p *peer, in transport.Conn, g greeted) {
 	if e.closed {
 		e.sayBye(p)
 	}
-	for _, r := range slices.Collect(maps.Values(p.accesses)) {
+	for _, r := range p.accesses.appendTo(nil) {
 		e.routeAccess(r)
 	}
 	e.flow(p)

@@ -182,14 +182,14 @@ func (r *request) written() bool {
 }
 
 func (e *Engine) onDecline(p *peer, id uint64) {
-	if r := p.accepted[id]; r != nil && r.stage == accepted && r.latch.has(latchPulled) {
+	if r := p.accepted.get(id); r != nil && r.stage == accepted && r.latch.has(latchPulled) {
 		r.link.unlink()
 		e.takeShare(r)
 	}
 }
 
 func (e *Engine) onDone(p *peer, id uint64) {
-	if r := p.accepted[id]; r != nil && r.stage == accepted {
+	if r := p.accepted.get(id); r != nil && r.stage == accepted {
 		e.received(r, directPath(r.remote))
 	}
 }
@@ -198,7 +198,7 @@ func (e *Engine) onDone(p *peer, id uint64) {
 
 func (e *Engine) onShare(p *peer, id uint64, length int, in *reader) error {
 	from, region := in.length(), in.region()
-	r, claim := p.offered[id], uint64(latchHelping)
+	r, claim := p.offered.get(id), uint64(latchHelping)
 	if from == 0 {
 		claim |= latchPulled // there is no first share
 	}
@@ -227,7 +227,7 @@ func (e *Engine) endHelp(r *request, err error) {
 
 // onRead handles the news that the receiver has copied the message.
 func (e *Engine) onRead(p *peer, id uint64, committed bool) {
-	switch r := p.offered[id]; {
+	switch r := p.offered.get(id); {
 	case r == nil || r.stage != offered:
 	case committed:
 		e.sent(r, directPath(r.exported))

@@ -84,6 +84,7 @@ type Engine struct {
 	matches matcher
 	spare   spares
 	poller  poller
+	burst   burst
 	scratch [maxControl]byte
 
 	jobs      list[request] // direct copies in progress

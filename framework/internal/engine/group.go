@@ -97,7 +97,7 @@ func (c Call) Exchange(to int, out []byte, from int, in []byte) (size int, err e
 	if to != Any {
 		if p := &e.peers[to]; p.quit.stops(c.tag) {
 			return 0, p.quit.cause
-		} else if !p.sendAtOnce(c.tag, out) {
+		} else if !p.sendAtOnce(c.tag, out, false) {
 			send = e.startSend(c.ctx, p, c.tag, out, true)
 		}
 	}

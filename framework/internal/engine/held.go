@@ -154,7 +154,7 @@ func (e *Engine) onPicked(p *peer, id uint64, matched bool) error {
 		return violation("an answer to no pick")
 	}
 	p.backlog.pick, p.backlog.stale = 0, true
-	switch r := p.offered[id]; {
+	switch r := p.offered.get(id); {
 	case r == nil:
 	case r.stage != offered:
 		return violation("an answer to a pick out of turn")

@@ -76,7 +76,7 @@ func (r *request) unexport() {
 func (e *Engine) prepareOffer(p *peer, r *request) {
 	p.lastID++
 	r.id = p.lastID
-	p.offered[r.id] = r
+	p.offered.add(r)
 	if p.direct == nil || len(r.buf) < p.directMin {
 		return
 	}
@@ -112,9 +112,9 @@ func (e *Engine) sendOffer(p *peer, r *request) bool {
 func (e *Engine) forgetOffer(r *request) {
 	p := r.peer
 	if r.stage >= posted {
-		delete(p.accepted, r.id)
+		p.accepted.remove(r.id)
 	} else {
-		delete(p.offered, r.id)
+		p.offered.remove(r.id)
 		p.latches.give(r.latch)
 	}
 	r.unexport()
@@ -134,7 +134,7 @@ func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
 	}
 	switch {
 	case in.bad, id == 0, !validTag(tag), k == framePick && tag > MaxTag, latch > uint64(len(p.latches.theirs)),
-		direct && (size == 0 || p.direct == nil), p.offers[id] != nil, p.accepted[id] != nil:
+		direct && (size == 0 || p.direct == nil), p.offers[id] != nil, p.accepted.get(id) != nil:
 		return violation("a malformed offer")
 	case k == framePick:
 		e.onPick(p, int(tag), o, size)
@@ -159,7 +159,7 @@ func (e *Engine) onOffer(p *peer, k kind, tag, id uint64, in *reader) error {
 func (e *Engine) acceptOffer(r *request, o offer) {
 	p := r.peer
 	r.stage, r.id, r.remote, r.latch = accepted, o.id, o.region, p.latches.find(o)
-	p.accepted[r.id] = r
+	p.accepted.add(r)
 	// A short message moves faster if its sender does the copying.
 	if o.region.Preferred && r.length > 0 && (!o.awake || r.length >= p.pullMin || r.latch.word == nil) {
 		e.startPull(r)
@@ -174,7 +174,7 @@ func (e *Engine) acceptOffer(r *request, o offer) {
 }
 
 func (e *Engine) onGrant(p *peer, id uint64, length int) error {
-	r := p.offered[id]
+	r := p.offered.get(id)
 	switch {
 	case r == nil, r.stage != offered && r.stage != helping:
 		return nil // cancelled, or granted twice around a failed pull
@@ -191,7 +191,7 @@ func (e *Engine) onGrant(p *peer, id uint64, length int) error {
 }
 
 func (e *Engine) onResume(p *peer, id uint64, length int, piece []byte) error {
-	r := p.accepted[id]
+	r := p.accepted.get(id)
 	if p.stream.remaining != 0 || r != nil && (r.stage != accepted || r.length != length) {
 		return violation("pieces of a message that was not granted")
 	}
@@ -199,7 +199,7 @@ func (e *Engine) onResume(p *peer, id uint64, length int, piece []byte) error {
 	if r != nil { // else it was cancelled, and the pieces go nowhere
 		r.link.unlink()
 		r.stage, p.stream.request, p.stream.dst = filling, r, r.buf[:length]
-		p.stream.behind = (len(p.accepted) - 1) * min(length, cacheable)
+		p.stream.behind = (p.accepted.len() - 1) * min(length, cacheable)
 	}
 	return e.onPiece(p, piece)
 }
@@ -207,13 +207,13 @@ func (e *Engine) onResume(p *peer, id uint64, length int, piece []byte) error {
 func (e *Engine) onCancel(p *peer, id uint64) {
 	if msg := p.offers[id]; msg != nil {
 		e.discard(msg)
-	} else if r := p.accepted[id]; r != nil && r.stage != filling {
+	} else if r := p.accepted.get(id); r != nil && r.stage != filling {
 		e.finish(r, cmp.Or(r.err, e.blame(p, ErrAborted)))
 	}
 }
 
 func (e *Engine) onRefuse(p *peer, id uint64, why string) {
-	if r := p.offered[id]; r != nil {
+	if r := p.offered.get(id); r != nil {
 		e.abandonSend(r, e.blame(p, fmt.Errorf("%w: %q", ErrAborted, why)))
 	}
 }

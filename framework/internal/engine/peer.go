@@ -37,14 +37,14 @@ type peer struct {
 	ahead      int // the length of internal
 
 	// Offers by id: ours, the peer's that await a receive, and those that have one.
-	offered  map[uint64]*request
+	offered  byID
 	offers   map[uint64]*message
-	accepted map[uint64]*request
+	accepted byID
 
 	// One-sided access by id: our requests, and the peer's leases and Gets.
-	accesses map[uint64]*request
+	accesses byID
 	leases   map[uint64]*lease
-	serving  map[uint64]*request
+	serving  byID
 	borrowed []*loan // oldest first
 
 	lastID uint64
@@ -106,10 +106,8 @@ func (p *peer) appendPending(all []*request) []*request {
 			}
 		}
 	}
-	for _, byID := range [...]map[uint64]*request{p.offered, p.accepted, p.accesses, p.serving} {
-		for _, r := range byID {
-			all = append(all, r)
-		}
+	for _, t := range [...]*byID{&p.offered, &p.accepted, &p.accesses, &p.serving} {
+		all = t.appendTo(all)
 	}
 	if r := p.stream.request; r != nil && r.id == 0 {
 		all = append(all, r)

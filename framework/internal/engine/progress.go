@@ -115,6 +115,7 @@ func (e *Engine) attend(p *peer) {
 // await returns when a request is finished, which it sees to if its context ends.
 func (e *Engine) await(r *request) {
 	w := &e.poller
+	e.burst.end()
 	for r.stage != finished {
 		if w.current == nil {
 			w.current = r
@@ -376,6 +377,7 @@ func (e *Engine) standIn() {
 			return
 		}
 		e.mu.Lock()
+		e.burst.end()
 		if tick {
 			w.timerOn = false
 		}

@@ -110,10 +110,10 @@ func (e *Engine) finish(r *request, err error) {
 	r.link.unlink()
 	switch {
 	case r.stage == serving:
-		delete(r.peer.serving, r.id)
+		r.peer.serving.remove(r.id)
 	case r.stage >= connecting:
 		e.returnLoan(r)
-		delete(r.peer.accesses, r.id)
+		r.peer.accesses.remove(r.id)
 		r.id, r.view = 0, nil
 	case r.id != 0:
 		e.forgetOffer(r)
@@ -155,7 +155,9 @@ func (e *Engine) collect(r *request) (Status, error) {
 }
 
 // A Request is a send or receive in progress.
-type Request struct {
+type Request ticket
+
+type ticket = struct {
 	engine     *Engine
 	request    *request
 	generation uint64
@@ -181,6 +183,7 @@ func (h Request) Wait() (Status, error) {
 		e.mu.Unlock()
 		return noStatus, errWaited
 	}
+	e.burst.end()
 	if r.generation++; r.stage != finished {
 		e.settle(r)
 	}
@@ -192,16 +195,21 @@ func (h Request) Wait() (Status, error) {
 
 // WaitAll waits for every request and joins their errors. It takes the lock once
 // for each run of requests of one engine.
-func WaitAll(n int, at func(i int) Request) error {
+func WaitAll[R ~ticket](requests []R) error {
 	var errs []error
-	for i := 0; i < n; {
-		h := at(i)
-		e := h.engine
+	for len(requests) > 0 {
+		e := Request(requests[0]).engine
 		if e == nil {
-			errs, i = append(errs, errNotRequest), i+1
+			errs, requests = append(errs, errNotRequest), requests[1:]
 			continue
 		}
-		for e.mu.Lock(); h.engine == e; h = at(i) {
+		e.mu.Lock()
+		e.burst.end()
+		for wanted := false; len(requests) > 0 && !wanted; requests, wanted = requests[1:], e.mu.Wanted() {
+			h := Request(requests[0])
+			if h.engine != e {
+				break
+			}
 			r, err := h.request, errWaited
 			if r.generation == h.generation {
 				if r.generation++; r.stage != finished {
@@ -212,9 +220,6 @@ func WaitAll(n int, at func(i int) Request) error {
 			}
 			if err != nil {
 				errs = append(errs, err)
-			}
-			if i++; i == n || e.mu.Wanted() {
-				break
 			}
 		}
 		e.mu.Unlock()

@@ -26,7 +26,7 @@ func (e *Engine) Send(ctx context.Context, to, tag int, buf []byte) error {
 	}
 	p := &e.peers[to]
 	e.mu.Lock()
-	if p.sendAtOnce(tag, buf) {
+	if p.sendAtOnce(tag, buf, false) {
 		e.mu.Unlock()
 		return nil
 	}
@@ -48,7 +48,7 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 	p := &e.peers[to]
 	e.mu.Lock()
 	var r *request
-	if p.sendAtOnce(tag, buf) {
+	if p.sendAtOnce(tag, buf, e.burst.join(p, e.poller.timerOn)) {
 		r = e.spare.request()
 		r.status = Status{e.config.Rank, tag, len(buf)}
 	} else {
@@ -60,7 +60,7 @@ func (e *Engine) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 }
 
 // sendAtOnce is the whole path of a short message.
-func (p *peer) sendAtOnce(tag int, buf []byte) bool {
+func (p *peer) sendAtOnce(tag int, buf []byte, inBurst bool) bool {
 	cost := creditFor(tag, len(buf))
 	if cost > p.credit || !p.clear() {
 		return false
@@ -68,7 +68,8 @@ func (p *peer) sendAtOnce(tag int, buf []byte) bool {
 	if len(buf) > p.maxEagerFrame {
 		return p.sendPieces(tag, buf, cost)
 	}
-	if h := header(frameEager, uint64(tag), uint64(p.owed)); !p.lane.Send(h, buf) && p.out.Send(h, buf) != nil {
+	h := header(frameEager, uint64(tag), uint64(p.owed))
+	if (!inBurst || !p.lane.Post(h, buf)) && !p.lane.Send(h, buf) && p.out.Send(h, buf) != nil {
 		return false
 	}
 	p.sentAtOnce(len(buf), cost, byEager)

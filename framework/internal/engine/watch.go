@@ -51,28 +51,23 @@ func (e *Engine) watch(p *peer) bool {
 	return false
 }
 
-// affordable trims a buffer to the longest message that the peer has credit for.
-// One that breaks the rules then goes the long way, and is caught there.
-func (e *Engine) affordable(p *peer, buf []byte) (_ []byte, ok bool) {
-	room := e.window - p.charged - messageCost
-	return buf[:max(0, min(len(buf), room))], room >= 0
-}
+// room returns the length of the longest message that the peer has credit for,
+// which is negative if there is none. One that breaks the rules goes the long way,
+// and is caught there.
+func (e *Engine) room(p *peer) int { return e.window - p.charged - messageCost }
 
 // receive is a blocking receive. It is posted only if watching does not end it.
 func (e *Engine) receive(ctx context.Context, from, tag int, buf []byte) (Status, error) {
 	if from|tag >= 0 {
 		p, m := &e.peers[from], &e.matches
-		dst, ok := e.affordable(p, buf)
-		if ok && e.mayWatch(p) && !p.quit.stops(tag) &&
+		room := e.room(p)
+		if room >= 0 && e.mayWatch(p) && !p.quit.stops(tag) &&
 			(m.unexpecteds|m.receives == 0 || m.firstFrom(p, tag) == nil && m.firstPosted(from, tag) == nil) &&
 			e.watch(p) {
 			p.lane.Prepare()
-			if size, credit := p.lane.Receive(header(frameEager, uint64(tag), 0).A, dst); size >= 0 {
-				cost := creditFor(tag, size)
-				p.charged += cost
-				p.countReceived(size, byEager)
+			if size, credit := p.lane.Receive(header(frameEager, uint64(tag), 0).A, buf[:min(len(buf), room)]); size >= 0 {
 				p.addCredit(credit)
-				e.repay(p, cost)
+				e.repay(p, p.took(1, size, creditFor(tag, size)))
 				return Status{from, tag, size}, nil
 			}
 		}
@@ -105,9 +100,8 @@ func (e *Engine) watchPosted(r *request) {
 	if m.anySource|m.anyTag != 0 || !e.mayWatch(p) {
 		return
 	}
-	lane, tag := p.lane, q.tag
-	for range watchBatch {
-		if !lane.In.Ready() {
+	for left := watchBatch; left > 0; {
+		if !p.lane.In.Ready() {
 			if r.stage == finished {
 				return
 			}
@@ -119,25 +113,49 @@ func (e *Engine) watchPosted(r *request) {
 				return
 			}
 		}
-		next := q.posted.head.item
-		dst, ok := e.affordable(p, next.buf)
-		if !ok || next.sleeping || next.grown != nil || next.expired() != nil {
-			return
-		}
-		size, credit := lane.Receive(header(frameEager, uint64(tag), 0).A, dst)
-		if size < 0 {
-			return
-		}
-		p.addCredit(credit)
-		p.charged += messageCost + size
-		p.countReceived(size, byEager)
-		e.repay(p, messageCost+size)
-		q.posted.pop()
-		m.receives--
-		next.stage, next.status, next.queue, next.buf = finished, Status{p.rank, tag, size}, nil, nil
+		n := e.takePosted(p, q, left)
 		if q.posted.empty() {
 			m.tidy(q)
 			return
 		}
+		if left -= n; n == 0 {
+			return
+		}
 	}
+}
+
+// takePosted gives the short messages that are in the ring to the receives of a
+// queue, and returns how many, up to a limit.
+func (e *Engine) takePosted(p *peer, q *queue, limit int) (n int) {
+	lane, a := p.lane, header(frameEager, uint64(q.tag), 0).A
+	room, bytes := e.room(p), 0
+	for ; n < limit && room >= 0; n++ {
+		r := q.posted.first()
+		if r == nil || r.sleeping || r.grown != nil || r.expired() != nil {
+			break
+		}
+		size, credit := lane.Receive(a, r.buf[:min(len(r.buf), room)])
+		if size < 0 {
+			break
+		}
+		if credit != 0 {
+			p.addCredit(credit)
+		}
+		room, bytes = room-messageCost-size, bytes+size
+		q.posted.pop()
+		r.stage, r.status, r.queue, r.buf = finished, Status{p.rank, q.tag, size}, nil, nil
+	}
+	if e.matches.receives -= n; n > 0 {
+		e.repay(p, p.took(n, bytes, n*messageCost+bytes))
+	}
+	return n
+}
+
+// took accounts for messages that went from the ring straight to their receives,
+// and returns their cost, which is to be repaid.
+func (p *peer) took(messages, bytes, cost int) int {
+	t := &p.traffic
+	t.messagesReceived, t.bytesReceived, t.last = t.messagesReceived+uint64(messages), t.bytesReceived+uint64(bytes), byEager
+	p.charged += cost
+	return cost
 }

@@ -226,7 +226,7 @@ func (e *Engine) onOpen(p *peer, window, id uint64, view bool) error {
 func (e *Engine) onRelease(p *peer, id uint64) {
 	if l := p.leases[id]; l != nil {
 		e.endLease(l)
-	} else if r := p.serving[id]; r != nil {
+	} else if r := p.serving.get(id); r != nil {
 		e.finish(r, nil)
 	}
 }
@@ -247,7 +247,7 @@ func (e *Engine) onPutEnd(p *peer, window, id uint64, in *reader) {
 
 func (e *Engine) onGet(p *peer, window, id uint64, in *reader) error {
 	offset, length := in.length(), in.length()
-	if in.bad || id == 0 || p.serving[id] != nil || len(p.serving) >= maxWindows {
+	if in.bad || id == 0 || p.serving.get(id) != nil || p.serving.len() >= maxWindows {
 		return violation("a malformed Get")
 	}
 	if _, o := e.windows.open(window, pool.Read, offset, length); o != outcomeOK {
@@ -257,7 +257,7 @@ func (e *Engine) onGet(p *peer, window, id uint64, in *reader) error {
 	r := newRequest()
 	r.stage, r.peer, r.id, r.end = serving, p, id, length
 	r.access = access{window: window, at: offset}
-	p.serving[id] = r
+	p.serving.add(r)
 	p.sends.push(&r.link)
 	p.backlog.stale = true
 	return nil

@@ -3,6 +3,7 @@
 package lines
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
@@ -68,10 +69,17 @@ func ReadPast(dst, src []byte) int {
 	return n
 }
 
+// Publish stores a word after every earlier store. Unlike an atomic store, it lets
+// later loads go first.
+func Publish(word *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(word)) = v }
+
 // Claim starts fetching a line for writing, and does not wait for it.
 //
 //go:noescape
 func Claim(line *[lineSize]byte)
+
+// ClaimFree is Claim for a line whose first byte may be zeroed.
+func ClaimFree(line *[lineSize]byte) { Claim(line) }
 
 //go:noescape
 func copyString(dst, src *byte, n int)

@@ -2,6 +2,8 @@
 
 package lines
 
+import "sync/atomic"
+
 func writeLong(dst, src []byte) int { return copy(dst, src) }
 func readLong(dst, src []byte) int  { return copy(dst, src) }
 
@@ -13,3 +15,9 @@ func ReadPast(dst, src []byte) int { return copy(dst, src) }
 
 // Claim does nothing here.
 func Claim(*[lineSize]byte) {}
+
+// ClaimFree fetches a line for writing, by zeroing its first byte.
+func ClaimFree(line *[lineSize]byte) { line[0] = 0 }
+
+// Publish stores a word after every earlier store.
+func Publish(word *atomic.Uint64, v uint64) { word.Store(v) }
