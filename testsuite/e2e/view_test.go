@@ -172,6 +172,24 @@ func TestViewOutlivesItsOwner(t *testing.T) {
 	}
 }
 
+func TestFreedMemoryUnderAViewIsNoLeak(t *testing.T) {
+	spawn(t, 2, pathAuto.with("pool_debug", "on"), func(r rank) {
+		if r.Rank() == 0 {
+			buf := r.newFrame()
+			r.expose(buf, pool.Read, 1)
+			r.await(1)
+			r.ok(r.Free(buf))
+			r.ok(r.Close())
+			return
+		}
+		view := r.attach(r.keyFrom(0))
+		r.notify(0)
+		_, err := r.Recv(r.ctx, 0, 1, nil)
+		r.gone(err, 0)
+		r.ok(errors.Join(verify(view.Bytes(), 1), view.Close()))
+	})
+}
+
 // The viewer hangs up on hearing the owner's goodbye. An owner that is still
 // saying goodbye to others must not take that for a death, and reclaim the memory.
 func TestViewOutlivesAnOwnerThatClosesSlowly(t *testing.T) {

@@ -61,7 +61,7 @@ func (e *Engine) close() error {
 	for _, route := range e.config.Routes {
 		failures = append(failures, route.Transport.Close())
 	}
-	return errors.Join(append(failures, e.config.Self.Close(), e.memory.close())...)
+	return errors.Join(append(failures, e.config.Self.Close(), e.closeMemory())...)
 }
 
 // flush drops what arrives meanwhile: the peer may be closing too, and waiting

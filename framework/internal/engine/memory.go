@@ -26,6 +26,9 @@ type memory struct {
 	pool    *pool.Pool
 	buffers map[uintptr][]byte
 	closed  bool
+	// viewed says that a freed buffer stays in the pool for good, because a peer's
+	// view of it outlives our Close.
+	viewed bool
 }
 
 func (m *memory) init(p *pool.Pool) { m.pool, m.buffers = p, map[uintptr][]byte{} }
@@ -73,6 +76,7 @@ func (e *Engine) Free(buf []byte) error {
 	}
 	delete(m.buffers, start)
 	if retained {
+		m.viewed = m.viewed || m.closed
 		return m.closeIfUnused()
 	}
 	return errors.Join(m.pool.Free(whole), m.closeIfUnused())
@@ -88,19 +92,28 @@ func (e *Engine) lent(s span) bool {
 	return false
 }
 
-func (m *memory) close() error {
+func (e *Engine) closeMemory() error {
+	m := &e.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.closed = true
+	e.mu.Lock()
+	for _, w := range e.windows.all {
+		m.viewed = m.viewed || w.freed != nil
+	}
+	e.mu.Unlock()
 	if len(m.buffers) > 0 {
 		return m.pool.Leaks() // nil without pool_debug; the buffers stay mapped either way
 	}
-	return m.pool.Close()
+	return m.closeIfUnused()
 }
 
 func (m *memory) closeIfUnused() error {
-	if m.closed && len(m.buffers) == 0 {
-		return m.pool.Close()
+	if !m.closed || len(m.buffers) > 0 {
+		return nil
 	}
-	return nil
+	if err := m.pool.Close(); !m.viewed || !errors.Is(err, pool.ErrLeaked) {
+		return err
+	}
+	return nil // the program has freed everything
 }
