@@ -49,8 +49,9 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "machine\t%s\n", describeMachine())
 	fmt.Fprintf(w, "job\tstart, a message from every rank to every other, 1 MiB to each of %d neighbours, finish\n", neighbours)
+	fmt.Fprint(w, "time\tof the whole job, and of its step of 1 MiB, which is there to fill the fast boxes\n")
 	fmt.Fprint(w, "memory\tresident shared memory of a rank at the end; a page counts in parts for those that map it\n\n")
-	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\tmean memory\tmost memory\t4 MiB + 16 KiB a peer")
+	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\t    1 MiB\tmean memory\tmost memory\t4 MiB + 16 KiB a peer")
 	for i, name := range t.contenders {
 		counts := scaleRanks
 		if i > 0 {
@@ -67,39 +68,46 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 			l.argv = slices.Concat(limitFiles, l.argv)
 			for _, size := range sizes {
 				start := time.Now()
-				mean, most, err := wholeJob(ctx, name, l, filepath.Join(t.dir, "scale.sock"), size)
+				job, err := wholeJob(ctx, name, l, filepath.Join(t.dir, "scale.sock"), size)
 				if err != nil {
 					return err
 				}
-				fmt.Fprintf(w, "%s\t%5d\t%7s\t%7.1f s\t%7.2f MiB\t%7.2f MiB\t%.2f MiB\n", name, t.ranks, formatSize(size),
-					time.Since(start).Seconds(), mean/mib, most/mib, float64(4*mib+16*kib*(t.ranks-1))/mib)
+				fmt.Fprintf(w, "%s\t%5d\t%7s\t%7.1f s\t%7.1f s\t%7.2f MiB\t%7.2f MiB\t%.2f MiB\n", name, t.ranks, formatSize(size),
+					time.Since(start).Seconds(), job.lastStep.Seconds(), job.mean/mib, job.most/mib, float64(4*mib+16*kib*(t.ranks-1))/mib)
 			}
 		}
 	}
 	return w.Flush()
 }
 
-// wholeJob returns the mean and the largest of its ranks' shared memory, in bytes.
-func wholeJob(ctx context.Context, name string, l launch, socket string, size int) (mean, most float64, err error) {
+// A jobCost is what a whole job has used.
+type jobCost struct {
+	mean, most float64 // of its ranks' shared memory, in bytes
+	lastStep   time.Duration
+}
+
+func wholeJob(ctx context.Context, name string, l launch, socket string, size int) (cost jobCost, err error) {
 	j, err := startJob(ctx, name, l, socket)
 	if err != nil {
-		return 0, 0, fmt.Errorf("starting %s: %w", name, err)
+		return cost, fmt.Errorf("starting %s: %w", name, err)
 	}
 	defer func() { err = errors.Join(err, j.stop()) }()
 	for _, w := range []protocol.Workload{
 		{Op: protocol.Exchange, Size: size, Window: l.ranks - 1},
 		{Op: protocol.Exchange, Size: mib, Window: neighbours},
 	} {
+		start := time.Now()
 		if _, err := j.time(protocol.Command{Workload: w, Iters: 1, Seed: uint32(w.Size)}); err != nil {
-			return 0, 0, err
+			return cost, err
 		}
+		cost.lastStep = time.Since(start)
 	}
 	for _, r := range j.ranks {
 		bytes, err := host.SharedMemory(r.UnixConn)
 		if err != nil {
-			return 0, 0, err
+			return cost, err
 		}
-		mean, most = mean+float64(bytes)/float64(l.ranks), max(most, float64(bytes))
+		cost.mean, cost.most = cost.mean+float64(bytes)/float64(l.ranks), max(cost.most, float64(bytes))
 	}
-	return mean, most, nil
+	return cost, nil
 }
