@@ -70,16 +70,21 @@ func (h *half) setDeadline(t time.Time) error {
 	if h.stream.closed.Load() {
 		return net.ErrClosed
 	}
-	var deadline time.Duration
-	if !t.IsZero() {
-		// Not t.Sub(epoch), which for a wall-clock time ignores the clock's steps.
-		now := time.Since(epoch)
-		deadline = max(1, now+min(time.Until(t), math.MaxInt64-now))
-	}
-	if h.deadline.Swap(int64(deadline)) != int64(deadline) {
+	if deadline := int64(sinceEpoch(t)); h.deadline.Swap(deadline) != deadline {
 		h.wake()
 	}
 	return nil
+}
+
+// sinceEpoch returns a positive time since epoch, or 0 for the zero time. It is
+// not t.Sub(epoch), which for a wall-clock time ignores the clock's steps.
+func sinceEpoch(t time.Time) time.Duration {
+	if t.IsZero() {
+		return 0
+	}
+	now := time.Now() // once: any pause between two readings would shift the result
+	elapsed := now.Sub(epoch)
+	return max(1, elapsed+min(t.Sub(now), math.MaxInt64-elapsed))
 }
 
 // check returns why a call must end.
