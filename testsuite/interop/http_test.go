@@ -114,12 +114,17 @@ func TestHTTPRecoversFromAKilledServer(t *testing.T) {
 			require.True(t, s.echo(1<<16))
 			response, err := s.client.Get(s.url("/endless"))
 			require.NoError(t, err)
+			// The header may have come without the body's first bytes.
+			begun := make([]byte, len("begun"))
+			_, err = io.ReadFull(response.Body, begun)
+			require.NoError(t, err)
+			require.Equal(t, "begun", string(begun))
 			kill()
 
-			body, err := io.ReadAll(response.Body)
+			rest, err := io.ReadAll(response.Body)
 			require.Error(t, err, "a response that was cut short looks whole")
 			require.NotErrorIs(t, err, context.DeadlineExceeded)
-			require.Equal(t, "begun", string(body))
+			require.Empty(t, rest)
 			require.NoError(t, response.Body.Close())
 
 			_, err = s.client.Get(s.url("/endless"))
