@@ -3,6 +3,7 @@ package shm
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
@@ -24,6 +25,7 @@ type Consumer struct {
 
 	scrubbed    uint64 // the position up to which lines are scrubbed
 	scrubOffset int
+	leaveFrom   int // the size from which a record is left unscrubbed
 }
 
 // The bytes that one Tidy scrubs.
@@ -35,7 +37,11 @@ const (
 // NewConsumer returns the reading end of a ring in mem; see [NewProducer].
 func NewConsumer(mem []byte) *Consumer {
 	control, records := splitRing(mem)
-	return &Consumer{records: records, consumed: &Words(control)[0]}
+	c := &Consumer{records: records, consumed: &Words(control)[0], leaveFrom: minBulk}
+	if lines.SlowToReclaim {
+		c.leaveFrom = math.MaxInt
+	}
+	return c
 }
 
 // Ready reports whether Read has a record to look at.
@@ -107,7 +113,7 @@ func (c *Consumer) scrub(to uint64) {
 // take copies out the payload that Read returned, which dst has room for. Where
 // that pays, it scrubs as it goes.
 func (c *Consumer) take(dst, payload []byte) {
-	if len(payload) <= maxShort || c.lent >= minBulk {
+	if len(payload) <= maxShort || c.lent >= c.leaveFrom {
 		lines.Read(dst, payload)
 		return
 	}
@@ -134,7 +140,7 @@ func (c *Consumer) Release() (told bool) {
 
 // pass is advance for a record that may be a bulk one.
 func (c *Consumer) pass(size int) bool {
-	if size < minBulk {
+	if size < c.leaveFrom {
 		return c.advance(size)
 	}
 	c.scrub(c.position)

@@ -24,8 +24,8 @@ package shm
 // gives lines back it scrubs them, zeroing the first word of each. So a short
 // message touches one line only, and one that the consumer has written is faster
 // for the producer to write again than one that it has merely read. The lines of
-// a bulk record, which [Copy] overwrites fastest as they are, are not scrubbed.
-// On the next lap the producer zeroes those that it needs.
+// a bulk record need not be scrubbed, since on some processors [Copy] overwrites
+// them fastest as they are. On the next lap the producer zeroes those that it needs.
 //
 // A ring has no magic number of its own. The handshake that shares the memory
 // states [RingVersion].

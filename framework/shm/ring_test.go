@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"flag"
+	"math"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -75,6 +76,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200, 800, 1555}).Draw(t, "lines")
 		mem, p, c := newRing(capacity)
+		c.leaveFrom = rapid.SampledFrom([]int{minBulk, math.MaxInt}).Draw(t, "unscrubbed from") // as the processor has it
 		if rapid.Bool().Draw(t, "stamps wrap") {
 			start := uint64(lineSize<<32 - 2*capacity)
 			p.position, c.position, c.published, c.scrubbed = start, start, start, start

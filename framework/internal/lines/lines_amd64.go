@@ -11,6 +11,21 @@ import (
 
 const pageSize = 4096
 
+// SlowToReclaim reports that even [Write] is several times slower into lines that
+// another core has read than into lines that it has written. So it is on AMD's
+// processors before Zen 5.
+var SlowToReclaim = amdFamily() > 0 && amdFamily() < 0x1a
+
+// amdFamily returns the family of an AMD processor, and 0 for any other.
+func amdFamily() uint32 {
+	const auth = 'A' | 'u'<<8 | 't'<<16 | 'h'<<24 // of "AuthenticAMD"
+	if _, vendor := identify(0); vendor != auth {
+		return 0
+	}
+	version, _ := identify(1)
+	return version>>8&0xf + version>>20&0xff
+}
+
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 // apart reports whether the first n bytes of two slices have none in common.
@@ -98,3 +113,6 @@ func copyScrubbing(dst, src *byte, n int)
 //
 //go:noescape
 func copyStreaming(dst, src *byte, n int)
+
+// identify runs CPUID.
+func identify(leaf uint32) (ax, bx uint32)

@@ -80,3 +80,12 @@ line:
 	// Without a fence, a later store could become visible before these.
 	SFENCE
 	RET
+
+// func identify(leaf uint32) (ax, bx uint32)
+TEXT ·identify(SB), NOSPLIT, $0-16
+	MOVL leaf+0(FP), AX
+	XORL CX, CX
+	CPUID
+	MOVL AX, ax+8(FP)
+	MOVL BX, bx+12(FP)
+	RET

@@ -4,6 +4,9 @@ package lines
 
 import "sync/atomic"
 
+// SlowToReclaim is not known to hold here.
+var SlowToReclaim bool
+
 func writeLong(dst, src []byte) int { return copy(dst, src) }
 func readLong(dst, src []byte) int  { return copy(dst, src) }
 
