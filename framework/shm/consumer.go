@@ -110,9 +110,9 @@ func (c *Consumer) scrub(to uint64) {
 	c.scrubbed, c.scrubOffset = to, offset
 }
 
-// take copies out the payload that Read returned, which dst has room for. Where
-// that pays, it scrubs as it goes.
-func (c *Consumer) take(dst, payload []byte) {
+// Take copies out the whole payload that Read returned, which dst must have room
+// for. It is faster than copy, but may spoil the payload.
+func (c *Consumer) Take(dst, payload []byte) {
 	if len(payload) <= maxShort || c.lent >= c.leaveFrom {
 		lines.Read(dst, payload)
 		return

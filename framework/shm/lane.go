@@ -143,7 +143,7 @@ func (l *Lane) receiveLong(a uint64, dst []byte) (length int, b uint64) {
 	if !ok || h.A != a || len(payload) > len(dst) {
 		return -1, 0
 	}
-	l.In.take(dst, payload)
+	l.In.Take(dst, payload)
 	if l.In.Release() {
 		l.Bell.Ring(Writable)
 	}

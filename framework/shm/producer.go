@@ -112,6 +112,23 @@ func (p *Producer) claim() {
 	}
 }
 
+// maxExpected bounds what Expect claims, and so how long it takes.
+const maxExpected = 16 << 10
+
+// Expect is for a sender that is about to wait, and will probably write so many
+// bytes afterwards. Where that pays, it takes their lines into our cache meanwhile.
+func (p *Producer) Expect(bytes int) {
+	if !lines.SlowToReclaim {
+		return
+	}
+	// The consumer is polling the first line.
+	ahead := p.records[p.offset:]
+	ahead = ahead[:min(lineSize+min(max(bytes, 0), maxExpected), p.room, len(ahead))]
+	for at := lineSize; at < len(ahead); at += lineSize {
+		ahead[at] = 0
+	}
+}
+
 // writeAtEdge handles a record that meets the end of the ring or of the room
 // that we know of.
 func (p *Producer) writeAtEdge(h Header, payload []byte) bool {

@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"encoding/binary"
 	"flag"
-	"math"
 	"runtime"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/gomca/gomca/framework/internal/lines"
 )
 
 var le = binary.LittleEndian
@@ -73,10 +74,11 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
 	}
+	defer func(was bool) { lines.SlowToReclaim = was }(lines.SlowToReclaim)
 	rapid.Check(t, func(t *rapid.T) {
 		capacity := 64 * rapid.SampledFrom([]int{16, 17, 33, 64, 65, 200, 800, 1555}).Draw(t, "lines")
+		lines.SlowToReclaim = rapid.Bool().Draw(t, "slow to reclaim")
 		mem, p, c := newRing(capacity)
-		c.leaveFrom = rapid.SampledFrom([]int{minBulk, math.MaxInt}).Draw(t, "unscrubbed from") // as the processor has it
 		if rapid.Bool().Draw(t, "stamps wrap") {
 			start := uint64(lineSize<<32 - 2*capacity)
 			p.position, c.position, c.published, c.scrubbed = start, start, start, start
@@ -98,6 +100,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 					require.NotEmpty(t, queue, "an empty ring refused a frame")
 					require.False(t, p.Ready())
 				}
+				p.Expect(rapid.IntRange(-1, capacity).Draw(t, "expected"))
 				continue
 			}
 			require.Equal(t, len(queue) > 0, c.Ready())

@@ -257,7 +257,7 @@ func (e *Engine) onMessage(p *peer, tag, size uint64, piece []byte) error {
 		e.match(r, p, int(tag), int(size))
 		e.repay(p, cost)
 		if int(size) == len(piece) {
-			lines.Read(r.buf, piece)
+			p.take(r.buf, piece)
 			e.received(r, byEager)
 			return nil
 		}
@@ -278,10 +278,19 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	case len(s.dst)+s.behind > cacheable:
 		s.dst = s.dst[lines.ReadPast(s.dst, piece):]
 	default:
-		s.dst = s.dst[lines.Read(s.dst, piece):]
+		s.dst = s.dst[p.take(s.dst, piece):]
 	}
 	e.advanceStream(p, len(piece))
 	return nil
+}
+
+// take copies what dst has room for of the payload that Poll has lent.
+func (p *peer) take(dst, payload []byte) int {
+	if p.lane.In == nil || len(dst) < len(payload) {
+		return lines.Read(dst, payload)
+	}
+	p.lane.In.Take(dst, payload)
+	return len(payload)
 }
 
 func (e *Engine) advanceStream(p *peer, n int) {

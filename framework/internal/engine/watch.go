@@ -19,6 +19,8 @@ const (
 	// stream leaves the ring alone. Each look takes from the sender the very line
 	// that it is about to write.
 	streamPause = 512
+	// twoLines is the longest message that is not worth preparing for.
+	twoLines = 128
 )
 
 // mayWatch reports whether nothing else needs the poller just now.
@@ -40,6 +42,9 @@ func (e *Engine) watch(p *peer) bool {
 	polls := watchPolls
 	if e.poller.spin.Solvent() {
 		polls += min(p.justSent/2, maxWatchPolls)
+	}
+	if p.justSent > messageCost+twoLines && p.lane.Out != nil {
+		p.lane.Out.Expect(p.justSent - messageCost)
 	}
 	p.justSent = 0
 	for i := 0; i < polls && !e.mu.Wanted(); i++ {

@@ -62,11 +62,16 @@ func readLong(dst, src []byte) int {
 // ReadAndScrub copies whole lines, and zeroes the first word of each in src while
 // it is at hand. The slices have one length and do not overlap.
 func ReadAndScrub(dst, src []byte) {
-	if len(src) == 0 || !cpu.X86.HasAVX2 {
+	switch n := len(src); {
+	case n == 0 || !cpu.X86.HasAVX2:
 		readAndScrub(dst, src)
-		return
+	case SlowToReclaim && n <= longRead:
+		// Going up, the prefetcher would also read the lines that the other core
+		// is to write next.
+		copyScrubbingDown(&dst[:n][0], &src[0], n)
+	default:
+		copyScrubbing(&dst[:n][0], &src[0], n)
 	}
-	copyScrubbing(&dst[:len(src)][0], &src[0], len(src))
 }
 
 // ReadPast is Read for a destination that nobody will read while it could still
@@ -108,6 +113,11 @@ func copyForward(dst, src *byte, n int)
 //
 //go:noescape
 func copyScrubbing(dst, src *byte, n int)
+
+// copyScrubbingDown is copyScrubbing from the last line to the first.
+//
+//go:noescape
+func copyScrubbingDown(dst, src *byte, n int)
 
 // copyStreaming takes one or more whole lines, aligned at dst.
 //

@@ -56,6 +56,25 @@ line:
 	VZEROUPPER
 	RET
 
+// func copyScrubbingDown(dst, src *byte, n int)
+TEXT ·copyScrubbingDown(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	XORL AX, AX
+	PCALIGN $64
+
+line:
+	VMOVDQU -64(SI)(CX*1), Y0
+	VMOVDQU -32(SI)(CX*1), Y1
+	VMOVDQU Y0, -64(DI)(CX*1)
+	VMOVDQU Y1, -32(DI)(CX*1)
+	MOVQ    AX, -64(SI)(CX*1)
+	SUBQ    $64, CX
+	JA      line
+	VZEROUPPER
+	RET
+
 // func copyStreaming(dst, src *byte, n int)
 TEXT ·copyStreaming(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI

@@ -29,8 +29,13 @@ func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
 }
 
 func TestReadAndScrub(t *testing.T) {
-	for _, f := range []func(dst, src []byte){ReadAndScrub, readAndScrub} {
-		for _, n := range []int{0, lineSize, 5 * lineSize} {
+	onTheOtherKind := func(dst, src []byte) {
+		SlowToReclaim = !SlowToReclaim
+		ReadAndScrub(dst, src)
+		SlowToReclaim = !SlowToReclaim
+	}
+	for _, f := range []func(dst, src []byte){ReadAndScrub, onTheOtherKind, readAndScrub} {
+		for _, n := range []int{0, lineSize, 5 * lineSize, longRead, longRead + lineSize} {
 			src, dst := bytes.Repeat([]byte{1}, n+lineSize), make([]byte, n+lineSize)
 			f(dst[1:][:n], src[:n])
 			for i := range src {
