@@ -68,9 +68,8 @@ func (p path) copyPaths(size int, s style) []string {
 	case p.transport != "vader", p.mechanism == "none", size < singleCopyMin:
 	case p.mechanism == "cma":
 		return []string{"cma"}
-	case s.allocSource && p.mechanism == "auto" && !s.immediate && size < pullMin &&
-		(!s.allocTarget || s.cancellable || size < shareMin):
-		return []string{"pipeline", "attach"} // if the receive comes late, or the sender is slow to start
+	case s.allocSource && p.mechanism == "auto" && size < pullMin && (!s.immediate || size <= eagerLimit):
+		return []string{frames, "pipeline", "attach"} // as the receive is early or late, and the sender's copies fast or slow
 	case s.allocSource:
 		return []string{"attach"}
 	case p.mechanism == "auto" && s.immediate && size > eagerLimit:
@@ -146,6 +145,24 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 				require.Greater(t, stats.AttachHits, stats.AttachMisses)
 			}
 		})
+	})
+}
+
+// Where copying into a receive that is then read proves slow, the sender streams
+// for a while instead.
+func TestShortAllocMessagesKeepReturningToASingleCopy(t *testing.T) {
+	const longestPause = 256
+	spawn(t, 2, pathAuto.with(knownLimits...), func(r rank) {
+		s := style{allocSource: true, allocTarget: true}
+		memory := r.buffer(eagerLimit+1, true)
+		streamed := longestPause // so that the first must be copied once
+		for seed := range scaled(3, 1)*longestPause + 20 {
+			r.checkTransfer(pathAuto, s, memory[:[]int{shareMin, eagerLimit + 1}[seed%2]], seed)
+			if streamed++; r.Stats().Peers[1-r.Rank()].CopyPath == "attach" {
+				streamed = 0
+			}
+			require.LessOrEqual(t, streamed, longestPause, "messages in a row were streamed")
+		}
 	})
 }
 

@@ -115,10 +115,13 @@ func (e *Engine) work(r *request) {
 	}
 	chunk := r.buf[r.offset:min(r.end, r.offset+copyChunk)]
 	var err error
-	if r.stage == pulling {
-		err = r.peer.direct.Get(r.remote, r.offset, chunk)
-	} else {
-		err = r.peer.direct.Put(r.remote, r.offset, chunk)
+	switch p := r.peer; {
+	case r.stage == pulling:
+		err = p.direct.Get(r.remote, r.offset, chunk)
+	case r.offset == 0:
+		err = p.push(r.remote, chunk)
+	default:
+		err = p.direct.Put(r.remote, r.offset, chunk)
 	}
 	if err == nil {
 		if r.offset += len(chunk); r.offset < r.end {

@@ -27,7 +27,7 @@ type offer struct {
 // planOffer decides whether a queued message is offered or sent unasked.
 func (e *Engine) planOffer(p *peer, r *request) bool {
 	if len(r.buf) <= p.eagerLimit {
-		if p.direct == nil || len(r.buf) < p.directMin {
+		if p.streams(len(r.buf)) {
 			return false
 		}
 		if e.export(p, r); !r.exported.Preferred {
@@ -43,7 +43,7 @@ func (e *Engine) planOffer(p *peer, r *request) bool {
 
 // prefersDirect reports whether planOffer would offer a message that could go unasked.
 func (p *peer) prefersDirect(buf []byte) bool {
-	if p.direct == nil || len(buf) < p.directMin {
+	if p.streams(len(buf)) {
 		return false
 	}
 	region, err := p.direct.Export(buf, pool.Read)
@@ -77,7 +77,7 @@ func (e *Engine) prepareOffer(p *peer, r *request) {
 	p.lastID++
 	r.id = p.lastID
 	p.offered.add(r)
-	if p.direct == nil || len(r.buf) < p.directMin {
+	if p.direct == nil || len(r.buf) < p.directMin || r.attended && p.streams(len(r.buf)) {
 		return
 	}
 	e.export(p, r)

@@ -93,6 +93,7 @@ func (p *peer) sendPieces(tag int, buf []byte, cost int) bool {
 		buf, h, credit = buf[n:], header(frameMore, 0, credit), 0
 	}
 	p.sentAtOnce(size, cost, byPipeline)
+	p.streamed(size)
 	return true
 }
 
@@ -205,6 +206,7 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 	}
 	r.stage = streaming
 	if r.offset += n; r.offset == r.end {
+		p.streamed(r.end)
 		e.sent(r, byPipeline)
 	}
 	return n, true

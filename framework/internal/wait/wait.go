@@ -58,6 +58,9 @@ func New(set *params.Set, stride int, yield time.Duration) Spinner {
 
 var epoch = time.Now()
 
+// Now reads the monotonic clock alone, which is half the cost of [time.Now].
+func Now() time.Duration { return time.Since(epoch) }
+
 // Next is called after each poll that found nothing. However empty the account,
 // the wait polls for at least patience.
 func (s *Spinner) Next(patience time.Duration) Action {
@@ -68,7 +71,7 @@ func (s *Spinner) Next(patience time.Duration) Action {
 }
 
 func (s *Spinner) consult(patience time.Duration) Action {
-	now := time.Since(epoch)
+	now := Now()
 	if s.polls == s.mask+1 {
 		s.start, s.nextYield, s.allowed = now, s.yield, 0
 		if s.account >= s.limit {
@@ -100,9 +103,9 @@ func (s *Spinner) Cede() {
 	if !s.Solvent() {
 		return
 	}
-	start := time.Since(epoch)
+	start := Now()
 	yieldThread()
-	if lost := time.Since(epoch) - start; lost > 2*s.limit {
+	if lost := Now() - start; lost > 2*s.limit {
 		s.account -= min(lost, savings*s.limit)
 	}
 }
