@@ -276,7 +276,7 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	case s.message != nil:
 		s.message.data = append(s.message.data, piece...)
 	case len(s.dst)+s.behind > cacheable:
-		s.dst = s.dst[lines.ReadPast(s.dst, piece):]
+		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
 	default:
 		s.dst = s.dst[p.take(s.dst, piece):]
 	}

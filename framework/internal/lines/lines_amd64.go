@@ -74,9 +74,8 @@ func ReadAndScrub(dst, src []byte) {
 	}
 }
 
-// ReadPast is Read for a destination that nobody will read while it could still
-// be in the cache. It writes straight to memory.
-func ReadPast(dst, src []byte) int {
+// CopyPast is copy that writes past the caches, straight to memory.
+func CopyPast(dst, src []byte) int {
 	n := min(len(dst), len(src))
 	if n < longWrite || !apart(dst, src, n) {
 		return copy(dst, src)

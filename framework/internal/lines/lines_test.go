@@ -16,7 +16,7 @@ func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
 		start = random.IntN(6)*4096 + random.IntN(130)
 		return start, start + []int{0, longWrite - 64, 5000, longRead - 64, 2 * longRead}[random.IntN(5)] + random.IntN(130)
 	}
-	for name, f := range map[string]func(dst, src []byte) int{"Write": Write, "Read": Read, "ReadPast": ReadPast} {
+	for name, f := range map[string]func(dst, src []byte) int{"Write": Write, "Read": Read, "CopyPast": CopyPast, "Refill": Refill} {
 		for range 3000 {
 			got, want := bytes.Clone(original), bytes.Clone(original)
 			dst, dstEnd := span()

@@ -104,7 +104,7 @@ func (c *Conn) Send(h transport.Header, p []byte) error {
 	case e.kind == inReserve:
 		copy(c.reserve, p)
 	default:
-		shm.Copy(c.store.mem[e.offset:], p)
+		shm.Refill(c.store.mem[e.offset:], p)
 	}
 	return c.enqueue(h, e)
 }
