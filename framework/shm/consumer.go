@@ -119,6 +119,23 @@ func (c *Consumer) Take(dst, payload []byte) {
 	}
 	whole := len(payload) &^ (lineSize - 1)
 	lines.ReadAndScrub(dst[:whole], payload[:whole])
+	c.takeRest(dst, payload, whole)
+}
+
+// TakePast is Take for bytes that nobody will read while they could still be in
+// the cache.
+func (c *Consumer) TakePast(dst, payload []byte) {
+	if c.lent < minBulk || c.lent >= c.leaveFrom {
+		lines.CopyPast(dst, payload)
+		return
+	}
+	whole := len(payload) &^ (lineSize - 1)
+	lines.ReadPastAndScrub(dst[:whole], payload[:whole])
+	c.takeRest(dst, payload, whole)
+}
+
+// takeRest follows the copying and scrubbing of a payload's whole lines.
+func (c *Consumer) takeRest(dst, payload []byte, whole int) {
 	copy(dst[whole:], payload[whole:])
 	c.scrub(c.position + longPayloadAt)
 	c.scrubbed += uint64(whole)

@@ -121,6 +121,11 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				require.Equal(t, Header{A: received, B: ^received}, h)
 				require.Equal(t, queue[0], payload)
 				require.Equal(t, len(payload), cap(payload))
+				if way := rapid.IntRange(0, 2).Draw(t, "take"); way < 2 {
+					dst := make([]byte, len(payload))
+					[]func(dst, payload []byte){c.Take, c.TakePast}[way](dst, payload)
+					require.Equal(t, queue[0], dst)
+				}
 				wasReady := p.Ready()
 				if told := c.Release(); !told {
 					require.Equal(t, wasReady, p.Ready(), "room appeared without a reason to ring")

@@ -23,7 +23,8 @@ import (
 // begun when the first half is in place, the receiver takes that too. Whoever
 // finishes last commits, and sends taken or done. Of a short message whose sender
 // is awake, the first half is empty: a line that the receiver has read is slow for
-// the sender to write again, and most senders do.
+// the sender to write again, and most senders do. Where such lines are slower still,
+// the sender watches for them itself; see helpRecord.
 //
 // When setting a latch fails, the other side has decided otherwise and its frame
 // is on the way.
@@ -55,6 +56,9 @@ func (e *Engine) startPush(r *request) bool {
 
 // exportForShare reports whether the sender may write into a receive's buffer.
 func (e *Engine) exportForShare(r *request) bool {
+	if r.exported.Size != 0 {
+		return true
+	}
 	if r.latch.word == nil || r.ctx != nil || r.length < e.shareMin || r.remote.Mechanism != transport.Mapped {
 		return false
 	}
@@ -115,13 +119,10 @@ func (e *Engine) work(r *request) {
 	}
 	chunk := r.buf[r.offset:min(r.end, r.offset+copyChunk)]
 	var err error
-	switch p := r.peer; {
-	case r.stage == pulling:
-		err = p.direct.Get(r.remote, r.offset, chunk)
-	case r.offset == 0:
-		err = p.push(r.remote, chunk)
-	default:
-		err = p.direct.Put(r.remote, r.offset, chunk)
+	if r.stage == pulling {
+		err = r.peer.direct.Get(r.remote, r.offset, chunk)
+	} else {
+		err = r.peer.help(r, chunk)
 	}
 	if err == nil {
 		if r.offset += len(chunk); r.offset < r.end {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -161,7 +162,8 @@ func (e *Engine) acceptOffer(r *request, o offer) {
 	r.stage, r.id, r.remote, r.latch = accepted, o.id, o.region, p.latches.find(o)
 	p.accepted.add(r)
 	// A short message moves faster if its sender does the copying.
-	if o.region.Preferred && r.length > 0 && (!o.awake || r.length >= p.pullMin || r.latch.word == nil) {
+	if o.region.Preferred && r.length > 0 &&
+		(!o.awake || r.length >= p.pullMin || r.latch.word == nil || lines.SlowToReclaim && e.exportForShare(r)) {
 		e.startPull(r)
 		return
 	}

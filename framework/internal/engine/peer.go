@@ -55,7 +55,7 @@ type peer struct {
 	directMin, pullMin int
 	direct             transport.Direct // nil if the connection is not
 	latches            latches
-	pushes             pushRecord
+	helps              helpRecord
 
 	hot, lively bool             // polled every round; has had work since the last sweep
 	armed       transport.Events // what the connection will wake us for

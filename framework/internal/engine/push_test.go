@@ -6,8 +6,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/transport"
 )
+
+// slowToReclaim stands in for the processor until the test's engines have closed.
+func slowToReclaim(t *testing.T, slow bool) {
+	was := lines.SlowToReclaim
+	t.Cleanup(func() { lines.SlowToReclaim = was })
+	lines.SlowToReclaim = slow
+}
 
 // invited returns a receive whose sender was asked to copy it all, and has
 // claimed that or not.
@@ -23,6 +31,7 @@ func invited(t *testing.T, claimed bool) (s *script, h Request, buf []byte) {
 }
 
 func TestReceiverLeavesAShortCopyToASenderThatClaimsIt(t *testing.T) {
+	slowToReclaim(t, false)
 	s, h, buf := invited(t, true)
 	s.wrote(frameShare)
 	require.Equal(t, make([]byte, len(buf)), buf, "the receiver copied too")
@@ -30,7 +39,21 @@ func TestReceiverLeavesAShortCopyToASenderThatClaimsIt(t *testing.T) {
 	s.ends(h, nil)
 }
 
+func TestReceiverCopiesHalfOfAShortMessageWhereLinesAreSlowToReclaim(t *testing.T) {
+	slowToReclaim(t, true)
+	s, buf := newScript(t, withLatches), make([]byte, 5000)
+	s.awake = true
+	s.conn.theirs[0].Store(1<<8 | latchHelping)
+	h := s.Irecv(context.Background(), 1, 0, buf)
+	s.offer(len(buf))
+	s.wrote(frameShare)
+	s.feed(frameDone, 0, 1, nil)
+	s.ends(h, nil)
+	require.Equal(t, append(text(2496), make([]byte, 2504)...), buf)
+}
+
 func TestReceiverCopiesWhatItsSenderDoesNot(t *testing.T) {
+	slowToReclaim(t, false)
 	for _, declined := range []bool{false, true} {
 		s, h, buf := invited(t, declined)
 		if declined {

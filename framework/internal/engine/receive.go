@@ -275,10 +275,13 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 	switch {
 	case s.message != nil:
 		s.message.data = append(s.message.data, piece...)
-	case len(s.dst)+s.behind > cacheable:
-		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
-	default:
+	case len(s.dst)+s.behind <= cacheable:
 		s.dst = s.dst[p.take(s.dst, piece):]
+	case p.lane.In != nil && len(piece) <= len(s.dst):
+		p.lane.In.TakePast(s.dst, piece)
+		s.dst = s.dst[len(piece):]
+	default:
+		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
 	}
 	e.advanceStream(p, len(piece))
 	return nil

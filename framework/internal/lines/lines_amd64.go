@@ -74,6 +74,15 @@ func ReadAndScrub(dst, src []byte) {
 	}
 }
 
+// ReadPastAndScrub is ReadAndScrub that writes past the caches if it can.
+func ReadPastAndScrub(dst, src []byte) {
+	if len(src) == 0 || !cpu.X86.HasAVX2 || address(dst)%32 != 0 {
+		ReadAndScrub(dst, src)
+		return
+	}
+	copyScrubbingPast(&dst[:len(src)][0], &src[0], len(src))
+}
+
 // CopyPast is copy that writes past the caches, straight to memory.
 func CopyPast(dst, src []byte) int {
 	n := min(len(dst), len(src))
@@ -117,6 +126,11 @@ func copyScrubbing(dst, src *byte, n int)
 //
 //go:noescape
 func copyScrubbingDown(dst, src *byte, n int)
+
+// copyScrubbingPast takes one or more whole lines, aligned to 32 bytes at dst.
+//
+//go:noescape
+func copyScrubbingPast(dst, src *byte, n int)
 
 // copyStreaming takes one or more whole lines, aligned at dst.
 //

@@ -75,6 +75,28 @@ line:
 	VZEROUPPER
 	RET
 
+// func copyScrubbingPast(dst, src *byte, n int)
+TEXT ·copyScrubbingPast(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	XORL AX, AX
+	PCALIGN $64
+
+line:
+	VMOVDQU  (SI), Y0
+	VMOVDQU  32(SI), Y1
+	VMOVNTDQ Y0, (DI)
+	VMOVNTDQ Y1, 32(DI)
+	MOVQ     AX, (SI)
+	ADDQ     $64, SI
+	ADDQ     $64, DI
+	SUBQ     $64, CX
+	JA       line
+	VZEROUPPER
+	SFENCE
+	RET
+
 // func copyStreaming(dst, src *byte, n int)
 TEXT ·copyStreaming(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI

@@ -13,6 +13,9 @@ func readLong(dst, src []byte) int  { return copy(dst, src) }
 // ReadAndScrub copies whole lines, and zeroes the first word of each in src.
 func ReadAndScrub(dst, src []byte) { readAndScrub(dst, src) }
 
+// ReadPastAndScrub is ReadAndScrub here.
+func ReadPastAndScrub(dst, src []byte) { readAndScrub(dst, src) }
+
 // CopyPast is copy here.
 func CopyPast(dst, src []byte) int { return copy(dst, src) }
 

@@ -34,13 +34,19 @@ func TestReadAndScrub(t *testing.T) {
 		ReadAndScrub(dst, src)
 		SlowToReclaim = !SlowToReclaim
 	}
-	for _, f := range []func(dst, src []byte){ReadAndScrub, onTheOtherKind, readAndScrub} {
+	random := rand.NewChaCha8([32]byte{})
+	for k, f := range []func(dst, src []byte){ReadAndScrub, onTheOtherKind, ReadPastAndScrub, readAndScrub} {
 		for _, n := range []int{0, lineSize, 5 * lineSize, longRead, longRead + lineSize} {
-			src, dst := bytes.Repeat([]byte{1}, n+lineSize), make([]byte, n+lineSize)
-			f(dst[1:][:n], src[:n])
-			for i := range src {
-				if copied, kept := 1 <= i && i <= n, i >= n || i%lineSize >= 8; (dst[i] == 1) != copied || (src[i] == 1) != kept {
-					t.Fatalf("%d bytes: at %d, dst has %d and src %d", n, i, dst[i], src[i])
+			for at := range lineSize { // every alignment
+				src, dst := make([]byte, n+lineSize), make([]byte, n+lineSize)
+				_, _ = random.Read(src)
+				wantSrc, wantDst := bytes.Clone(src), bytes.Clone(dst)
+				copy(wantDst[at:], src[:n])
+				for i := 0; i < n; i += lineSize {
+					clear(wantSrc[i : i+8])
+				}
+				if f(dst[at:][:n], src[:n]); !bytes.Equal(dst, wantDst) || !bytes.Equal(src, wantSrc) {
+					t.Fatalf("function %d is wrong for %d bytes to offset %d", k, n, at)
 				}
 			}
 		}

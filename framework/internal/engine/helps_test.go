@@ -9,18 +9,18 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-func TestOnlySlowPushesInARowPauseOnlyShortMessages(t *testing.T) {
+func TestOnlySlowHelpsInARowPauseOnlyShortMessages(t *testing.T) {
 	const short, long = 64 << 10, 512 << 10
 	p := peer{direct: struct{ transport.Direct }{}, directMin: short, pullMin: long}
 	for range 10 {
-		p.pushes.note(short, time.Millisecond)
-		p.pushes.note(short, time.Microsecond)
+		p.helps.note(short, time.Millisecond)
+		p.helps.note(short, time.Microsecond)
 		require.False(t, p.streams(short))
 	}
-	for range slowPushes {
-		p.pushes.note(short, time.Millisecond)
+	for range slowHelps {
+		p.helps.note(short, time.Millisecond)
 	}
-	for range pushPause {
+	for range helpPause {
 		require.True(t, p.streams(short))
 		require.False(t, p.streams(long))
 		p.streamed(short - 1)
