@@ -107,7 +107,7 @@ func open(env transport.Env) (transport.Transport, error) {
 	e := &endpoint{set: env.Params, memory: env.Memory, mechanism: mechanism.Get(env.Params)}
 	e.budget.Store(int64(boxBudget.Get(e.set)))
 	e.threshold = boxThreshold.Get(e.set)
-	ext := smcore.Extension{Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Finish: e.finish}
+	ext := smcore.Extension{Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Inline: true, Finish: e.finish}
 	if env.Guests {
 		// A guest gets no way into our memory, and a fast box at once: what bounds
 		// those is that idle ones are trimmed.

@@ -26,6 +26,7 @@ type Conn struct {
 	out     *shm.Producer
 	reserve []byte
 	ledger  ledger
+	inline  bool
 
 	// The receiver's.
 	in          *shm.Consumer
@@ -35,6 +36,7 @@ type Conn struct {
 	peerReserve []byte
 	lentHeader  transport.Header
 	lent        entry
+	short       [maxInQueue]byte // a copy of the payload, if that was in the queue
 	marked      bool
 }
 
@@ -92,6 +94,12 @@ func (c *Conn) Send(h transport.Header, p []byte) error {
 	if len(p) > c.limits.MaxFrame {
 		return TooLong(c.name, len(p), c.limits.MaxFrame)
 	}
+	if !c.queueHasRoom() {
+		return transport.ErrFull
+	}
+	if c.inline && len(p) <= maxInQueue {
+		return c.enqueue(h, entry{length: uint32(len(p)), kind: inQueue}, p)
+	}
 	c.store.mu.Lock()
 	e, ok := c.ledger.admit(h, len(p))
 	corrupt := c.ledger.corrupt
@@ -106,8 +114,11 @@ func (c *Conn) Send(h transport.Header, p []byte) error {
 	default:
 		shm.Refill(c.store.mem[e.offset:], p)
 	}
-	return c.enqueue(h, e)
+	return c.enqueue(h, e, nil)
 }
+
+// queueHasRoom reports whether one more frame would leave room for a mark.
+func (c *Conn) queueHasRoom() bool { return c.out.Fits(1, entrySize) }
 
 // TooLong is the error for a frame over the limit.
 func TooLong(name string, length, limit int) error {
@@ -116,11 +127,12 @@ func TooLong(name string, length, limit int) error {
 
 // Mark ends the queue: the peer's Poll will find nothing after what has been
 // sent, and its Marked will say so. Send must not be called again.
-func (c *Conn) Mark() error { return c.enqueue(transport.Header{}, entry{kind: mark}) }
+func (c *Conn) Mark() error { return c.enqueue(transport.Header{}, entry{kind: mark}, nil) }
 
-func (c *Conn) enqueue(h transport.Header, e entry) error {
-	var b [entrySize]byte
-	if !c.out.Write(h, e.encode(&b)) { // the quota keeps room
+func (c *Conn) enqueue(h transport.Header, e entry, payload []byte) error {
+	var b [entrySize + maxInQueue]byte
+	e.encode((*[entrySize]byte)(b[:]))
+	if !c.out.Write(h, b[:entrySize+copy(b[entrySize:], payload)]) {
 		return c.Fail(shm.ErrCorrupt)
 	}
 	c.Bell.Ring(transport.Readable)
@@ -146,13 +158,20 @@ func (c *Conn) Poll() (transport.Header, []byte, bool, error) {
 		return h, nil, false, nil
 	}
 	e := decodeEntry(record)
-	c.in.Release()
+	if e.kind == inQueue {
+		copy(c.short[:], record[entrySize:])
+	}
+	if c.in.Release() {
+		c.Bell.Ring(transport.Writable)
+	}
 	c.lentHeader, c.lent = h, e
 	from := c.fragments
 	if e.kind == inReserve {
 		from = c.peerReserve
 	}
 	switch size := uint64(len(from)); {
+	case e.kind == inQueue:
+		return h, c.short[:e.length:e.length], true, nil
 	case e.kind == mark:
 		c.marked = true
 		return transport.Header{}, nil, false, nil
@@ -165,6 +184,9 @@ func (c *Conn) Poll() (transport.Header, []byte, bool, error) {
 
 // Release implements [transport.Conn].
 func (c *Conn) Release() {
+	if c.lent.kind == inQueue {
+		return
+	}
 	if c.lent.kind == inReserve {
 		// A reserve is for rare moments. Kept, it would cost memory per peer.
 		_ = shm.Punch(c.peerReserve)
@@ -209,7 +231,7 @@ func (c *Conn) writable(out *shm.Producer) bool {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	c.ledger.collect()
-	return !c.ledger.stalled || c.ledger.corrupt
+	return !c.ledger.stalled && c.queueHasRoom() || c.ledger.corrupt
 }
 
 // Flush implements [transport.Conn]. The peer holds the segments, so a frame

@@ -81,6 +81,33 @@ func TestOnePeerHoldsNoMoreThanItsQuota(t *testing.T) {
 	}
 }
 
+func TestFramesInTheQueueTakeNoFragmentAndLeaveRoomForTheMark(t *testing.T) {
+	near, far := link(t, open(t, "256"))
+	near.inline = true
+	for size := range maxInQueue + 1 { // through many alignments of the ring
+		n := fill(t, near, size, byte(size))
+		require.Greater(t, n, quota)
+		require.Zero(t, near.ledger.count)
+		require.Zero(t, fill(t, near, 4096, 0), "the queue is full for longer frames too")
+
+		woken := make(chan struct{})
+		require.False(t, near.Arm(transport.Writable, func() { close(woken) }))
+		drain(t, far, n, size, byte(size))
+		select {
+		case <-woken:
+		case <-time.After(20 * time.Second):
+			t.Fatal("the queue has room, and the sender sleeps on")
+		}
+		require.False(t, near.ledger.acks.Ready())
+	}
+	n := fill(t, near, 8, 1)
+	require.NoError(t, near.Mark())
+	drain(t, far, n, 8, 1)
+	_, _, ok, err := far.Poll()
+	require.NoError(t, err)
+	require.True(t, !ok && far.Marked())
+}
+
 func TestStalledPeerDoesNotStarveAnother(t *testing.T) {
 	e := open(t, "16")
 	stalled, sleeper := link(t, e)
@@ -113,9 +140,10 @@ func TestFragmentsOfAClosedConnectionWaitForItsPeer(t *testing.T) {
 func TestImpossibleEntriesCostTheConnection(t *testing.T) {
 	for _, e := range []entry{
 		{}, {kind: ackTaken}, {kind: inFragment, offset: 1 << 63}, {kind: inFragment, length: 1 << 31}, {kind: inReserve, offset: 32 << 10, length: 1},
+		{kind: inQueue, length: 1}, {kind: inQueue, length: 1 << 31},
 	} {
 		near, far := link(t, open(t, "4"))
-		require.NoError(t, near.enqueue(transport.Header{}, e))
+		require.NoError(t, near.enqueue(transport.Header{}, e, nil))
 		_, _, _, err := far.Poll()
 		require.ErrorIs(t, err, shm.ErrCorrupt, "%+v", e)
 		require.ErrorIs(t, far.Send(transport.Header{}, nil), shm.ErrCorrupt)

@@ -72,6 +72,8 @@ type Extension struct {
 	// Extra is the number of bytes, a multiple of 64, that each side gets for the
 	// component in the segments that we make. They cost nothing until touched.
 	Extra int
+	// Inline sends the shortest frames in the queue itself, with no fragment and no ACK.
+	Inline bool
 	// Note is given to the peer's Finish.
 	Note [2]uint64
 	// Finish completes a connection. It calls [Conn.SetFragments] with a mapping
@@ -236,7 +238,7 @@ func (e *endpoint) connect(sock *net.UnixConn, side int, g geometry, pair *shm.S
 	if err != nil {
 		return nil, errors.Join(err, shm.Unmap(mem))
 	}
-	peer.Socket = sock
+	c.inline, peer.Socket = e.ext.Inline, sock
 	peer.Latches = [2][]byte{ours.latches, theirs.latches}
 	peer.Extra = [2][]byte{ours.extra, theirs.extra}
 	conn, err := e.ext.Finish(c, peer)

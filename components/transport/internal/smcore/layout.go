@@ -40,8 +40,8 @@ const (
 	fixedSize = 12 << 10
 
 	// quota is the number of frames that may await their ACK. It leaves slack for
-	// a ring's spare line, its unreported eighth and a mark, so neither the queue
-	// nor the ACK ring can fill.
+	// a ring's spare line, its unreported eighth and a mark, so they can fill
+	// neither the queue nor the ACK ring.
 	quota = 24
 	// largeQuota is how many of those may hold large fragments.
 	largeQuota = 8
@@ -84,17 +84,21 @@ func (g geometry) side(mem []byte, n int) side {
 // An entry is the payload of a record in a queue or an ACK ring. The record's
 // header is the frame's.
 //
-//	0        8        12       16
-//	+--------+--------+--------+
-//	| offset | length |  kind  |
-//	+--------+--------+--------+
+//	0        8        12       16                    40
+//	+--------+--------+--------+---------------------+
+//	| offset | length |  kind  | payload, if inQueue |
+//	+--------+--------+--------+---------------------+
 type entry struct {
 	offset uint64 // in the sender's fragment segment
 	length uint32
 	kind   entryKind
 }
 
-const entrySize = 16
+const (
+	entrySize = 16
+	// maxInQueue is the longest payload that shares a cache line with its entry.
+	maxInQueue = 24
+)
 
 type entryKind uint32
 
@@ -104,6 +108,7 @@ const (
 	mark     // the last entry of a queue; it gets no ACK
 	ackTaken // the status of an ACK
 	ackRefused
+	inQueue // it gets no ACK, and is outside the quota
 )
 
 func (e entry) encode(b *[entrySize]byte) []byte {
@@ -115,10 +120,15 @@ func (e entry) encode(b *[entrySize]byte) []byte {
 
 // decodeEntry returns an entry of no kind if the length is wrong.
 func decodeEntry(b []byte) entry {
-	if len(b) != entrySize {
+	rest := len(b) - entrySize
+	if rest < 0 || rest > maxInQueue {
 		return entry{}
 	}
-	return entry{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint32(b[8:]), entryKind(binary.LittleEndian.Uint32(b[12:]))}
+	e := entry{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint32(b[8:]), entryKind(binary.LittleEndian.Uint32(b[12:]))}
+	if e.kind == inQueue && e.length != uint32(rest) || e.kind != inQueue && rest != 0 {
+		return entry{}
+	}
+	return e
 }
 
 // A hello is what each side sends with its segments.

@@ -28,7 +28,26 @@ func TestEntryLayout(t *testing.T) {
 	require.Equal(t, want, e.encode(new([entrySize]byte)))
 	require.Equal(t, e, decodeEntry(want))
 	require.Zero(t, decodeEntry(want[1:]))
-	require.Equal(t, []entryKind{1, 2, 3, 4, 5}, []entryKind{inFragment, inReserve, mark, ackTaken, ackRefused})
+	require.Equal(t, []entryKind{1, 2, 3, 4, 5, 6}, []entryKind{inFragment, inReserve, mark, ackTaken, ackRefused, inQueue})
+}
+
+func FuzzEntry(f *testing.F) {
+	for _, kind := range []byte{byte(inFragment), byte(inQueue)} {
+		for _, length := range []byte{0, 1, maxInQueue, maxInQueue + 1} {
+			f.Add(append([]byte{8: length, 12: kind, 15: 0}, make([]byte, length)...))
+			f.Add(append([]byte{8: length, 12: kind, 15: 0}, 0))
+		}
+	}
+	f.Fuzz(func(t *testing.T, record []byte) {
+		switch e := decodeEntry(record); e.kind {
+		case 0:
+		case inQueue:
+			require.LessOrEqual(t, int(e.length), maxInQueue)
+			require.Len(t, record, entrySize+int(e.length))
+		default:
+			require.Equal(t, record, e.encode(new([entrySize]byte)))
+		}
+	})
 }
 
 func TestHelloLayout(t *testing.T) {
