@@ -113,7 +113,7 @@ func (c *Consumer) scrub(to uint64) {
 // Take copies out the whole payload that Read returned, which dst must have room
 // for. It is faster than copy, but may spoil the payload.
 func (c *Consumer) Take(dst, payload []byte) {
-	if len(payload) <= maxShort || c.lent >= c.leaveFrom {
+	if !c.scrubs(payload) {
 		lines.Read(dst, payload)
 		return
 	}
@@ -125,13 +125,20 @@ func (c *Consumer) Take(dst, payload []byte) {
 // TakePast is Take for bytes that nobody will read while they could still be in
 // the cache.
 func (c *Consumer) TakePast(dst, payload []byte) {
-	if c.lent < minBulk || c.lent >= c.leaveFrom {
+	if c.lent < minBulk || !c.scrubs(payload) {
 		lines.CopyPast(dst, payload)
 		return
 	}
 	whole := len(payload) &^ (lineSize - 1)
 	lines.ReadPastAndScrub(dst[:whole], payload[:whole])
 	c.takeRest(dst, payload, whole)
+}
+
+// scrubs reports whether a payload is to be scrubbed as it is taken. A transport
+// may have lent a copy in its place.
+func (c *Consumer) scrubs(payload []byte) bool {
+	return len(payload) > maxShort && len(payload) < c.lent && c.lent < c.leaveFrom &&
+		&payload[0] == &c.records[c.offset+longPayloadAt]
 }
 
 // takeRest follows the copying and scrubbing of a payload's whole lines.

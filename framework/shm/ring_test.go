@@ -123,6 +123,9 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				require.Equal(t, len(payload), cap(payload))
 				if way := rapid.IntRange(0, 2).Draw(t, "take"); way < 2 {
 					dst := make([]byte, len(payload))
+					if rapid.Bool().Draw(t, "from a copy") {
+						payload = bytes.Clone(payload)
+					}
 					[]func(dst, payload []byte){c.Take, c.TakePast}[way](dst, payload)
 					require.Equal(t, queue[0], dst)
 				}

@@ -75,8 +75,9 @@ type Limits struct {
 	Chunk int
 	// DirectMin is the length from which a [Direct] copy may beat frames.
 	DirectMin int
-	// PullMin is the shortest message that its receiver copies out of a preferred
-	// region even though the sender is there to do the copying.
+	// PullMin is the shortest message that its receiver always copies out of a
+	// preferred region. A shorter one may be left to a sender who is there, to copy
+	// or to stream.
 	PullMin int
 
 	_ struct{}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/testsuite/commtest"
 )
 
 // The limits whose edges are tested. They are set, so that tuning a default
@@ -152,12 +153,13 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 // for a while instead.
 func TestShortAllocMessagesKeepReturningToASingleCopy(t *testing.T) {
 	const longestPause = 256
-	spawn(t, 2, pathAuto.with(knownLimits...), func(r rank) {
+	sizes := []int{chunk, largeFragment, eagerLimit + 1} // one frame, a few, and offered first
+	spawn(t, 2, append(pathAuto.with(knownLimits...), commtest.WithParam("comm_share_min", strconv.Itoa(chunk))), func(r rank) {
 		s := style{allocSource: true, allocTarget: true}
 		memory := r.buffer(eagerLimit+1, true)
 		streamed := longestPause // so that the first must be copied once
 		for seed := range scaled(3, 1)*longestPause + 20 {
-			r.checkTransfer(pathAuto, s, memory[:[]int{shareMin, eagerLimit + 1}[seed%2]], seed)
+			r.checkTransfer(pathAuto, s, memory[:sizes[seed%len(sizes)]], seed)
 			if streamed++; r.Stats().Peers[1-r.Rank()].CopyPath == "attach" {
 				streamed = 0
 			}

@@ -24,7 +24,7 @@ import (
 // finishes last commits, and sends taken or done. Of a short message whose sender
 // is awake, the first half is empty: a line that the receiver has read is slow for
 // the sender to write again, and most senders do. Where such lines are slower still,
-// the sender watches for them itself; see helpRecord.
+// the halves are equal and the sender watches for those lines; see helpRecord.
 //
 // When setting a latch fails, the other side has decided otherwise and its frame
 // is on the way.

@@ -185,6 +185,7 @@ func (e *Engine) advanceSend(p *peer, r *request) (n int, ok bool) {
 		}
 		if len(r.buf) <= p.firstPiece {
 			if n, ok = len(r.buf), p.put(header(frameEager, uint64(r.tag), 0), r.buf); ok {
+				p.streamed(n)
 				e.sent(r, byEager)
 			}
 			return n, ok

@@ -94,20 +94,21 @@ func (c *Conn) Send(h transport.Header, p []byte) error {
 	if len(p) > c.limits.MaxFrame {
 		return TooLong(c.name, len(p), c.limits.MaxFrame)
 	}
-	if !c.queueHasRoom() {
-		return transport.ErrFull
-	}
-	if c.inline && len(p) <= maxInQueue {
+	room := c.queueHasRoom()
+	if room && c.inline && len(p) <= maxInQueue {
 		return c.enqueue(h, entry{length: uint32(len(p)), kind: inQueue}, p)
 	}
+	var e entry
 	c.store.mu.Lock()
-	e, ok := c.ledger.admit(h, len(p))
+	if room {
+		e, room = c.ledger.admit(h, len(p))
+	}
 	corrupt := c.ledger.corrupt
 	c.store.mu.Unlock()
 	switch {
 	case corrupt:
 		return c.Fail(shm.ErrCorrupt)
-	case !ok:
+	case !room:
 		return transport.ErrFull
 	case e.kind == inReserve:
 		copy(c.reserve, p)

@@ -166,6 +166,27 @@ func TestWrongACKCostsTheConnectionAndWakesItsReceiver(t *testing.T) {
 	}
 }
 
+// Arm says that it is worth trying again, so Send must not go on finding no room.
+func TestWrongACKIsReportedWhateverIsFull(t *testing.T) {
+	for _, filler := range []int{8, 100, 5000} {
+		for _, size := range []int{8, 100, 5000} {
+			near, far := link(t, open(t, "256"))
+			near.inline = true
+			require.NoError(t, near.Send(transport.Header{A: 1}, make([]byte, 100)))
+			fill(t, near, filler, 0)
+			far.acknowledge(ackRefused)
+			require.True(t, near.Arm(transport.Writable, func() {}))
+			var err error
+			for range queueSlots {
+				if err = near.Send(transport.Header{}, make([]byte, size)); err != nil {
+					break
+				}
+			}
+			require.ErrorIs(t, err, shm.ErrCorrupt, "frames of %d, then of %d", filler, size)
+		}
+	}
+}
+
 func TestBadProposalsAreRefusedWithTheCause(t *testing.T) {
 	e := open(t, "4")
 	segment, err := shm.NewSegment("test", fixedSize)
