@@ -87,13 +87,14 @@ func remoteDeath(f *fixture) {
 	e, peer := f.remotePair()
 	sender, _ := f.parkSender(e, e.Limits().MaxFrame)
 	receiver := f.parkReceiver(e)
+	t := f.openWith(f.env) // opened later, it could be given the dead peer's port
 	peer.kill()
 	require.NoError(f, receiver.await(f.Patience), "Readable")
 	require.NoError(f, sender.await(f.Patience), "Writable")
 	f.must(e.ended())
 	f.must(sendUntilGone(e))
 	// A process that listens for the peer, as a plugin does, may outlast it briefly.
-	t, ctx := f.openWith(f.env), f.patient()
+	ctx := f.patient()
 	for deadline := time.Now().Add(f.Patience / 4); ; time.Sleep(10 * time.Millisecond) {
 		err := refused("Dial of a dead process", transport.ErrGone)(t.Dial(ctx, peer.addr))
 		if err == nil || time.Now().After(deadline) {
