@@ -93,6 +93,17 @@ func (r rank) stream(buf []byte, count int) {
 	}
 }
 
+// mapReceiveBuffer has rank 0 map rank 1's buffer. Sends do so only once one of them
+// gets to its half of a copy before the receiver does.
+func (r rank) mapReceiveBuffer(buf []byte) {
+	r.t.Helper()
+	if r.Rank() == 1 {
+		r.expose(buf, pool.ReadWrite, 0)
+		return
+	}
+	r.ok(r.Put(r.ctx, r.keyFrom(1), 0, buf))
+}
+
 func TestManyMessagesLeaveResourcesFlat(t *testing.T) {
 	const oneLine = 40 // the payload that shares a cache line with its header
 	for name, limits := range map[string][]int{
@@ -110,6 +121,9 @@ func TestManyMessagesLeaveResourcesFlat(t *testing.T) {
 				spawn(t, 2, patient(p.with(knownLimits...)), func(r rank) {
 					buf := r.buffer(slices.Max(limits)+1, p.mechanism == "attach")
 					r.stream(buf, 32) // connects, and maps what will be used
+					if p.mechanism == "attach" {
+						r.mapReceiveBuffer(buf)
+					}
 					r.barrier()
 					before := r.footprint()
 					for _, limit := range limits {
