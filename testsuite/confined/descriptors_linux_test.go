@@ -53,6 +53,13 @@ func tryConnect(first, second *process) (connected bool) {
 	return false
 }
 
+// connectQuietly connects by one dial. Of two at once, the loser would free its
+// descriptors at some later time, perhaps after a test has taken all the rest.
+func connectQuietly(j job) {
+	j[0].t.Helper()
+	require.True(j[0].t, tryConnect(j[0], j[1]))
+}
+
 func TestDescriptorsRunOutInInit(t *testing.T) {
 	onTransports(t, func(t *testing.T, selection []string, best string) {
 		for limited := range 2 {
@@ -157,7 +164,7 @@ func TestDescriptorsRunOutInPassingAPoolSegment(t *testing.T) {
 	j := newJob(t, cell{})
 	sweep(t, func(free int) bool {
 		j.init()
-		send(j[0], j[1], fresh(100, false))
+		connectQuietly(j)
 		j[1].expose(fresh(large, true)) // its own pool has a segment
 		j[1].do("Jail.LeaveDescriptors", free)
 		path := send(j[0], j[1], fresh(large, true))
@@ -177,7 +184,7 @@ func TestFastBoxesNeedNoDescriptorAndAllocNamesTheLimit(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, cell{})
 	j.init()
-	send(j[0], j[1], fresh(100, false))
+	connectQuietly(j)
 	require.False(t, j[0].route().FastBox)
 	j.do("Jail.LeaveDescriptors", 0)
 	for rank, from := range j {
