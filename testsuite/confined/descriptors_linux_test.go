@@ -130,7 +130,7 @@ func TestDescriptorsRunOutWhileBothRanksDial(t *testing.T) {
 				eventually(t, calls[rank]+" works", func() bool {
 					err := wait()
 					if err != nil {
-						require.ErrorContains(t, err, nofile)
+						require.ErrorContains(t, err, nofile, "%s, with %d free in rank %d", calls[rank], free, limited)
 						j[limited].do("Jail.ReturnDescriptors", nil)
 						wait = j[rank].begin(calls[rank], l, nil)
 					}

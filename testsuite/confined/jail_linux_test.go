@@ -134,13 +134,28 @@ func (j *Jail) LeaveDescriptors(n int, _ *None) error {
 	for {
 		fd, err := unix.Dup(0)
 		if errors.Is(err, unix.EMFILE) {
-			break
+			if allOpen() {
+				break
+			}
+			runtime.Gosched()
+			continue
 		} else if err != nil {
 			return err
 		}
 		j.ballast = append(j.ballast, fd)
 	}
 	return j.drop(n)
+}
+
+// allOpen reports whether every descriptor under the limit is open. One may only be
+// reserved, by an accept that is about to find nobody.
+func allOpen() bool {
+	for fd := range uintptr(fewDescriptors) {
+		if _, err := unix.FcntlInt(fd, unix.F_GETFD, 0); err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // ReturnDescriptors undoes LeaveDescriptors and FillFlight, but for the limit.
