@@ -136,7 +136,7 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	dialer := net.Dialer{Timeout: t.timeout / time.Duration(len(candidates))}
 	var failures error
 	for _, to := range candidates {
-		conn, err := t.dial(ctx, addr, func() (*net.TCPConn, error) { return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to) })
+		conn, err := t.dial(ctx, addr, func() (*net.TCPConn, error) { return dialBesideSpares(ctx, dialer, to) })
 		if err == nil || ctx.Err() != nil {
 			return conn, err
 		}

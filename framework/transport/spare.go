@@ -1,7 +1,11 @@
 package transport
 
 import (
+	"context"
+	"net"
+	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -27,8 +31,27 @@ func newSpare(listener syscall.Conn) (*spare, error) {
 
 func idleSocket() (int, error) { return unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0) }
 
+// trading keeps a dial from taking a spare's number while that is free. The dial
+// could succeed, and then wait for a peer that waits in our backlog for ever.
+var trading sync.RWMutex
+
+// dialBesideSpares is DialTCP with a socket that was no listener's spare. A local
+// dial needs no such care: it needs more descriptors, and so fails.
+func dialBesideSpares(ctx context.Context, dialer net.Dialer, to netip.AddrPort) (*net.TCPConn, error) {
+	trading.RLock()
+	opened := sync.OnceFunc(trading.RUnlock)
+	defer opened()
+	dialer.Control = func(string, string, syscall.RawConn) error {
+		opened()
+		return nil
+	}
+	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
+}
+
 // hold trades the descriptor for the one that open makes.
 func (s *spare) hold(open func() (int, error)) error {
+	trading.Lock()
+	defer trading.Unlock()
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	s.close()

@@ -1,0 +1,39 @@
+package transport
+
+import (
+	"context"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestNoDialOpensASocketWhileASpareIsFree(t *testing.T) {
+	var s spare
+	defer s.close()
+	require.NoError(t, s.hold(func() (int, error) {
+		if trading.TryRLock() {
+			trading.RUnlock()
+			t.Error("a dial could take the spare's number")
+		}
+		return idleSocket()
+	}))
+}
+
+func TestDialLeavesSparesFreeToTradeHoweverItEnds(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer listener.Close()
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, ctx := range []context.Context{t.Context(), ended} {
+		sock, err := dialBesideSpares(ctx, net.Dialer{}, listener.Addr().(*net.TCPAddr).AddrPort())
+		require.Equal(t, ctx.Err() != nil, err != nil, "%v", err)
+		if err == nil {
+			require.NoError(t, sock.Close())
+		}
+		var s spare
+		require.NoError(t, s.hold(idleSocket)) // hangs if the dial kept the lock
+		s.close()
+	}
+}
