@@ -110,34 +110,35 @@ func (c *Consumer) scrub(to uint64) {
 	c.scrubbed, c.scrubOffset = to, offset
 }
 
-// Take copies out the whole payload that Read returned, which dst must have room
-// for. It is faster than copy, but may spoil the payload.
-func (c *Consumer) Take(dst, payload []byte) {
-	if !c.scrubs(payload) {
-		lines.Read(dst, payload)
-		return
+// Take is copy, for the payload that Read returned. It is faster, but may spoil
+// the payload.
+func (c *Consumer) Take(dst, payload []byte) int {
+	if !c.scrubs(dst, payload) {
+		return lines.Read(dst, payload)
 	}
 	whole := len(payload) &^ (lineSize - 1)
 	lines.ReadAndScrub(dst[:whole], payload[:whole])
 	c.takeRest(dst, payload, whole)
+	return len(payload)
 }
 
 // TakePast is Take for bytes that nobody will read while they could still be in
 // the cache.
-func (c *Consumer) TakePast(dst, payload []byte) {
-	if c.lent < minBulk || !c.scrubs(payload) {
-		lines.CopyPast(dst, payload)
-		return
+func (c *Consumer) TakePast(dst, payload []byte) int {
+	if c.lent < minBulk || !c.scrubs(dst, payload) {
+		return lines.CopyPast(dst, payload)
 	}
 	whole := len(payload) &^ (lineSize - 1)
 	lines.ReadPastAndScrub(dst[:whole], payload[:whole])
 	c.takeRest(dst, payload, whole)
+	return len(payload)
 }
 
 // scrubs reports whether a payload is to be scrubbed as it is taken. A transport
 // may have lent a copy in its place.
-func (c *Consumer) scrubs(payload []byte) bool {
-	return len(payload) > maxShort && len(payload) < c.lent && c.lent < c.leaveFrom &&
+func (c *Consumer) scrubs(dst, payload []byte) bool {
+	n := len(payload)
+	return n > maxShort && n <= len(dst) && n < c.lent && c.lent < c.leaveFrom &&
 		&payload[0] == &c.records[c.offset+longPayloadAt]
 }
 

@@ -122,12 +122,12 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				require.Equal(t, queue[0], payload)
 				require.Equal(t, len(payload), cap(payload))
 				if way := rapid.IntRange(0, 2).Draw(t, "take"); way < 2 {
-					dst := make([]byte, len(payload))
+					dst := make([]byte, max(0, len(payload)-rapid.IntRange(0, 1).Draw(t, "short by")))
 					if rapid.Bool().Draw(t, "from a copy") {
 						payload = bytes.Clone(payload)
 					}
-					[]func(dst, payload []byte){c.Take, c.TakePast}[way](dst, payload)
-					require.Equal(t, queue[0], dst)
+					require.Equal(t, len(dst), []func(dst, payload []byte) int{c.Take, c.TakePast}[way](dst, payload))
+					require.Equal(t, queue[0][:len(dst)], dst)
 				}
 				wasReady := p.Ready()
 				if told := c.Release(); !told {

@@ -277,9 +277,8 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 		s.message.data = append(s.message.data, piece...)
 	case len(s.dst)+s.behind <= cacheable:
 		s.dst = s.dst[p.take(s.dst, piece):]
-	case p.lane.In != nil && len(piece) <= len(s.dst):
-		p.lane.In.TakePast(s.dst, piece)
-		s.dst = s.dst[len(piece):]
+	case p.lane.In != nil:
+		s.dst = s.dst[p.lane.In.TakePast(s.dst, piece):]
 	default:
 		s.dst = s.dst[lines.CopyPast(s.dst, piece):]
 	}
@@ -289,11 +288,10 @@ func (e *Engine) onPiece(p *peer, piece []byte) error {
 
 // take copies what dst has room for of the payload that Poll has lent.
 func (p *peer) take(dst, payload []byte) int {
-	if p.lane.In == nil || len(dst) < len(payload) {
+	if p.lane.In == nil {
 		return lines.Read(dst, payload)
 	}
-	p.lane.In.Take(dst, payload)
-	return len(payload)
+	return p.lane.In.Take(dst, payload)
 }
 
 func (e *Engine) advanceStream(p *peer, n int) {

@@ -14,16 +14,16 @@ const pageSize = 4096
 // SlowToReclaim reports that even [Write] is several times slower into lines that
 // another core has read than into lines that it has written. So it is on AMD's
 // processors before Zen 5.
-var SlowToReclaim = amdFamily() > 0 && amdFamily() < 0x1a
+var SlowToReclaim = amdBeforeZen5()
 
-// amdFamily returns the family of an AMD processor, and 0 for any other.
-func amdFamily() uint32 {
+func amdBeforeZen5() bool {
+	const zen5Family = 0x1a
 	const auth = 'A' | 'u'<<8 | 't'<<16 | 'h'<<24 // of "AuthenticAMD"
 	if _, vendor := identify(0); vendor != auth {
-		return 0
+		return false
 	}
 	version, _ := identify(1)
-	return version>>8&0xf + version>>20&0xff
+	return version>>8&0xf+version>>20&0xff < zen5Family
 }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
