@@ -4,52 +4,46 @@ import (
 	"context"
 
 	"github.com/gomca/gomca/framework/internal/collective"
-	"github.com/gomca/gomca/framework/internal/engine"
 )
-
-// ErrMismatch means that the ranks of a collective call differ in operation,
-// root, element type or length, or that one's arguments are invalid. No rank's
-// call succeeds, and no buffer has changed.
-var ErrMismatch = engine.ErrMismatch
 
 // Barrier returns once every rank has called it.
 //
-// It is a collective call, as are the others that every rank must make. Every
-// such call counts, failed or not: the nth here meets the nth on each other rank.
-// If a rank is gone or gives up, the call fails on every rank that still needs
-// it, and leaves that rank's output undefined.
-func (c *Comm) Barrier(ctx context.Context) error { return c.group.Barrier(ctx) }
+// It is a collective call, as are the others that every rank must make. The nth such
+// call here meets the nth on each other rank, and they run one at a time. If a rank is
+// gone or gives up, the call fails on every rank that still needs it and leaves that
+// rank's output undefined. Every later collective call then fails with [ErrBroken].
+func (c *Comm) Barrier(ctx context.Context) error { return c.collectives.Barrier(ctx) }
 
 // Bcast copies the root's buf into every other rank's, of the same length. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Bcast(ctx context.Context, root int, buf []byte) error {
-	return c.group.Bcast(ctx, root, buf)
+	return c.collectives.Bcast(ctx, root, buf)
 }
 
 // Gather joins every rank's send, in rank order, in the root's recv, which must
 // be Size times as long. Other ranks' recv is ignored. The buffers may overlap.
 // It is collective; see [Comm.Barrier].
 func (c *Comm) Gather(ctx context.Context, root int, send, recv []byte) error {
-	return c.group.Gather(ctx, root, send, recv)
+	return c.collectives.Gather(ctx, root, send, recv)
 }
 
 // Scatter cuts the root's send into Size blocks as long as recv, and gives rank i
 // block i. Other ranks' send is ignored. The buffers may overlap. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Scatter(ctx context.Context, root int, send, recv []byte) error {
-	return c.group.Scatter(ctx, root, send, recv)
+	return c.collectives.Scatter(ctx, root, send, recv)
 }
 
 // Allgather is [Comm.Gather] into every rank's recv.
 func (c *Comm) Allgather(ctx context.Context, send, recv []byte) error {
-	return c.group.Allgather(ctx, send, recv)
+	return c.collectives.Allgather(ctx, send, recv)
 }
 
 // Alltoall cuts send and recv into Size blocks each, and copies block j of rank
 // i's send to block i of rank j's recv. They may be the same slice, but must not
 // otherwise overlap. It is collective; see [Comm.Barrier].
 func (c *Comm) Alltoall(ctx context.Context, send, recv []byte) error {
-	return c.group.Alltoall(ctx, send, recv)
+	return c.collectives.Alltoall(ctx, send, recv)
 }
 
 // An Op sets acc[i] to acc[i] op in[i] for every i. It must be associative, but
@@ -96,7 +90,7 @@ func Max[T Number](acc, in []T) {
 // Reduce is [Allreduce] into the root's recv alone, with the same bits. Other
 // ranks' recv is ignored.
 func Reduce[T Number](ctx context.Context, c *Comm, root int, send, recv []T, op Op[T]) error {
-	return collective.Reduce(ctx, c.group, root, send, recv, op)
+	return collective.Reduce(ctx, c.collectives, root, send, recv, op)
 }
 
 // Allreduce combines every rank's send, element by element and in rank order,
@@ -106,5 +100,5 @@ func Reduce[T Number](ctx context.Context, c *Comm, root int, send, recv []T, op
 // How the operands are grouped depends only on the number of ranks, so a
 // floating-point result has the same bits on every rank and in every run.
 func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op[T]) error {
-	return collective.Allreduce(ctx, c.group, send, recv, op)
+	return collective.Allreduce(ctx, c.collectives, send, recv, op)
 }

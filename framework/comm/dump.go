@@ -1,12 +1,14 @@
 package comm
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/p2p"
 	"github.com/gomca/gomca/params"
 )
 
@@ -18,7 +20,11 @@ func init() { params.Declare(dumpOnQuit) }
 // Dump writes, for a person to read, what this rank is waiting for: its pending
 // calls, the messages that have no receive, and each peer's credit and counters.
 func (c *Comm) Dump(w io.Writer) error {
-	_, err := io.WriteString(w, c.engine.Dump())
+	pending, peers := c.job.messages.Dump()
+	windows, accesses := c.job.windows.Dump()
+	pending = append(pending, accesses...)
+	_, err := fmt.Fprintf(w, "gomca: rank %d of %d: %d pending, %d windows\n%s%s",
+		c.job.mesh.Rank(), c.job.mesh.Size(), len(pending), windows, p2p.Excerpt("  ", pending), peers)
 	return err
 }
 

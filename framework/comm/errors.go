@@ -1,43 +1,43 @@
 package comm
 
 import (
-	"errors"
-	"fmt"
-
-	"github.com/gomca/gomca/framework/internal/engine"
+	"github.com/gomca/gomca/framework/internal/collective"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/rma"
 )
 
 // Errors to test for with [errors.Is].
 var (
 	// ErrPeerGone means that a rank has died or closed. It stays so.
-	ErrPeerGone = engine.ErrPeerGone
+	ErrPeerGone = link.ErrPeerGone
 	// ErrTruncated means that a message was longer than the buffer. The buffer
 	// holds what fits, and the Status gives the true size.
-	ErrTruncated = engine.ErrTruncated
+	ErrTruncated = p2p.ErrTruncated
 	// ErrClosed means that [Comm.Close] has been called.
-	ErrClosed = engine.ErrClosed
-	// ErrAborted means that another rank cancelled a transfer or a collective
-	// call that was under way.
-	ErrAborted = engine.ErrAborted
+	ErrClosed = link.ErrClosed
+
+	// ErrAborted means that another rank gave up the collective call, or could not
+	// copy the message.
+	ErrAborted = p2p.ErrAborted
+	// ErrBroken means that an earlier collective call failed on some rank. The error
+	// names that first cause.
+	ErrBroken = collective.ErrBroken
+	// ErrMismatch means that the ranks of a collective call differ in their arguments,
+	// or that one's are invalid. Every rank gets it, no buffer has changed, and later
+	// calls work.
+	ErrMismatch = collective.ErrMismatch
+
+	// ErrKey means that a key is corrupt, is from another job, or names a window
+	// that has been closed.
+	ErrKey = rma.ErrKey
+	// ErrAccess means that a window lacks the access, or the range, asked for.
+	ErrAccess = rma.ErrAccess
+	// ErrNoAttach means that a window cannot be mapped here, though Put and Get
+	// work on it. The error's text says why.
+	ErrNoAttach = rma.ErrNoAttach
 )
 
-// A PeerError is a failure that concerns one rank.
-type PeerError struct {
-	Rank int
-	Err  error
-}
-
-// Error names the rank and the cause.
-func (e *PeerError) Error() string { return fmt.Sprintf("comm: rank %d: %v", e.Rank, e.Err) }
-
-// Unwrap returns the cause.
-func (e *PeerError) Unwrap() error { return e.Err }
-
-func blame(rank int, err error) error { return &PeerError{Rank: rank, Err: err} }
-
-func culprit(err error) (rank int, ok bool) {
-	if peerErr, ok := errors.AsType[*PeerError](err); ok {
-		return peerErr.Rank, true
-	}
-	return 0, false
-}
+// A PeerError is a failure that concerns one rank. Its field Rank is that rank, and
+// its field Err is the cause.
+type PeerError = link.PeerError

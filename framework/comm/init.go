@@ -8,13 +8,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
-	"syscall"
+	"time"
 
 	"github.com/gomca/gomca/framework/internal/boot"
-	"github.com/gomca/gomca/framework/internal/collective"
-	"github.com/gomca/gomca/framework/internal/engine"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -45,74 +43,61 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	if err != nil {
 		return nil, fmt.Errorf("comm: %w", err)
 	}
-	s := startup{config: engine.Config{Params: set, Blame: blame, Culprit: culprit}}
+	s := startup{set: set}
 	if err := s.run(ctx); err != nil {
 		s.undo()
 		if gone, ok := errors.AsType[*boot.GoneError](err); ok {
-			return nil, blame(gone.Rank, fmt.Errorf("%w: %w", ErrPeerGone, err))
+			return nil, &PeerError{Rank: gone.Rank, Err: fmt.Errorf("%w: %w", ErrPeerGone, err)}
 		}
-		return nil, fmt.Errorf("comm: %w", nameLimit(err))
+		return nil, fmt.Errorf("comm: %w", rlimit.Explain(err))
 	}
-	c := &Comm{stopDumping: func() {}}
-	s.config.Blame, c.stopNoting = blameAndNote(s.config.Rank, s.config.Size)
-	c.engine = engine.New(s.config)
-	c.group = collective.New(c.engine)
-	if c.Size() > 1 && dumpOnQuit.Get(set) {
-		c.stopDumping = sync.OnceFunc(c.dumpAtQuit())
-	}
-	return c, nil
+	return s.start(ctx)
 }
 
-// nameLimit adds the resource limit behind err, unless its text has that already.
-func nameLimit(err error) error {
-	switch {
-	case strings.Contains(err.Error(), "RLIMIT_"):
-	case errors.Is(err, syscall.EMFILE):
-		return fmt.Errorf("%w (raise RLIMIT_NOFILE, ulimit -n)", err)
-	case errors.Is(err, syscall.EFBIG):
-		return fmt.Errorf("%w (raise RLIMIT_FSIZE, ulimit -f)", err)
-	}
-	return err
+// A startup gathers what a rank needs before it can connect.
+type startup struct {
+	set      *params.Set
+	mesh     link.Config
+	memory   *pool.Pool
+	identity uint64 // of the job, for its keys
+	timeout  time.Duration
 }
-
-// A startup builds an engine's configuration.
-type startup struct{ config engine.Config }
 
 func (s *startup) run(ctx context.Context) error {
-	c := &s.config
 	// What can be checked alone is checked before waiting for the others.
-	components, err := transport.Select(c.Params)
+	components, err := transport.Select(s.set)
 	if err != nil {
 		return err
 	}
-	if c.Memory, err = pool.Open(c.Params, pool.WithComponent(poolName.Get(c.Params))); err != nil {
+	if s.memory, err = pool.Open(s.set, pool.WithComponent(poolName.Get(s.set))); err != nil {
 		return err
 	}
-	job, err := boot.Join(ctx, c.Params)
+	job, err := boot.Join(ctx, s.set)
 	if err != nil {
 		return err
 	}
 	defer job.Close()
 	identity := sha256.Sum256(append([]byte("window keys"), job.Secret...))
-	c.Rank, c.Size, c.Job = job.Rank, job.Size, binary.LittleEndian.Uint64(identity[:])
+	s.mesh.Rank, s.mesh.Size = job.Rank, job.Size
+	s.identity, s.timeout = binary.LittleEndian.Uint64(identity[:]), job.Timeout
 	if err := s.openTransports(components, job); err != nil {
-		job.GiveUp(nameLimit(err))
+		job.GiveUp(rlimit.Explain(err))
 		return err
 	}
-	var card card
-	for _, route := range c.Routes {
-		card = card.add(route.Name, route.Transport.Addr())
+	var ours addressList
+	for _, route := range s.mesh.Routes {
+		ours = ours.add(route.Name, route.Transport.Addr())
 	}
-	cards, err := job.Exchange(ctx, card)
+	lists, err := job.Exchange(ctx, ours)
 	if err != nil {
 		return err
 	}
-	return s.readCards(cards)
+	return s.readAddresses(lists)
 }
 
 func (s *startup) openTransports(components []transport.Component, job *boot.Job) error {
-	c := &s.config
-	env := transport.Env{Params: c.Params, Secret: job.Secret, Host: job.Host, MultiHost: job.MultiHost, Memory: c.Memory}
+	c := &s.mesh
+	env := transport.Env{Params: s.set, Secret: job.Secret, Host: job.Host, MultiHost: job.MultiHost, Memory: s.memory}
 	if job.SocketPrefix != "" {
 		env.SocketPrefix = job.SocketPrefix + "." + strconv.Itoa(job.Rank)
 	}
@@ -125,7 +110,7 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 		case component.Name == "self":
 			c.Self = t
 		default:
-			c.Routes = append(c.Routes, engine.Route{Name: component.Name, Transport: t, Addrs: make([][]byte, job.Size)})
+			c.Routes = append(c.Routes, link.Route{Name: component.Name, Transport: t, Addrs: make([][]byte, job.Size)})
 			if n := len(t.Addr()); n > transport.MaxAddr {
 				return fmt.Errorf("transport %s has an address of %d bytes, over the limit of %d", component.Name, n, transport.MaxAddr)
 			}
@@ -137,11 +122,11 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 	return nil
 }
 
-// readCards fills in the routes, and checks that one leads to every rank.
-func (s *startup) readCards(cards [][]byte) error {
-	c := &s.config
-	for rank, raw := range cards {
-		addrs, err := card(raw).parse()
+// readAddresses fills in the routes, and checks that one leads to every rank.
+func (s *startup) readAddresses(lists [][]byte) error {
+	c := &s.mesh
+	for rank, raw := range lists {
+		addrs, err := addressList(raw).parse()
 		if err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
@@ -167,13 +152,13 @@ func (s *startup) readCards(cards [][]byte) error {
 }
 
 func (s *startup) undo() {
-	for _, route := range s.config.Routes {
+	for _, route := range s.mesh.Routes {
 		_ = route.Transport.Close()
 	}
-	if s.config.Self != nil {
-		_ = s.config.Self.Close()
+	if s.mesh.Self != nil {
+		_ = s.mesh.Self.Close()
 	}
-	if s.config.Memory != nil {
-		_ = s.config.Memory.Close()
+	if s.memory != nil {
+		_ = s.memory.Close()
 	}
 }

@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -11,22 +10,20 @@ import (
 // maxLosses bounds the notes that one rank makes.
 const maxLosses = 64
 
-// blameAndNote returns blame, extended under gomca run to note each peer that is
-// gone in the launcher's table, at byte rank*size+peer. From that the launcher
-// tells the first failure from those that it caused. A rank that leaves calls
-// stop first: those that go afterwards may be going because of it.
-func blameAndNote(rank, size int) (_ func(int, error) error, stop func()) {
+// lossRecorder returns a function that notes each peer that is gone in the table of
+// gomca run, at byte rank*size+peer. From that the launcher tells the first failure from
+// those that it caused. Under any other launcher it returns nil.
+func lossRecorder(rank, size int) func(peer int) {
 	path, target, ok := strings.Cut(os.Getenv("GOMCARUN_LOSSES"), " ")
 	if !ok || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) || os.Getenv("GOMCA_SIZE") != strconv.Itoa(size) {
-		return blame, func() {}
+		return nil
 	}
 	var notes atomic.Int64
-	return func(peer int, err error) error {
-		if errors.Is(err, ErrPeerGone) && notes.Add(1) <= maxLosses {
+	return func(peer int) {
+		if notes.Add(1) <= maxLosses {
 			noteLoss(path, target, rank*size+peer)
 		}
-		return blame(peer, err)
-	}, func() { notes.Store(maxLosses) }
+	}
 }
 
 // noteLoss does nothing unless path leads to the table: in another PID namespace

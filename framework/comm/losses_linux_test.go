@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestOnlyPeersThatGoBeforeWeLeaveAreNoted(t *testing.T) {
+func TestLossIsNotedInTheLaunchersTable(t *testing.T) {
 	fd, err := unix.MemfdCreate("gomca-losses-test", unix.MFD_CLOEXEC)
 	require.NoError(t, err)
 	table := os.NewFile(uintptr(fd), "losses")
@@ -19,11 +19,8 @@ func TestOnlyPeersThatGoBeforeWeLeaveAreNoted(t *testing.T) {
 	t.Setenv("GOMCA_RANK", "1")
 	t.Setenv("GOMCA_SIZE", "4")
 
-	blame, stop := blameAndNote(1, 4)
-	require.ErrorIs(t, blame(0, ErrTruncated), ErrTruncated)
-	require.ErrorIs(t, blame(2, ErrPeerGone), ErrPeerGone)
-	stop()
-	require.ErrorIs(t, blame(3, ErrPeerGone), ErrPeerGone)
+	lossRecorder(1, 4)(2)
+	require.Nil(t, lossRecorder(0, 4), "the table is another job's")
 
 	notes, err := io.ReadAll(table)
 	require.NoError(t, err)

@@ -3,6 +3,8 @@ package comm
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/gomca/gomca/framework/internal/p2p"
 )
 
 // Stats is a snapshot of a rank's counters.
@@ -13,37 +15,25 @@ type Stats struct {
 	_ struct{}
 }
 
-// PeerStats counts the traffic with one rank, collective calls included.
-type PeerStats struct {
-	Rank int
-	// Transport names the component in use; it is empty until the first contact.
-	// CopyPath says how the latest message moved, in either direction: "eager" in
-	// one frame, "pipeline" in several, or copied once by "attach", "cma" or "rdma".
-	Transport, CopyPath string
-	// Gone is set once the rank is known to have died or closed.
-	Gone bool
-
-	MessagesSent, MessagesReceived uint64
-	BytesSent, BytesReceived       uint64
-	// AttachHits and AttachMisses count the times that this rank found the peer's
-	// memory already mapped, or had to map it.
-	AttachHits, AttachMisses uint64
-	// Counters holds the transport's own figures, by name.
-	Counters map[string]uint64
-
-	_ struct{}
-}
+// PeerStats counts the traffic with one rank, collective calls included:
+//
+//	Rank              the peer
+//	Transport         the component in use; empty until the first contact
+//	CopyPath          how the latest message moved, in either direction: "eager" in one
+//	                  frame, "pipeline" in several, or copied once by "attach", "cma" or "rdma"
+//	Gone              set once the rank is known to have died or closed
+//	MessagesSent, BytesSent, MessagesReceived, BytesReceived
+//	                  a message counts as received once it has arrived
+//	AttachHits, AttachMisses
+//	                  the times that the peer's memory was already mapped, or had to be
+//	Counters          the transport's own figures, by name
+type PeerStats = p2p.PeerStats
 
 // Stats returns the counters so far. It works after Close too.
 func (c *Comm) Stats() Stats {
-	var stats Stats
-	for _, p := range c.engine.Stats() {
-		stats.Peers = append(stats.Peers, PeerStats{
-			Rank: p.Rank, Transport: p.Transport, CopyPath: p.CopyPath, Gone: p.Gone,
-			MessagesSent: p.MessagesSent, MessagesReceived: p.MessagesReceived,
-			BytesSent: p.BytesSent, BytesReceived: p.BytesReceived,
-			AttachHits: p.AttachHits, AttachMisses: p.AttachMisses, Counters: p.Counters,
-		})
+	stats := Stats{Peers: make([]PeerStats, c.Size())}
+	for rank := range stats.Peers {
+		stats.Peers[rank] = c.members.Stats(rank)
 	}
 	return stats
 }

@@ -3,30 +3,18 @@ package comm
 import (
 	"context"
 
-	"github.com/gomca/gomca/framework/internal/engine"
+	"github.com/gomca/gomca/framework/internal/rma"
 	"github.com/gomca/gomca/framework/pool"
-)
-
-// Errors of one-sided access, to test for with [errors.Is].
-var (
-	// ErrKey means that a key is corrupt, is from another job, or names a window
-	// that has been closed.
-	ErrKey = engine.ErrKey
-	// ErrAccess means that a window lacks the access, or the range, asked for.
-	ErrAccess = engine.ErrAccess
-	// ErrNoAttach means that a window cannot be mapped here, though Put and Get
-	// work on it. The error's text says why.
-	ErrNoAttach = engine.ErrNoAttach
 )
 
 // A Window is memory that other ranks may read or write without this one's help.
 // Nothing orders their accesses with each other or with ours; messages do that.
-type Window struct{ window *engine.Window }
+type Window struct{ window *rma.Window }
 
 // Expose opens buf, which may be any memory, to the ranks that get its key.
 // Access says what they may do. A rank can have 2^20 windows open.
 func (c *Comm) Expose(buf []byte, access pool.Access) (*Window, error) {
-	w, err := c.engine.Expose(buf, access)
+	w, err := c.job.windows.Expose(buf, access)
 	if err != nil {
 		return nil, err
 	}
@@ -36,9 +24,9 @@ func (c *Comm) Expose(buf []byte, access pool.Access) (*Window, error) {
 // Key returns the window's name, to be sent in an ordinary message.
 func (w *Window) Key() []byte { return w.window.Key() }
 
-// Close makes the key invalid. It never waits for a peer, so a direct Put that is
-// under way may still land, and open views keep the memory. A second Close does
-// nothing.
+// Close makes the key invalid. Once it returns, no peer reads or writes the memory,
+// except through a view. So it waits if a peer is in the middle of a copy, for a piece
+// of at most 512 KiB. A second Close does nothing.
 func (w *Window) Close() error {
 	w.window.Close()
 	return nil
@@ -47,22 +35,22 @@ func (w *Window) Close() error {
 // Put copies src into a window, from offset on. When it returns nil the bytes are
 // in place. If it is cancelled or the window closes meanwhile, some may be.
 func (c *Comm) Put(ctx context.Context, key []byte, offset int, src []byte) error {
-	return c.engine.Transfer(ctx, key, offset, src, true)
+	return c.job.windows.Transfer(ctx, key, offset, src, true)
 }
 
 // Get fills dst from a window, from offset on.
 func (c *Comm) Get(ctx context.Context, key []byte, offset int, dst []byte) error {
-	return c.engine.Transfer(ctx, key, offset, dst, false)
+	return c.job.windows.Transfer(ctx, key, offset, dst, false)
 }
 
 // A View is a window's own memory, mapped into this process.
-type View struct{ view *engine.View }
+type View struct{ view *rma.View }
 
 // Attach maps a readable window of [Comm.Alloc] memory on this host, with no copy.
 // Writing to the view faults unless the window allows writing. The view keeps its
 // bytes until its Close, even if the owner frees them or dies, or c is closed.
 func (c *Comm) Attach(ctx context.Context, key []byte) (*View, error) {
-	v, err := c.engine.Attach(ctx, key)
+	v, err := c.job.windows.Attach(ctx, key)
 	if err != nil {
 		return nil, err
 	}

@@ -73,7 +73,7 @@ var errSilent = fmt.Errorf("the other end has not finished the handshake in %v: 
 func (e *endpoint) connect(ctx context.Context, sock *net.UnixConn, dialer bool, local, remote net.Addr) (*Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errSilent)
 	defer cancel()
-	h := handshake{endpoint: e, sock: sock, dialer: dialer, watch: func(c io.Closer) func() bool {
+	h := negotiation{endpoint: e, sock: sock, dialer: dialer, watch: func(c io.Closer) func() bool {
 		return interrupt.ByClosing(ctx, c)
 	}}
 	peer, err := unixsock.PeerCredentials(sock)

@@ -1,7 +1,7 @@
 package netconn
 
 import (
-	"encoding/binary"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/handshake"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -27,79 +29,38 @@ import (
 //	        (the transport's own handshake on the pair)
 //	verdict                    <->   verdict; empty means success
 //
-// Each of these is a note. Its text is padded with zeros:
-//
-//	0       4         5      6          256
-//	+-------+---------+------+----------+
-//	| magic | version | kind |   text   |
-//	+-------+---------+------+----------+
-type noteKind byte
+// Each of these is a message whose body is text.
+var protocol = handshake.Protocol{Name: "netconn", Magic: "GMCN", Version: 2}
 
 const (
-	noteHello noteKind = iota + 1
-	noteAttempt
-	noteVerdict
+	kindHello handshake.Kind = iota + 1
+	kindAttempt
+	kindVerdict
 
-	noteMagic   = 0x4e434d47 // "GMCN"
-	noteVersion = 1
-
-	noteVersionAt = 4
-	noteKindAt    = 5
-	noteTextAt    = 6
-	noteSize      = 256
+	maxText = 256
 )
 
-func encodeNote(kind noteKind, text string) []byte {
-	b := make([]byte, noteSize)
-	binary.LittleEndian.PutUint32(b, noteMagic)
-	b[noteVersionAt], b[noteKindAt] = noteVersion, byte(kind)
-	copy(b[noteTextAt:], text)
-	return b
+func encodeText(kind handshake.Kind, text string) []byte {
+	return protocol.Encode(kind, []byte(text[:min(len(text), maxText)]))
 }
 
-var errStranger = errors.New("the other end does not speak netconn: both must use this package")
-
-func parseNote(b []byte, kind noteKind) (text string, err error) {
-	switch {
-	case len(b) != noteSize || binary.LittleEndian.Uint32(b) != noteMagic:
-		return "", errStranger
-	case b[noteVersionAt] != noteVersion:
-		return "", fmt.Errorf("the other end speaks version %d of netconn and we speak %d", b[noteVersionAt], noteVersion)
-	case noteKind(b[noteKindAt]) != kind:
-		return "", errors.New("the other end broke the handshake")
-	}
-	return strings.TrimRight(string(b[noteTextAt:]), "\x00"), nil
-}
-
-// readNote reads a note, and the socket that came with it if there is one. It
-// gives up at the first bytes of anything else.
-func readNote(sock *net.UnixConn, kind noteKind) (text string, passed *net.UnixConn, err error) {
-	b, control := make([]byte, noteSize), make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := sock.ReadMsgUnix(b, control)
+// readText reads a message, and the socket that came with it if there is one.
+func readText(sock *net.UnixConn, want handshake.Kind) (text string, passed *net.UnixConn, err error) {
+	head := make([]byte, handshake.HeadSize)
+	fds, _, err := unixsock.ReadWithDescriptors(sock, head)
 	if err != nil {
 		return "", nil, err
 	}
-	messages, _ := unix.ParseSocketControlMessage(control[:controlLen])
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			if passed == nil && kind == noteAttempt {
-				passed, _ = adoptSocket(fd)
-			} else {
-				_ = unix.Close(fd)
-			}
-		}
+	kind, body, err := protocol.Read(io.MultiReader(bytes.NewReader(head), sock), maxText)
+	if err == nil && kind != want {
+		err = errors.New("the other end broke the handshake")
 	}
-	if n >= noteVersionAt && binary.LittleEndian.Uint32(b) != noteMagic {
-		err = errStranger
-	} else if _, err = io.ReadFull(sock, b[n:]); err == nil {
-		text, err = parseNote(b, kind)
+	if err == nil && kind == kindAttempt && len(fds) > 0 {
+		passed, _ = adoptSocket(fds[0])
+		fds = fds[1:]
 	}
-	if err != nil && passed != nil {
-		_ = passed.Close()
-		passed = nil
-	}
-	return text, passed, err
+	unixsock.CloseAll(fds)
+	return string(body), passed, err
 }
 
 // adoptSocket takes over a descriptor, which must be a Unix stream socket.
@@ -117,8 +78,8 @@ func adoptSocket(fd int) (*net.UnixConn, error) {
 	return sock, nil
 }
 
-// A handshake is the making of one connection.
-type handshake struct {
+// A negotiation is the making of one connection.
+type negotiation struct {
 	*endpoint
 	sock   *net.UnixConn
 	dialer bool
@@ -126,18 +87,18 @@ type handshake struct {
 	watch func(io.Closer) (stop func() bool)
 }
 
-func (h *handshake) swap(kind noteKind, text string) (string, error) {
-	if _, err := h.sock.Write(encodeNote(kind, text)); err != nil {
+func (h *negotiation) swap(kind handshake.Kind, text string) (string, error) {
+	if _, err := h.sock.Write(encodeText(kind, text)); err != nil {
 		return "", err
 	}
-	text, _, err := readNote(h.sock, kind)
+	text, _, err := readText(h.sock, kind)
 	return text, err
 }
 
 // run returns the upgraded connection and its transport, or else why there is
 // none. After err the socket is of no use.
-func (h *handshake) run() (conn transport.Conn, name string, fallback, err error) {
-	list, err := h.swap(noteHello, strings.Join(h.names, ","))
+func (h *negotiation) run() (conn transport.Conn, name string, fallback, err error) {
+	list, err := h.swap(kindHello, strings.Join(h.names, ","))
 	if err != nil {
 		return nil, "", nil, err
 	}
@@ -163,13 +124,13 @@ func (h *handshake) run() (conn transport.Conn, name string, fallback, err error
 	return nil, "", fallback, nil
 }
 
-func (h *handshake) attempt(t transport.Upgrader) (conn transport.Conn, refusal, err error) {
+func (h *negotiation) attempt(t transport.Upgrader) (conn transport.Conn, refusal, err error) {
 	var pair *net.UnixConn
 	// The listener makes the pair. A client that kept a copy of the server's end
 	// could make it blocking, and so hold a thread and the listener's Close for ever.
 	if !h.dialer {
 		pair, refusal, err = h.offerPair()
-	} else if _, pair, err = readNote(h.sock, noteAttempt); pair == nil {
+	} else if _, pair, err = readText(h.sock, kindAttempt); pair == nil {
 		refusal = errors.New("no descriptor arrived (raise RLIMIT_NOFILE, ulimit -n)")
 	}
 	if err != nil {
@@ -186,7 +147,7 @@ func (h *handshake) attempt(t transport.Upgrader) (conn transport.Conn, refusal,
 	if refusal != nil {
 		verdict = refusal.Error()
 	}
-	if verdict, err = h.swap(noteVerdict, verdict); verdict != "" {
+	if verdict, err = h.swap(kindVerdict, verdict); verdict != "" {
 		refusal = errors.Join(refusal, fmt.Errorf("the peer says: %q", verdict))
 	}
 	if conn != nil && (refusal != nil || err != nil) {
@@ -196,8 +157,8 @@ func (h *handshake) attempt(t transport.Upgrader) (conn transport.Conn, refusal,
 }
 
 // offerPair sends one end of a new socket pair, or an attempt with none.
-func (h *handshake) offerPair() (pair *net.UnixConn, refusal, err error) {
-	note := encodeNote(noteAttempt, "")
+func (h *negotiation) offerPair() (pair *net.UnixConn, refusal, err error) {
+	note := encodeText(kindAttempt, "")
 	fds, refusal := socketPair()
 	if refusal == nil {
 		defer unix.Close(fds[1]) //nolint:errcheck // the peer has its own copy

@@ -8,19 +8,19 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/netconn"
 )
 
 // hello is the first note of a peer with the listed transports.
 func hello(transports string) string {
-	return "GMCN\x01\x01" + transports + strings.Repeat("\x00", 250-len(transports))
+	return string(handshake.Protocol{Magic: "GMCN", Version: 2}.Encode(1, []byte(transports)))
 }
 
 // plainClient connects without netconn and says something.
@@ -109,7 +109,7 @@ func TestWrongClientsAreDropped(t *testing.T) {
 	l := listen(t, path)
 	for _, says := range []string{
 		"GET / HTTP/1.1\r\n\r\n", string(noise[:5000]),
-		"GMCN\x02" + hello("sm")[5:], "GMCN\x01\x03" + hello("sm")[6:],
+		"GMCN\x01" + hello("sm")[5:], "GMCN\x02\x00\x03" + hello("sm")[7:],
 	} {
 		hungUp(t, plainClient(t, path, says))
 	}
@@ -133,7 +133,7 @@ func TestSilentAndSlowClientsHoldNobodyUp(t *testing.T) {
 		_, err := slow.Write([]byte{b})
 		require.NoError(t, err)
 	}
-	_, err := io.ReadFull(slow, make([]byte, len(hello(""))))
+	_, err := io.ReadFull(slow, make([]byte, len(hello("vader,sm"))))
 	require.NoError(t, err)
 	converse(t, slow, accept(t, l))
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/lines"
-	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 )
@@ -30,10 +30,11 @@ const lingerTime = 10 * time.Second
 // for the whole of a Read or Write, so the connection has one sender and one
 // receiver. Close wakes both and takes both locks.
 type stream struct {
-	conn   transport.Conn
-	lane   *shm.Lane // with no rings, if the transport has none
-	chunk  int
-	closed atomic.Bool
+	conn    transport.Conn
+	budget  progress.Budget
+	copyOut func(dst, payload []byte) int
+	chunk   int
+	closed  atomic.Bool
 
 	reader  half
 	rest    []byte // what is unread of the frame on loan
@@ -44,25 +45,29 @@ type stream struct {
 }
 
 func newStream(conn transport.Conn, set *params.Set) *stream {
-	s := &stream{conn: conn, lane: &shm.Lane{}, chunk: conn.Limits().BestChunk()}
-	if l, ok := conn.(transport.Laner); ok {
-		s.lane = l.Lane()
+	s := &stream{conn: conn, copyOut: lines.Read, chunk: conn.Limits().BestChunk()}
+	if e, ok := conn.(transport.Extractor); ok {
+		s.copyOut = e.Extract
 	}
-	s.reader.init(s, transport.Readable, set)
-	s.writer.init(s, transport.Writable, set)
+	if t, ok := conn.(transport.Trimmer); ok {
+		t.ShareSendLock(&s.writer.mu)
+	}
+	s.budget.Open(set)
+	s.reader.init(s, transport.Readable)
+	s.writer.init(s, transport.Writable)
 	return s
 }
 
 func (s *stream) Read(b []byte) (int, error) {
 	h := &s.reader
-	h.mu.Lock()
+	h.enter()
 	defer h.leave()
 	for {
 		if err := h.check(); err != nil || len(b) == 0 {
 			return 0, err
 		}
 		if n := s.drain(b); n > 0 {
-			h.moved(n)
+			h.spin.Found()
 			return n, nil
 		}
 		if s.readErr != nil {
@@ -76,24 +81,16 @@ func (s *stream) Read(b []byte) (int, error) {
 func (s *stream) drain(b []byte) (n int) {
 	// The bound on frames is for a peer that sends empty ones without end.
 	for frames := 0; n < len(b) && s.readErr == nil && frames < 1024; frames++ {
+		copyOut := lines.Read
 		if len(s.rest) == 0 {
-			if in := s.lane.In; in != nil {
-				if !in.Ready() && (n > 0 || !s.lane.Bell.Gone()) {
-					if n == 0 {
-						in.Tidy()
-					}
-					break
-				}
-				if size, _ := s.lane.Receive(frameData, b[n:]); size >= 0 {
-					n += size
-					continue
-				}
-			}
 			if !s.borrow() {
 				break
 			}
+			if len(s.rest) <= len(b)-n {
+				copyOut = s.copyOut
+			}
 		}
-		size := lines.Read(b[n:], s.rest)
+		size := copyOut(b[n:], s.rest)
 		if n, s.rest = n+size, s.rest[size:]; len(s.rest) == 0 {
 			s.conn.Release()
 		}
@@ -126,7 +123,7 @@ var errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
 
 func (s *stream) Write(b []byte) (n int, err error) {
 	h := &s.writer
-	h.mu.Lock()
+	h.enter()
 	defer h.leave()
 	for {
 		if err = h.check(); err == nil && s.shut.Load() {
@@ -136,12 +133,10 @@ func (s *stream) Write(b []byte) (n int, err error) {
 			return n, err
 		}
 		piece := b[n:min(len(b), n+s.chunk)]
-		if !s.lane.Send(transport.Header{A: frameData}, piece) {
-			err = s.conn.Send(transport.Header{A: frameData}, piece)
-		}
+		err = s.conn.Send(transport.Header{A: frameData}, piece)
 		switch {
 		case err == nil:
-			h.moved(len(piece))
+			h.spin.Found()
 			if n += len(piece); n == len(b) {
 				return n, nil
 			}
@@ -178,7 +173,7 @@ func (s *stream) CloseWrite() error {
 			ready := sent || s.conn.Arm(transport.Writable, h.wake)
 			h.mu.Unlock()
 			if !ready {
-				<-h.bell
+				<-h.woken
 			}
 		}
 	}()
@@ -198,7 +193,6 @@ func (s *stream) Close() error {
 		h.wake()
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		h.stopTimers()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
 	defer cancel()
@@ -207,6 +201,7 @@ func (s *stream) Close() error {
 		err = nil
 	}
 	s.rest = nil
+	s.budget.Close()
 	return errors.Join(err, s.conn.Close())
 }
 

@@ -76,10 +76,10 @@ func runFixture(framework, name string) {
 		fmt.Fprintln(os.Stderr, "stuck")
 		time.Sleep(time.Minute)
 	case "new_protocol":
-		handshake.ProtocolVersion++
+		pluginHandshake.ProtocolVersion++
 	case "new_interface":
 		goplugin.Serve(&goplugin.ServeConfig{
-			HandshakeConfig: handshake, Plugins: goplugin.PluginSet{serviceName: service{server: newInterface{}}},
+			HandshakeConfig: pluginHandshake, Plugins: goplugin.PluginSet{serviceName: service{server: newInterface{}}},
 			GRPCServer: goplugin.DefaultGRPCServer, Logger: hclog.NewNullLogger(),
 		})
 	case "misnamed":

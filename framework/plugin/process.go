@@ -28,7 +28,7 @@ const maxReply = 256 << 20
 
 // handshake's version numbers the service in package wire. It changes only when
 // an old plugin would misunderstand a new host.
-var handshake = goplugin.HandshakeConfig{
+var pluginHandshake = goplugin.HandshakeConfig{
 	ProtocolVersion:  1,
 	MagicCookieKey:   "GOMCA__PLUGIN",
 	MagicCookieValue: "component",
@@ -104,7 +104,7 @@ func (o *offer) launch() (*process, error) {
 	}
 	p := &process{offer: o, child: &child{path: o.path, target: target}}
 	p.client = goplugin.NewClient(&goplugin.ClientConfig{
-		HandshakeConfig:  handshake,
+		HandshakeConfig:  pluginHandshake,
 		Plugins:          goplugin.PluginSet{serviceName: service{}},
 		AllowedProtocols: []goplugin.Protocol{goplugin.ProtocolGRPC},
 		RunnerFunc: func(_ hclog.Logger, cmd *exec.Cmd, socketDir string) (runner.Runner, error) {

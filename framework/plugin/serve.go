@@ -58,13 +58,13 @@ func exitWithHost(lifeline io.Reader, socketDir string) {
 // one executable serve several. Run by hand, it says what it is and exits with
 // status 1.
 func Serve() {
-	if os.Getenv(handshake.MagicCookieKey) != handshake.MagicCookieValue {
+	if os.Getenv(pluginHandshake.MagicCookieKey) != pluginHandshake.MagicCookieValue {
 		fmt.Fprintf(os.Stderr, "%s is a gomca plugin, which is not run by hand: name its folder in the parameter plugin_path, and see gomca info\n",
 			filepath.Base(os.Args[0]))
 		os.Exit(1)
 	}
 	goplugin.Serve(&goplugin.ServeConfig{
-		HandshakeConfig: handshake,
+		HandshakeConfig: pluginHandshake,
 		Plugins:         goplugin.PluginSet{serviceName: service{server: &theServer}},
 		GRPCServer:      goplugin.DefaultGRPCServer,
 		Logger:          hclog.NewNullLogger(),

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/shm"
@@ -65,7 +66,7 @@ func newRemoteTransport(name string, start func(socketAddress string) (stop func
 
 // call makes a request on a socket of its own, which finish takes over if it
 // succeeds.
-func (t *remoteTransport) call(ctx context.Context, op wireCode, text []byte, finish func(*net.UnixConn, []byte) error) error {
+func (t *remoteTransport) call(ctx context.Context, op handshake.Kind, text []byte, finish func(*net.UnixConn, []byte) error) error {
 	sock, err := unixsock.Dial(ctx, t.socket)
 	if err == nil {
 		stop := interrupt.ByClosing(ctx, sock)
@@ -87,7 +88,7 @@ func (t *remoteTransport) call(ctx context.Context, op wireCode, text []byte, fi
 	return nil
 }
 
-func (t *remoteTransport) connect(ctx context.Context, op wireCode, addr []byte) (transport.Conn, error) {
+func (t *remoteTransport) connect(ctx context.Context, op handshake.Kind, addr []byte) (transport.Conn, error) {
 	var c *ringConn
 	err := t.call(ctx, op, addr, func(sock *net.UnixConn, _ []byte) error {
 		var limits [limitsSize]byte
@@ -99,9 +100,10 @@ func (t *remoteTransport) connect(ctx context.Context, op wireCode, addr []byte)
 		if c, err = newRingConn(sock, segments[0], true); err != nil {
 			return err
 		}
-		c.name = t.name
-		c.limits.MaxFrame = max(transport.MinFrame, min(c.limits.MaxFrame, int(binary.LittleEndian.Uint32(limits[:]))))
-		c.limits.Chunk = min(c.limits.MaxFrame, int(binary.LittleEndian.Uint32(limits[4:])))
+		c.Name = "plugin transport " + t.name
+		frames := &c.FrameLimits
+		frames.MaxFrame = max(transport.MinFrame, min(frames.MaxFrame, int(binary.LittleEndian.Uint32(limits[:]))))
+		frames.Chunk = min(frames.MaxFrame, int(binary.LittleEndian.Uint32(limits[4:])))
 		return nil
 	})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -16,7 +17,7 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 	var pumps sync.WaitGroup
 	pumps.Go(func() {
 		select {
-		case <-host.lane.Bell.Done():
+		case <-host.Bell.Done():
 			cancel()
 		case <-ctx.Done():
 		}
@@ -33,7 +34,7 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 				return false, err
 			}
 			host.flushed.Store(wanted)
-			host.lane.Bell.Ring(transport.Writable)
+			host.Bell.Ring(transport.Writable)
 			return true, nil
 		})
 	})
@@ -64,13 +65,13 @@ type pump struct {
 	ctx      context.Context
 	from, to transport.Conn
 	frames   uint64
-	bell     bell
+	woken    progress.Signal
 	wake     func()
 }
 
 func newPump(ctx context.Context, from, to transport.Conn) *pump {
-	p := &pump{ctx: ctx, from: from, to: to, bell: newBell()}
-	p.wake = p.bell.ring
+	p := &pump{ctx: ctx, from: from, to: to, woken: progress.NewSignal()}
+	p.wake = p.woken.Notify
 	return p
 }
 
@@ -112,10 +113,7 @@ func (p *pump) pause(conn transport.Conn, e transport.Events, chore func() (bool
 		}
 	}
 	if !ready {
-		select {
-		case <-p.bell:
-		case <-p.ctx.Done():
-		}
+		p.woken.Await(p.ctx.Done())
 	}
 	return nil
 }

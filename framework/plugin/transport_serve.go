@@ -52,7 +52,7 @@ func (s *transportServer) handle(sock *net.UnixConn) {
 		return
 	}
 	_ = sock.SetReadDeadline(time.Now().Add(localTimeout))
-	op, addr, err := readWire(sock)
+	op, addr, err := relayProtocol.Read(sock, maxWireText)
 	if err != nil || sock.SetReadDeadline(time.Time{}) != nil {
 		return
 	}

@@ -12,181 +12,138 @@ import (
 // ErrCorrupt means that the peer wrote something impossible into shared memory.
 var ErrCorrupt = errors.New("shm: the peer corrupted the shared memory")
 
-// A Consumer is the reading end of a ring. One goroutine uses it at a time.
+// A Consumer is the reading end of a ring, for a [Conn] to use.
 type Consumer struct {
 	records  []byte
 	consumed *atomic.Uint64
 
 	offset    int    // of the next record
 	position  uint64 // the same, counted since the start
-	lent      int    // size of the record that Read returned
+	lent      int    // the size of the record that is on loan
 	wide      bool   // the last record had two lines, and the next has room for them
-	published uint64 // the last value stored in consumed
+	publishAt uint64 // the position at which consumed is next stored
 
-	scrubbed    uint64 // the position up to which lines are scrubbed
-	scrubOffset int
-	leaveFrom   int // the size from which a record is left unscrubbed
+	zeroed     uint64 // the position up to which lines begin with zeros again
+	zeroOffset int
+	leaveFrom  int // the size from which a record's lines are left as they are
 }
 
-// The bytes that one Tidy scrubs.
+// The bytes that one empty poll zeroes.
 const (
-	idleScrubMin = 8 * lineSize
-	idleScrubMax = 64 * lineSize
+	idleZeroMin = 8 * lineSize
+	idleZeroMax = 64 * lineSize
 )
 
 // NewConsumer returns the reading end of a ring in mem; see [NewProducer].
 func NewConsumer(mem []byte) *Consumer {
 	control, records := splitRing(mem)
-	c := &Consumer{records: records, consumed: &Words(control)[0], leaveFrom: minBulk}
+	c := &Consumer{records: records, consumed: &Words(control)[0], publishAt: uint64(len(records) / 8), leaveFrom: minBulk}
 	if lines.SlowToReclaim {
 		c.leaveFrom = math.MaxInt
 	}
 	return c
 }
 
-// Ready reports whether Read has a record to look at.
-func (c *Consumer) Ready() bool {
-	return firstWord(line(c.records, c.offset)).Load() != 0
-}
+// next returns the first word of the next record, which is 0 if there is none.
+func (c *Consumer) next() uint64 { return firstWord(line(c.records, c.offset)).Load() }
 
-// Watch is Ready for a caller that spins. If the last frame was a little longer
-// than a line it looks at the second line too, so that the two arrive together.
-func (c *Consumer) Watch() bool {
-	if c.wide {
+// idle does work that release would otherwise have to.
+func (c *Consumer) idle() {
+	if c.wide { // the next record's two lines then arrive together
 		firstWord(line(c.records, c.offset+lineSize)).Load()
 	}
-	return c.Ready()
+	if c.position >= c.zeroed+idleZeroMin {
+		c.zeroConsumed(min(c.position, c.zeroed+idleZeroMax))
+	}
 }
 
-// Read returns the oldest frame, if there is one. The payload is the ring's own
-// memory until Release. The only error is [ErrCorrupt].
-func (c *Consumer) Read() (h Header, payload []byte, ok bool, err error) {
-	word := firstWord(line(c.records, c.offset)).Load()
-	if word>>32 != stamp(c.position) {
-		return h, nil, false, c.idle(word)
-	}
-	raceAcquire()
-	length := int(uint32(word))
+// lend returns the record that begins with a word, unless that is a skip or corrupt.
+func (c *Consumer) lend(word uint64) (h Header, payload []byte, ok bool) {
+	length := int(uint32(word) &^ noteFlag)
 	at, size := place(length)
-	record := c.records[c.offset:]
-	if size > len(record) {
-		// Only a record that did not fit is skipped for.
-		if _, largest := place(MaxPayload(len(c.records))); length != skipLength || len(record) >= largest {
-			return h, nil, false, ErrCorrupt
-		}
-		c.pass(len(record))
-		return c.Read()
+	if word>>32 != stamp(c.position) || size > len(c.records)-c.offset {
+		return h, nil, false
 	}
+	from := c.offset + at
 	c.lent = size
-	h = Header{A: binary.LittleEndian.Uint64(record[8:]), B: binary.LittleEndian.Uint64(record[16:])}
-	return h, record[at : at+length : at+length], true, nil
+	return header(line(c.records, c.offset)), c.records[from : from+length : from+length], true
 }
 
-// idle is what Read does when there is no record.
-func (c *Consumer) idle(word uint64) error {
-	if word != 0 {
-		return ErrCorrupt
+func header(first *[lineSize]byte) Header {
+	raceAcquire()
+	return Header{A: binary.LittleEndian.Uint64(first[8:]), B: binary.LittleEndian.Uint64(first[16:])}
+}
+
+// skip passes the end of the ring, and reports whether the word is an honest skip: one
+// for a record that did not fit.
+func (c *Consumer) skip(word uint64) bool {
+	rest := len(c.records) - c.offset
+	if _, largest := place(MaxPayload(len(c.records))); word != stamp(c.position)<<32|skipLength || rest >= largest {
+		return false
 	}
-	c.Tidy()
-	return nil
+	c.lent = rest
+	c.release()
+	return true
 }
 
-// Tidy does work that Release would otherwise have to. Call it when there is no
-// frame; Read does.
-func (c *Consumer) Tidy() {
-	if c.position >= c.scrubbed+idleScrubMin {
-		c.scrub(min(c.position, c.scrubbed+idleScrubMax))
-	}
-}
-
-func (c *Consumer) scrub(to uint64) {
-	records, offset := c.records, c.scrubOffset
-	for n := (to - c.scrubbed) / lineSize; n > 0; n-- {
+func (c *Consumer) zeroConsumed(to uint64) {
+	records, offset := c.records, c.zeroOffset
+	for n := (to - c.zeroed) / lineSize; n > 0; n-- {
 		binary.LittleEndian.PutUint64(records[offset:], 0)
 		if offset += lineSize; offset == len(records) {
 			offset = 0
 		}
 	}
-	c.scrubbed, c.scrubOffset = to, offset
+	c.zeroed, c.zeroOffset = to, offset
 }
 
-// Take is copy, for the payload that Read returned. It is faster, but may spoil
-// the payload.
-func (c *Consumer) Take(dst, payload []byte) int {
-	if !c.scrubs(dst, payload) {
+// cacheable is how much of what arrives can hope to stay in the cache. A payload that
+// more than this will follow is written past it.
+const cacheable = 8 << 20
+
+// extract is copy for the payload on loan. It zeroes the lines while they are at hand.
+func (c *Consumer) extract(dst, payload []byte) int {
+	n, past := len(payload), len(dst) > cacheable
+	inRing := n > maxShort && n < c.lent && &payload[0] == &c.records[c.offset+longPayloadAt]
+	switch {
+	case inRing && n <= len(dst) && c.lent < c.leaveFrom:
+	case past:
+		return lines.CopyNonTemporal(dst, payload)
+	default:
 		return lines.Read(dst, payload)
 	}
-	whole := len(payload) &^ (lineSize - 1)
-	lines.ReadAndScrub(dst[:whole], payload[:whole])
-	c.takeRest(dst, payload, whole)
-	return len(payload)
-}
-
-// TakePast is Take for bytes that nobody will read while they could still be in
-// the cache.
-func (c *Consumer) TakePast(dst, payload []byte) int {
-	if c.lent < minBulk || !c.scrubs(dst, payload) {
-		return lines.CopyPast(dst, payload)
-	}
-	whole := len(payload) &^ (lineSize - 1)
-	lines.ReadPastAndScrub(dst[:whole], payload[:whole])
-	c.takeRest(dst, payload, whole)
-	return len(payload)
-}
-
-// scrubs reports whether a payload is to be scrubbed as it is taken. A transport
-// may have lent a copy in its place.
-func (c *Consumer) scrubs(dst, payload []byte) bool {
-	n := len(payload)
-	return n > maxShort && n <= len(dst) && n < c.lent && c.lent < c.leaveFrom &&
-		&payload[0] == &c.records[c.offset+longPayloadAt]
-}
-
-// takeRest follows the copying and scrubbing of a payload's whole lines.
-func (c *Consumer) takeRest(dst, payload []byte, whole int) {
+	whole := n &^ (lineSize - 1)
+	lines.ReadAndZero(dst[:whole], payload[:whole], past)
 	copy(dst[whole:], payload[whole:])
-	c.scrub(c.position + longPayloadAt)
-	c.scrubbed += uint64(whole)
-	if c.scrubOffset += whole; c.scrubOffset == len(c.records) {
-		c.scrubOffset = 0
+	c.zeroConsumed(c.position + longPayloadAt)
+	c.zeroed += uint64(whole)
+	if c.zeroOffset += whole; c.zeroOffset == len(c.records) {
+		c.zeroOffset = 0
 	}
+	return n
 }
 
-// Release gives up the frame that Read returned. The producer is told of free
-// room only every eighth of the ring; Release reports whether it was told now,
-// and so may need waking.
-func (c *Consumer) Release() (told bool) {
-	if told = c.pass(c.lent); told {
-		c.publish()
+// release passes the record on loan. It reports whether it is time to tell the producer
+// of the room, which is every eighth of the ring.
+func (c *Consumer) release() (due bool) {
+	size := c.lent
+	if size >= c.leaveFrom {
+		c.zeroConsumed(c.position)
 	}
-	c.lent = 0
-	return told
-}
-
-// pass is advance for a record that may be a bulk one.
-func (c *Consumer) pass(size int) bool {
-	if size < c.leaveFrom {
-		return c.advance(size)
-	}
-	c.scrub(c.position)
-	due := c.advance(size)
-	c.scrubbed, c.scrubOffset = c.position, c.offset
-	return due
-}
-
-// advance passes a record, and reports whether it is time to publish.
-func (c *Consumer) advance(size int) bool {
 	c.position += uint64(size)
 	if c.offset += size; c.offset == len(c.records) {
 		c.offset = 0
 	}
-	c.wide = size == 2*lineSize && c.offset+lineSize < len(c.records)
-	return c.position-c.published >= uint64(len(c.records))/8
+	if size >= c.leaveFrom {
+		c.zeroed, c.zeroOffset = c.position, c.offset
+	}
+	c.lent, c.wide = 0, size == 2*lineSize && c.offset+lineSize < len(c.records)
+	return c.position >= c.publishAt
 }
 
 func (c *Consumer) publish() {
-	c.scrub(c.position)
-	c.published = c.position
+	c.zeroConsumed(c.position)
+	c.publishAt = c.position + uint64(len(c.records)/8)
 	raceRelease()
 	c.consumed.Store(c.position)
 }

@@ -5,7 +5,3 @@ import "github.com/gomca/gomca/framework/internal/lines"
 // Copy is the built-in copy, for moving bytes into or out of shared memory. From
 // 1 KiB up it can be several times faster there.
 func Copy(dst, src []byte) int { return lines.Write(dst, src) }
-
-// Refill is [Copy] into a buffer that is filled again and again, and that the peer
-// only reads.
-func Refill(dst, src []byte) int { return lines.Refill(dst, src) }

@@ -9,6 +9,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/rlimit"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // Events is a set of things to wait for.
@@ -24,6 +27,24 @@ const (
 // MaxOffers is the number of segments that one end of a [Doorbell] may offer.
 const MaxOffers = 64
 
+// BellSize is the shared memory that each end of a doorbell needs:
+//
+//	0            8                   16
+//	+------------+-------------------+
+//	| wait flags | dropped segments  |
+//	+------------+-------------------+
+//
+// That end sets the flag of each event that it waits for, and the bit of each offered
+// segment that it had no descriptor for. The other end clears what it acts on.
+const BellSize = 16
+
+type bellWords struct{ waiting, dropped *atomic.Uint64 }
+
+func newBellWords(mem []byte) bellWords {
+	words := Words(mem[:BellSize])
+	return bellWords{&words[0], &words[1]}
+}
+
 // Each byte on a doorbell's socket is a ring, or comes with a descriptor:
 //
 //	0        wake up
@@ -33,15 +54,17 @@ var ringByte = []byte{0}
 // A Doorbell is one end of the means by which two processes wake each other,
 // pass segments and notice a death. Its methods may be called concurrently.
 type Doorbell struct {
-	// Each word holds the events for which one side wants to be woken. That
-	// side sets bits; the other clears the bits that it rings for.
-	ours, theirs *atomic.Uint64
+	ours, theirs bellWords
+	offered      atomic.Uint64 // a bit for each of our segments that we have passed
 
-	gone atomic.Bool
-	done chan struct{} // closed once gone is set and the watcher has ended
+	gone    atomic.Bool
+	setGone func()
+	done    chan struct{} // closed once gone is set
 
-	sock *net.UnixConn
-	raw  syscall.RawConn
+	// There is a socket, or else the other end is in this process.
+	sock  *net.UnixConn
+	raw   syscall.RawConn
+	local *Doorbell
 
 	mu       sync.Mutex // guards what follows, and reading the socket
 	wakes    [2]func()  // for Readable and Writable
@@ -54,17 +77,35 @@ type offer struct {
 	err     error
 }
 
-// NewDoorbell takes over a connected socket. Ours and theirs are two words of
-// shared memory, which the peer passes the other way round. They must stay
-// mapped while Arm, Disarm or Ring may be called.
-func NewDoorbell(sock *net.UnixConn, ours, theirs *atomic.Uint64) (*Doorbell, error) {
+func newDoorbell(ours, theirs []byte) *Doorbell {
+	d := &Doorbell{ours: newBellWords(ours), theirs: newBellWords(theirs), done: make(chan struct{})}
+	d.setGone = sync.OnceFunc(func() {
+		d.gone.Store(true)
+		d.wake()
+		close(d.done)
+	})
+	return d
+}
+
+// NewDoorbell takes over a connected socket. Ours and theirs are [BellSize] bytes of
+// shared memory each, which the peer passes the other way round. They must stay
+// mapped until Close.
+func NewDoorbell(sock *net.UnixConn, ours, theirs []byte) (*Doorbell, error) {
 	raw, err := sock.SyscallConn()
 	if err != nil {
 		return nil, fmt.Errorf("shm: doorbell: %w", err)
 	}
-	d := &Doorbell{ours: ours, theirs: theirs, sock: sock, raw: raw, done: make(chan struct{})}
+	d := newDoorbell(ours, theirs)
+	d.sock, d.raw = sock, raw
 	go d.watch()
 	return d, nil
+}
+
+func newLocalDoorbells() (a, b *Doorbell) {
+	memA, memB := make([]byte, BellSize), make([]byte, BellSize)
+	a, b = newDoorbell(memA, memB), newDoorbell(memB, memA)
+	a.local, b.local = b, a
+	return a, b
 }
 
 // Arm asks the peer to ring for the events, and has wake called when it does or
@@ -79,16 +120,16 @@ func (d *Doorbell) Arm(e Events, wake func()) {
 		d.wakes[1] = wake
 	}
 	d.mu.Unlock()
-	d.ours.Or(uint64(e))
+	d.ours.waiting.Or(uint64(e))
 }
 
 // Disarm spares the peer a ring that is no longer needed.
-func (d *Doorbell) Disarm(e Events) { d.ours.And(^uint64(e)) }
+func (d *Doorbell) Disarm(e Events) { d.ours.waiting.And(^uint64(e)) }
 
 // Ring wakes the peer if it is armed for the event. Call it after the atomic
 // store that made the event true. It makes no system call otherwise.
 func (d *Doorbell) Ring(e Events) {
-	if d.theirs.Load()&uint64(e) != 0 {
+	if d.theirs.waiting.Load()&uint64(e) != 0 {
 		d.ring(e)
 	}
 }
@@ -97,7 +138,11 @@ func (d *Doorbell) Ring(e Events) {
 //
 //go:noinline
 func (d *Doorbell) ring(e Events) {
-	d.theirs.And(^uint64(e))
+	d.theirs.waiting.And(^uint64(e))
+	if d.local != nil {
+		d.local.wake()
+		return
+	}
 	// A full socket already holds a ring, and a broken one is the watcher's news.
 	_ = d.raw.Control(writeRing)
 }
@@ -122,17 +167,13 @@ func (d *Doorbell) watch() {
 	_ = d.raw.Read(func(fd uintptr) bool {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		return d.drain(int(fd))
+		return d.drainLocked(int(fd))
 	})
-	d.gone.Store(true)
-	d.mu.Lock()
-	d.wake()
-	d.mu.Unlock()
-	close(d.done)
+	d.setGone()
 }
 
-// drain reads the socket dry, and reports whether it has ended.
-func (d *Doorbell) drain(fd int) (ended bool) {
+// drainLocked reads the socket dry, and reports whether it has ended.
+func (d *Doorbell) drainLocked(fd int) (ended bool) {
 	// The bound keeps a peer that floods the socket from holding the lock.
 	for range 1 << 12 {
 		data, passed, err := d.receiver.receive(fd)
@@ -146,16 +187,22 @@ func (d *Doorbell) drain(fd int) (ended bool) {
 		}
 		// The kernel ends a read at the byte that carries a descriptor.
 		if last := int(data[len(data)-1]); last > 0 && last <= MaxOffers {
-			d.accept(last-1, passed, err)
+			d.acceptLocked(last-1, passed, err)
 		} else {
-			closeAll(passed)
+			unixsock.CloseAll(passed)
 		}
-		d.wake()
+		d.wakeLocked()
 	}
 	return true
 }
 
 func (d *Doorbell) wake() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.wakeLocked()
+}
+
+func (d *Doorbell) wakeLocked() {
 	for i, wake := range d.wakes {
 		if wake != nil {
 			d.wakes[i] = nil
@@ -164,36 +211,43 @@ func (d *Doorbell) wake() {
 	}
 }
 
-func (d *Doorbell) accept(index int, passed []int, err error) {
-	if _, again := d.offers[index]; again {
-		closeAll(passed)
+func (d *Doorbell) acceptLocked(index int, passed []int, err error) {
+	if d.offers[index].segment != nil {
+		unixsock.CloseAll(passed)
 		return
-	}
-	var o offer
-	if segments, err := adopt(passed, 1, err); err != nil {
-		o.err = err
-	} else {
-		o.segment = segments[0]
 	}
 	if d.offers == nil {
 		d.offers = map[int]offer{}
 	}
-	d.offers[index] = o
+	segments, err := adopt(passed, 1, err)
+	if err != nil {
+		d.offers[index] = offer{err: err}
+		d.ours.dropped.Or(1 << index)
+		return
+	}
+	d.offers[index] = offer{segment: segments[0]}
 }
 
-// Offer passes a segment to the peer under an index below [MaxOffers], without
-// blocking. Each index is offered once.
+// Offer sees that the peer has a segment under an index below [MaxOffers]. It never
+// blocks, and makes no system call if the peer has it already.
 func (d *Doorbell) Offer(index int, s *Segment) error {
 	if index < 0 || index >= MaxOffers {
 		return fmt.Errorf("shm: offer index %d is outside 0 to %d", index, MaxOffers-1)
 	}
+	bit := uint64(1) << index
+	if d.offered.Load()&^d.theirs.dropped.Load()&bit != 0 {
+		return nil
+	}
+	d.offered.And(^bit)
+	d.theirs.dropped.And(^bit)
 	var sendErr error
 	err := d.raw.Control(func(fd uintptr) {
 		sendErr = unix.Sendmsg(int(fd), []byte{byte(1 + index)}, unix.UnixRights(s.Fd()), nil, 0)
 	})
 	if err = errors.Join(err, sendErr); err != nil {
-		return fmt.Errorf("shm: pass a segment: %w", explain(err))
+		return fmt.Errorf("shm: pass a segment: %w", rlimit.Explain(err))
 	}
+	d.offered.Or(bit)
 	return nil
 }
 
@@ -201,13 +255,13 @@ func (d *Doorbell) Offer(index int, s *Segment) error {
 func (d *Doorbell) Offered(index int) (*Segment, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.offers[index].segment == nil {
+		// The frame that names it may have overtaken the watcher.
+		_ = d.raw.Control(func(fd uintptr) { d.drainLocked(int(fd)) })
+	}
 	o, ok := d.offers[index]
 	if !ok {
-		// The frame that names it may have overtaken the watcher.
-		_ = d.raw.Control(func(fd uintptr) { d.drain(int(fd)) })
-		if o, ok = d.offers[index]; !ok {
-			return nil, fmt.Errorf("shm: the peer has offered no segment %d", index)
-		}
+		return nil, fmt.Errorf("shm: the peer has offered no segment %d", index)
 	}
 	return o.segment, o.err
 }
@@ -215,14 +269,21 @@ func (d *Doorbell) Offered(index int) (*Segment, error) {
 // Leave tells the peer that we are gone, but goes on watching for its own end.
 // It wakes whoever is armed here, since the peer has no more reason to ring.
 func (d *Doorbell) Leave() {
-	_ = d.sock.CloseWrite()
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	if d.local != nil {
+		d.local.setGone()
+	} else {
+		_ = d.sock.CloseWrite()
+	}
 	d.wake()
 }
 
 // Close closes the socket and the offered segments. No wake comes afterwards.
 func (d *Doorbell) Close() error {
+	if d.local != nil {
+		d.local.setGone()
+		d.setGone()
+		return nil
+	}
 	err := d.sock.Close()
 	<-d.done
 	d.mu.Lock()

@@ -3,7 +3,6 @@ package shm
 import (
 	"net"
 	"os"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +24,7 @@ func sockets(t *testing.T) (a, b *net.UnixConn) {
 	return adopt(fds[0]), adopt(fds[1])
 }
 
-func bell(t *testing.T, sock *net.UnixConn, ours, theirs *atomic.Uint64) *Doorbell {
+func bell(t *testing.T, sock *net.UnixConn, ours, theirs []byte) *Doorbell {
 	d, err := NewDoorbell(sock, ours, theirs)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, d.Close()) })
@@ -33,9 +32,9 @@ func bell(t *testing.T, sock *net.UnixConn, ours, theirs *atomic.Uint64) *Doorbe
 }
 
 func bells(t *testing.T) (a, b *Doorbell) {
-	var words [2]atomic.Uint64
+	first, second := make([]byte, BellSize), make([]byte, BellSize)
 	x, y := sockets(t)
-	return bell(t, x, &words[0], &words[1]), bell(t, y, &words[1], &words[0])
+	return bell(t, x, first, second), bell(t, y, second, first)
 }
 
 func armed(d *Doorbell, e Events) <-chan struct{} {
@@ -54,9 +53,9 @@ func await(t *testing.T, c <-chan struct{}) {
 }
 
 func TestRingWritesOnlyToAnArmedPeer(t *testing.T) {
-	var ours, theirs atomic.Uint64
 	x, y := sockets(t)
-	d := bell(t, x, &ours, &theirs)
+	d := bell(t, x, make([]byte, BellSize), make([]byte, BellSize))
+	ours, theirs := d.ours.waiting, d.theirs.waiting
 	d.Ring(Readable)
 	theirs.Store(uint64(Readable | Writable))
 	d.Ring(Readable)
@@ -102,7 +101,7 @@ func TestOffersArriveAtOnceAndCloseWithTheBell(t *testing.T) {
 	for i := range MaxOffers {
 		s := segment(t, i+1)
 		require.NoError(t, a.Offer(i, s))
-		require.NoError(t, a.Offer(0, s), "a repeat, which the peer drops")
+		require.NoError(t, a.Offer(0, s), "a repeat, which is not sent")
 		require.Error(t, a.Offer(MaxOffers, s))
 		require.NoError(t, s.Close())
 		for _, index := range []int{i, 0} {
@@ -120,7 +119,7 @@ func TestOffersArriveAtOnceAndCloseWithTheBell(t *testing.T) {
 
 func TestBadOffersCostOnlyThemselves(t *testing.T) {
 	x, y := sockets(t)
-	d := bell(t, x, new(atomic.Uint64), new(atomic.Uint64))
+	d := bell(t, x, make([]byte, BellSize), make([]byte, BellSize))
 	unsealed, err := unix.MemfdCreate("test", 0)
 	require.NoError(t, err)
 	defer func() { _ = unix.Close(unsealed) }()

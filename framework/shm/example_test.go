@@ -2,20 +2,22 @@ package shm_test
 
 import (
 	"fmt"
+	"log"
 
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// A ring works in any zeroed memory. Between processes that is a mapped [shm.Segment].
+// A Conn works in any zeroed memory. Between processes that is a mapped [shm.Segment].
 func Example() {
-	mem := make([]byte, shm.RingSize(4096))
-	producer, consumer := shm.NewProducer(mem), shm.NewConsumer(mem)
+	a, b := shm.NewPipe("example", 4096)
+	defer a.Close()
 
-	producer.Write(shm.Header{A: 7}, []byte("hello"))
-
-	if h, payload, ok, _ := consumer.Read(); ok {
+	if err := a.Send(shm.Header{A: 7}, []byte("hello")); err != nil {
+		log.Fatal(err)
+	}
+	if h, payload, ok, _ := b.Poll(); ok {
 		fmt.Println(h.A, string(payload))
-		consumer.Release()
+		b.Release()
 	}
 	// Output: 7 hello
 }

@@ -3,17 +3,13 @@ package shm
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/rlimit"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
-
-// maxPassed is the number of segments that one message may carry.
-const maxPassed = 4
-
-// errDropped is how the kernel says that we had no descriptor to spare.
-var errDropped = fmt.Errorf("shm: receive a segment: %w", explain(unix.EMFILE))
 
 // SendSegments writes msg, which is not empty, with up to four segments attached.
 func SendSegments(sock *net.UnixConn, msg []byte, segments ...*Segment) error {
@@ -30,7 +26,7 @@ func SendSegments(sock *net.UnixConn, msg []byte, segments ...*Segment) error {
 		_, err = sock.Write(msg[n:])
 	}
 	if err != nil {
-		return fmt.Errorf("shm: pass segments: %w", explain(err))
+		return fmt.Errorf("shm: pass segments: %w", rlimit.Explain(err))
 	}
 	return nil
 }
@@ -39,33 +35,12 @@ func SendSegments(sock *net.UnixConn, msg []byte, segments ...*Segment) error {
 // the segments are at fault, msg is whole and refusal says what is wrong with
 // them; err is a failure of the socket.
 func ReceiveSegments(sock *net.UnixConn, msg []byte, n int) (segments []*Segment, refusal, err error) {
-	control := make([]byte, unix.CmsgSpace(4*maxPassed))
-	got, controlLen, flags, _, err := sock.ReadMsgUnix(msg, control)
+	passed, refusal, err := unixsock.ReadWithDescriptors(sock, msg)
 	if err != nil {
-		return nil, nil, err
-	}
-	passed, refusal := parseRights(control[:controlLen], flags)
-	if _, err := io.ReadFull(sock, msg[got:]); err != nil {
-		closeAll(passed)
 		return nil, nil, err
 	}
 	segments, refusal = adopt(passed, n, refusal)
 	return segments, refusal, nil
-}
-
-// parseRights returns the descriptors in a control message. They are open even
-// if there is an error.
-func parseRights(control []byte, flags int) (fds []int, err error) {
-	messages, err := unix.ParseSocketControlMessage(control)
-	for i := range messages {
-		if rights, err := unix.ParseUnixRights(&messages[i]); err == nil {
-			fds = append(fds, rights...)
-		}
-	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		err = errDropped
-	}
-	return fds, err
 }
 
 // adopt turns exactly n descriptors into segments, or closes them all.
@@ -74,7 +49,7 @@ func adopt(fds []int, n int, err error) ([]*Segment, error) {
 		err = fmt.Errorf("shm: the peer sent %d segments, not %d", len(fds), n)
 	}
 	if err != nil {
-		closeAll(fds)
+		unixsock.CloseAll(fds)
 		return nil, err
 	}
 	segments := make([]*Segment, 0, n)
@@ -91,10 +66,4 @@ func adopt(fds []int, n int, err error) ([]*Segment, error) {
 		return nil, err
 	}
 	return segments, nil
-}
-
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		_ = unix.Close(fd)
-	}
 }

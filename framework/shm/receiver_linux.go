@@ -4,6 +4,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // A receiver reads a non-blocking socket without allocating.
@@ -24,6 +26,6 @@ func (r *receiver) receive(fd int) (data []byte, passed []int, err error) {
 	if errno != 0 {
 		return nil, nil, errno
 	}
-	passed, err = parseRights(r.control[:r.header.Controllen], int(r.header.Flags))
+	passed, err = unixsock.ParseDescriptors(r.control[:r.header.Controllen], int(r.header.Flags))
 	return r.data[:n], passed, err
 }

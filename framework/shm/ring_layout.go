@@ -17,21 +17,22 @@ package shm
 //
 // Length and stamp are one little-endian word, stored last: that store
 // publishes the record. The stamp names the record's position in the stream. A
-// length of skipLength sends the consumer back to the start.
+// length of skipLength sends the consumer back to the start, and noteFlag in any
+// other marks a note.
 //
 // Old bytes must never pass for a record, so the line after the newest record
 // always begins with a zero word. Mostly the consumer sees to that: before it
-// gives lines back it scrubs them, zeroing the first word of each. So a short
-// message touches one line only, and one that the consumer has written is faster
-// for the producer to write again than one that it has merely read. The lines of
-// a bulk record need not be scrubbed, since on some processors [Copy] overwrites
-// them fastest as they are. On the next lap the producer zeroes those that it needs.
+// gives lines back it zeroes the first word of each. So a short message touches
+// one line only. A line that the consumer has written is also faster for the
+// producer to write again than one that it has merely read. The lines of a bulk
+// record may be left as they are, since some processors overwrite them fastest so.
+// On the next lap the producer zeroes those that it needs.
 //
 // A ring has no magic number of its own. The handshake that shares the memory
 // states [RingVersion].
 const (
 	// RingVersion numbers the layout of rings.
-	RingVersion = 1
+	RingVersion = 2
 
 	lineSize    = 64
 	controlSize = 128 // two lines, since processors fetch them in pairs
@@ -44,7 +45,12 @@ const (
 	// minBulk is the size from which a record, or a skip, is a bulk one.
 	minBulk = 12 << 10
 
+	// The longest payloads of records of one line, and of two.
+	oneLine  = lineSize - shortPayloadAt
+	twoLines = oneLine + lineSize
+
 	skipLength = 1<<32 - 1
+	noteFlag   = 1 << 31
 
 	minCapacity = 16 * lineSize
 	maxCapacity = 1 << 30
@@ -60,7 +66,7 @@ func RingSize(capacity int) int { return controlSize + capacity }
 // MaxPayload returns the longest payload that a ring of this capacity takes.
 func MaxPayload(capacity int) int { return capacity / 4 }
 
-// stamp is never zero, which is what fresh and scrubbed lines hold.
+// stamp is never zero, which is what fresh and zeroed lines hold.
 func stamp(position uint64) uint64 { return uint64(uint32(position/lineSize) | 1<<31) }
 
 // place returns where a payload starts in its record, and the record's size.

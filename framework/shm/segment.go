@@ -1,11 +1,12 @@
 package shm
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/rlimit"
 )
 
 // MaxSegmentSize is the size of the largest segment, 1 TiB less a byte.
@@ -28,7 +29,7 @@ func NewSegment(name string, size int) (*Segment, error) {
 	}
 	fd, err := createSealed(name, size)
 	if err != nil {
-		return nil, fmt.Errorf("shm: create segment %q of %d bytes: %w", name, size, explain(err))
+		return nil, fmt.Errorf("shm: create segment %q of %d bytes: %w", name, size, rlimit.Explain(err))
 	}
 	return newSegment(fd, size), nil
 }
@@ -71,7 +72,7 @@ func (s *Segment) Map(offset, length int, writable bool) ([]byte, error) {
 	}
 	mem, err := unix.Mmap(s.Fd(), int64(offset), length, prot, unix.MAP_SHARED)
 	if err != nil {
-		return nil, fmt.Errorf("shm: map %d bytes: %w", length, explain(err))
+		return nil, fmt.Errorf("shm: map %d bytes: %w", length, rlimit.Explain(err))
 	}
 	return mem, nil
 }
@@ -104,17 +105,4 @@ func Punch(mem []byte) error {
 		return fmt.Errorf("shm: punch %d bytes: %w", len(pages), err)
 	}
 	return nil
-}
-
-// explain adds the limit behind an errno that does not name it.
-func explain(err error) error {
-	switch {
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ETOOMANYREFS):
-		return fmt.Errorf("%w (raise RLIMIT_NOFILE, ulimit -n)", err)
-	case errors.Is(err, unix.EFBIG):
-		return fmt.Errorf("%w (raise RLIMIT_FSIZE, ulimit -f)", err)
-	case errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("%w (raise RLIMIT_AS or vm.max_map_count)", err)
-	}
-	return err
 }

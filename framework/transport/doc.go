@@ -34,8 +34,8 @@
 //		}
 //	}
 //
-// Arm must record the wish first and look for a frame second, while Send must
-// publish the frame first and look for a wish second. Then no wake-up is lost.
+// Arm must first record that it waits and then look for a frame. Send must first
+// publish the frame and then look for a waiter. Then no wake-up is lost.
 //
 // # Abilities
 //
@@ -44,6 +44,6 @@
 // round trips. A component declares each in its Abilities, and the conformance
 // suite in testsuite/transporttest holds it to those.
 //
-// Three more need no declaring: [Laner] and [Filler] save calls and copies, and
-// [Counter] adds to comm's Stats.
+// Others need no declaring: [Filler] and [Extractor] save copies or speed them up,
+// [Reserver] keeps room for a goodbye, and [Counter] adds to comm's Stats.
 package transport

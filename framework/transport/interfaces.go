@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/registry"
 )
 
@@ -24,7 +25,7 @@ func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
 		}
 	}
 	interfaces, err := net.Interfaces()
-	if outOfDescriptors(err) {
+	if rlimit.OutOfDescriptors(err) {
 		return nil, fmt.Errorf("list the network interfaces: %w", err)
 	}
 	if err != nil {

@@ -30,24 +30,24 @@ func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer boo
 	case runtime.GOOS != "linux": // no abstract names
 		path = filepath.Join(os.TempDir(), path[1:])
 	}
-	listener, err := unixsock.Listen(path)
+	socket, err := unixsock.Listen(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	l := &local{host: env.Host, folder: filepath.Dir(path)}
-	l.door = door[*net.UnixConn]{
-		name: name, secret: env.Secret, listener: listener, admit: unixsock.RequireSameUser, setup: setup,
+	l.listener = listener[*net.UnixConn]{
+		name: name, secret: env.Secret, admit: unixsock.RequireSameUser, setup: setup,
 		// Only the last element travels: a peer may see the folder elsewhere.
 		addr: []byte(env.Host + "\x00" + filepath.Base(path)),
 	}
-	if err := l.open(); err != nil {
+	if err := l.open(socket); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
 type local struct {
-	door[*net.UnixConn]
+	listener[*net.UnixConn]
 	host   string
 	folder string // "." for abstract names
 }

@@ -13,11 +13,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/gomca/gomca/framework/internal/secret"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A bare connection is all that a door needs of one.
+// A bare connection is all that a listener needs of one.
 type bare struct {
 	Conn
 	sock *net.UnixConn
@@ -74,14 +76,14 @@ var member = Env{Host: "here", Secret: []byte("secret")}
 func TestStrangersAreRefusedAndMembersGetIn(t *testing.T) {
 	h := listen(t, member)
 	silent := h.stranger(t)
-	for _, says := range [][]byte{bytes.Repeat([]byte("garbage"), 20), append(encoded(t, newGreeting()), make([]byte, 32)...)} {
+	for _, says := range [][]byte{bytes.Repeat([]byte("garbage"), 20), protocol.Encode(2, make([]byte, 64))} {
 		sock := h.stranger(t)
 		_, err := sock.Write(says)
 		require.NoError(t, err)
 		requireHangUp(t, sock)
 	}
 	_, err := listen(t, Env{Host: "here", Secret: []byte("other")}).Dial(t.Context(), h.Addr())
-	require.ErrorIs(t, err, errWrongSecret)
+	require.ErrorIs(t, err, secret.ErrWrong)
 
 	listen(t, member).visit(t, h)
 	require.NoError(t, h.Close())

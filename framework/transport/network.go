@@ -46,21 +46,22 @@ func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn
 		t.prefixes = t.prefixes[:1]
 		host = t.prefixes[0].Addr().String()
 	}
-	listener, err := n.listen(host)
+	socket, err := n.listen(host)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	t.port = socket.Addr().(*net.TCPAddr).AddrPort().Port()
 	// An address is its fields between zero bytes: a place, which is one host's
 	// one network namespace; a token that tells this listener from a later one on
 	// its port; the port; and the IP addresses.
-	addr := t.place + "\x00" + strconv.FormatUint(rand.Uint64(), 36) + "\x00" + strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	addr := t.place + "\x00" + strconv.FormatUint(rand.Uint64(), 36) + "\x00" + strconv.Itoa(int(t.port))
 	for _, p := range t.prefixes {
 		if next := addr + "\x00" + p.Addr().String(); len(next) <= MaxAddr {
 			addr = next
 		}
 	}
-	t.door = door[*net.TCPConn]{name: name, secret: env.Secret, addr: []byte(addr), listener: listener, admit: t.admit, setup: setup}
-	if err := t.open(); err != nil {
+	t.listener = listener[*net.TCPConn]{name: name, secret: env.Secret, addr: []byte(addr), admit: t.admit, setup: setup}
+	if err := t.open(socket); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -72,8 +73,9 @@ func networkNamespace() string {
 }
 
 type network struct {
-	door[*net.TCPConn]
+	listener[*net.TCPConn]
 	place    string
+	port     uint16
 	prefixes []netip.Prefix
 	timeout  time.Duration
 }
@@ -85,7 +87,7 @@ func (t *network) owns(addr netip.Addr) bool {
 // admit readies a socket, and refuses one that came in by an address not chosen.
 func (t *network) admit(sock *net.TCPConn) error {
 	local := sock.LocalAddr().(*net.TCPAddr).AddrPort()
-	if local.Port() == t.listener.Addr().(*net.TCPAddr).AddrPort().Port() && !t.owns(local.Addr().Unmap()) {
+	if local.Port() == t.port && !t.owns(local.Addr().Unmap()) {
 		return errors.New("the connection came by an address that if_include or if_exclude rules out")
 	}
 	// Probes start halfway, and the kernel gives up at the time-out.

@@ -6,18 +6,23 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/rlimit"
+	"github.com/gomca/gomca/framework/internal/secret"
 )
 
 // A spare is a descriptor that a listener holds back, so that when they run out
 // there is still one with which to tell a dialer so. It is a socket, since a jail
-// may have no file to open. One goroutine uses it.
+// may have no file to open.
 type spare struct {
 	listener syscall.RawConn
-	held     *os.File // nil if another goroutine took the descriptor
+	held     atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under trading
+	// dialerSeen says that a dialer was in the backlog before the latest attempt to accept.
+	dialerSeen bool
 }
 
 func newSpare(listener syscall.Conn) (*spare, error) {
@@ -58,48 +63,53 @@ func (s *spare) hold(open func() (int, error)) error {
 	fd, err := open()
 	if err == nil {
 		unix.CloseOnExec(fd)
-		s.held = os.NewFile(uintptr(fd), "spare")
+		s.held.Store(os.NewFile(uintptr(fd), "spare"))
 	}
 	return err
 }
 
 // regain replaces a descriptor that was lost, if there is one to be had.
 func (s *spare) regain() {
-	if s.held == nil {
+	if s.held.Load() == nil {
 		_ = s.hold(idleSocket)
 	}
 }
 
-// awaitDialer reports whether a dialer is in the backlog, or comes in time.
-func (s *spare) awaitDialer(patience time.Duration) bool {
-	var ready int
-	_ = s.listener.Control(func(fd uintptr) {
-		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(patience.Milliseconds()))
-	})
-	return ready > 0
-}
+// dialerPatience is how many milliseconds refuse waits for a dialer.
+const dialerPatience = 50
 
-// refuse tells the first dialer in the backlog that we have no descriptor for it,
-// and reports whether it could. That dialer's socket stays as the spare: closed,
+// refuse handles a failure to accept for want of descriptors: it tells the first dialer
+// in the backlog so. That dialer's socket stays as the spare, since if it were closed
 // its number would go to whatever the dialer tries next.
-func (s *spare) refuse() (told bool) {
+func (s *spare) refuse(cause error) (handled bool) {
+	if !rlimit.OutOfDescriptors(cause) {
+		return false
+	}
 	_ = s.listener.Control(func(listener uintptr) {
-		var sock int
-		told = s.hold(func() (_ int, err error) {
-			sock, _, err = unix.Accept(int(listener))
+		// Accept fails so even with nobody there, and descriptors may have come free since.
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, dialerPatience)
+		if ready <= 0 || !s.dialerSeen {
+			s.dialerSeen, handled = ready > 0, true
+			return
+		}
+		s.dialerSeen = false
+		handled = s.hold(func() (int, error) {
+			sock, _, err := unix.Accept(int(listener))
+			if err == nil {
+				_, _ = unix.Write(sock, noDescriptors)
+				_ = unix.Shutdown(sock, unix.SHUT_WR)
+			}
 			return sock, err
 		}) == nil
-		if told {
-			_ = (&greeting{verdict: verdictNoDescriptors}).write(s.held)
-			_ = unix.Shutdown(sock, unix.SHUT_WR)
-		}
 	})
-	return told
+	s.regain()
+	return handled
 }
 
+var noDescriptors = secret.Refusal(protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")
+
 func (s *spare) close() {
-	if s.held != nil {
-		_ = s.held.Close()
-		s.held = nil
+	if held := s.held.Swap(nil); held != nil {
+		_ = held.Close()
 	}
 }

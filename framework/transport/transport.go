@@ -2,8 +2,8 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"net"
+	"sync"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/shm"
@@ -66,30 +66,9 @@ const MaxAddr = 512
 // It is two 64-bit words, A and B.
 type Header = shm.Header
 
-// Limits describes the frames that one end may send. It never changes.
-type Limits struct {
-	// MaxFrame is the longest payload of a frame, at least [MinFrame].
-	MaxFrame int
-	// Chunk is the payload length in which long messages flow fastest. Zero
-	// means MaxFrame.
-	Chunk int
-	// DirectMin is the length from which a [Direct] copy may beat frames.
-	DirectMin int
-	// PullMin is the shortest message that its receiver always copies out of a
-	// preferred region. A shorter one may be left to a sender who is there, to copy
-	// or to stream.
-	PullMin int
-
-	_ struct{}
-}
-
-// BestChunk returns Chunk, or MaxFrame if Chunk is not set or is beyond it.
-func (l Limits) BestChunk() int {
-	if l.Chunk <= 0 || l.Chunk > l.MaxFrame {
-		return l.MaxFrame
-	}
-	return l.Chunk
-}
+// Limits describes the frames that one end may send. Its fields are documented at
+// [shm.Limits]; only MaxFrame, the longest payload, must be set.
+type Limits = shm.Limits
 
 // MinFrame is the least that MaxFrame may be.
 const MinFrame = 512
@@ -139,12 +118,26 @@ type Conn interface {
 	Close() error
 }
 
-// Laner is a [Conn] that keeps frames in rings of package shm, and lets the
-// framework reach them without a call through this interface.
-type Laner interface {
-	// Lane returns the same lane each time. While its Out or In is not nil, using
-	// it must be the same as Send, or as Poll and Release.
-	Lane() *shm.Lane
+// Extractor is a [Conn] that has a faster way than copy to move a payload out.
+type Extractor interface {
+	// Extract is copy(dst, payload) for the payload that Poll has lent, which it
+	// may spoil. Dst may be longer than the payload.
+	Extract(dst, payload []byte) int
+}
+
+// Reserver is a [Conn] that holds back a little room, so that a rank can say
+// goodbye to a peer that is stopped and has let the connection fill up.
+type Reserver interface {
+	// SendReserved is Send with the use of that room.
+	SendReserved(h Header, p []byte) error
+}
+
+// Trimmer is a [Conn] that gives memory back when it falls idle, which it must do as
+// its sender.
+type Trimmer interface {
+	// ShareSendLock names the lock that is held around the sender's calls. The
+	// connection may take it by TryLock, from any goroutine, until Close returns.
+	ShareSendLock(lock *sync.Mutex)
 }
 
 // Filler is a [Conn] that can receive payloads where they are wanted, with no
@@ -166,9 +159,9 @@ type Counter interface {
 
 var (
 	// ErrFull is what Send returns, unwrapped, when there is no room yet.
-	ErrFull = errors.New("transport: no room for the frame")
+	ErrFull = shm.ErrFull
 	// ErrGone means that the peer has closed or died.
-	ErrGone = errors.New("the peer is gone")
+	ErrGone = shm.ErrGone
 	// ErrClosed means that this side has been closed.
-	ErrClosed = errors.New("transport: closed")
+	ErrClosed = shm.ErrClosed
 )

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -124,6 +125,14 @@ func describeCommit(ctx context.Context) string {
 
 func launchGomca(ctx context.Context, t *toolbox) (launch, error) {
 	return t.launchGo(ctx, 2, "rank", "-cancellable="+strconv.FormatBool(t.setting == cancellable))
+}
+
+// launchOther starts the ranks of another version of gomca, to show what a change has done.
+func launchOther(ctx context.Context, t *toolbox) (launch, error) {
+	if t.otherRank == "" {
+		return launch{}, errors.New("name its program with -other")
+	}
+	return t.bound(ctx, 2, t.otherRank, "-cancellable="+strconv.FormatBool(t.setting == cancellable))
 }
 
 // baseline returns a contender of gomca's ranks, with these arguments, that is never the subject.

@@ -56,6 +56,7 @@ type options struct {
 	roundTime  time.Duration
 	mpiDir     string
 	mca        []string // name=value
+	otherRank  string
 	cpuProfile string
 	jsonPath   string
 	chartPath  string
@@ -99,6 +100,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.IntVar(&o.rounds, "rounds", 15, "rounds of each case; fewer than 15 are too few to quote")
 	flags.DurationVar(&o.roundTime, "round-time", 30*time.Millisecond, "how long one contender's round should last")
 	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI and UCX are installed (default: that of mpirun on PATH, and the system's UCX)")
+	flags.StringVar(&o.otherRank, "other", "", "the `program` of the contender other: ./rank, built from another version of gomca")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
 	flags.StringVar(&o.chartPath, "chart", "", "also draw the ping-pongs by size, in this .svg or .png `file`")

@@ -75,7 +75,7 @@ func messageCases(sizes []int) []benchCase {
 		default:
 			c.limits = []string{"copy"}
 		}
-		c.only = append([]string{"gomca", "sm", "ucx"}, c.limits...)
+		c.only = append([]string{"gomca", "sm", "ucx", "other"}, c.limits...)
 	}
 	return cases
 }

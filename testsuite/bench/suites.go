@@ -29,12 +29,13 @@ type suite struct {
 	once func(ctx context.Context, tools *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error
 }
 
-var libraries = map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX}
+var libraries = map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "other": launchOther}
 
 var suites = map[string]suite{
 	"messages": {
 		contenders: map[string]contender{
-			"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "line": baseline("-line"), "copy": baseline("-local-copy"),
+			"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "other": launchOther,
+			"line": baseline("-line"), "copy": baseline("-local-copy"),
 		},
 		subject: "gomca",
 		peers:   "sm,ucx,line,copy",

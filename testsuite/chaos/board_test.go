@@ -32,6 +32,7 @@ type board struct {
 	// calls is how many collective calls any rank has begun, plus sealed once no
 	// rank may begin another.
 	calls atomic.Int64
+	quit  atomic.Bool // a rank has begun a collective call that it may give up
 	ranks [ranks]rankBoard
 	noise [maxSize + mib]byte
 }
@@ -42,6 +43,7 @@ const sealed = 1 << 62
 type rankBoard struct {
 	// Each is set before what it announces, so no error can come ahead of it.
 	killed, leaving, closing atomic.Bool
+	starved                  atomic.Bool // it has been out of descriptors
 
 	joined    atomic.Bool  // Init has returned
 	draining  atomic.Bool  // it takes what is left, and cancels no more receives
@@ -49,6 +51,7 @@ type rankBoard struct {
 	entered   atomic.Int64 // collective calls begun
 
 	counts [counters]atomic.Int64
+	views  [ranks]atomic.Int64 // that it has or is asking for, by owner
 
 	sendCount, receiptCount, windowCount atomic.Int64
 
@@ -60,6 +63,26 @@ type rankBoard struct {
 // gone reports whether a call may fail for want of this rank.
 func (b *rankBoard) gone() bool { return b.killed.Load() || b.closing.Load() }
 
+// starved reports whether any rank has been out of descriptors.
+func (b *board) starved() bool {
+	for rank := range ranks {
+		if b.ranks[rank].starved.Load() {
+			return true
+		}
+	}
+	return false
+}
+
+// viewed reports whether a living rank may have a view of an owner's memory.
+func (b *board) viewed(owner int) bool {
+	for rank := range ranks {
+		if b.ranks[rank].views[owner].Load() > 0 && !b.ranks[rank].killed.Load() {
+			return true
+		}
+	}
+	return false
+}
+
 // A counter is something that a run reports.
 type counter int
 
@@ -67,6 +90,7 @@ const (
 	messages counter = iota
 	messageBytes
 	cancellations
+	shortages
 	accesses
 	views
 	collectives
@@ -82,7 +106,7 @@ const (
 )
 
 var counterNames = [counters]string{
-	"messages", "bytes", "cancellations", "accesses", "views", "collectives",
+	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives",
 	"self", "sm", "vader", "tcp", "eager", "pipeline", "attach", "cma",
 }
 

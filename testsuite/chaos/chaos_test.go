@@ -17,6 +17,7 @@ import (
 
 var (
 	kills    = flag.Int("chaos.kills", 0, "run jobs until this many ranks have been killed; 0 runs one job of each kind")
+	duration = flag.Duration("chaos.time", 0, "run jobs for at least this long")
 	seed     = flag.Uint64("chaos.seed", 1, "seed of the first job; each further job takes the next")
 	same     = flag.Bool("chaos.same", false, "give every job the first one's seed")
 	parallel = flag.Int("chaos.parallel", 1, "how many jobs run at a time")
@@ -37,11 +38,12 @@ func TestChaos(t *testing.T) {
 		t.Fatalf("needs process_vm_readv: %v", noCMA)
 	}
 	var total tally
+	start := time.Now()
 	ended, running := make(chan func()), 0
 	for n := uint64(0); ; n++ {
 		// A job that fails ends the run, once the others have finished.
 		more := func() bool {
-			return !t.Failed() && (total.kills < *kills || *kills == 0 && n < uint64(len(jobKinds)))
+			return !t.Failed() && (total.kills < *kills || time.Since(start) < *duration || *kills == 0 && n < uint64(len(jobKinds)))
 		}
 		for ; running > 0 && (running >= *parallel || !more()); running-- {
 			(<-ended)()

@@ -39,6 +39,7 @@ func TestLedger(t *testing.T) {
 	drop := func(l *ledger, i int) { l.receipts = slices.Delete(l.receipts, i, i+1) }
 	add := func(l *ledger, i int, r ...receipt) { l.receipts = slices.Insert(l.receipts, i, r...) }
 	swap := func(l *ledger, i, k int) { l.receipts[i], l.receipts[k] = l.receipts[k], l.receipts[i] }
+	gaveUp := receipt{wantSource: 1, source: comm.AnySource, tag: comm.AnyTag, outcome: cancelled}
 	death := func(want int) receipt {
 		return receipt{wantSource: want, source: 1, tag: comm.AnyTag, outcome: peerGone}
 	}
@@ -50,8 +51,6 @@ func TestLedger(t *testing.T) {
 		{"lost", "lost", func(l *ledger) { drop(l, 1) }},
 		{"lost and empty", "lost", func(l *ledger) { drop(l, 2) }},
 		{"lost last", "lost", func(l *ledger) { drop(l, 4) }},
-		{"lost last with a killed sender's socket", "", func(l *ledger) { drop(l, 4); l.lossy = true }},
-		{"lost earlier with a killed sender's socket", "lost", func(l *ledger) { drop(l, 1); l.lossy = true }},
 		{"receiver killed", "", func(l *ledger) { l.receipts[1].outcome, l.drained = unfinished, false }},
 		{"repeated", "repeated", func(l *ledger) { add(l, 1, l.receipts[0]) }},
 		{"repeated and empty", "lost", func(l *ledger) { add(l, 2, l.receipts[2]) }},
@@ -65,9 +64,12 @@ func TestLedger(t *testing.T) {
 		{"wrong tag", "mismatched", func(l *ledger) { l.receipts[1].wantTag = 1 }},
 		{"cancelled send", "", func(l *ledger) { drop(l, 1); l.sends[1].outcome = cancelled }},
 		{"cancelled send delivered", "delivered", func(l *ledger) { l.sends[1].outcome = cancelled }},
-		{"cancelled receive", "", func(l *ledger) { l.receipts[1].outcome = cancelled }},
-		{"send aborted by no receive", "lost", func(l *ledger) { drop(l, 1); l.sends[1].outcome = aborted }},
-		{"receive aborted by a good send", "lost", func(l *ledger) { l.receipts[1].outcome = aborted }},
+		{"cancelled receive that keeps its message", "lost", func(l *ledger) { l.receipts[1].outcome = cancelled }},
+		{"given back by a cancelled receive", "", func(l *ledger) { swap(l, 0, 1); add(l, 0, gaveUp); l.receipts[1].place = 1 }},
+		{"given back by an earlier batch", "reordered", func(l *ledger) { swap(l, 0, 1); add(l, 0, gaveUp) }},
+		{"given back and lost", "lost", func(l *ledger) { l.receipts[0], l.receipts[1].place = gaveUp, 1 }},
+		{"matched again", "", func(l *ledger) { swap(l, 0, 1); l.receipts[1].place = 1 }},
+		{"matched again with no cause", "reordered", func(l *ledger) { swap(l, 0, 1); l.receipts[0].wantTag, l.receipts[1].place = steadyTag, 1 }},
 		{"probe", "", func(l *ledger) { add(l, 2, l.receipts[2]); l.receipts[2].probe = true }},
 		{"probe that consumes", "lost", func(l *ledger) { l.receipts[2].probe = true }},
 		{"death before the messages", "after the report", func(l *ledger) { add(l, 0, death(1)) }},
@@ -121,6 +123,8 @@ func TestErrorsNeedACause(t *testing.T) {
 	assert.False(t, allowed(2, nil, comm.ErrPeerGone), "it is not named")
 	assert.False(t, allowed(1, nil, context.Canceled), "the context has not ended")
 	assert.False(t, allowed(1, nil, comm.ErrClosed), "the rank has not closed")
+	assert.False(t, allowed(1, nil, &comm.PeerError{Rank: 1, Err: comm.ErrAborted}), "the other side's cancelling never shows")
+	assert.False(t, allowed(1, nil, errors.New("raise RLIMIT_NOFILE")), "nobody is short of descriptors")
 	assert.False(t, allowed(2, context.Canceled, errors.New("anything else")))
 }
 

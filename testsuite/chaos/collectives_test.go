@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"errors"
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
@@ -12,12 +13,13 @@ import (
 // callCollectives makes the same series of calls as every other rank.
 func (r *rank) callCollectives() {
 	d := r.plan.dice("collectives", r.Rank())
-	for n := int64(0); r.mayCall(n); n++ {
-		o := r.callCollective(d, n)
-		if o == closed {
-			break
+	var failure error
+	for n := int64(0); r.mayCall(n) && !errors.Is(failure, comm.ErrClosed); n++ {
+		err := r.callCollective(d, n)
+		if failure != nil && !errors.Is(err, comm.ErrBroken) && !errors.Is(err, comm.ErrClosed) {
+			r.failf("call %d gave %v, though the one before failed with: %v", n, err, failure)
 		}
-		if o == peerGone && r.busy() { // so will all the rest be
+		if failure = err; failure != nil && r.busy() {
 			time.Sleep(d.upTo(40 * time.Millisecond))
 		}
 	}
@@ -36,12 +38,13 @@ func (r *rank) mayCall(n int64) bool {
 	}
 }
 
-func (r *rank) callCollective(d dice, n int64) outcome {
+func (r *rank) callCollective(d dice, n int64) error {
 	agreed := r.plan.dice("call", int(n))
 	most := longest(r.plan.setups[:]...)
 	c := collective{rank: r, number: int(n), root: agreed.IntN(ranks), block: agreed.size(min(agreed.sizeClass(most), most/ranks))}
-	quitter, ctx := agreed.IntN(4*ranks), steady()
+	quitter, ctx := agreed.IntN(8*ranks), steady()
 	if quitter == r.Rank() {
+		r.board.quit.Store(true)
 		ctx = d.short()
 	}
 	in, out := r.newBuffer(d, ranks*c.block), r.newBuffer(d, ranks*c.block)
@@ -52,23 +55,27 @@ func (r *rank) callCollective(d dice, n int64) outcome {
 	r.own.entered.Store(n + 1)
 	name := pick(agreed, "Barrier", "Bcast", "Gather", "Scatter", "Allgather", "Alltoall", "Reduce", "Allreduce")
 	want, err := c.call(ctx, name, in.bytes, out.bytes)
-	o := r.judge(ctx, comm.AnySource, err)
-	anyGone := false
+	defer ctx.cancel()
+	switch secondHand := errors.Is(err, comm.ErrAborted) || errors.Is(err, comm.ErrBroken); {
+	case err == nil:
+	case !secondHand || errors.Is(err, comm.ErrPeerGone):
+		r.judge(ctx, comm.AnySource, err)
+		return err
+	case r.board.quit.Load() || r.board.starved():
+		return err
+	default:
+		r.failf("nobody gave up call %d, %s, or an earlier one, but: %v", n, name, err)
+	}
 	for i := range ranks {
-		anyGone = anyGone || r.board.ranks[i].gone()
-		if o == succeeded && r.board.ranks[i].entered.Load() <= n {
+		if r.board.ranks[i].entered.Load() <= n {
 			r.failf("call %d, %s, succeeded before rank %d made it", n, name, i)
 		}
 	}
-	switch {
-	case o == aborted && quitter >= ranks && !anyGone:
-		r.failf("nobody gave up call %d, %s, but: %v", n, name, err)
-	case o == succeeded && !bytes.HasPrefix(out.bytes, want):
+	if !bytes.HasPrefix(out.bytes, want) {
 		r.failf("call %d, %s with blocks of %d bytes and root %d, gave the wrong bytes", n, name, c.block, c.root)
-	case o == succeeded:
-		r.own.counts[collectives].Add(1)
 	}
-	return o
+	r.own.counts[collectives].Add(1)
+	return nil
 }
 
 // A collective is one call, in which each rank's input is a block for every rank.

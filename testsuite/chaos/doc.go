@@ -1,5 +1,6 @@
 // Package chaos tests package comm while ranks are killed, stopped, resumed and
-// closed, and calls are cancelled. It has only tests, and they need Linux.
+// closed, calls are cancelled, windows close under copies and descriptors run out.
+// It has only tests, and they need Linux.
 //
 // A run is a series of jobs of eight processes. Each job draws its transports and
 // limits from its seed, and its ranks mix messages, one-sided access and
@@ -12,6 +13,7 @@
 //
 //	go test ./testsuite/chaos                                     # a few seconds
 //	go test ./testsuite/chaos -v -timeout 0 -chaos.kills 1000 -chaos.seed 7
+//	go test ./testsuite/chaos -v -timeout 0 -chaos.time 10m
 //
 // A seed fixes what the ranks try and the order of the faults, but not how the
 // kernel schedules them. So the command that a failure prints runs its job many

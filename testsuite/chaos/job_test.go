@@ -292,8 +292,8 @@ func (j *job) checkLedgers() (err error) {
 			err = errors.Join(err, ledger{
 				from: from, to: to,
 				sends: sender.sends[:sender.sendCount.Load()], receipts: receiver.receipts[:receiver.receiptCount.Load()],
-				drained: !receiver.killed.Load() && !receiver.leaving.Load(),
-				lossy:   sender.killed.Load() && j.plan.transport(from, to) == "tcp",
+				drained:  !receiver.killed.Load() && !receiver.leaving.Load(),
+				cutShort: sender.killed.Load() || sender.leaving.Load(),
 			}.check())
 		}
 	}

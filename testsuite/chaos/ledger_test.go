@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -18,13 +19,13 @@ const (
 	unfinished outcome = iota // its rank was killed first
 	succeeded                 // truncated receives included
 	cancelled                 // by its own context
-	aborted                   // by the other side
+	starved                   // of descriptors
 	peerGone
 	closed
 )
 
 func (o outcome) String() string {
-	return [...]string{"unfinished", "succeeded", "cancelled", "aborted", "peer gone", "closed"}[o]
+	return [...]string{"unfinished", "succeeded", "cancelled", "starved", "peer gone", "closed"}[o]
 }
 
 // A send is an entry in its rank's log; its place there is the message's number.
@@ -46,10 +47,15 @@ type receipt struct {
 	got                 int // bytes in the buffer
 	label               uint64
 	probe, corrupt      bool
+	place               int  // among the receives that were in progress together
+	overtakes           bool // it may get a message ahead of an older one; see markOvertakers
 	outcome             outcome
 }
 
 func (r receipt) matched() bool { return r.source >= 0 && r.tag >= 0 }
+
+// mayRematch reports whether a message that it matches can be taken back by a cancelled send.
+func (r receipt) mayRematch() bool { return r.wantSource == comm.AnySource || r.wantTag != steadyTag }
 
 func (r receipt) numbered() bool { return r.outcome == succeeded && r.got >= labelSize }
 
@@ -65,13 +71,13 @@ type ledger struct {
 	receipts []receipt // all of the receiver's
 	// drained says that the receiver took all that there was.
 	drained bool
-	// lossy says that the sender was killed with a network between them, which
-	// may lose the end of what it sent.
-	lossy bool
+	// cutShort says that the sender went in the midst of its sends, which takes them back too.
+	cutShort bool
 }
 
 // check returns the first breach of comm's promises.
 func (l ledger) check() error {
+	l.markOvertakers()
 	if end := slices.IndexFunc(l.receipts, func(r receipt) bool { return r.outcome == unfinished }); end >= 0 {
 		l.receipts = l.receipts[:end]
 	}
@@ -88,6 +94,17 @@ func (l ledger) check() error {
 	return nil
 }
 
+// markOvertakers applies the rule that matches stand when a cancelling undoes an earlier
+// one. So a receive may be out of order if one before it in its batch gave its message back,
+// or if it was matched again while those after it kept theirs.
+func (l ledger) markOvertakers() {
+	for i := range l.receipts {
+		r := &l.receipts[i]
+		gaveBack := slices.ContainsFunc(l.receipts[i-r.place:i], func(r receipt) bool { return r.outcome != succeeded })
+		r.overtakes = gaveBack || (r.mayRematch() || l.cutShort) && i+1 < len(l.receipts) && l.receipts[i+1].place > 0
+	}
+}
+
 // checkEach looks for what a receipt shows without regard to its place in a stream.
 func (l ledger) checkEach() error {
 	seen := map[uint64]bool{}
@@ -96,12 +113,16 @@ func (l ledger) checkEach() error {
 	for _, r := range l.receipts {
 		switch {
 		case r.source != l.from:
+		case r.matched() && r.outcome != succeeded:
+			return fmt.Errorf("lost to a receive that failed: %v", r)
+		case r.outcome == starved:
 		case !r.matched() && r.outcome != peerGone:
 			return fmt.Errorf("a source but no message: %v", r)
 		case !r.matched() && r.wantSource == comm.AnySource:
 			if deaths++; deaths > 1 {
 				return fmt.Errorf("death reported twice: %v", r)
 			}
+		case !r.matched() && r.overtakes:
 		case !r.matched():
 			for tag := range ended {
 				ended[tag] = ended[tag] || r.wantTag == tag || r.wantTag == comm.AnyTag
@@ -136,7 +157,7 @@ func (l ledger) checkOrder() error {
 			continue
 		}
 		number := numberOf(r.label)
-		if later[r.tag] <= number || r.wantTag == comm.AnyTag && slices.Min(later[:]) <= number {
+		if !r.overtakes && (later[r.tag] <= number || r.wantTag == comm.AnyTag && slices.Min(later[:]) <= number) {
 			return fmt.Errorf("reordered: an older message came after this one: %v", r)
 		}
 		if before := l.sends[number].before; before != 0 {
@@ -146,9 +167,14 @@ func (l ledger) checkOrder() error {
 	return nil
 }
 
-// checkStream lines up a stream's sends with its receipts. A message that is very
-// short, or whose receive failed, shows no number, so it follows every reading
-// that is still possible: next holds the places in the stream that they have reached.
+// A reading is one way to line up a stream's sends with its receipts so far.
+type reading struct {
+	overtaken []int // messages that were passed over, and may yet come
+	rest      []int // those after the latest that has come
+}
+
+// checkStream lines up a stream's sends with its receipts. A message that is very short
+// shows no number, so it follows every reading that is still possible.
 func (l ledger) checkStream(tag int) error {
 	var stream []int
 	for number, s := range l.sends {
@@ -156,55 +182,73 @@ func (l ledger) checkStream(tag int) error {
 			stream = append(stream, number)
 		}
 	}
-	next := []int{0}
+	readings := []reading{{rest: stream}}
 	for _, r := range l.receipts {
 		if r.source != l.from || r.tag != tag {
 			continue
 		}
-		var reached []int
-		for _, at := range next {
-			for ; at < len(stream); at++ {
-				if fits := l.fits(stream[at], r); fits && r.probe {
-					reached = append(reached, at)
-				} else if fits {
-					reached = append(reached, at+1)
+		var reached []reading
+		for _, before := range readings {
+			for after := range l.follow(before, r) {
+				same := func(o reading) bool {
+					return len(o.rest) == len(after.rest) && slices.Equal(o.overtaken, after.overtaken)
 				}
-				if l.due(stream[at]) {
-					break
+				if !slices.ContainsFunc(reached, same) {
+					reached = append(reached, after)
 				}
 			}
 		}
 		if len(reached) == 0 {
-			return fmt.Errorf("a message was lost, or one that failed was delivered: %v\n%s", r, l.list(stream[next[0]:]))
+			return fmt.Errorf("a message was lost, or one that failed was delivered: %v\n%s", r, l.list(readings[0].left()))
 		}
-		slices.Sort(reached)
-		next = slices.Compact(reached)
+		readings = reached
 	}
-	if rest := stream[slices.Max(next):]; l.drained && !l.lossy && slices.ContainsFunc(rest, l.due) {
-		return fmt.Errorf("lost at the end of tag %d\n%s", tag, l.list(rest))
+	complete := func(r reading) bool { return !slices.ContainsFunc(r.left(), l.due) }
+	if l.drained && !slices.ContainsFunc(readings, complete) {
+		return fmt.Errorf("lost at the end of tag %d\n%s", tag, l.list(readings[0].left()))
 	}
 	return nil
 }
 
-// due reports whether a message must have met a receive.
-func (l ledger) due(number int) bool {
-	return l.sends[number].outcome == succeeded || l.sends[number].outcome == aborted
+func (r reading) left() []int { return slices.Concat(r.overtaken, r.rest) }
+
+// follow yields the readings to which a receipt can lead.
+func (l ledger) follow(before reading, r receipt) iter.Seq[reading] {
+	return func(yield func(reading) bool) {
+		var passed []int
+		for next, due := before, 0; len(next.overtaken)+len(next.rest) > 0 && (due == 0 || r.overtakes && due < maxBatch); {
+			var number int
+			if len(next.overtaken) > 0 {
+				number, next.overtaken = next.overtaken[0], next.overtaken[1:]
+			} else {
+				number, next.rest = next.rest[0], next.rest[1:]
+			}
+			after := reading{slices.Concat(passed, next.overtaken), next.rest}
+			if r.probe {
+				after = before
+			}
+			if l.fits(number, r) && !yield(after) {
+				return
+			}
+			if l.due(number) {
+				due++
+			}
+			if l.due(number) || r.overtakes && l.cutShort {
+				passed = append(passed, number)
+			}
+		}
+	}
 }
+
+// due reports whether a message must meet a receive.
+func (l ledger) due(number int) bool { return l.sends[number].outcome == succeeded }
 
 // fits reports whether a receipt can be that of a message.
 func (l ledger) fits(number int, r receipt) bool {
-	s := l.sends[number]
-	switch {
-	case s.size != r.size:
-		return false
-	case r.probe, r.outcome == cancelled, r.outcome == closed:
-		return true
-	case r.outcome == succeeded:
-		shown := uint64(1)<<(8*min(r.got, labelSize)) - 1
-		return labelOf(l.from, number)&shown == r.label && (s.outcome == succeeded || s.outcome == unfinished)
-	default: // the receive blames the sender
-		return !l.due(number) || l.lossy && r.outcome == peerGone
-	}
+	s, shown := l.sends[number], uint64(1)<<(8*min(r.got, labelSize))-1
+	// A receive with a short buffer ends before its send does, so Close can come between.
+	delivered := s.outcome == succeeded || s.outcome == unfinished || s.outcome == closed && r.got < r.size
+	return s.size == r.size && (r.probe || delivered && labelOf(l.from, number)&shown == r.label)
 }
 
 func (l ledger) list(numbers []int) string {

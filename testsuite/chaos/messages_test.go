@@ -17,6 +17,9 @@ import (
 // maxBatch is how many requests a goroutine has in progress.
 const maxBatch = 4
 
+// steadyTag is the tag whose sends are never cancelled.
+const steadyTag = 0
+
 // sendStream sends to one rank with one tag, in a flood or a trickle.
 func (r *rank) sendStream(to, tag int) {
 	d := r.plan.dice("send", r.Rank(), to, tag)
@@ -26,7 +29,11 @@ func (r *rank) sendStream(to, tag int) {
 		time.Sleep(d.upTo(pause))
 		var waits []func() outcome
 		for range 1 + d.IntN(maxBatch) {
-			waits = append(waits, r.startSend(d, d.context(), send{to: to, tag: tag, size: d.size(most)}))
+			ctx := steady()
+			if tag != steadyTag {
+				ctx = d.context()
+			}
+			waits = append(waits, r.startSend(d, ctx, send{to: to, tag: tag, size: d.size(most)}))
 		}
 		if d.oneIn(8) {
 			time.Sleep(d.upTo(5 * time.Millisecond)) // as if computing
@@ -40,7 +47,9 @@ func (r *rank) sendStream(to, tag int) {
 			return
 		}
 	}
-	r.startSend(d, steady(), send{to: to, tag: tag, size: labelSize + d.size(most-labelSize), last: true})()
+	for o := starved; o == starved; {
+		o = r.startSend(d, steady(), send{to: to, tag: tag, size: labelSize + d.size(most-labelSize), last: true})()
+	}
 }
 
 // startSend makes a Send or an Isend, and returns the way to its outcome.
@@ -85,6 +94,7 @@ type receiver struct {
 	dice
 	inboxes [maxBatch]inbox
 	ended   [ranks]bool // known to be gone
+	place   int         // of the next receive in its batch
 }
 
 func (r *rank) receiveAll() {
@@ -132,8 +142,10 @@ func (v *receiver) receiveBatch() {
 		if v.oneIn(10) {
 			room = v.size(maxSize)
 		}
+		v.place = i
 		waits = append(waits, v.startReceive(v.context(), source, tag, &v.inboxes[i], room))
 	}
+	v.place = 0
 	for _, i := range v.Perm(len(waits)) {
 		waits[i]()
 	}
@@ -174,7 +186,12 @@ func (v *receiver) startReceive(ctx *fuse, source, tag int, in *inbox, room int)
 			v.inspect(entry, buf[:in.used])
 			err = nil
 		}
-		clear(buf[:in.used])
+		if err != nil {
+			in.used = room
+		}
+		if clear(buf[:in.used]); entry.mayRematch() || v.board.ranks[source].gone() {
+			clear(buf) // a message that was taken back may have left some bytes
+		}
 		return v.end(ctx, entry, status, err)
 	}
 	switch v.IntN(5) {
@@ -201,7 +218,7 @@ func (v *receiver) checkUntouched(in *inbox) {
 
 func (v *receiver) begin(source, tag int) *receipt {
 	entry := &v.own.receipts[v.own.receiptCount.Add(1)-1]
-	entry.wantSource, entry.wantTag = source, tag
+	entry.wantSource, entry.wantTag, entry.place = source, tag, v.place
 	return entry
 }
 

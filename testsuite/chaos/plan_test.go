@@ -21,9 +21,10 @@ type setup struct {
 
 // A plan is what every process of a job derives from its seed.
 type plan struct {
-	seed   uint64
-	name   string
-	setups [ranks]setup
+	seed    uint64
+	name    string
+	setups  [ranks]setup
+	starves bool // some ranks run out of descriptors
 }
 
 var (
@@ -46,6 +47,7 @@ var tinyLimits = map[string]string{
 func newPlan(seed uint64) plan {
 	p := plan{seed: seed, name: jobKinds[seed%uint64(len(jobKinds))]}
 	d := p.dice("setups")
+	p.starves = seed%3 == 0
 	for rank := range p.setups {
 		s := setup{transports: []string{"vader"}, mechanism: p.name, tiny: seed%2 == 1, threads: pick(d, 1, 2, 4)}
 		switch p.name {

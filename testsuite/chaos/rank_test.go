@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
@@ -57,6 +58,12 @@ func beRank(order string) {
 	r.must(err)
 	r.join(number, rendezvous, secret)
 	r.work()
+	// A connection outlasts Close for as long as the peer has a view.
+	for deadline := time.Now().Add(5 * time.Second); leaks(before) != nil && time.Now().Before(deadline); {
+		if time.Sleep(10 * time.Millisecond); r.board.viewed(number) {
+			deadline = time.Now().Add(5 * time.Second)
+		}
+	}
 	r.must(leaks(before))
 }
 
@@ -89,6 +96,7 @@ func (r *rank) work() {
 			traffic.Go(func() { r.sendStream(to, tag) })
 		}
 	}
+	traffic.Go(r.starve)
 	traffic.Go(r.receiveAll)
 	traffic.Go(r.callCollectives)
 	traffic.Go(r.useWindows)
@@ -102,7 +110,9 @@ func (r *rank) work() {
 		time.Sleep(2 * time.Millisecond)
 	}
 	r.own.closing.Store(true)
-	r.must(r.Close())
+	if err := r.Close(); err != nil && (!r.own.leaving.Load() || !strings.Contains(err.Error(), "dropped")) {
+		r.must(err)
+	}
 	rest.Wait()
 }
 
@@ -112,6 +122,30 @@ func isClosed(c <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// starve takes all of the rank's descriptors, or nearly all, now and then.
+func (r *rank) starve() {
+	d := r.plan.dice("starve", r.Rank())
+	if !r.plan.starves || d.oneIn(2) {
+		return
+	}
+	r.must(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 256, Max: 256}))
+	r.own.starved.Store(true)
+	for r.busy() {
+		var ballast []int
+		for fd, err := unix.Dup(boardFd); err == nil; fd, err = unix.Dup(boardFd) {
+			ballast = append(ballast, fd)
+		}
+		spared := d.IntN(4)
+		for i, fd := range ballast {
+			if i == spared {
+				time.Sleep(d.upTo(100 * time.Millisecond))
+			}
+			r.must(unix.Close(fd))
+		}
+		time.Sleep(d.upTo(200 * time.Millisecond))
 	}
 }
 
@@ -153,14 +187,17 @@ func (r *rank) judge(ctx *fuse, peer int, err error) outcome {
 	if !ok {
 		r.failf("a call for rank %d may not fail with: %v", peer, err)
 	}
-	if o == cancelled {
+	switch o {
+	case cancelled:
 		r.own.counts[cancellations].Add(1)
+	case starved:
+		r.own.counts[shortages].Add(1)
+		time.Sleep(time.Millisecond) // the call is repeated, and should not fill the log
 	}
 	return o
 }
 
-// explain is the rule for errors. Whether the other side had cause to abort is
-// left to the caller.
+// explain is the rule for errors.
 func (b *board) explain(rank, peer int, ctxErr, err error) (o outcome, allowed bool) {
 	blamed, ok := errors.AsType[*comm.PeerError](err)
 	named := ok && (peer == comm.AnySource || peer == blamed.Rank)
@@ -169,8 +206,8 @@ func (b *board) explain(rank, peer int, ctxErr, err error) (o outcome, allowed b
 		return succeeded, true
 	case errors.Is(err, comm.ErrPeerGone):
 		return peerGone, named && blamed.Rank != rank && b.ranks[blamed.Rank].gone()
-	case errors.Is(err, comm.ErrAborted):
-		return aborted, named
+	case strings.Contains(err.Error(), "RLIMIT_NOFILE"):
+		return starved, b.ranks[rank].starved.Load() || named && b.ranks[blamed.Rank].starved.Load()
 	case errors.Is(err, comm.ErrClosed):
 		return closed, b.ranks[rank].closing.Load()
 	default:

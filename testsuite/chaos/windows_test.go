@@ -18,6 +18,7 @@ type window struct {
 	key                 [128]byte
 	keySize, size       int
 	writable, allocated bool
+	reused              bool // its owner overwrites it after Close, so it is not for views
 	closing, closed     atomic.Bool
 }
 
@@ -49,6 +50,7 @@ func (r *rank) expose(d dice) (end func()) {
 	number := int(r.own.windowCount.Load())
 	entry, buf := &r.own.windows[number], r.newBuffer(d, max(ranks, d.size(d.sizeClass(longest(r.plan.setups[:]...)))))
 	entry.size, entry.allocated, entry.writable = len(buf.bytes), buf.allocated, d.oneIn(2)
+	entry.reused = d.oneIn(2)
 	access := pool.ReadWrite
 	if !entry.writable {
 		access = pool.Read
@@ -62,8 +64,15 @@ func (r *rank) expose(d dice) (end func()) {
 	r.own.windowCount.Add(1)
 	return func() {
 		entry.closing.Store(true)
-		if !buf.allocated || d.oneIn(2) { // else Free closes it
+		if !buf.allocated || entry.reused || d.oneIn(2) { // else Free closes it
 			r.must(w.Close())
+		}
+		if entry.reused {
+			clear(buf.bytes)
+			time.Sleep(d.upTo(5 * time.Millisecond))
+			if !allZero(buf.bytes) {
+				r.failf("window %d was written after its Close", number)
+			}
 		}
 		r.free(buf)
 		entry.closed.Store(true)
@@ -95,7 +104,7 @@ func (r *rank) useWindows() {
 		if !v.prepare(number) {
 			continue
 		}
-		if !d.oneIn(4) {
+		if v.window.reused || d.oneIn(2) {
 			v.get()
 		} else if next := v.attach(); next != nil && v.window.writable {
 			next()
@@ -139,10 +148,12 @@ func (v *visit) get() {
 // attach returns nil, or what checks the view once more and closes it.
 func (v *visit) attach() (leave func()) {
 	var view *comm.View
+	v.own.views[v.owner].Add(1)
 	if !v.try(func(ctx *fuse, key []byte) (err error) {
 		view, err = v.Attach(ctx, key)
 		return err
 	}) {
+		v.own.views[v.owner].Add(-1)
 		return nil
 	}
 	v.own.counts[views].Add(1)
@@ -150,6 +161,7 @@ func (v *visit) attach() (leave func()) {
 	return func() {
 		v.compare("an old view", view.Bytes()[v.offset:][:len(v.want)])
 		v.must(view.Close())
+		v.own.views[v.owner].Add(-1)
 	}
 }
 
@@ -171,10 +183,8 @@ func (v *visit) try(call func(ctx *fuse, key []byte) error) bool {
 	case err == nil && stale:
 		v.failf("the key of a window that rank %d had closed was accepted", v.owner)
 	case errors.Is(err, comm.ErrKey) && (w.closing.Load() || owner.closing.Load()):
-	case errors.Is(err, comm.ErrNoAttach) && (!w.allocated || !v.plan.attaches(v.Rank(), v.owner)):
-	case v.judge(ctx, v.owner, err) == aborted:
-		v.failf("nobody can abort one-sided access, but: %v", err)
-	case err == nil:
+	case errors.Is(err, comm.ErrNoAttach) && (!w.allocated || !v.plan.attaches(v.Rank(), v.owner) || v.own.starved.Load() || owner.starved.Load()):
+	case v.judge(ctx, v.owner, err) == succeeded:
 		v.own.counts[accesses].Add(1)
 	}
 	return err == nil

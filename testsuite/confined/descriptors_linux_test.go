@@ -53,13 +53,6 @@ func tryConnect(first, second *process) (connected bool) {
 	return false
 }
 
-// connectQuietly connects by one dial. Of two at once, the loser would free its
-// descriptors at some later time, perhaps after a test has taken all the rest.
-func connectQuietly(j job) {
-	j[0].t.Helper()
-	require.True(j[0].t, tryConnect(j[0], j[1]))
-}
-
 func TestDescriptorsRunOutInInit(t *testing.T) {
 	onTransports(t, func(t *testing.T, selection []string, best string) {
 		for limited := range 2 {
@@ -96,8 +89,9 @@ func TestDescriptorsRunOutInConnecting(t *testing.T) {
 		for limited, side := range []string{"dialling", "accepting"} {
 			t.Run(side, func(t *testing.T) {
 				j := newJob(t, cell{})
+				init := j.apart()
 				sweep(t, func(free int) bool {
-					j.init(selection...)
+					init(selection...)
 					j[limited].do("Jail.LeaveDescriptors", free)
 					connected := tryConnect(j[0], j[1])
 					if !connected {
@@ -120,9 +114,10 @@ func TestDescriptorsRunOutInConnecting(t *testing.T) {
 func TestDescriptorsRunOutWhileBothRanksDial(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, cell{})
+	init := j.apart()
 	for limited := range 2 {
 		for free := range 7 {
-			j.init()
+			init()
 			j[limited].do("Jail.LeaveDescriptors", free)
 			l := fresh(100, false)
 			calls := [2]string{"Rank.Send", "Rank.Recv"}
@@ -148,10 +143,10 @@ func TestDescriptorsRunOutWhileBothRanksDial(t *testing.T) {
 func TestDescriptorsRunOutInAccepting(t *testing.T) {
 	t.Parallel()
 	j, stranger := newJob(t, cell{}), start(t, cell{})
-	j.init("transport", "vader")
-	door := j[0].census().Listeners[0]
+	j.apart()("transport", "vader")
+	listener := j[0].census().Listeners[0]
 	j[0].do("Jail.LeaveDescriptors", 1)
-	stranger.do("Stranger.Knock", Knock{door, 1, greeting})
+	stranger.do("Stranger.Knock", Knock{listener, 1, nil})
 	eventually(t, "the stranger is answered", func() bool { return ask[Tally](stranger, "Stranger.Tally", nil).Bytes > 0 })
 	for range 3 {
 		j[0].do("Jail.LeaveDescriptors", 0)
@@ -162,9 +157,10 @@ func TestDescriptorsRunOutInAccepting(t *testing.T) {
 func TestDescriptorsRunOutInPassingAPoolSegment(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, cell{})
+	init := j.apart()
 	sweep(t, func(free int) bool {
-		j.init()
-		connectQuietly(j)
+		init()
+		require.True(t, tryConnect(j[0], j[1]))
 		j[1].expose(fresh(large, true)) // its own pool has a segment
 		j[1].do("Jail.LeaveDescriptors", free)
 		path := send(j[0], j[1], fresh(large, true))
@@ -174,7 +170,10 @@ func TestDescriptorsRunOutInPassingAPoolSegment(t *testing.T) {
 		} else {
 			require.ErrorContains(t, err, nofile)
 		}
+		// The shortage must leave no mark.
 		j[1].do("Jail.ReturnDescriptors", nil)
+		j[1].do("Rank.Attach", l)
+		require.Equal(t, "attach", send(j[0], j[1], fresh(large, true)))
 		j.do("Rank.Close", nil)
 		return path == "attach"
 	})
@@ -183,8 +182,8 @@ func TestDescriptorsRunOutInPassingAPoolSegment(t *testing.T) {
 func TestFastBoxesNeedNoDescriptorAndAllocNamesTheLimit(t *testing.T) {
 	t.Parallel()
 	j := newJob(t, cell{})
-	j.init()
-	connectQuietly(j)
+	j.apart()()
+	require.True(t, tryConnect(j[0], j[1]))
 	require.False(t, j[0].route().FastBox)
 	j.do("Jail.LeaveDescriptors", 0)
 	for rank, from := range j {

@@ -182,6 +182,31 @@ func (j job) init(pairs ...string) {
 	require.NoError(j[0].t, errors.Join(errs[:]...))
 }
 
+// apart returns the way to start a job of four, in which j's processes are ranks 0 and 2.
+// Init connects only neighbours, so those two have yet to dial.
+func (j job) apart() (init func(pairs ...string)) {
+	t := j[0].t
+	bystanders, running := newJob(t, cell{}), false
+	return func(pairs ...string) {
+		t.Helper()
+		if running {
+			bystanders.do("Rank.Close", nil)
+		}
+		pairs, running = append(meeting(pairs...), "size", "4"), true
+		var waits []func() error
+		for rank, p := range []*process{j[0], bystanders[0], j[1], bystanders[1]} {
+			waits = append(waits, p.beginInit(rank, pairs))
+		}
+		for _, wait := range waits {
+			require.NoError(t, wait())
+		}
+		// Neighbours dial each other at once, and the losing dial must have let go of its descriptors.
+		for _, p := range j {
+			eventually(t, "no dial is under way", func() bool { return !ask[bool](p, "Jail.Dialling", nil) })
+		}
+	}
+}
+
 func (j job) do(method string, arg any) {
 	j[0].t.Helper()
 	first, second := j[0].begin(method, arg, nil), j[1].begin(method, arg, nil)

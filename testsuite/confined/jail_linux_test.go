@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // A Jail confines the child process in which its methods run.
@@ -156,6 +158,12 @@ func allOpen() bool {
 		}
 	}
 	return true
+}
+
+// Dialling reports whether a goroutine is at either end of a handshake.
+func (j *Jail) Dialling(_ None, dialling *bool) error {
+	*dialling = suite.Dialling()
+	return nil
 }
 
 // ReturnDescriptors undoes LeaveDescriptors and FillFlight, but for the limit.

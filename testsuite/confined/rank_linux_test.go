@@ -126,7 +126,7 @@ type Route struct {
 	FastBox             bool
 }
 
-func (r *Rank) peer() int { return 1 - r.comm.Rank() }
+func (r *Rank) peer() int { return (r.comm.Rank() + r.comm.Size()/2) % r.comm.Size() }
 
 func (r *Rank) Route(_ None, route *Route) error {
 	return r.with(func(context.Context) error {
@@ -169,6 +169,10 @@ func (r *Rank) Recv(l Load, _ *None) error {
 		}
 		return l.verify(buf)
 	})
+}
+
+func (r *Rank) Barrier(None, *None) error {
+	return r.with(func(ctx context.Context) error { return r.comm.Barrier(ctx) })
 }
 
 func (r *Rank) Probe(None, *None) error {

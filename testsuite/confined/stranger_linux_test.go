@@ -67,17 +67,21 @@ func (s *Stranger) Tally(_ None, result *Tally) error {
 }
 
 var (
-	// greeting opens a transport's handshake, and is answered with as many bytes.
-	greeting = append([]byte("GMCT\x01\x00"), make([]byte, 50)...)
-	// wrongProof goes through that handshake without the secret, and on into the
+	// wrongProof answers a transport's challenge without the secret, and goes on into the
 	// set-up, which would answer if it were reached.
-	wrongProof = slices.Concat(greeting, make([]byte, 4*kib))
+	wrongProof = append([]byte("GMCT\x02\x00\x02\x00\x40\x00\x00\x00"), make([]byte, 4*kib)...)
 
 	garbage = [][]byte{
 		bytes.Repeat([]byte{0xff}, 64*kib),
 		bytes.Repeat([]byte("GET / HTTP/1.1\r\n"), 8),
-		append([]byte("GMBT\x01\x00\x02\x00\xff\xff\xff\xff"), make([]byte, 64)...), // a hello of 4 GiB
+		append([]byte("GMBT\x02\x00\x02\x00\xff\xff\xff\xff"), make([]byte, 64)...), // a hello of 4 GiB
 	}
+)
+
+// The lengths of a transport's challenge, which anyone gets, and of its refusal.
+const (
+	challengeSize = 44
+	refusalSize   = 12
 )
 
 // The most connections that may wait to prove the secret.
@@ -133,17 +137,17 @@ func TestStrangersAtTheRendezvous(t *testing.T) {
 	t.Parallel()
 	j, stranger, pairs := newJob(t, cell{}), start(t, cell{}), meeting()
 	before, finish := awaitRendezvous(j[0], pairs)
-	door := before.Listeners[0]
+	listener := before.Listeners[0]
 	require.ErrorContains(t, stranger.beginInit(1, slices.Concat(pairs, []string{"secret", "a guess"}))(), "another secret")
 	for _, words := range garbage {
-		knock(stranger, Knock{door, 20, words}, 0)
+		knock(stranger, Knock{listener, 20, words}, 0)
 	}
 	requireCost(j[0], before, 0)
 	crowd(stranger, j[0], before, rendezvousPlaces)
 
 	require.NoError(t, j[1].beginInit(1, pairs)())
 	require.NoError(t, finish())
-	knock(stranger, Knock{Address: door}, 0)
+	knock(stranger, Knock{Address: listener}, 0)
 	j.exercise()
 }
 
@@ -157,11 +161,11 @@ func TestAnotherUserIsRefusedEvenWithTheSecret(t *testing.T) {
 	require.NoError(t, finish())
 
 	before = j[0].census()
-	for _, door := range before.Listeners {
-		if door.Network == "unix" {
-			require.Zero(t, knock(stranger, Knock{door, 20, greeting}, 0).Bytes)
+	for _, listener := range before.Listeners {
+		if listener.Network == "unix" {
+			require.Zero(t, knock(stranger, Knock{listener, 20, nil}, 0).Bytes)
 		} else { // TCP tells no uid, so the secret alone decides
-			knock(stranger, Knock{door, 20, wrongProof}, 0)
+			knock(stranger, Knock{listener, 20, wrongProof}, 0)
 		}
 	}
 	requireCost(j[0], before, 0)
@@ -176,10 +180,10 @@ func TestStrangersAtATransport(t *testing.T) {
 			j.init("transport", name)
 			before := j[0].census()
 			require.Len(t, before.Listeners, 1)
-			door := before.Listeners[0]
-			require.Equal(t, 20*len(greeting), knock(stranger, Knock{door, 20, wrongProof}, 0).Bytes)
+			listener := before.Listeners[0]
+			require.LessOrEqual(t, knock(stranger, Knock{listener, 20, wrongProof}, 0).Bytes, 20*(challengeSize+refusalSize))
 			for _, words := range garbage {
-				require.Zero(t, knock(stranger, Knock{door, 20, words}, 0).Bytes)
+				require.LessOrEqual(t, knock(stranger, Knock{listener, 20, words}, 0).Bytes, 20*challengeSize)
 			}
 			requireCost(j[0], before, 0)
 			crowd(stranger, j[0], before, transportPlaces)
@@ -201,8 +205,8 @@ func TestSilentStrangersLeaveTheJobDescriptors(t *testing.T) {
 	require.NoError(t, j[1].beginInit(1, pairs)())
 	require.NoError(t, finish())
 
-	for _, door := range j[0].census().Listeners {
-		knock(stranger, Knock{door, fewDescriptors, nil}, fewDescriptors-1)
+	for _, listener := range j[0].census().Listeners {
+		knock(stranger, Knock{listener, fewDescriptors, nil}, fewDescriptors-1)
 	}
 	j.exercise()
 }

@@ -104,7 +104,8 @@ func (r rank) sendOrCancel(buf []byte, tag, looks int, victim bool) (failures in
 	clear(buf)
 	if err != nil {
 		failures++
-		require.ErrorIs(r.t, err, map[bool]error{true: context.Canceled, false: comm.ErrAborted}[victim])
+		require.True(r.t, victim, "the receiver's cancelling must not show here: %v", err)
+		require.ErrorIs(r.t, err, context.Canceled)
 	}
 	r.ok(r.Send(r.ctx, 1, tag, make([]byte, 1+failures)))
 	return failures
@@ -120,28 +121,115 @@ func (r rank) receiveOrCancel(buf []byte, tag, looks int, victim bool) (failures
 	what := fmt.Sprintf("%d bytes, %d looks, receiver cancelled: %v", len(buf), looks, victim)
 	r.notify(0)
 	status, err := r.Recv(ctx, 0, tag, buf)
-	if errors.Is(err, context.Canceled) && status.Source == comm.AnySource {
+	abandoned := buf
+	if errors.Is(err, context.Canceled) {
+		failures++
+		clear(abandoned)
+		buf = make([]byte, len(buf))
 		status, err = r.Recv(r.ctx, 0, tag, buf)
 	}
-	delivered := err == nil && status.Size == len(buf)
+	require.NoError(r.t, err, what)
+	delivered := status.Size == len(buf)
 	if delivered {
 		require.NoError(r.t, verify(buf, tag), what)
-	} else if err != nil {
+	} else {
 		failures++
-		require.ErrorIs(r.t, err, map[bool]error{true: context.Canceled, false: comm.ErrAborted}[victim], what)
-		require.Equal(r.t, 0, status.Source, what)
 	}
 	clear(buf)
-	if delivered || err != nil {
+	if delivered {
 		status, err = r.Recv(r.ctx, 0, tag, make([]byte, 2))
 		require.NoError(r.t, err, what)
 	}
-	if sent := status.Size == 1; delivered || !victim {
-		require.Equal(r.t, sent, delivered, what)
-	}
-	require.Equal(r.t, len(buf), bytes.Count(buf, []byte{0}), "written after the receive returned: %s", what)
-	if !victim && !delivered {
-		return 1
-	}
+	require.Equal(r.t, status.Size == 1, delivered, "the sender's mark: %s", what)
+	require.Equal(r.t, len(buf), bytes.Count(abandoned, []byte{0}), "written after the receive returned: %s", what)
 	return failures
+}
+
+func TestReceivesThatTimeOutLoseNothing(t *testing.T) {
+	onPaths(t, func(t *testing.T, p path) {
+		spawn(t, 2, p.with(), func(r rank) {
+			const blockers = 6 // with more bytes than the credit
+			for _, c := range []struct{ size, blockers int }{{32 * kib, 0}, {256 * kib, 0}, {2 * mib, 0}, {8, blockers}} {
+				buf, messages := make([]byte, c.size), min(scaled(300, 60), 64*mib/c.size)
+				var waiting []comm.Request
+				for i := 0; i < c.blockers && r.Rank() == 0; i++ {
+					waiting = append(waiting, r.Isend(r.ctx, 1, 2, pattern(100*kib, i)))
+				}
+				for i := 0; i < messages && r.Rank() == 0; i++ {
+					r.ok(r.Send(r.ctx, 1, 1, fill(buf, i)))
+				}
+				for i, tries := 0, 0; i < messages && r.Rank() == 1; tries++ {
+					ctx := newFuse(1+tries%5, 50*time.Microsecond<<(tries%7))
+					_, err := r.Recv(ctx, 0, 1, buf)
+					if ctx.cancel(); !errors.Is(err, context.Canceled) {
+						r.ok(errors.Join(err, verify(buf, i)))
+						i++
+					}
+					r.ok(r.ctx.Err())
+				}
+				for i := 0; i < c.blockers && r.Rank() == 1; i++ {
+					r.expect(0, 2, 100*kib, i)
+				}
+				r.wait(waiting...)
+			}
+		})
+	}, mainPaths...)
+}
+
+// The sender is stopped with its message matched, and perhaps begun.
+func TestCancelledReceiveGivesItsMessageBack(t *testing.T) {
+	onPaths(t, func(t *testing.T, p path) {
+		spawn(t, 2, p.with(), func(r rank) {
+			const size = 8 * mib
+			if r.Rank() == 0 {
+				r.sendPID(1)
+				r.wait(r.Isend(r.ctx, 1, 1, pattern(size, 1)), r.Isend(r.ctx, 1, 1, pattern(9, 2)))
+				return
+			}
+			pid := r.pidFrom(0)
+			_, err := r.Probe(r.ctx, 0, 1)
+			r.ok(err)
+			thaw := r.freeze(pid)
+			// A short buffer must discard nothing either.
+			for _, room := range []int{kib, size / 2} {
+				ctx, cancel := context.WithTimeout(r.ctx, 5*time.Millisecond)
+				_, err = r.Recv(ctx, 0, 1, make([]byte, room))
+				cancel()
+				require.ErrorIs(t, err, context.DeadlineExceeded)
+			}
+			thaw()
+			r.expect(0, 1, size, 1)
+			r.expect(0, 1, 9, 2)
+		})
+	}, mainPaths...)
+}
+
+// The send is cancelled at each point of its transfer to the first of two receives.
+func TestCancelledSendDisturbsNoReceive(t *testing.T) {
+	onPaths(t, func(t *testing.T, p path) {
+		spawn(t, 2, p.with(), func(r rank) {
+			buf, cancelled := make([]byte, 2*mib), 0
+			for looks := 1; looks < scaled(200, 20); looks += 1 + looks/3 {
+				if r.Rank() == 0 {
+					r.await(1)
+					ctx := newFuse(looks, time.Second)
+					if err := r.Send(ctx, 1, 1, fill(buf, 1)); err != nil {
+						require.ErrorIs(t, err, context.Canceled)
+						r.ok(r.Send(r.ctx, 1, 1, pattern(9, 1)))
+						cancelled++
+					}
+					ctx.cancel()
+					r.ok(r.Send(r.ctx, 1, 1, nil))
+					continue
+				}
+				first, second := r.Irecv(context.Background(), 0, 1, buf), r.Irecv(context.Background(), 0, 1, nil)
+				r.notify(0)
+				status, err := first.Wait()
+				r.ok(errors.Join(err, verify(buf[:status.Size], 1)))
+				require.Contains(t, []int{9, len(buf)}, status.Size)
+				r.wait(second)
+			}
+			require.True(t, r.Rank() == 1 || cancelled > 0)
+		})
+	}, mainPaths...)
 }

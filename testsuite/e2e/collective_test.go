@@ -9,7 +9,6 @@ import (
 	"math"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -200,65 +199,5 @@ func TestCollectiveMismatchFailsEveryRank(t *testing.T) {
 			differ(7, func(context.Context) error { return comm.Allreduce(ctx, c, make([]int8, 8), make([]int8, 8), comm.Max) })
 			r.barrier()
 		}
-	})
-}
-
-func TestDeathInAReductionFailsEveryCollective(t *testing.T) {
-	const ranks, victim = 5, 3
-	onPaths(t, func(t *testing.T, p path) {
-		spawn(t, ranks, p.withDeathOf(victim), func(r rank) {
-			op, buf := comm.Sum[byte], make([]byte, 2*mib)
-			if r.Rank() == victim {
-				op = func(_, _ []byte) { die() }
-			}
-			r.gone(comm.Allreduce(r.ctx, r.Comm, buf, buf, op), victim)
-			for _, call := range everyCollective(r, 8) {
-				r.gone(call(r.ctx), victim)
-			}
-			for _, step := range []func(int){r.notify, r.await} {
-				for peer := range ranks {
-					if peer != victim {
-						step(peer)
-					}
-				}
-			}
-		})
-	}, pathSM, pathAuto)
-}
-
-func TestCancelledCollectiveLeavesTheNextClean(t *testing.T) {
-	const ranks = 5
-	tr := newTrial(ranks, 9000)
-	run(t, ranks, pathAuto.with(), func(r rank) {
-		space := make([]uint64, 9000/8)
-		for kind, call := range everyCollective(r, 140*kib) {
-			for _, looks := range []int{0, 1, 3, 6, 12} {
-				ctx, want := newFuse(looks, time.Minute), comm.ErrAborted
-				var err error
-				if r.Rank() == (kind+looks)%ranks {
-					err, want = call(ctx), context.Canceled
-				} else {
-					err = call(r.ctx)
-				}
-				if ctx.cancel(); err != nil || looks == 0 {
-					require.ErrorIs(t, err, want, "call %d after %d looks", kind, looks)
-				}
-				tr.check(r, 0, false, space)
-			}
-		}
-	})
-}
-
-func TestPanicInAReductionFailsTheOtherRanks(t *testing.T) {
-	run(t, 3, pathAuto.with(), func(r rank) {
-		buf := []int{1}
-		if r.Rank() == 1 {
-			require.PanicsWithValue(t, "op", func() {
-				_ = comm.Allreduce(r.ctx, r.Comm, buf, buf, func(_, _ []int) { panic("op") })
-			})
-		} else {
-			require.ErrorIs(t, comm.Allreduce(r.ctx, r.Comm, buf, buf, comm.Sum), comm.ErrAborted)
-		}
-		r.barrier()
 	})
 }

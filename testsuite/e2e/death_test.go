@@ -80,9 +80,6 @@ func TestSentMessagesOutliveTheSender(t *testing.T) {
 	sizes := []int{mib, 0, 8, 5 * kib, 100 * kib, 3}
 	onPaths(t, func(t *testing.T, p path) {
 		for _, end := range []string{"killed", "closed"} {
-			if p == pathTCP && end == "killed" {
-				continue // over a network, only Close promises delivery
-			}
 			t.Run(end, func(t *testing.T) {
 				spawn(t, 2, p.withDeathOf(0), func(r rank) {
 					if r.Rank() == 0 {
@@ -194,13 +191,7 @@ func TestDeathFailsTheBarrierOnEveryRank(t *testing.T) {
 				r.gone(r.Barrier(r.ctx), victim)
 			}
 			// Nobody leaves before all have failed, so no failure is due to a Close.
-			for _, step := range []func(int){r.notify, r.await} {
-				for peer := range ranks {
-					if peer != victim {
-						step(peer)
-					}
-				}
-			}
+			r.meet(victim)
 		})
 	}, pathSM, pathAuto, pathTCP)
 }

@@ -3,14 +3,13 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -70,15 +70,16 @@ func (r rank) swapWith(peer int) {
 
 // An offer is a shared-memory handshake, sound or not.
 type offer struct {
-	version uint16
+	version uint8
 	size    int64 // of each segment
 	seals   int
 }
 
-const (
-	helloSize = 256
-	allSeals  = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
-)
+const allSeals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+
+func smProtocol(version uint8) handshake.Protocol {
+	return handshake.Protocol{Magic: "GMCS", Version: version}
+}
 
 // send writes the hello of smcore/layout.go with the segments that a role owes.
 func (o offer) send(sock *net.UnixConn, dialer bool) error {
@@ -94,12 +95,8 @@ func (o offer) send(sock *net.UnixConn, dialer bool) error {
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, o.seals); err != nil {
 		return err
 	}
-	le, hello := binary.LittleEndian, make([]byte, helloSize)
-	copy(hello, "GMCS")
-	le.PutUint16(hello[4:], o.version)
-	le.PutUint16(hello[6:], shm.RingVersion)
-	le.PutUint32(hello[8:], largeFragment)
-	le.PutUint32(hello[12:], uint32(shm.RingSize(boxSize)))
+	le := binary.LittleEndian
+	hello := smProtocol(o.version).Encode(1, le.AppendUint32(le.AppendUint32(nil, largeFragment), boxSize))
 	fds := []int{fd}
 	if dialer {
 		fds = append(fds, fd)
@@ -110,31 +107,32 @@ func (o offer) send(sock *net.UnixConn, dialer bool) error {
 
 // readHello drops the segments, and returns the text of a refusal if there is one.
 func readHello(sock *net.UnixConn) (refusal string, err error) {
-	hello := make([]byte, helloSize)
-	_, err = io.ReadFull(sock, hello)
-	return string(bytes.TrimRight(hello[32:], "\x00")), err
+	_, body, err := smProtocol(shm.RingVersion).Read(sock, 4*kib)
+	return string(body), err
 }
 
 // Rank 1 makes its offer first as the dialer, and then in answer to rank 0's dial.
 func TestBadOfferCostsOnlyItsConnection(t *testing.T) {
+	const version = shm.RingVersion
 	onPaths(t, func(t *testing.T, p path) {
 		for cause, o := range map[string]offer{
-			"too short":                    {1, 4 * kib, allSeals},
-			"size 0":                       {1, 0, allSeals},
-			"not sealed against shrinking": {1, mib, unix.F_SEAL_GROW},
-			"layout is version 2":          {2, mib, allSeals},
+			"too short":                    {version, 4 * kib, allSeals},
+			"size 0":                       {version, 0, allSeals},
+			"not sealed against shrinking": {version, mib, unix.F_SEAL_GROW},
+			"but version 99":               {99, mib, allSeals},
 		} {
 			t.Run(cause, func(t *testing.T) {
-				dialled, answered := make(chan struct{}), make(chan struct{})
-				answer := sync.OnceFunc(func() { close(answered) })
+				var refusal string
+				refused := make(chan struct{})
+				var once sync.Once
 				setup := func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
 					if dialer {
 						err := o.send(sock, true)
-						refusal, readErr := readHello(sock)
-						return nil, errors.Join(err, readErr, fmt.Errorf("refusal: %q", refusal))
+						text, readErr := readHello(sock)
+						once.Do(func() { refusal = text; close(refused) })
+						return nil, errors.Join(err, readErr, errors.New("refused"))
 					}
-					<-dialled
-					defer answer()
+					<-refused
 					reply := o
 					if cause == "too short" { // a listener's segment may have any size but 0
 						reply.size = 0
@@ -147,23 +145,18 @@ func TestBadOfferCostsOnlyItsConnection(t *testing.T) {
 				open := func(env transport.Env) (transport.Transport, error) {
 					return transport.ListenLocal(env, "faulty", setup)
 				}
-				spawn(t, 3, p.withFaulty(open), func(r rank) {
+				spawn(t, 3, append(p.withFaulty(open), commtest.ExpectDeath(1)), func(r rank) {
 					switch r.Rank() {
 					case 0:
 						r.swapWith(2)
 						err := r.Send(r.ctx, 1, 0, nil)
-						if cause == "too short" {
-							cause = "size 0"
-						}
-						require.ErrorContains(t, err, cause)
+						require.ErrorContains(t, err, strings.Replace(cause, "too short", "size 0", 1))
 						peerErr, ok := errors.AsType[*comm.PeerError](err)
 						require.True(t, ok && peerErr.Rank == 1, "%v", err)
 						r.swapWith(2)
 					case 1:
-						err := r.Send(r.ctx, 0, 0, nil)
-						close(dialled)
-						require.ErrorContains(t, err, cause)
-						<-answered
+						require.Contains(t, refusal, cause)
+						r.eventually("rank 0 has closed", func() bool { return errors.Is(r.Send(r.ctx, 0, 0, nil), comm.ErrPeerGone) })
 					case 2:
 						r.swapWith(0)
 						r.swapWith(0)
@@ -206,7 +199,7 @@ func TestDeathWhileConnecting(t *testing.T) {
 	steps := map[string]func(sock *net.UnixConn, dialer bool){
 		"proved":   func(*net.UnixConn, bool) {},
 		"half way": func(sock *net.UnixConn, _ bool) { _, _ = sock.Write([]byte("GMCS")) },
-		"offered":  func(sock *net.UnixConn, dialer bool) { _ = offer{1, mib, allSeals}.send(sock, dialer) },
+		"offered":  func(sock *net.UnixConn, dialer bool) { _ = offer{shm.RingVersion, mib, allSeals}.send(sock, dialer) },
 	}
 	onPaths(t, func(t *testing.T, p path) {
 		for _, step := range []string{"proved", "half way", "offered", "connected"} {

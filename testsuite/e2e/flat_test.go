@@ -210,13 +210,14 @@ func (r rank) touchBatch(batch int, views bool) {
 }
 
 func TestPeersBuffersComeAndGoInBoundedMemory(t *testing.T) {
-	const maxMappings = 8
+	const maxCached, recentWindows = 8, 32
+	const maxMappings = maxCached + recentWindows
 	onPaths(t, func(t *testing.T, p path) {
 		batches := scaled(5, 2)
 		if *fullCounts || p == pathAuto && !raceDetector && !testing.Short() {
 			batches = fullCount / churnBatch
 		}
-		opts := p.with("transport_vader_attach_max_count", strconv.Itoa(maxMappings))
+		opts := p.with("transport_vader_attach_max_count", strconv.Itoa(maxCached))
 		if p.mechanism == "attach" { // a mapping for each page, so that the cap is reached
 			opts = append(opts, commtest.WithParam("log_attach_align", "12"))
 		}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -49,6 +50,7 @@ var (
 	pathAuto    = path{"vader", "vader", "auto"}
 	pathTCP     = path{"tcp", "tcp", "auto"}
 	sharedPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"none", "vader", "none"}}
+	mainPaths   = []path{pathAuto, pathSM, pathTCP}
 	allPaths    = append(slices.Clip(sharedPaths), pathTCP)
 )
 
@@ -194,6 +196,34 @@ func (r rank) eventually(what string, done func() bool) {
 		if time.Now().After(deadline) {
 			r.t.Fatalf("rank %d: still waiting until %s", r.Rank(), what)
 		}
+	}
+}
+
+// awaitPending waits until the rank's dump shows a call that another goroutine is making.
+func (r rank) awaitPending(text string) {
+	r.t.Helper()
+	r.eventually("the dump shows "+text, func() bool {
+		var dump strings.Builder
+		r.ok(r.Dump(&dump))
+		return strings.Contains(dump.String(), text)
+	})
+}
+
+// useUpDescriptors leaves this process none to open, until restore is called.
+func (r rank) useUpDescriptors() (restore func()) {
+	var limit unix.Rlimit
+	r.ok(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 256, Max: limit.Max}))
+	r.eventually("the dials that lost have closed their sockets", func() bool { return !suite.Dialling() })
+	var ballast []int
+	for fd, err := unix.Dup(2); err == nil; fd, err = unix.Dup(2) {
+		ballast = append(ballast, fd)
+	}
+	return func() {
+		for _, fd := range ballast {
+			r.ok(unix.Close(fd))
+		}
+		r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
 	}
 }
 

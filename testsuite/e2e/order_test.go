@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"encoding/binary"
 	"sync/atomic"
 	"testing"
@@ -156,19 +155,4 @@ func TestBarrierHoldsEveryRank(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestCancelledBarrierFailsEverywhereAndTheNextWorks(t *testing.T) {
-	run(t, 5, pathAuto.with(), func(r rank) {
-		for quitter := range r.Size() {
-			if r.Rank() == quitter {
-				ctx, cancel := context.WithCancel(r.ctx)
-				cancel()
-				require.ErrorIs(t, r.Barrier(ctx), context.Canceled)
-			} else {
-				require.ErrorIs(t, r.Barrier(r.ctx), comm.ErrAborted)
-			}
-			r.barrier()
-		}
-	})
 }

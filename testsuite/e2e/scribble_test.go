@@ -18,20 +18,15 @@ import (
 	"github.com/gomca/gomca/framework/comm"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/testsuite/commtest"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
-// awaitDial waits for a peer to connect, without dialing it. Were both to dial,
-// the loser's segments would come and go in the memory map at any time.
-func (r rank) awaitDial(peer int) {
-	r.t.Helper()
-	r.eventually("the peer has connected", func() bool { return r.Stats().Peers[peer].Transport != "" })
-}
-
 // sharedMemory maps this rank's writable segments of a kind once more, so that
-// they outlast its connections, all of which must have come by awaitDial. If it
-// is to go blind, its own mappings become private copies: it then sees nothing
-// that happens to the segments.
+// they outlast its connections. If it is to go blind, its own mappings become private
+// copies: it then sees nothing that happens to the segments.
 func (r rank) sharedMemory(kind string, blind bool) (segments [][]byte) {
+	// When two ranks dial each other at once, the loser's segments come and go.
+	r.eventually("no dial is under way", func() bool { return !suite.Dialling() })
 	for _, line := range r.mappings("-" + kind + " ") {
 		var start, end uintptr
 		var mode string
@@ -119,7 +114,6 @@ func TestScribblingPeerCostsOnlyItsConnection(t *testing.T) {
 							r.ok(r.Send(r.ctx, 0, 0, pattern(3000, 2)))
 						}
 					default:
-						r.awaitDial(0)
 						_, err := r.Probe(r.ctx, 0, 1)
 						r.ok(err)
 						segments := append(r.sharedMemory("pair", false), r.sharedMemory("fragments", false)...)
@@ -162,7 +156,6 @@ func TestScribbledMemoryIsNamedAsTheCause(t *testing.T) {
 						require.ErrorIs(t, err, shm.ErrCorrupt)
 						r.swapWith(2)
 					case 1:
-						r.awaitDial(0)
 						for range messages {
 							r.notify(0)
 							r.await(0)

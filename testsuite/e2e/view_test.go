@@ -73,8 +73,10 @@ func (r rank) freeze(pid int) (thaw func()) {
 			return !strings.Contains(string(stat), ") T ")
 		})
 	})
-	return func() { r.ok(syscall.Kill(pid, syscall.SIGCONT)) }
+	return func() { r.thaw(pid) }
 }
+
+func (r rank) thaw(pid int) { r.ok(syscall.Kill(pid, syscall.SIGCONT)) }
 
 func exited(pid int) bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"os"
+	"os/signal"
 	"runtime"
 	"syscall"
 	"testing"
@@ -155,4 +156,40 @@ func TestOneProcessorKeepsEverythingRunning(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+// The receiver only ever takes messages that have arrived already, so it never waits.
+func TestLongSendAdvancesBesideReceivesThatNeverWait(t *testing.T) {
+	const short = 2500
+	onPaths(t, func(t *testing.T, p path) {
+		spawn(t, 2, p.with(), func(r rank) {
+			ctx, buf := context.Background(), make([]byte, scaled(48, 4)*mib)
+			if r.Rank() == 0 {
+				receiver := r.pidFrom(1)
+				for range short {
+					r.ok(r.Send(ctx, 1, 1, nil))
+				}
+				r.notify(1)
+				r.await(1)
+				r.ok(r.Send(ctx, 1, 2, fill(buf, 1)))
+				r.ok(syscall.Kill(receiver, syscall.SIGUSR1))
+				return
+			}
+			sent := make(chan os.Signal, 1)
+			signal.Notify(sent, syscall.SIGUSR1)
+			r.sendPID(0)
+			r.await(0)
+			long := r.Irecv(ctx, 0, 2, buf)
+			r.notify(0)
+			for taken := 0; len(sent) == 0; taken++ {
+				require.Less(t, taken, short, "the long message waits for the short ones to run out")
+				_, err := r.Recv(ctx, 0, 1, nil)
+				r.ok(err)
+				for start := time.Now(); time.Since(start) < 400*time.Microsecond; { //nolint:revive // the program's own work
+				}
+			}
+			r.wait(long)
+			r.ok(verify(buf, 1))
+		})
+	}, mainPaths...)
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	_ "github.com/gomca/gomca/components/cache/vb"
 	_ "github.com/gomca/gomca/components/transport/self"
 	_ "github.com/gomca/gomca/components/transport/vader"
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/registry"
 	"github.com/gomca/gomca/testsuite/internal/suite"
@@ -73,13 +71,10 @@ type (
 		transport.Conn
 		transport.Direct
 	}
-	// fickle returns a new lane each time.
-	fickle struct{ transport.Conn }
-	// astray has a lane that shows no ring to read and loses what is sent.
-	astray struct {
-		transport.Conn
-		lane *shm.Lane
-	}
+	// stingy extracts a byte too few.
+	stingy struct{ transport.Conn }
+	// spendthrift has no reserve.
+	spendthrift struct{ transport.Conn }
 	// repeater reports a counter twice.
 	repeater struct{ transport.Conn }
 	// greedy consumes a frame when it counts.
@@ -111,17 +106,12 @@ func (c copier) Attach(r transport.Region, writable bool) ([]byte, func(), error
 	return slices.Clone(mem), detach, err
 }
 
-func (fickle) Lane() *shm.Lane { return &shm.Lane{} }
-
-func newAstray(c link) link {
-	ring, err := syscall.Mmap(-1, 0, 1<<16, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
-	if err != nil {
-		panic(err)
-	}
-	return astray{c, &shm.Lane{Out: shm.NewProducer(ring), Bell: c.(transport.Laner).Lane().Bell}}
+func (stingy) Extract(dst, payload []byte) int {
+	copy(dst, payload[:max(0, len(payload)-1)])
+	return min(len(dst), len(payload))
 }
 
-func (c astray) Lane() *shm.Lane { return c.lane }
+func (c spendthrift) SendReserved(h transport.Header, p []byte) error { return c.Send(h, p) }
 
 func (repeater) Count(add func(string, uint64)) {
 	add("frames", 1)
@@ -227,8 +217,8 @@ var faults = []fault{
 	{"unaware", "vader", "DeathWakesBothEventsAndIsErrGone", func(c link) link { return mute{c} }, nil},
 	{"shifted", "vader", "GetReadsThePeersMemory", func(c link) link { return shifted{c, c.(transport.Direct)} }, nil},
 	{"copies", "vader", "AttachSharesTheOwnersBytes", func(c link) link { return copier{c, c.(transport.Direct)} }, nil},
-	{"fickle", "self", "LaneIsTheSameEachTime", func(c link) link { return fickle{c} }, nil},
-	{"astray", "vader", "LaneAndSendShareOneOrder", newAstray, nil},
+	{"stingy", "self", "ExtractCopiesWhatFits", func(c link) link { return stingy{c} }, nil},
+	{"spendthrift", "self", "ReservedFrameFollowsAFullConnection", func(c link) link { return spendthrift{c} }, nil},
 	{"spills", "self", "FillStopsWithinAFrameAndAtAnotherHeader", func(c link) link { return spiller{c} }, nil},
 	{"repeats", "self", "CountersHaveDistinctSteadyNames", func(c link) link { return repeater{c} }, nil},
 	{"greedy", "self", "CountingLeavesFramesAlone", func(c link) link { return greedy{c} }, nil},
@@ -242,7 +232,7 @@ var complaints = map[string]string{
 	"forgetful": "lost wake-up", "narrow": "Not equal", "hasty": "before Release", "mute": "must report ErrGone",
 	"sloppy": "wrong bytes", "trusting": "stranger", "indirect": "must be reachable",
 	"stutters": "repeated", "bottomless": "no back-pressure", "sleeper": "lost wake-up", "unaware": "must report ErrGone",
-	"shifted": "wrong bytes", "copies": "the owner's stores", "fickle": "another lane", "astray": "disagree",
+	"shifted": "wrong bytes", "copies": "the owner's stores", "stingy": "Extract of", "spendthrift": "with Send refusing",
 	"repeats": "twice", "greedy": "nothing arrived", "spills": "that Fill cut",
 }
 
@@ -311,7 +301,7 @@ func TestEachFaultFailsTheCaseThatNamesIt(t *testing.T) {
 				require.Empty(t, os.Getenv("CI_REQUIRE_ALL"), "%v", err)
 				t.Skip(err)
 			}
-			if slices.Contains([]string{"deaf", "forgetful", "mute", "drops", "reorders", "stutters", "astray", "greedy"}, f.name) {
+			if slices.Contains([]string{"deaf", "forgetful", "mute", "drops", "reorders", "stutters", "greedy"}, f.name) {
 				s.Patience = 300 * time.Millisecond // these fail by waiting
 			} else if f.name == "sleeper" || f.name == "unaware" {
 				s.Patience = 2 * time.Second // and these must start a process first

@@ -1,22 +1,18 @@
 package transporttest
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 )
 
 // These interfaces have no ability: a connection declares one by implementing it.
 var optional = []behaviour{
-	owed("LaneIsTheSameEachTime", laneIsConstant),
-	owed("LaneAndSendShareOneOrder", laneSends),
-	owed("LaneAndPollShareOneOrder", laneReceives),
-	owed("LaneWakesAnArmedPeer", laneWakes),
+	owed("ExtractCopiesWhatFits", extractCopies),
+	owed("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
 	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
 	owed("CountersHaveDistinctSteadyNames", countersAreNamed),
 	owed("CountingLeavesFramesAlone", countingIsHarmless),
@@ -32,120 +28,33 @@ func offered[I any](f *fixture, e *end, name string) I {
 	return offer
 }
 
-func (f *fixture) lane(e *end) *shm.Lane {
-	f.Helper()
-	lane := offered[transport.Laner](f, e, "Laner").Lane()
-	require.NotNil(f, lane, "Lane")
-	return lane
-}
-
-// warmPair returns a connection that has carried enough each way for a transport
-// that makes its rings on demand to have made them.
-func (f *fixture) warmPair() (a, b *end) {
-	a, b = f.pair()
-	f.lane(a)
-	f.transfer(a, b, a.mixed(300))
-	f.transfer(b, a, b.mixed(300))
-	return a, b
-}
-
-// laneSize is the length of a lane case's i-th frame, on either side of the
-// lengths at which a lane changes its ways.
-func laneSize(e *end, i int) int {
-	sizes := [...]int{0, 8, 40, 41, 300, transport.MinFrame, 8 << 10}
-	return min(sizes[i%len(sizes)], e.Limits().MaxFrame)
-}
-
-// putNumbered sends frame i as the framework would: by the lane if that is given
-// and takes it, and otherwise by Send.
-func putNumbered(e *end, lane *shm.Lane, i int) error {
-	p := paint(make([]byte, laneSize(e, i)), i)
-	if lane != nil && lane.Send(transport.Header{A: uint64(i)}, p) {
-		return nil
-	}
-	return e.put(transport.Header{A: uint64(i)}, p)
-}
-
-// takeNumbered checks frame i, of the given size. With a lane it reads every
-// other frame straight from the ring.
-func takeNumbered(e *end, lane *shm.Lane, i, size int) error {
-	got := make([]byte, size)
-	if lane != nil && lane.In != nil && i%2 == 0 {
-		if n, _ := lane.Receive(uint64(i), got); n == size {
-			return painted(got, i)
-		}
-	}
-	h, p, err := e.next()
-	if err != nil {
-		return fmt.Errorf("receive frame %d: %w", i, err)
-	}
-	defer e.Release()
-	if h != (transport.Header{A: uint64(i)}) || len(p) != size {
-		return fmt.Errorf("got %d bytes with header %+v, not frame %d of %d bytes: the lane and the connection disagree", len(p), h, i, size)
-	}
-	return painted(p, i)
-}
-
-// streamNumbered sends frames from a to b. Two in every three go by way of the
-// lanes that are not nil.
-func (f *fixture) streamNumbered(a, b *end, out, in *shm.Lane) {
-	const frames = 2000
-	each := func(lane *shm.Lane, do func(*shm.Lane, int) error) func() error {
-		return func() (err error) {
-			for i := 0; i < frames && err == nil; i++ {
-				err = do([]*shm.Lane{lane, lane, nil}[i%3], i)
-			}
-			return err
-		}
-	}
-	f.together(
-		each(out, func(lane *shm.Lane, i int) error { return putNumbered(a, lane, i) }),
-		each(in, func(lane *shm.Lane, i int) error { return takeNumbered(b, lane, i, laneSize(a, i)) }))
-	f.must(b.idle())
-}
-
-func laneIsConstant(f *fixture) {
+func extractCopies(f *fixture) {
 	a, b := f.pair()
-	for _, way := range [][2]*end{{a, b}, {b, a}} {
-		lane := f.lane(way[0])
-		f.transfer(way[0], way[1], way[0].mixed(300))
-		require.True(f, lane == f.lane(way[0]), "Lane returned another lane after some traffic")
-		require.True(f, lane.Bell != nil || lane.Out == nil && lane.In == nil, "a lane with a ring needs a Bell")
+	extractor := offered[transport.Extractor](f, b, "Extractor")
+	for i := range 300 {
+		size := min(i*i, a.Limits().MaxFrame)
+		f.must(a.put(transport.Header{}, paint(make([]byte, size), i)))
+		_, p, err := b.next()
+		f.must(err)
+		dst := make([]byte, max(0, size+i%3-1))
+		n := extractor.Extract(dst, p)
+		b.Release()
+		require.Equal(f, min(size, len(dst)), n, "Extract of %d bytes into %d", size, len(dst))
+		require.Equal(f, paint(make([]byte, size), i)[:n], dst[:n], "Extract of %d bytes", size)
+		require.Equal(f, make([]byte, len(dst)-n), dst[n:], "Extract wrote past the payload")
 	}
 }
 
-func laneSends(f *fixture) {
+func reserveTakesAFrame(f *fixture) {
 	a, b := f.pair()
-	f.streamNumbered(a, b, f.lane(a), nil)
-	f.streamNumbered(b, a, f.lane(b), nil)
-}
-
-func laneReceives(f *fixture) {
-	a, b := f.pair()
-	f.streamNumbered(a, b, nil, f.lane(b))
-	f.streamNumbered(b, a, nil, f.lane(a))
-}
-
-func laneWakes(f *fixture) {
-	a, b := f.warmPair()
-	for i := range 20 {
-		woken := f.parkReceiver(b)
-		f.must(putNumbered(a, f.lane(a), i))
-		require.NoError(f, woken.await(f.Patience), "a frame sent by the lane")
-		f.must(takeNumbered(b, nil, i, laneSize(a, i)))
-	}
-	woken, r := f.parkSender(a, transport.MinFrame)
-	lane, buf := f.lane(b), make([]byte, r.Size)
-	for i := range r.Count {
-		n := -1
-		if lane.In != nil {
-			n, _ = lane.Receive(uint64(i), buf)
-		}
-		if n < 0 {
-			f.must(b.receive(one(i, r.Size)))
-		}
-	}
-	require.NoError(f, woken.await(f.Patience), "room made by the lane")
+	reserver := offered[transport.Reserver](f, a, "Reserver")
+	_, full := f.parkSender(a, 0)
+	require.NoError(f, reserver.SendReserved(transport.Header{A: 1 << 40}, nil), "a short frame, with Send refusing")
+	f.must(b.receive(full))
+	h, _, err := b.next()
+	f.must(err)
+	b.Release()
+	require.EqualValues(f, 1<<40, h.A, "the reserved frame comes after the others")
 }
 
 // counters returns what Count reports, and ends the case at a bad name.

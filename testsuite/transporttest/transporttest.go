@@ -6,8 +6,8 @@
 //
 // Every case opens transports of its own and has a watchdog. A case is skipped
 // only if it needs an ability that the component does not declare, or an optional
-// interface ([transport.Laner], [transport.Filler], [transport.Counter]) that its
-// connections lack. Parameters come from the options alone, never from files or
+// interface, such as [transport.Filler], that its connections
+// lack. Parameters come from the options alone, never from files or
 // the environment, and hold in both processes.
 //
 // # The second process

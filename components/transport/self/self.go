@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 )
@@ -38,7 +39,7 @@ type endpoint struct {
 	capacity int
 
 	mu      sync.Mutex
-	backlog []*conn       // dialled and not yet accepted
+	backlog []*shm.Conn   // dialled and not yet accepted
 	changed chan struct{} // closed and replaced when backlog or closed changes
 	closed  bool
 }
@@ -67,7 +68,7 @@ func (e *endpoint) Dial(ctx context.Context, addr []byte) (transport.Conn, error
 	if e.closed {
 		return nil, fmt.Errorf("self: %w: %w", transport.ErrGone, transport.ErrClosed)
 	}
-	near, far := newPair(e.capacity)
+	near, far := shm.NewPipe("self", e.capacity)
 	e.backlog = append(e.backlog, far)
 	e.signal()
 	return near, nil
@@ -90,7 +91,7 @@ func (e *endpoint) Accept(ctx context.Context) (transport.Conn, error) {
 	}
 }
 
-func (e *endpoint) take() (*conn, <-chan struct{}, error) {
+func (e *endpoint) take() (*shm.Conn, <-chan struct{}, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {

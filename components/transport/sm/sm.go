@@ -1,11 +1,10 @@
-// Package sm is the plain shared-memory transport: every frame is copied into a
-// fragment by the sender and read in place by the receiver. It needs Linux.
-// Import it for its side effect, or through components/all.
+// Package sm is the plain shared-memory transport. It needs Linux. Import it for its
+// side effect, or through components/all.
 //
-// Fragments come in two sizes, transport_sm_eager_limit and
-// transport_sm_max_send_size, from bounded free lists in which each peer has a
-// quota. A queue for each pair of ranks carries a fragment's index, and the
-// receiver's acknowledgement frees it. A send is complete once it is copied.
+// Each pair of ranks has a small queue each way, which carries short frames itself. The
+// sender copies a longer frame into a fragment, and the receiver reads it there.
+// Fragments come in two sizes, transport_sm_eager_limit and transport_sm_max_send_size,
+// from bounded free lists in which each peer has a quota.
 //
 // The memory is sealed memfds passed over a Unix socket, so a crash leaves nothing
 // behind, and the socket's end of file reports the peer's death.
@@ -16,7 +15,6 @@ package sm
 
 import (
 	"github.com/gomca/gomca/components/transport/internal/smcore"
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/registry"
 )
@@ -32,16 +30,7 @@ func init() {
 		Abilities: []registry.Ability{transport.Processes, transport.Upgrade},
 		Check:     smcore.Check,
 		New: func(env transport.Env) (transport.Transport, error) {
-			return smcore.Open(env, settings, smcore.Extension{Finish: finish})
+			return smcore.Open(env, settings, smcore.Extension{})
 		},
 	})
-}
-
-func finish(c *smcore.Conn, peer smcore.Peer) (transport.Conn, error) {
-	mem, err := peer.Fragments.Map(0, peer.Fragments.Size(), false)
-	if err != nil {
-		return nil, err
-	}
-	c.SetFragments(mem, func() { _ = shm.Unmap(mem) })
-	return c, nil
 }

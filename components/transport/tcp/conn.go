@@ -12,12 +12,10 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// A conn reads and writes its non-blocking socket directly. Go's network poller
+// A conn reads and writes its non-blocking sockets directly. Go's network poller
 // comes in only when a side must sleep, through a watcher.
 type conn struct {
-	sock *net.TCPConn
-	raw  syscall.RawConn
-	fd   int // valid until Close, which runs beside no other call
+	in, out descriptor
 	receiver
 	sender
 
@@ -26,22 +24,36 @@ type conn struct {
 	closed             bool
 }
 
-func newConn(sock *net.TCPConn, _ bool) (transport.Conn, error) {
-	c := &conn{sock: sock}
-	var err error
-	if c.raw, err = sock.SyscallConn(); err == nil {
-		err = c.raw.Control(func(fd uintptr) { c.fd = int(fd) })
+type descriptor struct {
+	sock *net.TCPConn
+	raw  syscall.RawConn
+	fd   int // valid until Close, which runs beside no other call
+}
+
+func (d *descriptor) open(sock *net.TCPConn) (err error) {
+	d.sock = sock
+	if d.raw, err = sock.SyscallConn(); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
+	return d.raw.Control(func(fd uintptr) { d.fd = int(fd) })
+}
+
+// newConn takes over two sockets.
+func newConn(in, out *net.TCPConn) (transport.Conn, error) {
+	c := &conn{}
+	if err := errors.Join(c.in.open(in), c.out.open(out)); err != nil {
+		return nil, errors.Join(err, c.Close())
 	}
+	tune(c.in.fd, c.out.fd)
 	hasRoom := c.hasRoom
-	c.readable.await = func() { _ = c.raw.Read(hasInput) }
-	c.writable.await = func() { _ = c.raw.Write(hasRoom) }
+	c.readable.await = func() { _ = c.in.raw.Read(hasInput) }
+	c.writable.await = func() { _ = c.out.raw.Write(hasRoom) }
 	return c, nil
 }
 
-func (c *conn) Limits() transport.Limits { return transport.Limits{MaxFrame: maxFrame} }
+func (c *conn) Limits() transport.Limits {
+	return transport.Limits{MaxFrame: maxFrame, ShortFrame: shortFrame}
+}
 
 func gone(cause error) error { return fmt.Errorf("tcp: %w: %w", transport.ErrGone, cause) }
 
@@ -118,14 +130,7 @@ func (c *conn) Close() error {
 		return nil
 	}
 	c.closed, c.readErr = true, transport.ErrClosed
-	// Closing with input unread would reset the connection, and drop whatever the
-	// kernel has yet to send.
-	for scrap, i := make([]byte, 16<<10), 0; i < 1024; i++ {
-		if n, _ := unix.Read(c.fd, scrap); n <= 0 {
-			break
-		}
-	}
-	err := c.sock.Close()
+	err := errors.Join(c.in.sock.Close(), c.out.sock.Close())
 	for _, w := range [...]*watcher{&c.readable, &c.writable} {
 		if w.asked != nil {
 			close(w.asked)

@@ -25,14 +25,22 @@ func receiving(t *testing.T, stream []byte) *conn {
 		_, _ = far.Write(stream) // a refused stream is not read to its end
 		_ = far.Close()
 	}()
-	c, err := newConn(near, false)
+	c, err := newConn(near, near)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c.(*conn)
 }
 
+func appendFrame(stream []byte, h transport.Header, payload []byte, trailer byte) []byte {
+	stream = append(appendHead(stream, h, len(payload)), payload...)
+	if len(payload) <= shortFrame {
+		stream = append(stream, trailer)
+	}
+	return stream
+}
+
 func TestHeadLayout(t *testing.T) {
-	want := "GMN\x01\x03\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00\x00\x00\x00\x00"
+	want := "GMN\x02\x03\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x02\x00\x00\x00\x00\x00\x00\x00"
 	require.Equal(t, want, string(appendHead(nil, transport.Header{A: 1, B: 2}, 3)))
 	require.Len(t, want, headSize)
 }
@@ -47,7 +55,10 @@ func TestFillAndPollAgree(t *testing.T) {
 		for i := range payload {
 			payload[i] = byte(random.Uint32())
 		}
-		stream = append(appendHead(stream, transport.Header{A: uint64(kind)}, len(payload)), payload...)
+		if random.IntN(5) == 0 {
+			stream = appendFrame(stream, transport.Header{}, payload[:min(len(payload), shortFrame)], trailerVoid)
+		}
+		stream = appendFrame(stream, transport.Header{A: uint64(kind)}, payload, trailerValid)
 		want[kind] = append(want[kind], payload...)
 	}
 	c, filled := receiving(t, stream), 0
@@ -73,19 +84,18 @@ func TestFillAndPollAgree(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	f.Add(append(appendHead(nil, transport.Header{A: 1}, 2), "hi"...))
+	f.Add(appendFrame(nil, transport.Header{A: 1}, []byte("hi"), trailerValid))
 	f.Add(appendHead(nil, transport.Header{}, maxFrame+1))
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: x\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		var seen []byte
-		for c := receiving(t, stream); ; {
+		for c, rest := receiving(t, stream), stream; ; {
 			h, payload, ok, err := c.Poll()
 			if err != nil {
-				require.True(t, bytes.HasPrefix(stream, seen))
 				return
 			}
 			if ok {
-				seen = append(appendHead(seen, h, len(payload)), payload...)
+				_, rest, ok = bytes.Cut(rest, append(appendHead(nil, h, len(payload)), payload...))
+				require.True(t, ok, "a frame that was not sent")
 				c.Release()
 			}
 		}

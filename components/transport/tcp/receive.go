@@ -14,24 +14,37 @@ type receiver struct {
 	buf        []byte
 	start, end int // the unread bytes of buf
 
-	// The oldest frame, once its head has been read.
-	begun  bool
-	header transport.Header
-	left   int
+	// The oldest frame, once it is known to count.
+	begun   bool
+	header  transport.Header
+	left    int // of its payload
+	trailer int // bytes to skip after that
+	needed  int // until then, the bytes that will tell
 
 	dry     bool  // the last read emptied the socket
 	readErr error // final, once the buffered frames are gone
 }
 
-// begin reads the next frame's head out of the buffer, if it is there.
+// begin reads the next frame's head out of the buffer, if that is there. Of a short
+// frame, everything must be there.
 func (c *conn) begin() bool {
-	if !c.begun && c.end-c.start >= headSize {
+	for c.needed = headSize; !c.begun && c.end-c.start >= headSize; c.needed = headSize {
 		var err error
 		if c.header, c.left, err = parseHead(c.buf[c.start:]); err != nil {
 			c.start, c.readErr = c.end, err
 			return false
 		}
-		c.start, c.begun = c.start+headSize, true
+		if c.trailer = 0; c.left <= shortFrame {
+			c.trailer, c.needed = 1, headSize+c.left+1
+		}
+		if c.end-c.start < c.needed {
+			return false
+		}
+		if c.trailer != 0 && c.buf[c.start+c.needed-1] == trailerVoid {
+			c.start += c.needed
+		} else {
+			c.start, c.begun = c.start+headSize, true
+		}
 	}
 	return c.begun
 }
@@ -46,11 +59,11 @@ func (c *conn) buffered() bool { return c.whole() || c.readErr != nil }
 func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 	// In the middle of a frame, asking by poll leaves the socket's lock to the
 	// kernel, which needs it to deliver the rest.
-	if c.readErr != nil || c.begun && c.dry && !hasInput(uintptr(c.fd)) {
+	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !hasInput(uintptr(c.in.fd)) {
 		return 0, false
 	}
 	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]
-	n, err := readTwo(c.fd, direct, buffer)
+	n, err := readTwo(c.in.fd, direct, buffer)
 	c.dry = n < len(direct)+len(buffer)
 	switch {
 	case n > 0:
@@ -86,30 +99,35 @@ func (c *conn) Poll() (transport.Header, []byte, bool, error) {
 			return c.header, c.buf[c.start : c.start+c.left : c.start+c.left], true, nil
 		}
 		// Not too far ahead: what follows may be for Fill.
-		most := bufferSize
-		if c.begun {
-			most = max(most, c.left-(c.end-c.start)+headSize)
-		}
-		c.makeRoom(c.left)
-		if _, ok := c.read(nil, most); !ok {
+		if !c.readMore(bufferSize) {
 			break
 		}
 	}
 	return transport.Header{}, nil, false, c.readErr
 }
 
-func (c *conn) Release() { c.start, c.left, c.begun = c.start+c.left, 0, false }
+// readMore reads what the oldest frame lacks and a head, or at least so many bytes.
+func (c *conn) readMore(atLeast int) bool {
+	needed := c.needed
+	if c.begun {
+		needed = c.left
+	}
+	c.makeRoom(needed)
+	_, ok := c.read(nil, max(atLeast, needed-(c.end-c.start)+headSize))
+	return ok
+}
+
+func (c *conn) Release() { c.start, c.left, c.begun = c.start+c.left+c.trailer, 0, false }
 
 func (c *conn) Fill(h transport.Header, dst []byte) (n int, idle bool) {
 	for n < len(dst) && !c.closed {
 		got, ok := 0, true
+		begun := c.begin()
 		switch want := min(c.left, len(dst)-n); {
-		case !c.begin():
-			c.makeRoom(0)
-			_, ok = c.read(nil, headSize)
+		case !begun:
+			ok = c.readMore(0)
 		case c.header != h || c.left == 0:
 			return n, false
-		case want == 0: // its head has only just been read
 		case c.start < c.end:
 			got = copy(dst[n:n+want], c.buf[c.start:c.end])
 			c.start += got
@@ -121,7 +139,7 @@ func (c *conn) Fill(h transport.Header, dst []byte) (n int, idle bool) {
 			return n, c.readErr == nil
 		}
 		if n, c.left = n+got, c.left-got; got > 0 && c.left == 0 {
-			c.begun = false
+			c.Release()
 		}
 	}
 	return n, false

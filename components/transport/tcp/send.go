@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -15,14 +16,17 @@ import (
 // to write from where it is.
 const gatherMax = 2 << 10
 
+var validTrailer, voidTrailer = []byte{trailerValid}, []byte{trailerVoid}
+
 type sender struct {
 	head []byte
 
 	// mu guards what follows, which the watcher writes out when the socket has
 	// taken only part of a frame.
 	mu       sync.Mutex
-	rest     []byte
-	spare    []byte // the memory of rest
+	cut      []byte // a copy of that frame's head and payload, or of their end
+	rest     []byte // what is left to write of it
+	pending  bool   // it is a short frame, and still lacks its trailer
 	writeErr error
 }
 
@@ -41,22 +45,57 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 	if c.writeErr != nil {
 		return c.writeErr
 	}
-	if c.head = appendHead(c.head[:0], h, len(p)); len(p) <= gatherMax {
-		c.head, p = append(c.head, p...), nil
+	c.head = appendHead(c.head[:0], h, len(p))
+	if c.pending {
+		same, trailer := bytes.Equal(c.cut[:headSize], c.head) && bytes.Equal(c.cut[headSize:], p), voidTrailer
+		if same {
+			trailer = validTrailer
+		}
+		if _, err := c.write(trailer, nil, nil); err != nil {
+			return err
+		}
+		if c.pending = false; same {
+			return nil
+		}
 	}
-	n, err := writeTwo(c.fd, c.head, p)
+	return c.writeFrame(p)
+}
+
+func (c *conn) write(head, payload, trailer []byte) (int, error) {
+	n, err := writeAll(c.out.fd, head, payload, trailer)
 	switch {
-	case err == nil && n == len(c.head)+len(p):
-		return nil
 	case again(err):
-		return transport.ErrFull
+		return 0, transport.ErrFull
 	case err != nil:
 		c.writeErr = gone(err)
-		return c.writeErr
 	}
-	c.spare = append(append(c.spare[:0], c.head[min(n, len(c.head)):]...), p[max(0, n-len(c.head)):]...)
-	c.rest = c.spare
-	c.watch(&c.writable, nil)
+	return n, c.writeErr
+}
+
+// writeFrame writes a payload after c.head.
+func (c *conn) writeFrame(p []byte) (err error) {
+	short, size := len(p) <= shortFrame, headSize+len(p)
+	var n int
+	switch {
+	case len(p) <= gatherMax:
+		c.head = append(append(c.head, p...), trailerValid)
+		n, err = c.write(c.head, nil, nil)
+	case short:
+		n, err = c.write(c.head, p, validTrailer)
+	default:
+		n, err = c.write(c.head, p, nil)
+	}
+	if err != nil || n > size || n == size && !short {
+		return err
+	}
+	defer c.watch(&c.writable, nil)
+	if short {
+		c.cut = append(append(c.cut[:0], c.head[:headSize]...), p...)
+		c.rest, c.pending = c.cut[n:], true
+		return transport.ErrFull
+	}
+	c.cut = append(append(c.cut[:0], c.head[min(n, headSize):]...), p[max(0, n-headSize):]...)
+	c.rest = c.cut
 	return nil
 }
 
@@ -64,7 +103,7 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 // nothing is left of it.
 func (c *conn) finishFrame() bool {
 	for len(c.rest) > 0 {
-		n, err := writeTwo(c.fd, c.rest, nil)
+		n, err := writeAll(c.out.fd, c.rest, nil, nil)
 		switch {
 		case again(err):
 			return false
@@ -96,9 +135,9 @@ func (c *conn) Flush(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case whole && unacknowledged(c.fd) == 0:
+		case whole && unacknowledged(c.out.fd) == 0:
 			return nil
-		case has(uintptr(c.fd), 0): // it has been reset
+		case has(uintptr(c.out.fd), 0): // it has been reset
 			return gone(unix.ECONNRESET)
 		}
 		select {

@@ -4,7 +4,9 @@ import "golang.org/x/sys/unix"
 
 func readTwo(fd int, a, b []byte) (int, error) { return unix.Readv(fd, [][]byte{a, b}) }
 
-func writeTwo(fd int, a, b []byte) (int, error) { return unix.Writev(fd, [][]byte{a, b}) }
+func writeAll(fd int, a, b, c []byte) (int, error) { return unix.Writev(fd, [][]byte{a, b, c}) }
+
+func tune(_, _ int) {}
 
 // unacknowledged returns the bytes that the peer's host may not have yet.
 func unacknowledged(fd int) int {

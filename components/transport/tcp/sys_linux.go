@@ -6,13 +6,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// transferTwo is readv or writev. The socket never blocks, so the call need not
+// transferAll is readv or writev. The socket never blocks, so the call need not
 // involve the scheduler.
-func transferTwo(trap uintptr, fd int, a, b []byte) (int, error) {
-	vectors := [2]unix.Iovec{{Base: unsafe.SliceData(a)}, {Base: unsafe.SliceData(b)}}
-	vectors[0].SetLen(len(a))
-	vectors[1].SetLen(len(b))
-	n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&vectors)), 2)
+func transferAll(trap uintptr, fd int, parts [3][]byte) (int, error) {
+	var vectors [3]unix.Iovec
+	for i, part := range parts {
+		vectors[i].Base = unsafe.SliceData(part)
+		vectors[i].SetLen(len(part))
+	}
+	n, _, errno := unix.RawSyscall(trap, uintptr(fd), uintptr(unsafe.Pointer(&vectors)), uintptr(len(vectors)))
 	return outcome(n, errno)
 }
 
@@ -33,18 +35,25 @@ func readTwo(fd int, a, b []byte) (int, error) {
 	if len(a) == 0 {
 		return transferOne(unix.SYS_RECVFROM, fd, b)
 	}
-	return transferTwo(unix.SYS_READV, fd, a, b)
+	return transferAll(unix.SYS_READV, fd, [3][]byte{a, b})
 }
 
-func writeTwo(fd int, a, b []byte) (int, error) {
+func writeAll(fd int, a, b, c []byte) (int, error) {
 	if len(b) == 0 {
 		return transferOne(unix.SYS_SENDTO, fd, a)
 	}
-	return transferTwo(unix.SYS_WRITEV, fd, a, b)
+	return transferAll(unix.SYS_WRITEV, fd, [3][]byte{a, b, c})
 }
 
 // unacknowledged returns the bytes that the peer's host may not have yet.
 func unacknowledged(fd int) int {
 	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
 	return int(n)
+}
+
+// tune lets the sending socket wait for a stopped peer for ever, and has the receiving
+// one delay its acknowledgements, as it would if answers could carry them.
+func tune(in, out int) {
+	_ = unix.SetsockoptInt(out, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 0) // an emulator may lack both
+	_ = unix.SetsockoptInt(in, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
 }

@@ -8,10 +8,9 @@
 // interfaces, and transport_tcp_port_min and transport_tcp_port_max the ports. A
 // peer whose host is silent for transport_tcp_timeout counts as dead.
 //
-// A frame is a short head and its payload, written straight to a non-blocking
-// socket. Long messages are read straight into the receiver's buffer. Unlike with
-// shared memory, what was sent outlives the sender only once the peer's host has
-// acknowledged it, so a rank must close its Comm before it exits.
+// A frame is a short head and its payload, written straight to a non-blocking socket.
+// Long messages are read straight into the receiver's buffer. A message that has been
+// sent is in the kernel, so it arrives even if its sender exits at once.
 package tcp
 
 import (
@@ -32,7 +31,7 @@ var (
 	portMax = params.Int("transport_tcp_port_max", 0, 0, 65535,
 		"highest port to listen on")
 	timeout = params.Duration("transport_tcp_timeout", time.Minute, time.Second, 24*time.Hour,
-		"how long a peer's host may stay silent, or take no data, before the peer counts as dead")
+		"how long a peer's host may stay silent before the peer counts as dead")
 )
 
 func init() {
@@ -44,10 +43,10 @@ func init() {
 		Abilities: []registry.Ability{transport.Processes},
 		New: func(env transport.Env) (transport.Transport, error) {
 			set := env.Params
-			return transport.ListenNetwork(env, "tcp", transport.Network{
+			return listen(env, transport.Network{
 				Include: include.Get(set), Exclude: exclude.Get(set),
 				PortMin: portMin.Get(set), PortMax: portMax.Get(set), Timeout: timeout.Get(set),
-			}, newConn)
+			})
 		},
 	})
 }

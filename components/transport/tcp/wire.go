@@ -7,21 +7,29 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// After the proof of the secret, each direction is a run of frames:
+// After its label, each socket carries a run of frames:
 //
 //	0       3         4        8          16         24
-//	+-------+---------+--------+----------+----------+---------
-//	| magic | version | length | header A | header B | payload
-//	+-------+---------+--------+----------+----------+---------
+//	+-------+---------+--------+----------+----------+---------+---------+
+//	| magic | version | length | header A | header B | payload | trailer |
+//	+-------+---------+--------+----------+----------+---------+---------+
+//
+// Only a short frame has a trailer, a byte that says whether the frame counts. The
+// kernel may take just a part of a write. If that happens to a short frame, Send reports
+// that there was no room, and decides on the trailer when it is next called. So a short
+// frame that Send has taken is wholly in the kernel, with every frame before it.
 const (
-	frameMark = 0x4e4d47 | 1<<24 // "GMN", version 1
+	frameMark = 0x4e4d47 | 2<<24 // "GMN", version 2
+
+	trailerVoid, trailerValid = 0, 1
 
 	lengthAt  = 4
 	headerAAt = 8
 	headerBAt = 16
 	headSize  = 24
 
-	maxFrame = 1 << 20
+	shortFrame = 32 << 10
+	maxFrame   = 1 << 20
 )
 
 var errCorrupt = errors.New("tcp: the peer sent something that is not a frame of this version")

@@ -3,7 +3,6 @@ package vader
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/gomca/gomca/components/transport/vader/internal/attach"
@@ -59,11 +58,8 @@ func (c *conn) offer(buf []byte) (pool.Location, error) {
 	if !ok {
 		return at, errNotAlloc
 	}
-	if c.offered&(1<<at.Index) == 0 {
-		if err := c.base.Bell.Offer(at.Index, at.Segment); err != nil {
-			return at, indirect(err)
-		}
-		c.offered |= 1 << at.Index
+	if err := c.Bell.Offer(at.Index, at.Segment); err != nil {
+		return at, indirect(err)
 	}
 	return at, nil
 }
@@ -82,8 +78,8 @@ func (c *conn) Put(r transport.Region, offset int, src []byte) error {
 
 func (c *conn) transfer(r transport.Region, offset int, local []byte, put bool) error {
 	switch {
-	case c.base.Failed():
-		return c.base.Err()
+	case c.Failed():
+		return c.Err()
 	case offset < 0 || r.Size < offset || len(local) > r.Size-offset:
 		return fmt.Errorf("vader: %d bytes at offset %d lie outside a region of %d", len(local), offset, r.Size)
 	case len(local) == 0:
@@ -109,7 +105,7 @@ func (c *conn) transfer(r transport.Region, offset int, local []byte, put bool) 
 // acquire maps a whole region, which costs nothing for the pages left alone.
 func (c *conn) acquire(r transport.Region, writable bool) (*attach.Mapping, []byte, error) {
 	index := int(min(r.Ref[refSegment], pool.MaxSegments))
-	segment, err := c.base.Bell.Offered(index)
+	segment, err := c.Bell.Offered(index)
 	if err != nil {
 		return nil, nil, indirect(err)
 	}
@@ -121,7 +117,7 @@ func (c *conn) acquire(r transport.Region, writable bool) (*attach.Mapping, []by
 }
 
 func (c *conn) cma(remote uint64, local []byte, put bool) error {
-	if c.base.Bell.Gone() {
+	if c.Bell.Gone() {
 		return transport.ErrGone
 	}
 	err := c.process.reachable()
@@ -143,8 +139,8 @@ func (c *conn) cma(remote uint64, local []byte, put bool) error {
 
 func (c *conn) Attach(r transport.Region, writable bool) ([]byte, func(), error) {
 	switch {
-	case c.base.Failed():
-		return nil, nil, c.base.Err()
+	case c.Failed():
+		return nil, nil, c.Err()
 	case !c.endpoint.uses(useAttach):
 		return nil, nil, errTurnedOff
 	case r.Mechanism != transport.Mapped && r.Ref[refErrno] != 0:
@@ -165,8 +161,4 @@ func notPassed(errno syscall.Errno) error {
 		return fmt.Errorf("%w (raise its RLIMIT_NOFILE, ulimit -n)", err)
 	}
 	return err
-}
-
-func (c *conn) Latches() (ours, theirs []atomic.Uint64) {
-	return shm.Words(c.latches[0]), shm.Words(c.latches[1])
 }

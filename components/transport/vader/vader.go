@@ -15,16 +15,14 @@
 package vader
 
 import (
-	"errors"
+	"encoding/binary"
 	"fmt"
-	"math"
-	"sync/atomic"
+	"net"
 
 	"github.com/gomca/gomca/components/transport/internal/smcore"
 	"github.com/gomca/gomca/components/transport/vader/internal/attach"
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -99,24 +97,19 @@ type endpoint struct {
 	set       *params.Set
 	memory    *pool.Pool
 	mechanism string
-	threshold int
-	budget    atomic.Int64 // bytes left for fast boxes
 }
 
 func open(env transport.Env) (transport.Transport, error) {
 	e := &endpoint{set: env.Params, memory: env.Memory, mechanism: mechanism.Get(env.Params)}
-	e.budget.Store(int64(boxBudget.Get(e.set)))
-	e.threshold = boxThreshold.Get(e.set)
-	ext := smcore.Extension{Extra: shm.RingSize(boxSize.Get(e.set) &^ 63), Inline: true, Finish: e.finish}
+	ext := smcore.Extension{
+		BoxSize: boxSize.Get(e.set) &^ 63, BoxBudget: boxBudget.Get(e.set), BoxThreshold: boxThreshold.Get(e.set),
+		Finish: e.finish,
+	}
 	if env.Guests {
-		// A guest gets no way into our memory, and a fast box at once: what bounds
-		// those is that idle ones are trimmed.
-		e.mechanism, e.threshold = useNone, 0
-		if e.budget.Load() > 0 {
-			e.budget.Store(math.MaxInt64)
-		}
+		// An untrusted peer gets no way into our memory. It has a budget to itself.
+		e.mechanism, ext.BoxThreshold = useNone, 0
 	} else {
-		ext.Note = identity()
+		ext.Greeting, _ = binary.Append(nil, binary.LittleEndian, identity()) // its size is fixed
 	}
 	// A missing cache is reported now, not at the first connection.
 	index, err := e.openIndex()
@@ -151,11 +144,13 @@ func (e *endpoint) openIndex() (*cache.Cache, error) {
 	return index, nil
 }
 
-func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, error) {
-	capacity := len(peer.Extra[0]) - shm.RingSize(0)
-	if shm.MaxPayload(capacity) < transport.MinFrame {
-		return nil, errors.New("the peer left no room for fast boxes")
-	}
+// shortFrame is the shortest piece that a fast box moves at full speed. A message that
+// begins and ends with one has its two copies overlap for longer.
+const shortFrame = 16 << 10
+
+func (e *endpoint) finish(base *smcore.Conn, sock *net.UnixConn, greeting []byte) (transport.Conn, error) {
+	var peerIdentity [2]uint64
+	_, _ = binary.Decode(greeting, binary.LittleEndian, &peerIdentity) // without one, cma finds no such process
 	maxCount := attachCount.Get(e.set)
 	if pool.Debugging(e.set) {
 		maxCount = 0 // nothing is cached, so a use after release faults
@@ -163,24 +158,11 @@ func (e *endpoint) finish(base *smcore.Conn, peer smcore.Peer) (transport.Conn, 
 	mappings := attach.New(attach.Config{
 		OpenIndex: e.openIndex, LogAlign: attachAlign.Get(e.set), MaxCount: maxCount, MaxBytes: attachBytes.Get(e.set),
 	})
-	fragments, mem, err := mappings.Persist(peer.Fragments, pool.MaxSegments, false)
-	if err != nil {
-		return nil, errors.Join(err, mappings.Close())
-	}
-	base.SetFragments(mem, func() {
-		fragments.Release()
-		_ = mappings.Close()
-	})
-	limits := base.Limits()
-	limits.MaxFrame = min(limits.MaxFrame, shm.MaxPayload(capacity))
-	limits.Chunk = min(limits.MaxFrame, chunkSize.Get(e.set))
+	limits := &base.FrameLimits
+	limits.Chunk, limits.ShortFrame = min(limits.MaxFrame, chunkSize.Get(e.set)), shortFrame
 	limits.DirectMin = directMin.Get(e.set)
 	if e.mechanism == useAuto {
 		limits.PullMin = pullMin.Get(e.set)
 	}
-	return &conn{
-		base: base, lane: shm.Lane{Bell: base.Bell}, endpoint: e, limits: limits,
-		boxes: peer.Extra, untilBox: e.threshold,
-		latches: peer.Latches, mappings: mappings, process: newProcess(peer.Socket, peer.Note),
-	}, nil
+	return &conn{Conn: base, endpoint: e, mappings: mappings, process: newProcess(sock, peerIdentity)}, nil
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func checksum(r transport.Region) uint64 {
-	sum := uint64(helloMagic)
+	sum := uint64(1)
 	for _, word := range [...]uint64{r.Ref[0], r.Ref[1], uint64(r.Size), uint64(r.Mechanism)} {
 		sum = (sum ^ word) * 0x9e3779b97f4a7c15
 		sum ^= sum >> 29

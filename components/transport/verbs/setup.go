@@ -23,11 +23,11 @@ func (c *conn) establish(dialer bool) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.sock.Write(ours.encode()); err != nil {
+	if err := protocol.Write(c.sock, 0, ours.encode()); err != nil {
 		return err
 	}
-	theirs := make([]byte, helloSize)
-	if _, err := io.ReadFull(c.sock, theirs); err != nil {
+	_, theirs, err := protocol.Read(c.sock, helloSize)
+	if err != nil {
 		return err
 	}
 	if c.peer, err = parseHello(theirs); err != nil {
@@ -70,7 +70,7 @@ func (c *conn) openQueues() (hello, error) {
 		return hello{}, err
 	}
 	return hello{
-		Magic: helloMagic, Version: helloVersion, MTU: p.mtu, Global: p.global, LID: p.lid, GID: p.gid,
+		MTU: p.mtu, Global: p.global, LID: p.lid, GID: p.gid,
 		Frames: c.frames.number(), Initiator: c.initiator.number(), Target: c.target.number(),
 		Sequence: rand.Uint32(), Slots: uint32(slots), MaxFrame: uint32(verbsdecl.FrameSize.Get(c.env.Params)),
 	}, nil

@@ -8,13 +8,14 @@ import (
 	"fmt"
 
 	"github.com/gomca/gomca/components/internal/verbsdecl"
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/transport"
 )
 
 // Integers are little-endian. On the socket each end sends a hello:
 //
-//	0      4        6    7       8    10   26      30         34      38        42     46        50
-//	magic  version  MTU  global  LID  GID  frames  initiator  target  sequence  slots  max frame
+//	0    1       2    4    20      24         28      32        36     40        44
+//	MTU  global  LID  GID  frames  initiator  target  sequence  slots  max frame
 //
 // and then single bytes, the signals below. On the queue pair for frames, every
 // send has the number of credits that it returns as its immediate data. It is
@@ -23,19 +24,17 @@ import (
 //	0         8         16
 //	header A  header B  payload
 const (
-	helloMagic   = 0x42524556 // "VERB"
-	helloVersion = 1
-	helloSize    = 50
-	headerSize   = 16
+	helloSize  = 44
+	headerSize = 16
 
 	signalReady    = 'r' // from the listener: receives are posted; then from the dialer: the fabric works
 	signalRepair   = 'x' // our initiator failed, so reconnect your target
 	signalRepaired = 'y'
 )
 
+var protocol = handshake.Protocol{Name: "gomca's verbs protocol", Magic: "VERB", Version: 2}
+
 type hello struct {
-	Magic                     uint32
-	Version                   uint16
 	MTU                       uint8
 	Global                    bool
 	LID                       uint16
@@ -53,10 +52,8 @@ func (h *hello) encode() []byte {
 func parseHello(b []byte) (h hello, err error) {
 	_, err = binary.Decode(b, binary.LittleEndian, &h)
 	switch {
-	case err != nil, h.Magic != helloMagic:
-		return h, errors.New("the peer does not speak gomca's verbs protocol")
-	case h.Version != helloVersion:
-		return h, fmt.Errorf("the peer speaks version %d, and we %d; use one release of gomca", h.Version, helloVersion)
+	case err != nil:
+		return h, errors.New("the peer's hello is too short")
 	case h.Slots < verbsdecl.MinSlots, h.Slots > verbsdecl.MaxSlots, h.MaxFrame < transport.MinFrame, h.MaxFrame > verbsdecl.MaxFrame, h.MTU < 1, h.MTU > 5:
 		return h, fmt.Errorf("the peer offers %d buffers of %d bytes with MTU code %d, which is out of range", h.Slots, h.MaxFrame, h.MTU)
 	}

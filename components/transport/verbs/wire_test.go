@@ -11,14 +11,14 @@ import (
 )
 
 var sample = hello{
-	Magic: helloMagic, Version: helloVersion, MTU: 3, Global: true, LID: 4, GID: [16]byte{5},
+	MTU: 3, Global: true, LID: 4, GID: [16]byte{5},
 	Frames: 6, Initiator: 7, Target: 8, Sequence: 9, Slots: 10, MaxFrame: 0x1000,
 }
 
 func TestHelloLayout(t *testing.T) {
-	want := [helloSize]byte{'V', 'E', 'R', 'B', 4: 1, 6: 3, 7: 1, 8: 4, 10: 5, 26: 6, 30: 7, 34: 8, 38: 9, 42: 10, 47: 0x10}
+	want := [helloSize]byte{0: 3, 1: 1, 2: 4, 4: 5, 20: 6, 24: 7, 28: 8, 32: 9, 36: 10, 41: 0x10}
 	require.Equal(t, want[:], sample.encode())
-	for _, offset := range []int{0, 4, 6, 45, 49} {
+	for _, offset := range []int{0, 39, 43} {
 		bad := want
 		bad[offset] = 0xff
 		_, err := parseHello(bad[:])

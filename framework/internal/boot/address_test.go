@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/handshake"
 )
 
 // freePort returns an address on which nothing listens, or skips.
@@ -69,7 +71,7 @@ func TestNetworkStrangersDoNotDisturb(t *testing.T) {
 			_, err = c.Write([]byte("GET / HTTP/1"))
 			require.NoError(t, err)
 			got, _ := io.ReadAll(c)
-			require.Len(t, got, headerSize+challengeSize)
+			require.Len(t, got, handshake.HeadSize+nonceSize)
 		}
 	}
 	require.NoError(t, start(1, "s"))

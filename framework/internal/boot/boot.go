@@ -12,7 +12,6 @@ package boot
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/secret"
 	"github.com/gomca/gomca/params"
 )
 
@@ -59,8 +59,10 @@ type Job struct {
 	// a suffix.
 	SocketPrefix string
 
-	group   group // nil once closed
-	timeout time.Duration
+	// Timeout is how long each step of the start may take.
+	Timeout time.Duration
+
+	group group // nil once closed
 }
 
 // Join waits until every rank of the job that set describes has arrived, for
@@ -80,7 +82,7 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 	if err != nil {
 		return nil, fmt.Errorf("job start: %w", err)
 	}
-	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, timeout: s.timeout}
+	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Timeout: s.timeout}
 	if s.size == 1 {
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
@@ -100,10 +102,10 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 }
 
 func (j *Job) join(ctx context.Context, s settings, open opener) error {
-	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 
-	g, secret, err := open(ctx, s)
+	g, shared, err := open(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -121,7 +123,7 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
 		if rank == 0 {
-			j.Secret = sign(secret, "job", p.nonce[:])
+			j.Secret = secret.Sign(shared, "job", p.nonce[:])
 		}
 		if p.host != me.host {
 			j.MultiHost = true
@@ -152,7 +154,7 @@ func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err er
 	if len(card) > MaxCard {
 		return nil, j.wrap(fmt.Errorf("the transports' addresses take %d bytes and the limit is %d; select fewer with the parameter transport", len(card), MaxCard))
 	}
-	ctx, cancel := context.WithTimeout(ctx, j.timeout)
+	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 	if cards, err = j.group.allgather(ctx, card); err != nil {
 		return nil, j.wrap(err)
@@ -195,7 +197,4 @@ func (alone) close() error { return nil }
 
 type nonce [nonceSize]byte
 
-func newNonce() (n nonce) {
-	_, _ = rand.Read(n[:]) // never fails
-	return n
-}
+func newNonce() nonce { return nonce(secret.Nonce()) }

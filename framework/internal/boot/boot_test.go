@@ -242,14 +242,14 @@ func TestListenerMustProveTheSecret(t *testing.T) {
 		}
 		if c, err := l.Accept(); err == nil {
 			defer c.Close()
-			_ = writeFrame(c, kindChallenge, encodeChallenge(false))
-			if _, hello, err := readFrame(c, helloSize); err == nil {
-				_ = writeFrame(c, kindWelcome, hello[offHelloProof:])
+			_ = protocol.Write(c, 1, make([]byte, nonceSize))
+			if _, response, err := protocol.Read(c, 256); err == nil {
+				_ = protocol.Write(c, 3, response[:32]) // the dialer's own proof
 			}
 		}
 	}()
 	_, err = joinAt(t.Context(), address, 1, 2, "secret=x")
-	require.ErrorContains(t, err, "does not know the job's secret")
+	require.ErrorContains(t, err, "another secret")
 }
 
 func TestOpenSecretFileIsRefusedAndCancellingCleansUp(t *testing.T) {
@@ -261,7 +261,7 @@ func TestOpenSecretFileIsRefusedAndCancellingCleansUp(t *testing.T) {
 		_, err := joinAt(ctx, address, 0, 2)
 		done <- err
 	}()
-	_, _, err := readFrame(await(t, address), challengeSize)
+	_, _, err := protocol.Read(await(t, address), 256)
 	require.NoError(t, err)
 	require.NoError(t, os.Chmod(secretPath(address), 0o644))
 	_, err = joinAt(ctx, address, 1, 2)

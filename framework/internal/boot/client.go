@@ -2,7 +2,6 @@ package boot
 
 import (
 	"context"
-	"crypto/hmac"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
+	"github.com/gomca/gomca/framework/internal/secret"
 )
 
 // A client is the end of the rendezvous that every rank but 0 holds.
@@ -70,7 +71,7 @@ func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err er
 	}
 	stop := interrupt.ByClosing(ctx, c)
 	if err = checkUser(c); err == nil {
-		secret, err = handshake(c, s)
+		secret, err = prove(c, s)
 	}
 	if !stop() {
 		err = ctx.Err()
@@ -82,46 +83,38 @@ func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err er
 	return c, secret, nil
 }
 
-func handshake(c net.Conn, s settings) (secret []byte, err error) {
-	k, challenge, err := readFrame(c, challengeSize)
-	if err != nil {
-		return nil, err
+// prove returns the secret, once rank 0 and this rank have proved it to each other.
+func prove(c net.Conn, s settings) (jobSecret []byte, err error) {
+	err = secret.Respond(c, protocol, func(note []byte) ([]byte, error) {
+		jobSecret, err = findSecret(s, len(note) > 0)
+		return jobSecret, err
+	}, nil, encodeClaim(s.rank, s.size))
+	if errors.Is(err, secret.ErrWrong) {
+		err = errors.New("rank 0 has another secret; give every rank the same GOMCA_SECRET, and each job its own GOMCA_RENDEZVOUS")
 	}
-	if k != kindChallenge || len(challenge) != challengeSize {
-		return nil, errProtocol
-	}
-	secret = s.secret
-	switch inFile := secretIsInFile(challenge); {
-	case inFile && len(secret) > 0:
-		return nil, errors.New("this rank has the parameter secret and rank 0 has not; give GOMCA_SECRET to every rank or to none")
-	case !inFile && len(secret) == 0:
-		return nil, errors.New("rank 0 has the parameter secret and this rank has not; give GOMCA_SECRET to every rank or to none")
-	case inFile:
-		if secret, err = readSecret(secretPath(s.address)); err != nil {
-			return nil, fmt.Errorf("read the job's secret: %w; share the socket's whole folder, or set GOMCA_SECRET", err)
-		}
-	}
+	return jobSecret, err
+}
 
-	hello := encodeHello(secret, challenge, s.rank, s.size)
-	if err := writeFrame(c, kindHello, hello); err != nil {
-		return nil, err
-	}
-	k, proof, err := readFrame(c, proofSize)
+func findSecret(s settings, inFile bool) ([]byte, error) {
 	switch {
-	case err != nil:
-		return nil, err
-	case k == kindDenied:
-		return nil, errors.New("rank 0 has another secret; give every rank the same GOMCA_SECRET, and each job its own GOMCA_RENDEZVOUS")
-	case k != kindWelcome || !hmac.Equal(proof, welcomeProof(secret, challenge, hello)):
-		return nil, errors.New("the listener does not know the job's secret; choose a GOMCA_RENDEZVOUS that nothing else uses")
+	case inFile && len(s.secret) > 0:
+		return nil, errors.New("this rank has the parameter secret and rank 0 has not; give GOMCA_SECRET to every rank or to none")
+	case !inFile && len(s.secret) == 0:
+		return nil, errors.New("rank 0 has the parameter secret and this rank has not; give GOMCA_SECRET to every rank or to none")
+	case !inFile:
+		return s.secret, nil
 	}
-	return secret, nil
+	found, err := readSecret(secretPath(s.address))
+	if err != nil {
+		return nil, fmt.Errorf("read the job's secret: %w; share the socket's whole folder, or set GOMCA_SECRET", err)
+	}
+	return found, nil
 }
 
 func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 	// A card fits the socket's buffer. If the write fails, rank 0 has closed,
 	// and its reason may be waiting to be read.
-	_ = writeFrame(c.conn, kindCard, card)
+	_ = protocol.Write(c.conn, kindCard, card)
 
 	defer interrupt.With(ctx, func() {
 		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -130,10 +123,10 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 		}
 		// Only rank 0 knows who is missing.
 		_ = c.conn.SetDeadline(time.Now().Add(lastWords))
-		_ = writeFrame(c.conn, kindExpired, nil)
+		_ = protocol.Write(c.conn, kindExpired, nil)
 	})()
 
-	k, body, err := readFrame(c.conn, maxReply(c.size))
+	k, body, err := protocol.Read(c.conn, maxReply(c.size))
 	switch {
 	case err == nil && k == kindTable:
 		return decodeTable(body, c.size)
@@ -141,7 +134,7 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 		return nil, decodeFailure(body, c.size)
 	case err == nil:
 		return nil, fmt.Errorf("rank 0: %w: frame %d is out of turn", errProtocol, k)
-	case errors.Is(err, errProtocol):
+	case errors.Is(err, handshake.ErrForeign):
 		return nil, fmt.Errorf("rank 0: %w", err)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return nil, timeoutError("rank 0 arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
@@ -153,7 +146,7 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 }
 
 func (c *client) giveUp(cause string) {
-	_ = writeFrame(c.conn, kindFailure, []byte(cause[:min(len(cause), MaxCard)]))
+	_ = protocol.Write(c.conn, kindFailure, []byte(cause[:min(len(cause), MaxCard)]))
 }
 
 func (c *client) close() error {

@@ -13,11 +13,9 @@ type GoneError struct {
 	Cause string // in the rank's own words, if it gave any
 }
 
-func gaveUp(rank int) string { return fmt.Sprintf("rank %d gave up during the start: ", rank) }
-
 func (e *GoneError) Error() string {
 	if e.Cause != "" {
-		return gaveUp(e.Rank) + e.Cause
+		return fmt.Sprintf("rank %d gave up during the start: %s", e.Rank, e.Cause)
 	}
 	return fmt.Sprintf("rank %d died or gave up during the start; see its own output for the cause", e.Rank)
 }

@@ -58,7 +58,7 @@ func (f *fakeLauncher) join(ctx context.Context, rank int) (*Job, error) {
 		}
 	})
 	all := neighbours(f.size, variables(fmt.Sprint("MPI_LOCALNRANKS=", f.size)))
-	j := &Job{Rank: rank, Size: f.size, timeout: time.Minute}
+	j := &Job{Rank: rank, Size: f.size, Timeout: time.Minute}
 	return j, j.join(ctx, settings{rank: rank, size: f.size, pmi: &pmiSettings{fd: fds[1], neighbours: all}}, openPMI)
 }
 

@@ -1,9 +1,7 @@
 package boot
 
 import (
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -16,17 +14,6 @@ import (
 )
 
 const maxSecretFile = 1024
-
-// sign returns the HMAC of parts, whose lengths the purpose fixes. A signature
-// for one purpose is useless for another.
-func sign(secret []byte, purpose string, parts ...[]byte) []byte {
-	mac := hmac.New(sha256.New, secret)
-	mac.Write([]byte("gomca boot " + purpose + "\x00"))
-	for _, part := range parts {
-		mac.Write(part)
-	}
-	return mac.Sum(nil)
-}
 
 // checkUser refuses a peer that runs as another user. Over a network there is
 // no telling, and the secret alone decides.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
 )
 
@@ -19,41 +20,41 @@ const lastWords = time.Second
 // A server is rank 0's end of the rendezvous. A goroutine per rank turns
 // frames into events, and allgather does the rest.
 type server struct {
-	address string
-	door    *door      // nil once every rank has arrived
-	conns   []net.Conn // by rank; nil for rank 0 and for those yet to come
-	events  chan event
-	closing chan struct{}
-	readers sync.WaitGroup
+	address  string
+	listener *listener  // nil once every rank has arrived
+	conns    []net.Conn // by rank; nil for rank 0 and for those yet to come
+	events   chan event
+	closing  chan struct{}
+	readers  sync.WaitGroup
 }
 
 // An event is a frame from a rank, or the error that ended its connection.
 type event struct {
 	rank int
-	kind kind
+	kind handshake.Kind
 	body []byte
 	err  error
 }
 
 func serveRendezvous(ctx context.Context, s settings) (g group, secret []byte, err error) {
-	d, err := openDoor(ctx, s)
+	l, err := openListener(ctx, s)
 	if err != nil {
 		return nil, nil, err
 	}
 	return &server{
-		address: s.address,
-		door:    d,
-		conns:   make([]net.Conn, s.size),
-		events:  make(chan event),
-		closing: make(chan struct{}),
-	}, d.secret, nil
+		address:  s.address,
+		listener: l,
+		conns:    make([]net.Conn, s.size),
+		events:   make(chan event),
+		closing:  make(chan struct{}),
+	}, l.secret, nil
 }
 
 func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 	cards, err := s.collect(ctx, card)
 	// A rank that has its answer may start again at once, and must not find
 	// this start's socket or secret.
-	if closeErr := s.closeDoor(); err == nil {
+	if closeErr := s.closeListener(); err == nil {
 		err = closeErr
 	}
 	if err != nil {
@@ -64,7 +65,7 @@ func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 		s.tell(told)
 		return nil, err
 	}
-	if stuck := s.broadcast(ctx, frame(kindTable, encodeTable(cards))); len(stuck) > 0 {
+	if stuck := s.broadcast(ctx, protocol.Encode(kindTable, encodeTable(cards))); len(stuck) > 0 {
 		return nil, fmt.Errorf("%s did not read the job's addresses: %w", nameRanks(stuck), ctx.Err())
 	}
 	return cards, nil
@@ -74,7 +75,7 @@ func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 func (s *server) tell(failure error) {
 	grace, cancel := context.WithTimeout(context.Background(), lastWords)
 	defer cancel()
-	s.broadcast(grace, frame(kindFailure, encodeFailure(failure)))
+	s.broadcast(grace, protocol.Encode(kindFailure, encodeFailure(failure)))
 }
 
 func (s *server) giveUp(cause string) { s.tell(&GoneError{Rank: 0, Cause: cause}) }
@@ -82,8 +83,8 @@ func (s *server) giveUp(cause string) { s.tell(&GoneError{Rank: 0, Cause: cause}
 func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
 	var arrivals <-chan arrival
 	var broken <-chan error
-	if s.door != nil {
-		arrivals, broken = s.door.arrivals, s.door.broken
+	if s.listener != nil {
+		arrivals, broken = s.listener.acceptor.Results(), s.listener.broken
 	}
 	cards := make([][]byte, len(s.conns)) // nil until given
 	cards[0] = append([]byte{}, card...)
@@ -91,13 +92,13 @@ func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
 		select {
 		case a := <-arrivals:
 			if err := s.admit(a); err != nil {
-				_ = writeFrame(a.conn, kindFailure, encodeFailure(err))
+				_ = protocol.Write(a.conn, kindFailure, encodeFailure(err))
 				_ = a.conn.Close()
 				return nil, err
 			}
 		case e := <-s.events:
 			switch {
-			case errors.Is(e.err, errProtocol):
+			case errors.Is(e.err, handshake.ErrForeign):
 				return nil, fmt.Errorf("rank %d: %w", e.rank, e.err)
 			case e.err != nil:
 				return nil, &GoneError{Rank: e.rank}
@@ -134,7 +135,7 @@ func (s *server) admit(a arrival) error {
 	s.conns[a.rank] = a.conn
 	s.readers.Go(func() {
 		for e := (event{rank: int(a.rank)}); e.err == nil; {
-			e.kind, e.body, e.err = readFrame(a.conn, MaxCard)
+			e.kind, e.body, e.err = protocol.Read(a.conn, MaxCard)
 			select {
 			case s.events <- e:
 			case <-s.closing:
@@ -153,7 +154,7 @@ func (s *server) timeout(cards [][]byte) error {
 			late = append(late, rank)
 		}
 	}
-	if s.door == nil {
+	if s.listener == nil {
 		return timeoutError(nameRanks(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
 	}
 	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d ranks as one user with the same rendezvous and secret, or raise init_timeout",
@@ -183,17 +184,17 @@ func (s *server) broadcast(ctx context.Context, b []byte) (stuck []int) {
 	return stuck
 }
 
-func (s *server) closeDoor() error {
-	d := s.door
-	if d == nil {
+func (s *server) closeListener() error {
+	l := s.listener
+	if l == nil {
 		return nil
 	}
-	s.door = nil
-	return d.close()
+	s.listener = nil
+	return l.close()
 }
 
 func (s *server) close() error {
-	err := s.closeDoor()
+	err := s.closeListener()
 	close(s.closing)
 	for _, c := range s.conns {
 		if c != nil {

@@ -1,27 +1,17 @@
 package boot
 
-// The rendezvous protocol. Integers are little-endian. Every frame is
-//
-//	0       4         6      8        12
-//	+-------+---------+------+--------+-----------------+
-//	| magic | version | kind | length | length bytes ...|
-//	+-------+---------+------+--------+-----------------+
-//
-// and a conversation goes
+// The rendezvous protocol. Integers are little-endian. First the two ends prove the
+// secret. Rank 0's note says whether that is in a file, and the other rank's claim is
+// rank[4] size[4]. Then, for each allgather:
 //
 //	rank 0                                       any other rank
-//	challenge: nonce[32] secretInFile[1]  ---->
-//	                                      <----  hello: nonce[32] rank[4] size[4] proof[32]
-//	welcome: proof[32], or denied         ---->
-//	then, for each allgather:
 //	                                      <----  card: up to MaxCard bytes
 //	                                      <----  expired, if it can wait no longer
 //	                                      <----  or, for the card, failure: why it gives up
 //	table: size x (length[4] card)        ---->
 //	or failure: cause[4] rank[4] text     ---->
 //
-// Each proof is an HMAC of the challenge and of the hello up to its proof. The
-// card of the first allgather is a place: host[32] network[32] nonce[32].
+// The card of the first allgather is a place: host[32] network[32] nonce[32].
 
 import (
 	"context"
@@ -29,28 +19,22 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"strings"
+
+	"github.com/gomca/gomca/framework/handshake"
+	"github.com/gomca/gomca/framework/internal/secret"
+)
+
+var protocol = handshake.Protocol{Name: "gomca's rendezvous protocol", Magic: "GMBT", Version: 2}
+
+const (
+	kindCard = secret.FirstKind + iota
+	kindExpired
+	kindTable
+	kindFailure
 )
 
 const (
-	magic   = 0x54424d47 // "GMBT"
-	version = 1
-
-	offMagic   = 0
-	offVersion = 4
-	offKind    = 6
-	offLength  = 8
-	headerSize = 12
-
-	nonceSize     = 32
-	proofSize     = sha256.Size
-	challengeSize = nonceSize + 1
-
-	offHelloRank  = nonceSize
-	offHelloSize  = offHelloRank + 4
-	offHelloProof = offHelloSize + 4
-	helloSize     = offHelloProof + proofSize
+	nonceSize = 32
 
 	offFailureRank = 4
 	offFailureText = 8
@@ -61,20 +45,7 @@ const (
 	placeSize       = offPlaceNonce + nonceSize
 )
 
-type kind uint16
-
-const (
-	kindChallenge kind = iota + 1
-	kindHello
-	kindWelcome
-	kindDenied
-	kindCard
-	kindExpired
-	kindTable
-	kindFailure
-)
-
-// Causes in a failure frame.
+// Causes in a failure message.
 const (
 	causeOther = iota
 	causeGone
@@ -84,67 +55,20 @@ const (
 var (
 	le = binary.LittleEndian
 
-	errProtocol = errors.New("not gomca's rendezvous protocol")
+	secretInFile = []byte{1}
+
+	errProtocol = fmt.Errorf("%w %s", handshake.ErrForeign, protocol.Name)
 )
 
-func frame(k kind, body []byte) []byte {
-	b := make([]byte, headerSize, headerSize+len(body))
-	le.PutUint32(b[offMagic:], magic)
-	le.PutUint16(b[offVersion:], version)
-	le.PutUint16(b[offKind:], uint16(k))
-	le.PutUint32(b[offLength:], uint32(len(body)))
-	return append(b, body...)
+func encodeClaim(rank, size int) []byte {
+	return le.AppendUint32(le.AppendUint32(nil, uint32(rank)), uint32(size))
 }
 
-func writeFrame(w io.Writer, k kind, body []byte) error {
-	_, err := w.Write(frame(k, body))
-	return err
-}
-
-// readFrame reads one frame whose body has at most limit bytes.
-func readFrame(r io.Reader, limit int) (kind, []byte, error) {
-	var h [headerSize]byte
-	if _, err := io.ReadFull(r, h[:]); err != nil {
-		return 0, nil, err
+func decodeClaim(b []byte) (rank, size int64, err error) {
+	if len(b) != 8 {
+		return 0, 0, errProtocol
 	}
-	length := le.Uint32(h[offLength:])
-	switch v := le.Uint16(h[offVersion:]); {
-	case le.Uint32(h[offMagic:]) != magic:
-		return 0, nil, errProtocol
-	case v != version:
-		return 0, nil, fmt.Errorf("%w version %d but version %d; build all ranks with one version of gomca", errProtocol, version, v)
-	case int64(length) > int64(limit):
-		return 0, nil, fmt.Errorf("%w: a frame of %d bytes where %d is the limit", errProtocol, length, limit)
-	}
-	body := make([]byte, length)
-	if _, err := io.ReadFull(r, body); err != nil {
-		return 0, nil, err
-	}
-	return kind(le.Uint16(h[offKind:])), body, nil
-}
-
-func encodeChallenge(secretInFile bool) []byte {
-	n := newNonce()
-	if secretInFile {
-		return append(n[:], 1)
-	}
-	return append(n[:], 0)
-}
-
-func secretIsInFile(challenge []byte) bool { return challenge[nonceSize] != 0 }
-
-func encodeHello(secret, challenge []byte, rank, size int) []byte {
-	n := newNonce()
-	b := le.AppendUint32(le.AppendUint32(n[:], uint32(rank)), uint32(size))
-	return append(b, helloProof(secret, challenge, b)...)
-}
-
-func helloProof(secret, challenge, hello []byte) []byte {
-	return sign(secret, "hello", challenge, hello[:offHelloProof])
-}
-
-func welcomeProof(secret, challenge, hello []byte) []byte {
-	return sign(secret, "welcome", challenge, hello[:offHelloProof])
+	return int64(le.Uint32(b)), int64(le.Uint32(b[4:])), nil
 }
 
 func encodeTable(cards [][]byte) []byte {
@@ -178,13 +102,13 @@ func decodeTable(b []byte, size int) ([][]byte, error) {
 }
 
 func encodeFailure(err error) []byte {
-	cause, rank := causeOther, 0
+	cause, rank, text := causeOther, 0, err.Error()
 	if gone, ok := errors.AsType[*GoneError](err); ok {
-		cause, rank = causeGone, gone.Rank
+		cause, rank, text = causeGone, gone.Rank, gone.Cause
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		cause = causeTimeout
 	}
-	b := append(le.AppendUint32(le.AppendUint32(nil, uint32(cause)), uint32(rank)), err.Error()...)
+	b := append(le.AppendUint32(le.AppendUint32(nil, uint32(cause)), uint32(rank)), text...)
 	return b[:min(len(b), maxFailure)]
 }
 
@@ -195,11 +119,7 @@ func decodeFailure(b []byte, size int) error {
 	}
 	switch le.Uint32(b) {
 	case causeGone:
-		gone := &GoneError{Rank: int(le.Uint32(b[offFailureRank:]))}
-		if cause, ok := strings.CutPrefix(string(b[offFailureText:]), gaveUp(gone.Rank)); ok {
-			gone.Cause = cause
-		}
-		return gone
+		return &GoneError{Rank: int(le.Uint32(b[offFailureRank:])), Cause: string(b[offFailureText:])}
 	case causeTimeout:
 		return timeoutError(b[offFailureText:])
 	default:

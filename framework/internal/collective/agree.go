@@ -111,29 +111,41 @@ func (t terms) String() string {
 
 // Barrier is the agreement alone.
 func (g *Group) Barrier(ctx context.Context) error {
-	return g.run(ctx, func() error { return g.agree(terms{}) })
+	return g.run(ctx, nil, nil, func() error { return g.agree(terms{}) })
 }
 
 // agree returns nil only if every rank has come with the same terms.
 func (g *Group) agree(t terms) error { return g.agreeWith(t, nil, nil) }
 
+// objection is the terms of a rank that knows of a mismatch. Its rider describes that.
+var objection = terms{kind: 0xff}
+
+// mismatch takes part in the agreement for a rank whose own arguments are wrong.
+func (g *Group) mismatch(format string, args ...any) error {
+	return g.agreeWith(objection, fmt.Appendf(nil, "on rank %d, "+format, append([]any{g.rank}, args...)...), nil)
+}
+
 // agreeWith is agree by recursive doubling, with a rider that is combined in
 // rank order on the way. The result follows the terms in g.mine.
 //
-// A rank passes on only what it has checked, so whoever finishes has heard,
-// through others, from all.
+// A rank passes on only what it has checked, or else its objection. So whoever
+// finishes has heard, through others, from all.
 func (g *Group) agreeWith(t terms, rider []byte, combine func(acc, in []byte)) error {
 	size := t.encode(g.mine)
 	size += copy(g.mine[termsSize:], rider)
 	meet := func(to, from int) error {
-		got, err := g.call.Exchange(to, g.mine[:size], from, g.theirs)
+		got, err := g.context.Exchange(g.ctx, g.tag, to, g.mine[:size], from, g.theirs)
 		if err != nil {
 			return err
 		}
-		if theirs := decodeTerms(g.theirs[:got]); theirs != t || got != size {
-			return mismatch("rank %d called %v, but rank %d called %v", g.rank, t, from, theirs)
-		}
-		if len(rider) > 0 {
+		switch theirs := decodeTerms(g.theirs[:got]); {
+		case t == objection:
+		case theirs == objection:
+			t, size, g.mine, g.theirs = objection, got, g.theirs, g.mine
+		case theirs != t || got != size:
+			text := fmt.Sprintf("rank %d called %v, but rank %d called %v", g.rank, t, from, theirs)
+			t, size = objection, objection.encode(g.mine)+copy(g.mine[termsSize:], text)
+		case len(rider) > 0:
 			if from < g.rank || g.cube.guest {
 				g.mine, g.theirs = g.theirs, g.mine
 			}
@@ -143,22 +155,22 @@ func (g *Group) agreeWith(t terms, rider []byte, combine func(acc, in []byte)) e
 		}
 		return nil
 	}
-	if g.cube.guest {
-		return meet(g.rank+1, g.rank+1)
+	var err error
+	switch {
+	case g.cube.guest:
+		err = meet(g.rank+1, g.rank+1)
+	case g.cube.host:
+		err = meet(none, g.rank-1)
 	}
-	if g.cube.host {
-		if err := meet(none, g.rank-1); err != nil {
-			return err
-		}
-	}
-	for bit := 1; bit < g.cube.corners; bit *= 2 {
+	for bit := 1; bit < g.cube.corners && err == nil && !g.cube.guest; bit *= 2 {
 		peer := g.cube.across(bit)
-		if err := meet(peer, peer); err != nil {
-			return err
-		}
+		err = meet(peer, peer)
 	}
-	if g.cube.host {
-		return g.send(g.rank-1, g.mine[:size])
+	if g.cube.host && err == nil {
+		err = g.send(g.rank-1, g.mine[:size])
 	}
-	return nil
+	if t == objection && err == nil {
+		err = fmt.Errorf("comm: %w: %s", ErrMismatch, g.mine[termsSize:size])
+	}
+	return err
 }

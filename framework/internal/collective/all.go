@@ -11,7 +11,7 @@ const (
 
 // Allgather puts each rank's send in its block of every rank's recv.
 func (g *Group) Allgather(ctx context.Context, send, recv []byte) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, send, recv, func() error {
 		block := len(send)
 		if err := g.checkBlocks(allgather, "recv", recv, block); err != nil {
 			return err
@@ -60,16 +60,16 @@ func (g *Group) ring(to, from, own int, buf []byte, block int) error {
 
 // Alltoall puts block j of rank i's send in block i of rank j's recv.
 func (g *Group) Alltoall(ctx context.Context, send, recv []byte) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, send, recv, func() error {
 		block := len(send) / g.size
 		if len(send)%g.size != 0 {
-			return mismatch("Alltoall has %d bytes in send: make it a multiple of the %d ranks", len(send), g.size)
+			return g.mismatch("Alltoall has %d bytes in send: make it a multiple of the %d ranks", len(send), g.size)
 		}
 		if err := g.checkBlocks(alltoall, "recv", recv, block); err != nil {
 			return err
 		}
 		if staggered(send, recv) {
-			return mismatch("Alltoall has buffers that partly overlap: pass the same slice, or separate ones")
+			return g.mismatch("Alltoall has buffers that partly overlap: pass the same slice, or separate ones")
 		}
 		if err := g.agree(newTerms(alltoall, 0, 0, len(send))); err != nil || block == 0 {
 			return err

@@ -1,64 +1,69 @@
 // Package collective holds the algorithms behind comm's collective calls.
 //
-// A call has three parts. It checks its own arguments. It runs the agreement,
-// whose pattern of messages depends only on the number of ranks, so that ranks
-// that disagree still meet and find out. Only then does it choose an algorithm
-// by size, and move data. Any error goes to [engine.Call.End], which fails the
-// ranks that would otherwise wait for this one.
+// A call has three parts. It checks its own arguments. It runs the agreement, whose
+// pattern of messages depends only on the number of ranks, so that ranks that disagree
+// still meet and find out. Only then does it choose an algorithm by size, and move data.
 //
-// Collective messages take no credit, so no algorithm may send a peer more than
-// about one message per rank without hearing from it.
+// One call runs at a time, so only the group's notice needs a lock.
 package collective
 
 import (
 	"context"
 	"fmt"
 	"math/bits"
+	"sync"
+	"sync/atomic"
 
-	"github.com/gomca/gomca/framework/internal/engine"
+	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/wire"
 )
 
 // none stands for the absent side of an exchange.
-const none = engine.Any
+const none = p2p.Any
 
-// A Group is one rank's state for collective calls. Its buffers belong to the
-// call under way, of which the engine allows one.
+// A Group is one rank's state for collective calls.
 type Group struct {
-	engine     *engine.Engine
+	group      *p2p.Group
+	context    *p2p.Context
+	heap       *heap.Heap
 	rank, size int
 	cube       cube
-	call       engine.Call
 
-	// The messages of the agreement.
-	mine, theirs []byte
-	// spare grows as needed, to a segment and a half at most.
-	spare []byte
+	state    atomic.Uint64 // twice the number of the latest call, and running
+	noticeMu sync.Mutex
+	notice   atomic.Pointer[wire.Notice] // nil unless the group is broken
+
+	// These belong to the call under way.
+	ctx          context.Context
+	tag          int
+	mine, theirs []byte // the messages of the agreement
+	spare        []byte // grows as needed, to a segment and a half at most
 }
 
-// New returns the group of all an engine's ranks.
-func New(e *engine.Engine) *Group {
-	return &Group{
-		engine: e, rank: e.Rank(), size: e.Size(), cube: newCube(e.Rank(), e.Size()),
-		mine: make([]byte, termsSize+maxRider), theirs: make([]byte, termsSize+maxRider),
+const running = 1
+
+// New returns a group that must be opened.
+func New(endpoint *p2p.Endpoint, h *heap.Heap) (*Group, error) {
+	g := &Group{heap: h, mine: make([]byte, termsSize+maxRider), theirs: make([]byte, termsSize+maxRider)}
+	g.noticeMu.Lock() // a notice may come before NewGroup has returned
+	defer g.noticeMu.Unlock()
+	var err error
+	if g.group, err = endpoint.NewGroup(g.hear); err != nil {
+		return nil, err
 	}
+	g.context = g.group.Context(p2p.Collectives)
+	return g, nil
 }
 
-// run makes body this rank's next collective call. If a user's function panics
-// in it, the call fails on the other ranks and the panic goes on.
-func (g *Group) run(ctx context.Context, body func() error) (err error) {
-	call, err := g.engine.Begin(ctx)
-	if err != nil {
-		return err
-	}
-	g.call, err = call, errPanic
-	defer func() {
-		g.call = engine.Call{}
-		err = call.End(err)
-	}()
-	return body()
+// Open is [p2p.Group.Open].
+func (g *Group) Open(rank int, members []p2p.Member) {
+	g.rank, g.size, g.cube = rank, len(members), newCube(rank, len(members))
+	g.group.Open(rank, members)
 }
 
-var errPanic = fmt.Errorf("%w: its reduction function did not return", engine.ErrAborted)
+// Members returns the group that carries the messages.
+func (g *Group) Members() *p2p.Group { return g.group }
 
 // scratch returns n bytes, aligned for any number, until the next use.
 func (g *Group) scratch(n int) []byte {
@@ -70,9 +75,9 @@ func (g *Group) scratch(n int) []byte {
 
 // exchange sends out and fills in, at once.
 func (g *Group) exchange(to int, out []byte, from int, in []byte) error {
-	size, err := g.call.Exchange(to, out, from, in)
+	size, err := g.context.Exchange(g.ctx, g.tag, to, out, from, in)
 	if err == nil && size != len(in) {
-		return mismatch("rank %d sent %d bytes where %d were agreed", from, size, len(in))
+		return fmt.Errorf("comm: rank %d sent %d bytes where %d were agreed", from, size, len(in))
 	}
 	return err
 }
@@ -86,13 +91,9 @@ func (g *Group) wrap(rank int) int { return (rank + g.size) % g.size }
 
 func (g *Group) checkRoot(op operation, root int) error {
 	if uint(root) >= uint(g.size) {
-		return mismatch("%v has root %d, but the ranks are 0 to %d", op, root, g.size-1)
+		return g.mismatch("%v has root %d, but the ranks are 0 to %d", op, root, g.size-1)
 	}
 	return nil
-}
-
-func mismatch(format string, args ...any) error {
-	return fmt.Errorf("comm: %w: %s", engine.ErrMismatch, fmt.Sprintf(format, args...))
 }
 
 // A cube lays the ranks, in order, on a power of two of corners. Each of the

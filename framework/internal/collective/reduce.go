@@ -21,7 +21,7 @@ const (
 
 // Reduce combines every rank's send into the root's recv.
 func Reduce[T Number](ctx context.Context, g *Group, root int, send, recv []T, op func(acc, in []T)) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, Bytes(send), Bytes(recv), func() error {
 		if err := g.checkRoot(reduce, root); err != nil {
 			return err
 		}
@@ -32,7 +32,7 @@ func Reduce[T Number](ctx context.Context, g *Group, root int, send, recv []T, o
 
 // Allreduce combines every rank's send into every rank's recv.
 func Allreduce[T Number](ctx context.Context, g *Group, send, recv []T, op func(acc, in []T)) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, Bytes(send), Bytes(recv), func() error {
 		r := reduction[T]{g, op, everyone}
 		return r.perform(allreduce, send, recv)
 	})
@@ -51,13 +51,13 @@ func (r *reduction[T]) perform(name operation, send, recv []T) error {
 	wanted := r.wants(r.rank)
 	switch {
 	case r.op == nil:
-		return mismatch("%v has a nil function: pass Sum, Min, Max or your own", name)
+		return r.mismatch("%v has a nil function: pass Sum, Min, Max or your own", name)
 	case !wanted:
 		recv = nil
 	case len(recv) != len(send):
-		return mismatch("%v has %d elements in send and %d in recv: make them equal", name, len(send), len(recv))
+		return r.mismatch("%v has %d elements in send and %d in recv: make them equal", name, len(send), len(recv))
 	case staggered(Bytes(send), Bytes(recv)):
-		return mismatch("%v has buffers that partly overlap: pass the same slice, or separate ones", name)
+		return r.mismatch("%v has buffers that partly overlap: pass the same slice, or separate ones", name)
 	}
 	t := newTerms(name, elementOf[T](), max(r.root, 0), len(send))
 	if rider := Bytes(send); len(rider) <= maxRider {

@@ -46,7 +46,7 @@ func (g *Group) descend(t tree, part func(first, end int) []byte) error {
 // Bcast copies the root's buf to every rank's. A long one is scattered and then
 // passed round a ring, so that no rank sends it more than twice.
 func (g *Group) Bcast(ctx context.Context, root int, buf []byte) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, buf, nil, func() error {
 		if err := g.checkRoot(bcast, root); err != nil {
 			return err
 		}
@@ -80,7 +80,7 @@ func blocks(buf []byte, block, first, end int) []byte {
 // checkBlocks checks that a buffer holds one block for each rank.
 func (g *Group) checkBlocks(op operation, name string, all []byte, block int) error {
 	if len(all) != block*g.size {
-		return mismatch("%v has %d bytes in %s, but %d ranks of %d bytes need %d",
+		return g.mismatch("%v has %d bytes in %s, but %d ranks of %d bytes need %d",
 			op, len(all), name, g.size, block, block*g.size)
 	}
 	return nil
@@ -102,7 +102,7 @@ func (g *Group) staged(block int) bool { return g.size > 3 && block*g.size <= ma
 
 // Gather puts each rank's send in its block of the root's recv.
 func (g *Group) Gather(ctx context.Context, root int, send, recv []byte) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, send, recv, func() error {
 		block := len(send)
 		switch more, err := g.agreeRooted(gather, root, "recv", recv, block); {
 		case !more:
@@ -145,7 +145,7 @@ func rotate(dst, src []byte, offset int) { copy(dst[copy(dst, src[offset:]):], s
 
 // Scatter puts each block of the root's send in its rank's recv.
 func (g *Group) Scatter(ctx context.Context, root int, send, recv []byte) error {
-	return g.run(ctx, func() error {
+	return g.run(ctx, send, recv, func() error {
 		block := len(recv)
 		switch more, err := g.agreeRooted(scatter, root, "send", send, block); {
 		case !more:

@@ -15,24 +15,12 @@ const (
 	longRead  = 16 << 10
 )
 
-// longRefill is the length from which going through memory is faster than
-// reclaiming lines, where that is slow.
-const longRefill = 8 << 10
-
 // Write is copy, into memory that another core has read or will.
 func Write(dst, src []byte) int {
 	if len(src) < longWrite {
 		return copy(dst, src)
 	}
 	return writeLong(dst, src)
-}
-
-// Refill is Write into lines that another core has read and cannot scrub.
-func Refill(dst, src []byte) int {
-	if SlowToReclaim && len(src) >= longRefill {
-		return CopyPast(dst, src)
-	}
-	return Write(dst, src)
 }
 
 // Read is copy, out of memory that another core has written.
@@ -43,7 +31,7 @@ func Read(dst, src []byte) int {
 	return readLong(dst, src)
 }
 
-func readAndScrub(dst, src []byte) {
+func readAndZero(dst, src []byte) {
 	for ; len(src) >= lineSize; dst, src = dst[lineSize:], src[lineSize:] {
 		*(*[lineSize]byte)(dst) = [lineSize]byte(src)
 		clear(src[:8])

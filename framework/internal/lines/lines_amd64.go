@@ -3,7 +3,6 @@
 package lines
 
 import (
-	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
@@ -59,32 +58,26 @@ func readLong(dst, src []byte) int {
 	return n
 }
 
-// ReadAndScrub copies whole lines, and zeroes the first word of each in src while
-// it is at hand. The slices have one length and do not overlap.
-func ReadAndScrub(dst, src []byte) {
+// ReadAndZero copies whole lines, and zeroes the first word of each in src while it is
+// at hand. The slices have one length and do not overlap. NonTemporal asks for dst to
+// be written past the caches.
+func ReadAndZero(dst, src []byte, nonTemporal bool) {
 	switch n := len(src); {
 	case n == 0 || !cpu.X86.HasAVX2:
-		readAndScrub(dst, src)
+		readAndZero(dst, src)
+	case nonTemporal && address(dst)%32 == 0:
+		copyZeroingNonTemporal(&dst[:n][0], &src[0], n)
 	case SlowToReclaim && n <= longRead:
 		// Going up, the prefetcher would also read the lines that the other core
 		// is to write next.
-		copyScrubbingDown(&dst[:n][0], &src[0], n)
+		copyZeroingDown(&dst[:n][0], &src[0], n)
 	default:
-		copyScrubbing(&dst[:n][0], &src[0], n)
+		copyZeroing(&dst[:n][0], &src[0], n)
 	}
 }
 
-// ReadPastAndScrub is ReadAndScrub that writes past the caches if it can.
-func ReadPastAndScrub(dst, src []byte) {
-	if len(src) == 0 || !cpu.X86.HasAVX2 || address(dst)%32 != 0 {
-		ReadAndScrub(dst, src)
-		return
-	}
-	copyScrubbingPast(&dst[:len(src)][0], &src[0], len(src))
-}
-
-// CopyPast is copy that writes past the caches, straight to memory.
-func CopyPast(dst, src []byte) int {
+// CopyNonTemporal is copy that writes past the caches, straight to memory.
+func CopyNonTemporal(dst, src []byte) int {
 	n := min(len(dst), len(src))
 	if n < longWrite || !apart(dst, src, n) {
 		return copy(dst, src)
@@ -97,9 +90,18 @@ func CopyPast(dst, src []byte) int {
 	return n
 }
 
-// Publish stores a word after every earlier store. Unlike an atomic store, it lets
-// later loads go first.
-func Publish(word *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(word)) = v }
+// A Hint is the address of a line. One goroutine may set it while another claims it,
+// because a stale or unmapped address does no harm.
+type Hint struct{ address uintptr }
+
+// Set records a line.
+func (h *Hint) Set(line *[lineSize]byte) { h.address = uintptr(unsafe.Pointer(line)) }
+
+// Claim is [Claim] for that line.
+func (h *Hint) Claim() { claimAddress(h.address) }
+
+//go:noescape
+func claimAddress(address uintptr)
 
 // Claim starts fetching a line for writing, and does not wait for it.
 //
@@ -117,20 +119,20 @@ func copyString(dst, src *byte, n int)
 //go:noescape
 func copyForward(dst, src *byte, n int)
 
-// copyScrubbing takes one or more whole lines.
+// copyZeroing takes one or more whole lines.
 //
 //go:noescape
-func copyScrubbing(dst, src *byte, n int)
+func copyZeroing(dst, src *byte, n int)
 
-// copyScrubbingDown is copyScrubbing from the last line to the first.
+// copyZeroingDown is copyZeroing from the last line to the first.
 //
 //go:noescape
-func copyScrubbingDown(dst, src *byte, n int)
+func copyZeroingDown(dst, src *byte, n int)
 
-// copyScrubbingPast takes one or more whole lines, aligned to 32 bytes at dst.
+// copyZeroingNonTemporal takes one or more whole lines, aligned to 32 bytes at dst.
 //
 //go:noescape
-func copyScrubbingPast(dst, src *byte, n int)
+func copyZeroingNonTemporal(dst, src *byte, n int)
 
 // copyStreaming takes one or more whole lines, aligned at dst.
 //

@@ -8,6 +8,12 @@ TEXT ·Claim(SB), NOSPLIT, $0-8
 	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
 	RET
 
+// func claimAddress(address uintptr)
+TEXT ·claimAddress(SB), NOSPLIT, $0-8
+	MOVQ address+0(FP), AX
+	BYTE $0x0f; BYTE $0x0d; BYTE $0x08
+	RET
+
 // func copyString(dst, src *byte, n int)
 TEXT ·copyString(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
@@ -35,8 +41,8 @@ line:
 	VZEROUPPER
 	RET
 
-// func copyScrubbing(dst, src *byte, n int)
-TEXT ·copyScrubbing(SB), NOSPLIT, $0-24
+// func copyZeroing(dst, src *byte, n int)
+TEXT ·copyZeroing(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ n+16(FP), CX
@@ -56,8 +62,8 @@ line:
 	VZEROUPPER
 	RET
 
-// func copyScrubbingDown(dst, src *byte, n int)
-TEXT ·copyScrubbingDown(SB), NOSPLIT, $0-24
+// func copyZeroingDown(dst, src *byte, n int)
+TEXT ·copyZeroingDown(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ n+16(FP), CX
@@ -75,8 +81,8 @@ line:
 	VZEROUPPER
 	RET
 
-// func copyScrubbingPast(dst, src *byte, n int)
-TEXT ·copyScrubbingPast(SB), NOSPLIT, $0-24
+// func copyZeroingNonTemporal(dst, src *byte, n int)
+TEXT ·copyZeroingNonTemporal(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ n+16(FP), CX

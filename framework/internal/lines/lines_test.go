@@ -16,7 +16,7 @@ func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
 		start = random.IntN(6)*4096 + random.IntN(130)
 		return start, start + []int{0, longWrite - 64, 5000, longRead - 64, 2 * longRead}[random.IntN(5)] + random.IntN(130)
 	}
-	for name, f := range map[string]func(dst, src []byte) int{"Write": Write, "Read": Read, "CopyPast": CopyPast, "Refill": Refill} {
+	for name, f := range map[string]func(dst, src []byte) int{"Write": Write, "Read": Read, "CopyNonTemporal": CopyNonTemporal} {
 		for range 3000 {
 			got, want := bytes.Clone(original), bytes.Clone(original)
 			dst, dstEnd := span()
@@ -28,14 +28,16 @@ func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
 	}
 }
 
-func TestReadAndScrub(t *testing.T) {
+func TestReadAndZero(t *testing.T) {
+	plain := func(dst, src []byte) { ReadAndZero(dst, src, false) }
+	nonTemporal := func(dst, src []byte) { ReadAndZero(dst, src, true) }
 	onTheOtherKind := func(dst, src []byte) {
 		SlowToReclaim = !SlowToReclaim
-		ReadAndScrub(dst, src)
+		plain(dst, src)
 		SlowToReclaim = !SlowToReclaim
 	}
 	random := rand.NewChaCha8([32]byte{})
-	for k, f := range []func(dst, src []byte){ReadAndScrub, onTheOtherKind, ReadPastAndScrub, readAndScrub} {
+	for k, f := range []func(dst, src []byte){plain, nonTemporal, onTheOtherKind, readAndZero} {
 		for _, n := range []int{0, lineSize, 5 * lineSize, longRead, longRead + lineSize} {
 			for at := range lineSize { // every alignment
 				src, dst := make([]byte, n+lineSize), make([]byte, n+lineSize)

@@ -23,12 +23,10 @@ func testEnv(t *testing.T, name, value string) transport.Env {
 	return transport.Env{Params: set, Secret: []byte("secret")}
 }
 
-func open(t *testing.T, fragments string) *endpoint {
-	e, err := Open(testEnv(t, "free_list_max", fragments), testParams, Extension{Finish: func(c *Conn, peer Peer) (transport.Conn, error) {
-		mem, err := peer.Fragments.Map(0, peer.Fragments.Size(), false)
-		c.SetFragments(mem, func() { _ = shm.Unmap(mem) })
-		return c, err
-	}})
+func open(t *testing.T, fragments string) *endpoint { return openWith(t, fragments, Extension{}) }
+
+func openWith(t *testing.T, fragments string, ext Extension) *endpoint {
+	e, err := Open(testEnv(t, "free_list_max", fragments), testParams, ext)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Close()) })
 	return e.(*endpoint)
@@ -72,7 +70,7 @@ func TestEagerLimitAboveMaxSendSizeIsAnError(t *testing.T) {
 func TestOnePeerHoldsNoMoreThanItsQuota(t *testing.T) {
 	near, far := link(t, open(t, "256"))
 	for range 20 { // through every alignment of the two rings
-		for size, want := range map[int]int{0: quota, 4096: quota, 4097: largeQuota} {
+		for size, want := range map[int]int{maxInline + 1: quota, 4096: quota, 4097: largeQuota} {
 			require.Equal(t, want, fill(t, near, size, 1))
 			drain(t, far, want, size, 1)
 			require.NoError(t, near.Send(transport.Header{}, nil))
@@ -81,31 +79,22 @@ func TestOnePeerHoldsNoMoreThanItsQuota(t *testing.T) {
 	}
 }
 
-func TestFramesInTheQueueTakeNoFragmentAndLeaveRoomForTheMark(t *testing.T) {
+func TestShortFramesTakeNoFragment(t *testing.T) {
 	near, far := link(t, open(t, "256"))
-	near.inline = true
-	for size := range maxInQueue + 1 { // through many alignments of the ring
+	for size := range maxInline + 1 { // through many alignments of the ring
 		n := fill(t, near, size, byte(size))
-		require.Greater(t, n, quota)
+		require.Greater(t, n, quota/2)
 		require.Zero(t, near.ledger.count)
-		require.Zero(t, fill(t, near, 4096, 0), "the queue is full for longer frames too")
 
-		woken := make(chan struct{})
-		require.False(t, near.Arm(transport.Writable, func() { close(woken) }))
+		woken := make(chan struct{}, 1)
+		require.False(t, near.Arm(transport.Writable, func() { woken <- struct{}{} }))
 		drain(t, far, n, size, byte(size))
 		select {
 		case <-woken:
 		case <-time.After(20 * time.Second):
 			t.Fatal("the queue has room, and the sender sleeps on")
 		}
-		require.False(t, near.ledger.acks.Ready())
 	}
-	n := fill(t, near, 8, 1)
-	require.NoError(t, near.Mark())
-	drain(t, far, n, 8, 1)
-	_, _, ok, err := far.Poll()
-	require.NoError(t, err)
-	require.True(t, !ok && far.Marked())
 }
 
 func TestStalledPeerDoesNotStarveAnother(t *testing.T) {
@@ -118,17 +107,17 @@ func TestStalledPeerDoesNotStarveAnother(t *testing.T) {
 		drain(t, far, 1, 32<<10, 2+i)
 	}
 	drain(t, sleeper, 2, 32<<10, 1)
-	require.Equal(t, 2, fill(t, near, 32<<10, 9), "the ACKs of an idle connection are collected too")
+	require.Equal(t, 2, fill(t, near, 32<<10, 9), "the fragments of an idle connection are collected too")
 }
 
 func TestFragmentsOfAClosedConnectionWaitForItsPeer(t *testing.T) {
 	e := open(t, "4")
 	closed, reader := link(t, e)
-	require.Equal(t, 4, fill(t, closed, 100, 1))
+	require.Equal(t, 4, fill(t, closed, 200, 1))
 	require.NoError(t, closed.Close())
 	near, far := link(t, e)
-	drain(t, far, fill(t, near, 100, 2), 100, 2)
-	drain(t, reader, 2, 100, 1)
+	drain(t, far, fill(t, near, 200, 2), 200, 2)
+	drain(t, reader, 2, 200, 1)
 	require.NoError(t, reader.Close())
 	require.Eventually(t, func() bool {
 		e.store.mu.Lock()
@@ -137,65 +126,29 @@ func TestFragmentsOfAClosedConnectionWaitForItsPeer(t *testing.T) {
 	}, 20*time.Second, time.Millisecond, "unread fragments return once the peer has gone")
 }
 
-func TestImpossibleEntriesCostTheConnection(t *testing.T) {
-	for _, e := range []entry{
-		{}, {kind: ackTaken}, {kind: inFragment, offset: 1 << 63}, {kind: inFragment, length: 1 << 31}, {kind: inReserve, offset: 32 << 10, length: 1},
-		{kind: inQueue, length: 1}, {kind: inQueue, length: 1 << 31},
+func TestImpossibleNotesCostTheConnection(t *testing.T) {
+	for _, n := range []note{
+		{}, {kind: 9}, {kind: inFragment, offset: 1 << 63}, {kind: inFragment, length: 1 << 31},
+		{kind: inReserve, offset: 32 << 10, length: 1}, {kind: toBox}, {kind: toQueue},
 	} {
 		near, far := link(t, open(t, "4"))
-		require.NoError(t, near.enqueue(transport.Header{}, e, nil))
+		require.NoError(t, near.SendNote(transport.Header{}, n.encode(&near.note)))
 		_, _, _, err := far.Poll()
-		require.ErrorIs(t, err, shm.ErrCorrupt, "%+v", e)
+		require.ErrorIs(t, err, shm.ErrCorrupt, "%+v", n)
 		require.ErrorIs(t, far.Send(transport.Header{}, nil), shm.ErrCorrupt)
 		<-near.Bell.Done()
 	}
 }
 
-func TestWrongACKCostsTheConnectionAndWakesItsReceiver(t *testing.T) {
-	near, far := link(t, open(t, "1"))
-	require.NoError(t, near.Send(transport.Header{A: 1}, []byte{1}))
-	far.lentHeader.A = 2
-	far.acknowledge(ackTaken)
-	woken := make(chan struct{})
-	require.False(t, near.Arm(transport.Readable, func() { close(woken) }))
-	require.ErrorIs(t, near.Send(transport.Header{}, []byte{1}), shm.ErrCorrupt)
-	select {
-	case <-woken:
-	case <-time.After(5 * time.Second):
-		t.Fatal("Poll has an error to report, and the receiver sleeps on")
-	}
-}
-
-// Arm says that it is worth trying again, so Send must not go on finding no room.
-func TestWrongACKIsReportedWhateverIsFull(t *testing.T) {
-	for _, filler := range []int{8, 100, 5000} {
-		for _, size := range []int{8, 100, 5000} {
-			near, far := link(t, open(t, "256"))
-			near.inline = true
-			require.NoError(t, near.Send(transport.Header{A: 1}, make([]byte, 100)))
-			fill(t, near, filler, 0)
-			far.acknowledge(ackRefused)
-			require.True(t, near.Arm(transport.Writable, func() {}))
-			var err error
-			for range queueSlots {
-				if err = near.Send(transport.Header{}, make([]byte, size)); err != nil {
-					break
-				}
-			}
-			require.ErrorIs(t, err, shm.ErrCorrupt, "frames of %d, then of %d", filler, size)
-		}
-	}
-}
-
 func TestBadProposalsAreRefusedWithTheCause(t *testing.T) {
 	e := open(t, "4")
-	segment, err := shm.NewSegment("test", fixedSize)
+	segment, err := shm.NewSegment("test", sideSize)
 	require.NoError(t, err)
 	defer segment.Close()
 	good := hello{geometry: geometry{reserve: 512}}.encode()
 	for want, msg := range map[string][]byte{
-		"too short": good, "impossible layout": hello{geometry: geometry{reserve: 513}}.encode(),
-		"version 2": append([]byte("GMCS\x02"), good[5:]...), "did not send": make([]byte, helloSize),
+		"too short": good, "impossible layout": hello{geometry: geometry{reserve: 511}}.encode(),
+		"but version 9": append([]byte("GMCS\x09"), good[5:]...), "does not speak": make([]byte, 256),
 	} {
 		peer, err := transport.ListenLocal(testEnv(t, "free_list_max", "4"), "test", func(sock *net.UnixConn, _ bool) (transport.Conn, error) {
 			require.NoError(t, shm.SendSegments(sock, msg, segment, segment))

@@ -1,23 +1,30 @@
-// Package smcore is the machinery that sm and vader share: a segment per pair
-// of processes, and fragments drawn from bounded free lists.
+// Package smcore is the machinery that sm and vader share.
+//
+// Each pair of processes has a segment with a small ring each way, its queue. A short
+// frame goes in the queue itself. A longer one is copied into a fragment, and the queue
+// carries a note of its place:
 //
 //	sender                                        receiver
 //	take a fragment, copy the payload in
-//	queue {header, fragment's place}        ->    lend the payload in place
-//	free the fragment                       <-    queue {same header, status}
+//	queue a note                            ->    lend the payload in place
+//	free the fragment                       <-    release the note
 //
-// Each process owns one segment of fragments, which its peers map read-only.
-// What says which fragment is free or in flight stays in private memory, and
-// the receiver needs no descriptor beyond the entry that it is looking at.
+// Each process owns one segment of fragments, which its peers map read-only. What says
+// which fragment is free stays in private memory (store.go, ledger.go). With a budget
+// for them, the busiest connections get a large ring in place of both (box.go).
 package smcore
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"syscall"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -69,25 +76,13 @@ func Check(*params.Set) error {
 
 // An Extension is what a component adds to the machinery.
 type Extension struct {
-	// Extra is the number of bytes, a multiple of 64, that each side gets for the
-	// component in the segments that we make. They cost nothing until touched.
-	Extra int
-	// Inline sends the shortest frames in the queue itself, with no fragment and no ACK.
-	Inline bool
-	// Note is given to the peer's Finish.
-	Note [2]uint64
-	// Finish completes a connection. It calls [Conn.SetFragments] with a mapping
-	// of the peer's fragments, whose segment is closed when it returns.
-	Finish func(c *Conn, peer Peer) (transport.Conn, error)
-}
-
-// Peer is what Finish learns of the other end.
-type Peer struct {
-	Socket    *net.UnixConn
-	Fragments *shm.Segment
-	Note      [2]uint64
-	// Latches and extra bytes, ours first. The dialer chose how many extra.
-	Latches, Extra [2][]byte
+	// BoxSize is the capacity of the fast boxes in the segments that we make, or 0.
+	// We may use BoxBudget bytes of boxes, for peers that we have sent BoxThreshold frames.
+	BoxSize, BoxBudget, BoxThreshold int
+	// Greeting is given to the peer's Finish.
+	Greeting []byte
+	// Finish, if not nil, completes a connection.
+	Finish func(c *Conn, sock *net.UnixConn, greeting []byte) (transport.Conn, error)
 }
 
 type endpoint struct {
@@ -95,29 +90,29 @@ type endpoint struct {
 	name      string
 	ext       Extension
 	store     *store
-	guests    bool
+	untrusted bool
 	closeOnce sync.Once
 }
 
-// maxGuestSegment bounds what a guest can make us map and touch.
-const maxGuestSegment = 64 << 20
+// maxUntrustedSegment bounds what an untrusted peer can make us map and touch.
+const maxUntrustedSegment = 64 << 20
 
 // Open starts a transport.
 func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, error) {
-	s, err := p.newStore(env.Params)
+	s, err := p.newStore(env.Params, ext)
 	if err != nil {
 		return nil, err
 	}
 	if env.Guests {
 		s.close() // it has shown that the parameters work
 		return transport.ListenLocal(env, p.name, func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
-			// Each guest gets fragments of its own, which last as long as its connection.
-			s, err := p.newStore(env.Params)
+			// Each untrusted peer gets fragments of its own, which last as long as its connection.
+			s, err := p.newStore(env.Params, ext)
 			if err != nil {
 				return nil, err
 			}
 			defer s.close()
-			return (&endpoint{name: p.name, ext: ext, store: s, guests: true}).setup(sock, dialer)
+			return (&endpoint{name: p.name, ext: ext, store: s, untrusted: true}).setup(sock, dialer)
 		})
 	}
 	e := &endpoint{name: p.name, ext: ext, store: s}
@@ -128,7 +123,7 @@ func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, err
 	return e, nil
 }
 
-func (p *Params) newStore(set *params.Set) (*store, error) {
+func (p *Params) newStore(set *params.Set, ext Extension) (*store, error) {
 	small, large := p.eagerLimit.Get(set), p.maxSendSize.Get(set)
 	if small > large {
 		return nil, fmt.Errorf("%s: %s (%d) is above %s (%d): lower the first or raise the second",
@@ -138,6 +133,7 @@ func (p *Params) newStore(set *params.Set) (*store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
 	}
+	s.boxBudget, s.boxThreshold = ext.BoxBudget, ext.BoxThreshold
 	return s, nil
 }
 
@@ -154,22 +150,19 @@ func (e *endpoint) setup(sock *net.UnixConn, dialer bool) (transport.Conn, error
 		return e.propose(sock)
 	}
 	conn, err := e.consider(sock)
-	if err != nil {
-		refusal := hello{refusal: err.Error()}
-		_ = shm.SendSegments(sock, refusal.encode())
-		return nil, err
+	if err == nil {
+		if err = shm.SendSegments(sock, hello{greeting: e.ext.Greeting}.encode(), e.store.segment); err == nil {
+			return conn, nil
+		}
+		defer conn.Close()
 	}
-	reply := hello{note: e.ext.Note}
-	if err := shm.SendSegments(sock, reply.encode(), e.store.segment); err != nil {
-		reply.refusal = err.Error()
-		_ = shm.SendSegments(sock, reply.encode())
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
+	why := err.Error()
+	_ = protocol.Write(sock, kindRefusal, []byte(why[:min(len(why), maxHello)]))
+	return nil, err
 }
 
 func (e *endpoint) propose(sock *net.UnixConn) (transport.Conn, error) {
-	ours := hello{geometry: geometry{reserve: roundUp(e.store.maxPayload(), lineSize), extra: e.ext.Extra}, note: e.ext.Note}
+	ours := hello{geometry{reserve: e.store.maxPayload(), box: e.ext.BoxSize}, e.ext.Greeting}
 	pair, err := shm.NewSegment("gomca-"+e.name+"-pair", ours.size())
 	if err != nil {
 		return nil, err
@@ -183,7 +176,7 @@ func (e *endpoint) propose(sock *net.UnixConn) (transport.Conn, error) {
 		return nil, err
 	}
 	defer closeAll(segments)
-	return e.connect(sock, 0, ours.geometry, pair, Peer{Fragments: segments[0], Note: theirs.note})
+	return e.connect(sock, 0, hello{ours.geometry, theirs.greeting}, pair, segments[0])
 }
 
 func (e *endpoint) consider(sock *net.UnixConn) (transport.Conn, error) {
@@ -195,26 +188,22 @@ func (e *endpoint) consider(sock *net.UnixConn) (transport.Conn, error) {
 	if err := theirs.check(segments[0].Size()); err != nil {
 		return nil, err
 	}
-	return e.connect(sock, 1, theirs.geometry, segments[0], Peer{Fragments: segments[1], Note: theirs.note})
+	return e.connect(sock, 1, theirs, segments[0], segments[1])
 }
 
-func receiveHello(sock *net.UnixConn, n int) (hello, []*shm.Segment, error) {
-	msg := make([]byte, helloSize)
-	segments, refusal, err := shm.ReceiveSegments(sock, msg, n)
+func receiveHello(sock *net.UnixConn, n int) (h hello, segments []*shm.Segment, err error) {
+	head := make([]byte, handshake.HeadSize)
+	segments, refusal, err := shm.ReceiveSegments(sock, head, n)
 	if err != nil {
-		return hello{}, nil, err
+		return h, nil, err
 	}
-	h, err := decodeHello(msg)
-	switch {
-	case err != nil:
-	case h.refusal != "":
-		err = fmt.Errorf("the peer refused: %q", h.refusal)
-	default:
-		err = refusal
+	kind, body, err := protocol.Read(io.MultiReader(bytes.NewReader(head), sock), maxHello)
+	if err == nil {
+		h, err = decodeHello(kind, body)
 	}
-	if err != nil {
+	if err = cmp.Or(err, refusal); err != nil {
 		closeAll(segments)
-		return hello{}, nil, err
+		return h, nil, err
 	}
 	return h, segments, nil
 }
@@ -225,23 +214,28 @@ func closeAll(segments []*shm.Segment) {
 	}
 }
 
-func (e *endpoint) connect(sock *net.UnixConn, side int, g geometry, pair *shm.Segment, peer Peer) (transport.Conn, error) {
-	if size := max(g.size(), peer.Fragments.Size()); e.guests && size > maxGuestSegment {
-		return nil, fmt.Errorf("a segment of %d bytes is over a connection's limit of %d: lower transport_%s_* sizes", size, maxGuestSegment, e.name)
+// connect maps the segments, by the dialer's geometry and with the peer's greeting.
+func (e *endpoint) connect(sock *net.UnixConn, side int, h hello, pair, fragments *shm.Segment) (transport.Conn, error) {
+	if size := max(h.size(), fragments.Size()); e.untrusted && size > maxUntrustedSegment {
+		return nil, fmt.Errorf("a segment of %d bytes is over a connection's limit of %d: lower transport_%s_* sizes",
+			size, maxUntrustedSegment, e.name)
 	}
-	mem, err := pair.Map(0, g.size(), true)
+	mem, err := pair.Map(0, h.size(), true)
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := g.side(mem, side), g.side(mem, 1-side)
-	c, err := newConn(e.name, e.store, sock, mem, ours, theirs)
+	peerFragments, err := fragments.Map(0, fragments.Size(), false)
 	if err != nil {
 		return nil, errors.Join(err, shm.Unmap(mem))
 	}
-	c.inline, peer.Socket = e.ext.Inline, sock
-	peer.Latches = [2][]byte{ours.latches, theirs.latches}
-	peer.Extra = [2][]byte{ours.extra, theirs.extra}
-	conn, err := e.ext.Finish(c, peer)
+	c, err := newConn(e.name, e.store, sock, mem, h.side(mem, side), h.side(mem, 1-side), peerFragments)
+	if err != nil {
+		return nil, errors.Join(err, shm.Unmap(mem), shm.Unmap(peerFragments))
+	}
+	if e.ext.Finish == nil {
+		return c, nil
+	}
+	conn, err := e.ext.Finish(c, sock, h.greeting)
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}

@@ -1,62 +1,68 @@
 package smcore
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// The segment of a pair. Side 0 dialled. Only the two sides' fixed parts are
-// touched by every connection, three pages in all.
+// protocol's version covers everything in this file, and the layout of rings.
+var protocol = handshake.Protocol{Name: "gomca's shared-memory protocol", Magic: "GMCS", Version: shm.RingVersion}
+
+// The segment of a pair. Side 0 dialled. Every connection touches the two sides, and
+// the rest costs nothing until it is used. Reserves and boxes begin on pages.
 //
-//	0         5504       12288
-//	+---------+--------+-+-----------+-----------+---------+---------+
-//	| side 0  | side 1 | | reserve 0 | reserve 1 | extra 0 | extra 1 |
-//	+---------+--------+-+-----------+-----------+---------+---------+
+//	0        4096     8192
+//	+--------+--------+---------+---------+-----------+-----------+-------+-------+
+//	| side 0 | side 1 | words 0 | words 1 | reserve 0 | reserve 1 | box 0 | box 1 |
+//	+--------+--------+---------+---------+-----------+-----------+-------+-------+
 //
 // A side holds what that process produces:
 //
-//	0        128        1152          3328         5504
-//	+--------+----------+-------------+------------+
-//	| wishes | latches  | queue ring  |  ACK ring  |
-//	+--------+----------+-------------+------------+
+//	0          16               128          4096
+//	+----------+----------------+------------+
+//	| doorbell | boxes returned | queue ring |
+//	+----------+----------------+------------+
 //
-// Its reserve is one fragment of its own, for when the free lists are empty.
+// Its words are the state words of its direct copies. Its reserve is one fragment of
+// its own, for when the free lists are empty.
 const (
 	lineSize = 64
 
-	queueSlots = 32
-	ringSize   = 128 + queueSlots*lineSize
-
-	latchesAt = 128
-	queueAt   = latchesAt + 1024
-	acksAt    = queueAt + ringSize
-	sideSize  = acksAt + ringSize
-	fixedSize = 12 << 10
-
-	// quota is the number of frames that may await their ACK. It leaves slack for
-	// a ring's spare line, its unreported eighth and a mark, so they can fill
-	// neither the queue nor the ACK ring.
-	quota = 24
-	// largeQuota is how many of those may hold large fragments.
-	largeQuota = 8
+	queueAt   = 128
+	sideSize  = 4 << 10
+	wordsSize = 32 << 10
 
 	maxFragment = 4 << 20
-	maxExtra    = 1<<30 + 128
+	minBox      = 4 << 10
+	maxBox      = 1 << 30
 )
 
-type geometry struct{ reserve, extra int }
+type geometry struct{ reserve, box int } // box is a ring's capacity, or 0
 
-func (g geometry) size() int { return fixedSize + 2*g.reserve + 2*g.extra }
+var pageSize = os.Getpagesize()
+
+func (g geometry) reservesAt() int { return roundUp(2*sideSize+2*wordsSize, pageSize) }
+
+func (g geometry) boxesAt() int { return g.reservesAt() + 2*roundUp(g.reserve, pageSize) }
+
+func (g geometry) boxPages() int {
+	if g.box == 0 {
+		return 0
+	}
+	return roundUp(shm.RingSize(g.box), pageSize)
+}
+
+func (g geometry) size() int { return g.boxesAt() + 2*g.boxPages() }
 
 func (g geometry) check(segmentSize int) error {
-	if g.reserve < transport.MinFrame || g.reserve > maxFragment || g.extra > maxExtra || (g.reserve|g.extra)%lineSize != 0 {
-		return fmt.Errorf("the peer proposed an impossible layout (reserve %d, extra %d)", g.reserve, g.extra)
+	if g.reserve < transport.MinFrame || g.reserve > maxFragment || g.box != 0 && g.box < minBox || g.box > maxBox || g.box%lineSize != 0 {
+		return fmt.Errorf("the peer proposed an impossible layout (reserve %d, fast box %d)", g.reserve, g.box)
 	}
 	if segmentSize < g.size() {
 		return fmt.Errorf("the peer's segment is too short: %d bytes, not %d", segmentSize, g.size())
@@ -65,125 +71,96 @@ func (g geometry) check(segmentSize int) error {
 }
 
 type side struct {
-	wishes                               *atomic.Uint64
-	latches, queue, acks, reserve, extra []byte
+	boxesReturned               *atomic.Uint64 // how often it has finished with the other side's box
+	bell, queue, words, reserve []byte
+	box                         []byte // the ring, with the rest of its last page as spare capacity
 }
 
 func (g geometry) side(mem []byte, n int) side {
 	fixed := mem[n*sideSize:][:sideSize]
-	return side{
-		wishes:  &shm.Words(fixed)[0],
-		latches: fixed[latchesAt:queueAt],
-		queue:   fixed[queueAt:acksAt],
-		acks:    fixed[acksAt:],
-		reserve: mem[fixedSize+n*g.reserve:][:g.reserve],
-		extra:   mem[fixedSize+2*g.reserve+n*g.extra:][:g.extra],
+	s := side{
+		boxesReturned: &shm.Words(fixed[shm.BellSize:])[0],
+		bell:          fixed[:shm.BellSize],
+		queue:         fixed[queueAt:],
+		words:         mem[2*sideSize+n*wordsSize:][:wordsSize],
+		reserve:       mem[g.reservesAt()+n*roundUp(g.reserve, pageSize):][:g.reserve],
 	}
+	if g.box != 0 {
+		s.box = mem[g.boxesAt()+n*g.boxPages():][:shm.RingSize(g.box):g.boxPages()]
+	}
+	return s
 }
 
-// An entry is the payload of a record in a queue or an ACK ring. The record's
-// header is the frame's.
+// A note is a record that is not itself a frame:
 //
-//	0        8        12       16                    40
-//	+--------+--------+--------+---------------------+
-//	| offset | length |  kind  | payload, if inQueue |
-//	+--------+--------+--------+---------------------+
-type entry struct {
-	offset uint64 // in the sender's fragment segment
+//	0        8        12       16
+//	+--------+--------+--------+
+//	| offset | length |  kind  |
+//	+--------+--------+--------+
+type note struct {
+	offset uint64 // in the sender's segment of fragments
 	length uint32
-	kind   entryKind
+	kind   noteKind
 }
 
-const (
-	entrySize = 16
-	// maxInQueue is the longest payload that shares a cache line with its entry.
-	maxInQueue = 24
-)
+const noteSize = 16
 
-type entryKind uint32
+type noteKind uint32
 
 const (
-	inFragment entryKind = iota + 1 // or in none, if the length is 0
+	inFragment noteKind = iota + 1 // a frame, whose payload is there
 	inReserve
-	mark     // the last entry of a queue; it gets no ACK
-	ackTaken // the status of an ACK
-	ackRefused
-	inQueue // it gets no ACK, and is outside the quota
+	toBox // the next record is in the sender's fast box
+	toQueue
 )
 
-func (e entry) encode(b *[entrySize]byte) []byte {
-	binary.LittleEndian.PutUint64(b[0:], e.offset)
-	binary.LittleEndian.PutUint32(b[8:], e.length)
-	binary.LittleEndian.PutUint32(b[12:], uint32(e.kind))
+func (n note) encode(b *[noteSize]byte) []byte {
+	binary.LittleEndian.PutUint64(b[0:], n.offset)
+	binary.LittleEndian.PutUint32(b[8:], n.length)
+	binary.LittleEndian.PutUint32(b[12:], uint32(n.kind))
 	return b[:]
 }
 
-// decodeEntry returns an entry of no kind if the length is wrong.
-func decodeEntry(b []byte) entry {
-	rest := len(b) - entrySize
-	if rest < 0 || rest > maxInQueue {
-		return entry{}
+// decodeNote returns a note of no kind if the length is wrong.
+func decodeNote(b []byte) note {
+	if len(b) != noteSize {
+		return note{}
 	}
-	e := entry{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint32(b[8:]), entryKind(binary.LittleEndian.Uint32(b[12:]))}
-	if e.kind == inQueue && e.length != uint32(rest) || e.kind != inQueue && rest != 0 {
-		return entry{}
-	}
-	return e
+	return note{binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint32(b[8:]), noteKind(binary.LittleEndian.Uint32(b[12:]))}
 }
 
-// A hello is what each side sends with its segments.
+// Each side sends a hello with its segments, or the listener a refusal, which is text.
 //
-//	0       4         6              8         12      16      32        256
-//	+-------+---------+--------------+---------+-------+-------+---------+
-//	| magic | version | ring version | reserve | extra | note  | refusal |
-//	+-------+---------+--------------+---------+-------+-------+---------+
-type hello struct {
-	geometry
-	note    [2]uint64
-	refusal string // why the listener will not connect, padded with zeros
-}
-
+//	0         4     8
+//	+---------+-----+--------------+
+//	| reserve | box | greeting ... |
+//	+---------+-----+--------------+
 const (
-	helloMagic   = 0x53434d47 // "GMCS"
-	helloVersion = 1
+	kindHello handshake.Kind = iota + 1
+	kindRefusal
 
-	helloVersionAt = 4
-	helloRingAt    = 6
-	helloReserveAt = 8
-	helloExtraAt   = 12
-	helloNoteAt    = 16
-	helloRefusalAt = 32
-	helloSize      = 256
+	greetingAt = 8
+	maxHello   = 4 << 10
 )
 
-func (h hello) encode() []byte {
-	b := make([]byte, helloSize)
-	le := binary.LittleEndian
-	le.PutUint32(b, helloMagic)
-	le.PutUint16(b[helloVersionAt:], helloVersion)
-	le.PutUint16(b[helloRingAt:], shm.RingVersion)
-	le.PutUint32(b[helloReserveAt:], uint32(h.reserve))
-	le.PutUint32(b[helloExtraAt:], uint32(h.extra))
-	le.PutUint64(b[helloNoteAt:], h.note[0])
-	le.PutUint64(b[helloNoteAt+8:], h.note[1])
-	copy(b[helloRefusalAt:], h.refusal)
-	return b
+type hello struct {
+	geometry
+	greeting []byte
 }
 
-func decodeHello(b []byte) (hello, error) {
+func (h hello) encode() []byte {
 	le := binary.LittleEndian
-	if len(b) != helloSize || le.Uint32(b) != helloMagic {
-		return hello{}, errors.New("the peer did not send a shared-memory handshake")
+	return protocol.Encode(kindHello, append(le.AppendUint32(le.AppendUint32(nil, uint32(h.reserve)), uint32(h.box)), h.greeting...))
+}
+
+func decodeHello(kind handshake.Kind, b []byte) (hello, error) {
+	switch {
+	case kind == kindRefusal:
+		return hello{}, fmt.Errorf("the peer refused: %q", b)
+	case kind != kindHello || len(b) < greetingAt:
+		return hello{}, fmt.Errorf("%w %s: its hello is malformed", handshake.ErrForeign, protocol.Name)
 	}
-	if v, ring := le.Uint16(b[helloVersionAt:]), le.Uint16(b[helloRingAt:]); v != helloVersion || ring != shm.RingVersion {
-		return hello{}, fmt.Errorf("the peer's layout is version %d.%d and ours %d.%d: build both with one gomca",
-			v, ring, helloVersion, shm.RingVersion)
-	}
-	return hello{
-		geometry: geometry{reserve: int(le.Uint32(b[helloReserveAt:])), extra: int(le.Uint32(b[helloExtraAt:]))},
-		note:     [2]uint64{le.Uint64(b[helloNoteAt:]), le.Uint64(b[helloNoteAt+8:])},
-		refusal:  string(bytes.TrimRight(b[helloRefusalAt:], "\x00")),
-	}, nil
+	return hello{geometry{int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))}, b[greetingAt:]}, nil
 }
 
 func roundUp(n, to int) int { return (n + to - 1) / to * to }

@@ -5,71 +5,66 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// The numbers are written out: changing one needs a new helloVersion.
+// The numbers are written out: changing one needs a new version.
 func TestPairLayout(t *testing.T) {
-	g := geometry{reserve: 512, extra: 64}
+	g := geometry{reserve: 512, box: 4096}
 	mem := make([]byte, g.size())
-	require.Len(t, mem, 12288+2*512+2*64)
-	span := func(part []byte) [2]int { return [2]int{cap(mem) - cap(part), len(part)} }
-	for n, at := range []int{0, 5504} {
+	reserves := roundUp(73728, pageSize)
+	boxes, box := reserves+2*pageSize, roundUp(4224, pageSize)
+	require.Len(t, mem, boxes+2*box)
+	for n := range 2 {
 		s := g.side(mem, n)
-		require.Same(t, &shm.Words(mem)[at/8], s.wishes)
-		require.Equal(t,
-			[][2]int{{at + 128, 1024}, {at + 1152, 2176}, {at + 3328, 2176}, {12288 + n*512, 512}, {13312 + n*64, 64}},
-			[][2]int{span(s.latches), span(s.queue), span(s.acks), span(s.reserve), span(s.extra)})
-	}
-}
-
-func TestEntryLayout(t *testing.T) {
-	e, want := entry{offset: 1, length: 2, kind: mark}, []byte{0: 1, 8: 2, 12: 3, 15: 0}
-	require.Equal(t, want, e.encode(new([entrySize]byte)))
-	require.Equal(t, e, decodeEntry(want))
-	require.Zero(t, decodeEntry(want[1:]))
-	require.Equal(t, []entryKind{1, 2, 3, 4, 5, 6}, []entryKind{inFragment, inReserve, mark, ackTaken, ackRefused, inQueue})
-}
-
-func FuzzEntry(f *testing.F) {
-	for _, kind := range []byte{byte(inFragment), byte(inQueue)} {
-		for _, length := range []byte{0, 1, maxInQueue, maxInQueue + 1} {
-			f.Add(append([]byte{8: length, 12: kind, 15: 0}, make([]byte, length)...))
-			f.Add(append([]byte{8: length, 12: kind, 15: 0}, 0))
+		require.Same(t, &shm.Words(mem)[n*512+2], s.boxesReturned)
+		for _, part := range []struct {
+			bytes    []byte
+			at, size int
+		}{
+			{s.bell, n * 4096, 16}, {s.queue, n*4096 + 128, 3968}, {s.words, 8192 + n*32768, 32768},
+			{s.reserve, reserves + n*pageSize, 512}, {s.box, boxes + n*box, 4224},
+		} {
+			require.Same(t, &mem[part.at], &part.bytes[0])
+			require.Len(t, part.bytes, part.size)
 		}
 	}
+}
+
+func TestNoteLayout(t *testing.T) {
+	n, want := note{offset: 1, length: 2, kind: toBox}, []byte{0: 1, 8: 2, 12: 3, 15: 0}
+	require.Equal(t, want, n.encode(new([noteSize]byte)))
+	require.Equal(t, n, decodeNote(want))
+	require.Zero(t, decodeNote(want[1:]))
+	require.Equal(t, []noteKind{1, 2, 3, 4}, []noteKind{inFragment, inReserve, toBox, toQueue})
+}
+
+func FuzzNote(f *testing.F) {
+	f.Add(note{1, 2, inFragment}.encode(new([noteSize]byte)))
 	f.Fuzz(func(t *testing.T, record []byte) {
-		switch e := decodeEntry(record); e.kind {
-		case 0:
-		case inQueue:
-			require.LessOrEqual(t, int(e.length), maxInQueue)
-			require.Len(t, record, entrySize+int(e.length))
-		default:
-			require.Equal(t, record, e.encode(new([entrySize]byte)))
+		if n := decodeNote(record); n.kind != 0 {
+			require.Equal(t, record, n.encode(new([noteSize]byte)))
 		}
 	})
 }
 
 func TestHelloLayout(t *testing.T) {
-	h := hello{geometry{2, 3}, [2]uint64{4, 5}, "no"}
-	want := []byte{'G', 'M', 'C', 'S', 1, 0, 1, 0, 2, 12: 3, 16: 4, 24: 5, 32: 'n', 33: 'o', 255: 0}
-	require.Equal(t, want, h.encode())
-	want[6] = 9
-	_, err := decodeHello(want)
-	require.ErrorContains(t, err, "version 1.9")
+	want := []byte{'G', 'M', 'C', 'S', 2, 0, 1, 0, 10, 12: 2, 16: 3, 20: 'h', 21: 'i'}
+	require.Equal(t, want, hello{geometry{2, 3}, []byte("hi")}.encode())
 }
 
 func FuzzHello(f *testing.F) {
-	f.Add(hello{geometry: geometry{512, 64}}.encode(), uint16(20000))
-	f.Add(hello{geometry: geometry{512, 1 << 31}, refusal: "no"}.encode(), uint16(1))
-	f.Fuzz(func(t *testing.T, data []byte, size uint16) {
-		h, err := decodeHello(data)
+	f.Add(hello{geometry: geometry{512, 4096}}.encode()[handshake.HeadSize:], uint8(200))
+	f.Add(hello{geometry: geometry{512, 1 << 31}}.encode()[handshake.HeadSize:], uint8(1))
+	f.Fuzz(func(t *testing.T, body []byte, pages uint8) {
+		h, err := decodeHello(kindHello, body)
 		if err != nil {
 			return
 		}
-		require.Equal(t, data, h.encode())
-		if h.check(int(size)) == nil {
-			require.Len(t, h.side(make([]byte, size), 1).extra, h.extra, "an accepted layout fits its segment")
+		require.Equal(t, body, h.encode()[handshake.HeadSize:])
+		if size := int(pages) << 12; h.check(size) == nil {
+			require.Len(t, h.side(make([]byte, size), 1).reserve, h.reserve, "an accepted layout fits its segment")
 		}
 	})
 }

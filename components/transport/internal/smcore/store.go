@@ -2,22 +2,34 @@ package smcore
 
 import (
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// A store is a process's fragments: one sparse segment, and a free list for
-// each of the two sizes.
+// A store is the shared memory that a process spends on all its connections: one sparse
+// segment of fragments, with a free list for each of the two sizes, and a budget for
+// fast boxes.
 type store struct {
-	segment *shm.Segment
-	mem     []byte
+	segment                 *shm.Segment
+	mem                     []byte
+	boxBudget, boxThreshold int
 
-	// mu guards what follows, and the ledger of every connection, so that any
-	// sender can collect the ACKs of all of them.
+	boxBytes atomic.Int64 // changed under mu
+
+	// mu guards what follows, and every connection's ledger.
 	mu           sync.Mutex
 	small, large freeList
 	ledgers      map[*ledger]struct{}
+	boxHolders   []*Conn
+	epoch        uint64 // a clock that tells which boxes have been used lately
 	closed       bool
+	abandoned    bool // a peer may yet read fragments of which no ledger knows
+
+	trimTimer *time.Timer // nil unless there may be something to trim
+	trimEpoch uint64      // began at the latest trim
+	taken     bool        // a fragment has been taken since then
 
 	closing chan struct{}  // closed with the store
 	orphans sync.WaitGroup // closed connections whose peers still read fragments
@@ -83,15 +95,51 @@ func (s *store) listFor(length int) *freeList {
 	return &s.large
 }
 
-// take finds a fragment, if need be by collecting every connection's ACKs.
-func (s *store) take(list *freeList) (offset int, ok bool) {
+// takeLocked finds a fragment, if need be by collecting from every connection.
+func (s *store) takeLocked(list *freeList) (offset int, ok bool) {
+	s.taken = true
+	s.scheduleTrimLocked()
 	if offset, ok = list.take(); ok {
 		return offset, true
 	}
-	for l := range s.ledgers {
-		l.collect()
-	}
+	s.collectLocked()
 	return list.take()
+}
+
+// collectLocked reports whether every fragment is now free.
+func (s *store) collectLocked() (all bool) {
+	all = true
+	for l := range s.ledgers {
+		l.collectLocked()
+		all = all && l.count == 0
+	}
+	return all
+}
+
+// trimInterval is how long memory must lie unused before it returns to the system.
+const trimInterval = time.Second
+
+func (s *store) scheduleTrimLocked() {
+	if s.trimTimer == nil {
+		s.trimEpoch = s.newEpochLocked()
+		s.trimTimer = time.AfterFunc(trimInterval, s.trim)
+	}
+}
+
+func (s *store) trim() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.trimTimer = nil; s.mem == nil {
+		return
+	}
+	s.reclaimBoxesLocked(s.trimEpoch, 0)
+	idle := !s.taken && s.collectLocked()
+	if idle && !s.abandoned {
+		_ = shm.Punch(s.mem)
+	}
+	if s.taken = false; !idle || len(s.boxHolders) > 0 {
+		s.scheduleTrimLocked()
+	}
 }
 
 func (s *store) enter(l *ledger) {
@@ -100,13 +148,14 @@ func (s *store) enter(l *ledger) {
 	s.ledgers[l] = struct{}{}
 }
 
-// leave takes back a connection's fragments, which its peer no longer reads.
-func (s *store) leave(l *ledger) {
+// leave forgets a connection. Its fragments are free again only if its peer is gone.
+func (s *store) leave(l *ledger, peerGone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l.count > 0 {
-		l.settle()
+	for ; peerGone && l.count > 0; l.first = (l.first + 1) % quota {
+		l.freeLocked(l.flight[l.first])
 	}
+	s.abandoned = s.abandoned || l.count > 0
 	delete(s.ledgers, l)
 	s.unmapIfUnused()
 }
@@ -125,5 +174,8 @@ func (s *store) unmapIfUnused() {
 	if s.closed && len(s.ledgers) == 0 && s.mem != nil {
 		_ = shm.Unmap(s.mem)
 		s.mem = nil
+		if s.trimTimer != nil {
+			s.trimTimer.Stop()
+		}
 	}
 }

@@ -1,0 +1,102 @@
+package smcore
+
+import (
+	"bytes"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+const testBox = 4096
+
+// A pair is a connection whose sender shares its lock, as the framework does.
+type pair struct {
+	sync.Mutex
+	near, far *Conn
+}
+
+func pairs(t *testing.T, n, boxes, threshold int) (*endpoint, []*pair) {
+	e := openWith(t, "256", Extension{BoxSize: testBox, BoxBudget: boxes * testBox, BoxThreshold: threshold})
+	all := make([]*pair, n)
+	for i := range all {
+		p := &pair{}
+		p.near, p.far = link(t, e)
+		p.near.ShareSendLock(&p.Mutex)
+		all[i] = p
+	}
+	return e, all
+}
+
+// pass sends numbered frames, several at a time, and reports whether the sender has a box.
+func (p *pair) pass(t *testing.T, frames int) (boxed bool) {
+	p.Lock()
+	defer p.Unlock()
+	for sent, received := 0, 0; received < frames; {
+		for ; sent < min(frames, received+7); sent++ {
+			require.NoError(t, p.near.Send(transport.Header{A: uint64(sent)}, make([]byte, sent%3*100)))
+		}
+		for ; received < sent; received++ {
+			h, payload, ok, err := p.far.Poll()
+			require.True(t, ok, err)
+			require.Equal(t, []int{received, received % 3 * 100}, []int{int(h.A), len(payload)})
+			p.far.Release()
+		}
+	}
+	return p.near.BoxBytes() > 0
+}
+
+func TestOrderHoldsAcrossTheMoveToABox(t *testing.T) {
+	for _, threshold := range []int{0, 1, 16, 24} {
+		_, p := pairs(t, 1, 1, threshold)
+		require.True(t, p[0].pass(t, 100))
+	}
+}
+
+func TestBoxesFollowTheTraffic(t *testing.T) {
+	e, p := pairs(t, 3, 2, 0)
+	require.True(t, p[0].pass(t, 5))
+	require.True(t, p[1].pass(t, 5))
+	for range 20 {
+		require.False(t, p[2].pass(t, 3), "both holders are busy")
+		p[0].pass(t, 1)
+		p[1].pass(t, 1)
+	}
+	for _, idle := range []int{0, 1, 2, 0} {
+		for range 50 {
+			p[(idle+1)%3].pass(t, 1)
+			p[(idle+2)%3].pass(t, 1)
+		}
+		require.True(t, p[(idle+1)%3].pass(t, 1))
+		require.True(t, p[(idle+2)%3].pass(t, 1))
+		require.False(t, p[idle].pass(t, 1))
+		require.EqualValues(t, 2*testBox, e.store.boxBytes.Load())
+	}
+}
+
+func TestIdleAndClosedConnectionsGiveTheirBoxesBack(t *testing.T) {
+	e, p := pairs(t, 2, 2, 0)
+	require.True(t, p[0].pass(t, 5))
+	require.True(t, p[1].pass(t, 5))
+	p[0].Lock()
+	require.NoError(t, p[0].near.Close())
+	p[0].Unlock()
+	require.EqualValues(t, testBox, e.store.boxBytes.Load())
+
+	e.store.trim()
+	e.store.trim()
+	require.Zero(t, e.store.boxBytes.Load())
+	require.True(t, p[1].pass(t, 50), "it gets a box again")
+}
+
+func TestScribbledBoxCostsTheConnection(t *testing.T) {
+	_, p := pairs(t, 1, 1, 0)
+	require.True(t, p[0].pass(t, 1))
+	copy(p[0].near.ours.box, bytes.Repeat([]byte{0x55}, testBox))
+	_, _, _, err := p[0].far.Poll()
+	require.ErrorIs(t, err, shm.ErrCorrupt)
+	require.ErrorIs(t, p[0].far.Send(transport.Header{}, nil), shm.ErrCorrupt)
+}

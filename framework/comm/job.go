@@ -1,0 +1,81 @@
+package comm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/collective"
+	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/progress"
+	"github.com/gomca/gomca/framework/internal/rma"
+	"github.com/gomca/gomca/params"
+)
+
+var (
+	verbose = params.Bool("comm_verbose", false,
+		"log connections, failed dials, lack of credit and deaths through log/slog", params.Synonyms("verbose"))
+	linger = params.Duration("comm_linger", 30*time.Second, 0, 24*time.Hour,
+		"how long Close may wait for sent messages to leave this process, and for peers to stop using its windows")
+)
+
+func init() { params.Declare(verbose, linger) }
+
+// A job is what all of a rank's communicators share.
+type job struct {
+	set      *params.Set
+	mesh     *link.Mesh
+	heap     *heap.Heap
+	messages *p2p.Endpoint
+	windows  *rma.Table
+
+	stopDumping func()
+	closing     sync.Once
+}
+
+// start puts the parts of a rank together, and returns the communicator of all ranks.
+func (s *startup) start(ctx context.Context) (*Comm, error) {
+	config := s.mesh
+	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
+	config.Verbose, config.OnGone = verbose.Get(s.set), lossRecorder(config.Rank, config.Size)
+	j := &job{set: s.set, mesh: link.New(config), heap: heap.New(s.memory), stopDumping: func() {}}
+	j.messages = p2p.New(s.set, j.mesh, j.heap)
+	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
+
+	group, err := collective.New(j.messages, j.heap)
+	if err != nil {
+		return nil, errors.Join(err, j.close())
+	}
+	members := make([]p2p.Member, config.Size)
+	for rank := range members {
+		j.mesh.Link(rank).SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
+		// Every rank's first group has the same serial number.
+		members[rank] = p2p.Member{WorldRank: rank, Serial: group.Members().Serial()}
+	}
+	group.Open(config.Rank, members)
+
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	if err := j.mesh.Start(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close())
+	}
+	c := newComm(j, group)
+	if config.Size > 1 && dumpOnQuit.Get(s.set) {
+		j.stopDumping = c.dumpAtQuit()
+	}
+	return c, nil
+}
+
+func (j *job) close() (err error) {
+	j.closing.Do(func() {
+		defer j.stopDumping()
+		ctx, cancel := context.WithTimeout(context.Background(), linger.Get(j.set))
+		defer cancel()
+		err = errors.Join(j.messages.Close(), j.windows.Close(ctx), j.mesh.Close(ctx), j.heap.Close())
+	})
+	return err
+}

@@ -1,0 +1,69 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/gomca/gomca/framework/internal/p2p"
+)
+
+// Wildcards for a receive or probe. They never match the messages of collective
+// calls.
+const (
+	AnySource = -1
+	AnyTag    = -1
+)
+
+// Status describes a message by its fields Source, Tag and Size. Size is the length
+// that was sent, even if the buffer was shorter. When a receive fails without a
+// message, Source is the rank at fault, or AnySource if there is none.
+type Status = p2p.Status
+
+// Send sends buf to a rank, which may be this one, with a tag from 0 to 2^31-1.
+// It may wait for the receive. If it returns nil the message is delivered, even if
+// this process then exits. If it returns an error the message is not delivered.
+func (c *Comm) Send(ctx context.Context, to, tag int, buf []byte) error {
+	return c.messages.Send(ctx, to, tag, buf)
+}
+
+// Recv waits for the oldest matching message and copies it into buf. If it returns
+// the context's error it has taken no message.
+//
+// When a rank dies, one receive or probe from [AnySource] returns [ErrPeerGone], with
+// Status.Source set. A rank that calls Close causes no such error, unless no other
+// rank is left to send.
+func (c *Comm) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
+	return c.messages.Recv(ctx, from, tag, buf)
+}
+
+// RecvBytes is Recv into a new buffer of the message's size, up to 16 GiB. Unlike
+// a Probe and a Recv, it is safe when other goroutines receive the same messages.
+func (c *Comm) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, error) {
+	return c.messages.RecvNew(ctx, from, tag)
+}
+
+// Probe waits as Recv does, but leaves the message to be received.
+func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
+	return c.messages.Probe(ctx, from, tag)
+}
+
+// A Request is a send or receive in progress. Its buffer is lent until Wait.
+type Request p2p.Request
+
+// Isend starts a Send and returns at once. The context covers the whole send.
+func (c *Comm) Isend(ctx context.Context, to, tag int, buf []byte) Request {
+	return Request(c.messages.Isend(ctx, to, tag, buf))
+}
+
+// Irecv starts a Recv and returns at once. The context covers the whole receive.
+// Receives match in the order in which they were started.
+func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
+	return Request(c.messages.Irecv(ctx, from, tag, buf))
+}
+
+// Wait waits for the request to end. A second Wait is an error.
+func (r Request) Wait() (Status, error) { return p2p.Request(r).Wait() }
+
+// WaitAll waits for every request, even if some fail, so that all their buffers are
+// free when it returns. It joins their errors, and skips zero Requests. It is faster
+// than a Wait for each.
+func WaitAll(requests ...Request) error { return p2p.WaitAll(requests) }

@@ -1,0 +1,243 @@
+package p2p
+
+import (
+	"bytes"
+
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// An outbound is the sending side of a message that could not go at once. The link's
+// receive lock guards it.
+type outbound struct {
+	peer     *peer
+	context  *Context
+	request  *request // nil if the caller has been told of success already; see abandon
+	to       int
+	envelope wire.Envelope
+	buf      []byte
+	id       uint64
+	waiting  bool // its caller has nothing else to do
+
+	stage       outboundStage
+	isOffer     bool
+	cost        int    // the credit that it has taken
+	place       uint64 // in the backlog's order; once it is queued, 0 unless it is early
+	offset, end int    // the bytes that this side has yet to move
+	committed   bool   // a receive may have finished with a part of it
+
+	region transport.Region // buf, if the receiver may copy it
+	target transport.Region // the receive's buffer, if we are to copy into that
+	word   link.StateWord
+
+	slot  link.Slot
+	byID  match.Node[outbound]
+	entry match.Entry[outbound]
+}
+
+type outboundStage uint8
+
+const (
+	held outboundStage = iota
+	queued
+	streaming
+	offered
+	copying    // its half, into the receive's buffer
+	confirming // only its Confirm has yet to go
+)
+
+func (p *peer) newOutbound(r *request, waiting bool) *outbound {
+	var o *outbound
+	if n := len(p.spareOutbounds) - 1; n >= 0 {
+		o, p.spareOutbounds = p.spareOutbounds[n], p.spareOutbounds[:n]
+	} else {
+		o = &outbound{peer: p}
+		o.slot.Item = o
+	}
+	o.context, o.request, o.to, o.buf, o.waiting = r.context, r, r.pattern.Source(), r.buf, waiting
+	o.envelope = wire.Envelope{Context: r.context.number, Tag: int32(r.pattern.Tag())}
+	o.id, o.committed = p.link.NewID(), false
+	r.outbound = o
+	p.outbounds.Insert(&o.byID, o, o.id, o.id)
+	return o
+}
+
+// queue decides how the message will go, takes its credit, and queues its first frame.
+func (o *outbound) queue(early bool) {
+	p := o.peer
+	if !early {
+		o.place = 0
+	}
+	o.isOffer = len(o.buf) > p.eagerLimit || early && len(o.buf) > p.link.Limits().Short
+	o.prepareDirect()
+	o.stage, o.cost = queued, messageCost
+	if !o.isOffer {
+		o.cost += len(o.buf)
+	}
+	o.spend(o.cost)
+	p.link.Enqueue(&o.slot)
+}
+
+func (o *outbound) spend(credit int) {
+	p := o.peer
+	p.link.LockSend()
+	defer p.link.UnlockSend()
+	p.credit -= credit
+}
+
+// Advance implements [link.Item].
+func (o *outbound) Advance() (n int, ok bool) {
+	if r := o.request; r != nil {
+		if err := r.expired(); err != nil {
+			o.abandon(err)
+			return 0, true
+		}
+	}
+	switch o.stage {
+	case queued:
+		return o.sendFirst()
+	case streaming:
+		return o.sendPiece()
+	case copying:
+		return o.copyPiece(), true
+	default:
+		if ok = o.peer.link.SendFrame(wire.Signal{Kind: wire.KindConfirm, Number: o.id}.Encode()); ok {
+			o.succeed(directPath(o.region))
+		}
+		return 0, ok
+	}
+}
+
+func (o *outbound) sendFirst() (n int, ok bool) {
+	p, l := o.peer, o.peer.link
+	if o.isOffer {
+		offer := wire.Offer{
+			Envelope: o.envelope, ID: o.id, Size: len(o.buf), Place: o.place,
+			Region: o.region, Word: o.word.Number, Waiting: o.waiting,
+		}
+		if ok = l.SendFrame(offer.Encode()); ok {
+			o.stage = offered
+			l.Dequeue(&o.slot)
+		}
+		return 0, ok
+	}
+	n = min(len(o.buf), l.Limits().Short)
+	if o.place != 0 {
+		ok = l.Send(wire.Early{Envelope: o.envelope, Place: o.place}.Header(), o.buf)
+	} else {
+		l.LockSend()
+		frame := wire.Eager{Envelope: o.envelope, Size: len(o.buf), Credit: p.returningLocked()}
+		if ok = l.SendLocked(frame.Header(), o.buf[:n]); ok {
+			p.returning = 0
+		} else {
+			p.keepOwingLocked()
+		}
+		l.UnlockSend()
+	}
+	switch {
+	case !ok:
+	case n == len(o.buf):
+		o.succeed(byEager)
+	default:
+		o.stage, o.offset, o.end = streaming, n, len(o.buf)
+	}
+	return n, ok
+}
+
+func (o *outbound) sendPiece() (n int, ok bool) {
+	l := o.peer.link
+	limits := l.Limits()
+	if n = o.end - o.offset; n > limits.Short {
+		n = min(limits.Chunk, max(limits.Short, n-limits.Short))
+	}
+	if o.offset == 0 {
+		n = min(n, limits.Short)
+	}
+	h := wire.Data(0)
+	if o.isOffer {
+		h = wire.Data(o.id)
+	}
+	if !l.Send(h, o.buf[o.offset:o.offset+n]) {
+		return 0, false
+	}
+	o.offset += n
+	switch o.offset {
+	case len(o.buf):
+		o.succeed(byPipeline)
+	case o.end:
+		o.stage, o.committed = offered, true
+		l.Dequeue(&o.slot)
+	}
+	return n, true
+}
+
+func (o *outbound) onGrant(grant wire.Grant) error {
+	if o.stage != offered && o.stage != copying || grant.To > len(o.buf) {
+		return wire.Violation("a grant of %d bytes of %d, or out of turn", grant.To, len(o.buf))
+	}
+	if grant.Contested && !o.claim() {
+		return nil // the receiver is copying it
+	}
+	o.stage, o.offset, o.end = streaming, grant.From, grant.To
+	o.peer.link.EnqueueBulk(&o.slot)
+	return nil
+}
+
+// succeed ends a send that will be delivered.
+func (o *outbound) succeed(by path) {
+	p := o.peer
+	p.link.LockSend()
+	p.messagesSent, p.bytesSent = p.messagesSent+1, p.bytesSent+uint64(len(o.buf))
+	p.link.UnlockSend()
+	p.notePath(by)
+	o.retire(nil)
+}
+
+func (o *outbound) retire(err error) {
+	p, r := o.peer, o.request
+	p.link.Dequeue(&o.slot)
+	p.link.Unexport(&o.region)
+	p.link.ReturnWord(&o.word)
+	p.outbounds.Remove(&o.byID)
+	o.context, o.request, o.buf = nil, nil, nil
+	if len(p.spareOutbounds) < maxSpareTransfers {
+		p.spareOutbounds = append(p.spareOutbounds, o)
+	}
+	if r != nil {
+		r.outbound = nil
+		r.finish(err)
+	}
+}
+
+// abandon takes a send back, or lets it succeed if it is past its commit point. The
+// caller sees to the messages that were held behind it.
+func (o *outbound) abandon(cause error) {
+	l := o.peer.link
+	switch {
+	case o.stage == held:
+		o.peer.unhold(o)
+	case o.stage == queued:
+		o.spend(-o.cost)
+	case !o.isOffer:
+		l.Interrupt(&o.slot, wire.Signal{Kind: wire.KindCancel}.Encode())
+	case o.committed && l.Connected():
+		// The receiver may still ask for the rest, so that goes on from a copy.
+		if r := o.request; r != nil {
+			l.Unexport(&o.region)
+			o.buf, o.request, r.outbound = bytes.Clone(o.buf), nil, nil
+			r.finish(nil)
+		}
+		return
+	case o.committed:
+		o.succeed(byPipeline)
+		return
+	case !o.revoke():
+		o.succeed(directPath(o.region))
+		return
+	default:
+		l.Signal(wire.KindCancel, o.id)
+	}
+	o.retire(cause)
+}

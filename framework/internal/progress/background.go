@@ -1,0 +1,92 @@
+package progress
+
+import "time"
+
+// The background poller's timer starts at the first interval. It doubles up to the
+// last while the program does its own polling.
+const (
+	firstInterval = time.Millisecond
+	lastInterval  = 8 * time.Millisecond
+)
+
+func (p *Poller) startTimerLocked() {
+	if !p.timerOn {
+		p.timerOn = true
+		p.timer.Reset(p.interval)
+	}
+}
+
+// background moves transfers along while the program computes.
+func (p *Poller) background() {
+	defer close(p.stopped)
+	var waitsAtTick uint32
+	for {
+		ticked := false
+		select {
+		case <-p.timer.C:
+			ticked = true
+		case <-p.kick:
+			Resumed()
+		case <-p.stop:
+			return
+		}
+		waits := p.budget.waits.Load()
+		alone := waits == waitsAtTick
+		worked := p.pollWhileAlone(waits, alone)
+		p.sweep()
+
+		p.mu.Lock()
+		if ticked {
+			waitsAtTick, p.timerOn = waits, false
+			p.interval = min(2*p.interval, lastInterval)
+		}
+		if worked || alone {
+			p.interval = firstInterval
+		}
+		if p.active.count.Load() > 0 {
+			p.startTimerLocked()
+			p.relieveLocked()
+		} else {
+			p.timer.Stop()
+			p.timerOn = false
+		}
+		p.mu.Unlock()
+	}
+}
+
+// pollWhileAlone polls until there is no more work or a goroutine starts to wait, and
+// reports whether there was work. If mayArm is set, it arms the sources at the end.
+func (p *Poller) pollWhileAlone(waits uint32, mayArm bool) (worked bool) {
+	spin := Spin{budget: &p.budget}
+	defer spin.End()
+	for p.budget.waits.Load() == waits && !p.closing() {
+		if p.round(&Never) {
+			worked = true
+			spin.Found()
+			continue
+		}
+		// More is likely to follow what has just come, so that is worth a spin.
+		action := Sleep
+		if worked {
+			action = spin.Empty()
+		}
+		if action == Poll || action == Survey {
+			continue
+		}
+		attended := !spin.exclusive && p.budget.spinning.Load()
+		if !mayArm || attended || p.armAll() || !p.round(&Never) {
+			break // if arming failed, the timer brings us back
+		}
+		worked = true
+	}
+	return worked
+}
+
+func (p *Poller) closing() bool {
+	select {
+	case <-p.stop:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,319 @@
+// Package progress decides who polls, for how long, and how they sleep.
+//
+// A goroutine that has nothing to do polls for a moment, as its [Budget] allows, and
+// then sleeps on a [Signal]. Those two serve any code that waits for one connection.
+//
+// A [Poller] serves many connections, its sources, and many waiting goroutines. A
+// source is either active or armed. Active sources are polled in turn by whoever is
+// waiting, for everybody's benefit. An armed source is not polled: it has promised to
+// call [Source.Wake], which makes it active again. So idle peers cost busy ones nothing.
+//
+// These rules see that an active source is always polled soon:
+//
+//   - The last goroutine to stop spinning arms every active source before it sleeps.
+//   - A goroutine that leaves while others sleep wakes one of them to take over.
+//   - While any source is active, a timer runs the background poller. If no
+//     goroutine has waited since its last run, it arms the sources and stops the timer.
+//
+// The poller's one lock guards the lists of active sources and of sleepers. No other
+// lock is taken under it, so any caller may hold its own.
+package progress
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/list"
+	"github.com/gomca/gomca/params"
+)
+
+// A Pollable is the work behind a [Source]. Its methods may be called from many
+// goroutines at once, and never wait for each other.
+type Pollable interface {
+	// Poll does a bounded amount of work, less once until is done, and reports
+	// whether there was any. If so it calls the source's NoteWork.
+	Poll(until *Event) (worked bool)
+	// Arm sees that the source's Wake will be called when there is work. It returns
+	// false if there may be some already.
+	Arm() (armed bool)
+}
+
+// A Source is a [Pollable]'s place in a poller.
+type Source struct {
+	poller   *Poller
+	pollable Pollable
+	number   int
+	active   atomic.Bool // changed under poller.mu
+	index    int         // in poller.active; guarded by poller.mu
+	worked   atomic.Bool // since the last sweep
+}
+
+// A Poller polls sources on behalf of the goroutines that wait for events.
+type Poller struct {
+	budget Budget
+
+	// These change under mu, and are read without it. A reader may miss a source or
+	// meet it twice, and makes up for that in its next round.
+	active, known sourceList
+	sleeping      atomic.Int32 // the length of sleepers
+	completed     atomic.Int32 // sleepers that were woken by their events and have yet to run
+	relieving     atomic.Bool  // a sleeper was woken to poll and has yet to run
+
+	surveyed  atomic.Uint32 // the last known source that survey looked at
+	lastSweep atomic.Int64
+
+	mu       sync.Mutex
+	sleepers list.List[*sleeper] // the latest first
+	spare    []*sleeper
+	timer    *time.Timer
+	timerOn  bool
+	interval time.Duration
+
+	kick    Signal // runs the background poller at once
+	stop    chan struct{}
+	stopped chan struct{}
+}
+
+type sourceList struct {
+	slots []atomic.Pointer[Source]
+	count atomic.Int32
+}
+
+func (l *sourceList) add(s *Source) (index int) {
+	index = int(l.count.Load())
+	l.slots[index].Store(s)
+	l.count.Add(1)
+	return index
+}
+
+// NewPoller starts a poller for at most so many sources. Close must follow.
+func NewPoller(set *params.Set, sources int) *Poller {
+	p := &Poller{
+		timer: time.NewTimer(time.Hour), interval: firstInterval,
+		kick: NewSignal(), stop: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	p.active.slots = make([]atomic.Pointer[Source], sources)
+	p.known.slots = make([]atomic.Pointer[Source], sources)
+	p.timer.Stop()
+	p.budget.Open(set)
+	go p.background()
+	return p
+}
+
+// Close stops the background poller, and waits for it.
+func (p *Poller) Close() {
+	close(p.stop)
+	<-p.stopped
+	p.budget.Close()
+}
+
+// Init ties a source to its poller and its work, and gives it a number.
+func (s *Source) Init(p *Poller, pollable Pollable, number int) {
+	s.poller, s.pollable, s.number = p, pollable, number
+}
+
+// Number returns what Init was given.
+func (s *Source) Number() int { return s.number }
+
+// NoteWork keeps the source active for longer.
+func (s *Source) NoteWork() {
+	if !s.worked.Load() {
+		s.worked.Store(true)
+	}
+}
+
+// Start is called once, when the source first has something to poll.
+func (s *Source) Start() {
+	s.poller.mu.Lock()
+	s.poller.known.add(s)
+	s.poller.mu.Unlock()
+	s.Wake()
+}
+
+// Activate has the source polled: at once if a goroutine is waiting, and otherwise
+// within a few milliseconds.
+func (s *Source) Activate() {
+	if !s.active.Load() {
+		s.activate(false)
+	}
+}
+
+// Wake has the source polled at once. It never blocks.
+func (s *Source) Wake() { s.activate(true) }
+
+func (s *Source) activate(urgent bool) {
+	p := s.poller
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !s.active.Load() {
+		s.index = p.active.add(s)
+		s.active.Store(true)
+		s.worked.Store(true)
+		p.startTimerLocked()
+	}
+	if !p.relieveLocked() && urgent {
+		p.kick.Notify()
+	}
+}
+
+// arm takes the source off the active list, unless it has work.
+func (s *Source) arm() (armed bool) {
+	p := s.poller
+	p.mu.Lock()
+	if s.active.Swap(false) {
+		last := p.active.slots[p.active.count.Load()-1].Load()
+		last.index = s.index
+		p.active.slots[s.index].Store(last)
+		p.active.count.Add(-1)
+	}
+	p.mu.Unlock()
+	if s.pollable.Arm() {
+		return true
+	}
+	s.Activate()
+	return false
+}
+
+// ActiveCount and Active are for a caller that polls by itself for a moment; see [Poller.Brief].
+func (p *Poller) ActiveCount() int { return int(p.active.count.Load()) }
+
+// Active returns a source that is or lately was active, by an index below ActiveCount.
+func (p *Poller) Active(i int) *Source { return p.active.slots[i].Load() }
+
+// round polls each active source once.
+func (p *Poller) round(until *Event) (worked bool) {
+	for i := range p.active.count.Load() {
+		worked = p.active.slots[i].Load().pollable.Poll(until) || worked
+	}
+	return worked
+}
+
+// armAll reports whether every source is now armed.
+func (p *Poller) armAll() bool {
+	for i := p.active.count.Load() - 1; i >= 0; i-- {
+		if !p.active.slots[i].Load().arm() {
+			return false
+		}
+	}
+	return p.active.count.Load() == 0
+}
+
+const (
+	// surveySources is how many armed sources one survey polls.
+	surveySources = 4
+	// sweepEvery is how long a source stays active without work, at the least.
+	sweepEvery = 2 * time.Millisecond
+)
+
+// survey polls a few armed sources. Their wake-ups come through Go's network poller,
+// which is slow to notice them while every processor is busy.
+func (p *Poller) survey(until *Event) {
+	known := uint32(p.known.count.Load())
+	if int32(known) <= p.active.count.Load() {
+		return
+	}
+	last := p.surveyed.Add(surveySources)
+	for i := range min(known, surveySources) {
+		if s := p.known.slots[(last-i)%known].Load(); !s.active.Load() && s.pollable.Poll(until) {
+			s.Activate()
+		}
+	}
+}
+
+// sweep arms the sources that have had no work since the last sweep.
+func (p *Poller) sweep() {
+	now := int64(Now())
+	if now-p.lastSweep.Load() < int64(sweepEvery) {
+		return
+	}
+	p.lastSweep.Store(now)
+	for i := p.active.count.Load() - 1; i >= 0; i-- {
+		if s := p.active.slots[i].Load(); !s.worked.Swap(false) {
+			s.arm()
+		}
+	}
+}
+
+// Poll makes one round, for a caller that will not wait, and reports whether it found work.
+func (p *Poller) Poll(until *Event) (worked bool) {
+	waits := p.budget.count()
+	if worked = p.round(until); !worked && waits%clockStride == 0 {
+		p.survey(until)
+	}
+	return worked
+}
+
+// briefRounds is how long [Poller.Brief] lets a caller poll while spinning pays.
+const briefRounds = 128
+
+// Brief counts as a wait, and returns how many rounds its caller may poll by itself
+// before it turns to Wait. If that pays off, the caller tells Earn.
+func (p *Poller) Brief() (rounds int) {
+	p.budget.count()
+	if p.completed.Load() > 0 || !p.budget.solvent() {
+		return patience
+	}
+	return briefRounds
+}
+
+// Earn credits the budget with a sleep that was avoided.
+func (p *Poller) Earn() { p.budget.earn() }
+
+// Wait polls and sleeps until the event is done, or returns the error of the
+// context, which may be nil. One goroutine at a time waits for an event.
+func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
+	spin := p.budget.Begin()
+	for err == nil {
+		worked := false
+		for i := range p.active.count.Load() {
+			worked = p.active.slots[i].Load().pollable.Poll(e) || worked
+		}
+		if worked {
+			spin.Found()
+		} else if !e.Done() {
+			p.idle(ctx, e, &spin)
+		}
+		if e.Done() {
+			break
+		}
+		if ctx != nil {
+			err = ctx.Err()
+		}
+	}
+	spin.End()
+	if p.sleeping.Load() > 0 && p.completed.Load() == 0 && !p.relieving.Load() {
+		p.mu.Lock()
+		p.relieveLocked()
+		p.mu.Unlock()
+	}
+	return err
+}
+
+// patience is how many empty polls a waiter makes before it gives way to the
+// goroutines that it has woken. They take about as long as the switch to one would.
+const patience = 16
+
+func (p *Poller) idle(ctx context.Context, e *Event, spin *Spin) {
+	if p.completed.Load() > 0 && spin.empty >= patience {
+		spin.End()
+		p.sleep(ctx, e) // the goroutines that we woke will poll after us
+		return
+	}
+	switch spin.Empty() {
+	case Poll:
+	case Survey:
+		p.survey(e)
+	case Sleep:
+		if p.armAll() {
+			spin.End()
+			p.sleep(ctx, e)
+		} else if !p.round(e) {
+			runtime.Gosched() // another goroutine is in a source, and may need our processor
+		}
+	case StandBy:
+		p.sleep(ctx, e)
+	}
+}

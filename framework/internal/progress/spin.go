@@ -1,0 +1,166 @@
+package progress
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/gomca/gomca/params"
+)
+
+var spinLimit = params.Duration("spin", 300*time.Microsecond, 0, time.Second,
+	"how long a waiting goroutine may poll before it sleeps; gomca polls for less when polling has not been paying off")
+
+func init() { params.Declare(spinLimit) }
+
+const (
+	// clockStride is the number of empty polls between readings of the clock. Every
+	// wait polls this often, whatever its budget.
+	clockStride = 64
+	// busyStride is the number of waits, or of polls that found work, between readings.
+	busyStride = 32
+	// firstYield is how long a wait spins before it lets other goroutines run. The
+	// interval then doubles.
+	firstYield = 5 * time.Microsecond
+
+	sleepCost  = 25 * time.Microsecond // about what a sleep and its wake-up take
+	probeEvery = 256                   // sleeps between full spins, while spinning does not pay
+	maxSavings = 4                     // full spins that a budget can hold
+)
+
+// Epoch is the time at which Now was 0.
+var Epoch = time.Now()
+
+// Now reads the monotonic clock alone, at half the cost of [time.Now].
+func Now() time.Duration { return time.Since(Epoch) }
+
+// A Budget decides how long waits spin before they sleep.
+//
+// Spinning pays when the other side is running and about to answer. It is a loss
+// when the other side is asleep, slow, or waiting for our core. So a wait that ends
+// while spinning earns the cost of the sleep that it avoided, and one that sleeps
+// after all pays for the time that it spun. A wait spins only if the balance covers
+// a full spin. Each sleep earns a little, so that now and then a full spin finds
+// out whether things have changed.
+//
+// One wait at a time may spin beyond the first reading of the clock.
+type Budget struct {
+	limit    time.Duration
+	balance  atomic.Int64
+	spinning atomic.Bool
+	waits    atomic.Uint32
+	network  networkUser
+}
+
+// Open readies a budget. Close must follow.
+func (b *Budget) Open(set *params.Set) {
+	b.limit = spinLimit.Get(set)
+	b.balance.Store(int64(b.limit))
+	network.retain()
+}
+
+// Close releases what Open took.
+func (b *Budget) Close() { network.release() }
+
+// Begin starts a wait.
+func (b *Budget) Begin() Spin {
+	b.count()
+	return Spin{budget: b}
+}
+
+// count counts a wait. Now and then it lets the rest of the process run, so that a
+// goroutine whose waits are all short does not starve it.
+func (b *Budget) count() uint32 {
+	waits := b.waits.Add(1)
+	if waits%busyStride == 0 {
+		b.share()
+	}
+	return waits
+}
+
+//go:noinline
+func (b *Budget) share() { b.network.share(Now()) }
+
+func (b *Budget) solvent() bool { return b.balance.Load() >= int64(b.limit) && b.limit > 0 }
+
+func (b *Budget) earn() {
+	if b.balance.Load() < maxSavings*int64(b.limit) {
+		b.balance.Add(int64(sleepCost))
+	}
+}
+
+// A Spin is one goroutine's wait. End must follow.
+type Spin struct {
+	budget      *Budget
+	empty, busy int  // polls in a row that found nothing, and all that found work
+	exclusive   bool // it has set budget.spinning
+
+	start, allowed, nextYield time.Duration
+}
+
+// An Action is what a waiter does after a poll that found nothing.
+type Action uint8
+
+// The actions.
+const (
+	Poll    Action = iota // poll again
+	Survey                // the wait is getting long: look further afield, and poll again
+	Sleep                 // arm, check once more, and sleep
+	StandBy               // another goroutine is spinning, so sleep
+)
+
+// Empty is called after each poll that found nothing.
+func (s *Spin) Empty() Action {
+	if s.empty++; s.empty%clockStride != 0 {
+		return Poll
+	}
+	return s.consultClock()
+}
+
+func (s *Spin) consultClock() Action {
+	b := s.budget
+	if !s.exclusive && !b.spinning.CompareAndSwap(false, true) {
+		s.empty = 0
+		return StandBy
+	}
+	s.exclusive = true
+	now := Now()
+	if s.empty == clockStride {
+		s.start, s.allowed, s.nextYield = now, 0, firstYield
+		if b.solvent() {
+			s.allowed = b.limit
+		}
+	}
+	spun := now - s.start
+	if spun >= s.allowed {
+		b.balance.Add(int64(b.limit/probeEvery - s.allowed))
+		s.empty = 0
+		return Sleep
+	}
+	if spun >= s.nextYield {
+		s.nextYield = 2 * spun
+		runtime.Gosched()
+	}
+	b.network.share(now)
+	return Survey
+}
+
+// Found is called after each poll that found work.
+func (s *Spin) Found() {
+	if s.empty > 0 {
+		s.empty = 0
+		s.budget.earn()
+	}
+	if s.busy++; s.busy%busyStride == 0 {
+		s.budget.share()
+	}
+}
+
+// End lets another goroutine spin. It is called before each sleep too.
+func (s *Spin) End() {
+	s.empty = 0
+	if s.exclusive {
+		s.exclusive = false
+		s.budget.spinning.Store(false)
+	}
+}

@@ -1,0 +1,142 @@
+package rma
+
+import (
+	"context"
+
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/progress"
+	"github.com/gomca/gomca/framework/internal/wire"
+)
+
+// A call is an access that needs an answer from the window's owner.
+type call struct {
+	slot   link.Slot
+	done   progress.Event
+	peer   *peer
+	access wire.Access
+	buf    []byte // of a Put or Get
+	moved  int
+	asked  bool // the Access frame has gone
+
+	writable bool // of the lease or view that it asks for
+	result   wire.Result
+	lease    *lease
+	view     *View
+	err      error
+}
+
+// perform makes a call and waits for it. An outcome other than Done and Indirect is an error.
+func (p *peer) perform(ctx context.Context, c *call) error {
+	l := p.link
+	c.peer, c.slot.Item = p, c
+	l.Lock()
+	if err := p.usable(); err != nil {
+		l.Unlock()
+		return err
+	}
+	c.access.ID = l.NewID()
+	if p.calls == nil {
+		p.calls = map[uint64]*call{}
+	}
+	p.calls[c.access.ID] = c
+	if c.access.Op == wire.OpPutEnd {
+		l.EnqueueBulk(&c.slot)
+	} else {
+		l.Enqueue(&c.slot)
+	}
+	l.Unlock()
+	l.Connect()
+
+	if err := p.table.mesh.Poller().Wait(ctx, &c.done); err != nil {
+		l.Lock()
+		if !c.done.Done() {
+			c.abandon(err)
+		}
+		l.Unlock()
+	}
+	return c.err
+}
+
+// usable returns why no call can be made. It needs the link's lock.
+func (p *peer) usable() error {
+	if p.table.closed.Load() {
+		return link.ErrClosed
+	}
+	if fate := p.link.Fate(); fate != nil {
+		return p.blame(fate.Cause)
+	}
+	return nil
+}
+
+// Advance implements [link.Item].
+func (c *call) Advance() (n int, ok bool) {
+	l := c.peer.link
+	if c.access.Op == wire.OpView && !l.CanAttach() {
+		c.finish(cannotAttach(l))
+		return 0, true
+	}
+	if c.access.Op == wire.OpPutEnd && c.moved < len(c.buf) {
+		n = min(len(c.buf)-c.moved, l.Limits().Chunk)
+		piece := wire.Piece{Kind: wire.KindPut, Of: c.access.Window, Offset: c.access.Offset + c.moved}
+		if ok = l.Send(piece.Header(), c.buf[c.moved:c.moved+n]); ok {
+			c.moved += n
+		}
+		return n, ok
+	}
+	if c.asked = l.SendFrame(c.access.Encode()); c.asked {
+		l.Dequeue(&c.slot)
+	}
+	return 0, c.asked
+}
+
+func (c *call) finish(err error) {
+	p := c.peer
+	p.link.Dequeue(&c.slot)
+	delete(p.calls, c.access.ID)
+	c.err = err
+	p.table.mesh.Poller().Complete(&c.done)
+}
+
+// abandon gives the call up. Frames are handled in order, so the Release finds whatever
+// the Access has brought about.
+func (c *call) abandon(cause error) {
+	if c.asked {
+		c.peer.link.Signal(wire.KindRelease, c.access.ID)
+	}
+	c.finish(cause)
+}
+
+func (p *peer) onGot(piece wire.Piece, payload []byte) error {
+	c := p.calls[piece.Of]
+	if c == nil {
+		return nil
+	}
+	if c.access.Op != wire.OpGet || piece.Offset != c.access.Offset+c.moved || len(payload) > len(c.buf)-c.moved {
+		return wire.Violation("a piece of no Get")
+	}
+	c.moved += p.link.CopyOut(c.buf[c.moved:], payload)
+	return nil
+}
+
+func (p *peer) onResult(result wire.Result) error {
+	c := p.calls[result.ID]
+	if c == nil {
+		return nil
+	}
+	word, ok := p.link.PeerWord(result.Word, uint64(result.Value))
+	leasing := c.access.Op == wire.OpLease || c.access.Op == wire.OpView
+	if !ok || !c.asked || result.Outcome == wire.Indirect && !leasing || result.Outcome == wire.Done && c.moved != len(c.buf) {
+		return wire.Violation("an answer out of turn")
+	}
+	var err error
+	switch c.result = result; {
+	case result.Outcome == wire.Closed || result.Outcome == wire.Denied:
+		err = refusal(result.Outcome, p.link.Rank())
+	case c.access.Op == wire.OpView:
+		c.view, err = p.newView(result, c.writable)
+	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:
+		c.lease = p.newLease(result, word, c.writable)
+	}
+	c.finish(err)
+	return nil
+}

@@ -1,0 +1,118 @@
+package rma
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A lease is the holder's side of direct access to a window.
+type lease struct {
+	peer   *peer
+	id     uint64
+	region transport.Region
+	word   link.StateWord
+	mapped bool
+
+	// Mu is held for each piece. What follows changes under the link's lock as well.
+	mu     sync.Mutex
+	mem    []byte // the window itself, if it is mapped
+	detach func()
+	ended  error
+}
+
+func (p *peer) newLease(result wire.Result, word link.StateWord, writable bool) *lease {
+	l := &lease{peer: p, id: result.ID, region: result.Region, word: word}
+	if result.Region.Mechanism == transport.Mapped && p.link.CanAttach() {
+		var err error
+		l.mem, l.detach, err = p.link.Attach(result.Region, writable)
+		l.mapped = err == nil // if not, the transport may still have a way to copy
+	}
+	p.leases[l.id] = l
+	return l
+}
+
+// end gives the lease back, after the piece that is being copied. It needs the link's lock.
+func (l *lease) end(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended != nil {
+		return
+	}
+	if l.mapped {
+		l.detach()
+	}
+	l.ended, l.mem = cause, nil
+	delete(l.peer.leases, l.id)
+	l.peer.link.Signal(wire.KindRelease, l.id)
+}
+
+func (l *lease) lockAndEnd(cause error) {
+	l.peer.link.Lock()
+	defer l.peer.link.Unlock()
+	l.end(cause)
+}
+
+// enter starts an access, during which the window stays open. If it succeeds, leave
+// must follow.
+func (l *lease) enter() error {
+	if !l.mapped {
+		l.peer.link.Lock()
+	}
+	l.mu.Lock()
+	err := l.ended
+	if err == nil && (l.word.Number == 0 || l.word.Set(busy, revoked)) {
+		return nil
+	}
+	l.unlock()
+	if err == nil {
+		err = refusal(wire.Closed, l.peer.link.Rank())
+	}
+	return err
+}
+
+func (l *lease) leave() {
+	awaited := l.word.Number != 0 && l.word.Lower(busy)&revoked != 0
+	l.unlock()
+	if awaited {
+		l.lockAndEnd(refusal(wire.Closed, l.peer.link.Rank()))
+	}
+}
+
+func (l *lease) unlock() {
+	l.mu.Unlock()
+	if !l.mapped {
+		l.peer.link.Unlock()
+	}
+}
+
+// copyPiece moves up to [link.CopyPiece] bytes. After [transport.ErrIndirect] the lease
+// has ended, and frames still work.
+func (l *lease) copyPiece(offset int, buf []byte, put bool) error {
+	err := l.enter()
+	if err != nil {
+		return err
+	}
+	switch {
+	case !l.mapped && len(buf) > 0:
+		err = l.peer.link.Copy(l.region, offset, buf, put)
+	case !l.mapped:
+	case put:
+		lines.Write(l.mem[offset:], buf)
+	default:
+		lines.Write(buf, l.mem[offset:])
+	}
+	l.leave()
+	switch {
+	case err == nil:
+	case errors.Is(err, transport.ErrIndirect):
+		l.lockAndEnd(transport.ErrIndirect)
+	default:
+		err = l.peer.blame(err)
+	}
+	return err
+}

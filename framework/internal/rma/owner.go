@@ -1,0 +1,142 @@
+package rma
+
+import (
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// This file is the owner's side of a peer's accesses. It runs under the link's lock.
+
+// The flags of a lease's state word.
+const (
+	busy = 1 << iota
+	revoked
+)
+
+// A grant is the owner's record of a lease.
+type grant struct {
+	window *Window
+	peer   *peer // nil for a view of our own
+	id     uint64
+	view   bool
+	region transport.Region
+	word   link.StateWord
+}
+
+func (p *peer) onAccess(access wire.Access) error {
+	if p.grants[access.ID] != nil || p.replies[access.ID] != nil || len(p.grants)+len(p.replies) >= maxWindows {
+		return wire.Violation("an access to a window that repeats an id, or is one too many")
+	}
+	w, result := p.table.window(access.Window), wire.Result{ID: access.ID}
+	switch access.Op {
+	case wire.OpLease, wire.OpView:
+		result = p.grant(w, access)
+	case wire.OpPutEnd: // a window that is open now was open for all the pieces
+		result.Outcome = w.use(pool.Write, access.Offset, access.Length, func([]byte) {})
+	case wire.OpGet:
+		if result.Outcome = w.use(pool.Read, access.Offset, access.Length, func([]byte) {}); result.Outcome == wire.Done {
+			r := &reply{peer: p, window: w, id: access.ID, offset: access.Offset, end: access.Offset + access.Length}
+			r.slot.Item = r
+			p.replies[r.id] = r
+			p.link.EnqueueBulk(&r.slot)
+			return nil
+		}
+	default:
+		result.Value, result.Outcome = w.update(access)
+	}
+	p.link.Post(result.Encode())
+	return nil
+}
+
+func (p *peer) grant(w *Window, access wire.Access) wire.Result {
+	g := &grant{window: w, peer: p, id: access.ID, view: access.Op == wire.OpView}
+	if w == nil {
+		return wire.Result{ID: g.id, Outcome: wire.Closed}
+	}
+	buf, open := w.addGrant(g)
+	if !open {
+		return wire.Result{ID: g.id, Outcome: wire.Closed}
+	}
+	err := transport.ErrIndirect
+	if len(buf) > 0 {
+		g.region, err = p.link.Export(buf, w.key.access)
+	}
+	if err != nil {
+		w.removeGrant(g)
+		return wire.Result{ID: g.id, Outcome: wire.Indirect, Cause: err.Error()}
+	}
+	if !g.view {
+		g.word = p.link.TakeWord(p.link.NewID())
+	}
+	p.grants[g.id] = g
+	p.link.Hold()
+	return wire.Result{ID: g.id, Value: int64(g.word.ID), Word: g.word.Number, Region: g.region}
+}
+
+// revoke ends a lease, or has its holder end it.
+func (g *grant) revoke() {
+	if g.peer.grants[g.id] != g {
+		return
+	}
+	g.peer.link.Signal(wire.KindRevoke, g.id)
+	if g.word.Number != 0 && g.word.Raise(revoked)&busy == 0 {
+		g.end()
+	} else {
+		g.peer.link.Activate()
+	}
+}
+
+func (g *grant) end() {
+	l := g.peer.link
+	delete(g.peer.grants, g.id)
+	l.Unexport(&g.region)
+	l.ReturnWord(&g.word)
+	l.Unhold()
+	g.window.removeGrant(g)
+}
+
+// onRelease ends a lease, or a Get that its caller has given up.
+func (p *peer) onRelease(id uint64) {
+	if g := p.grants[id]; g != nil {
+		g.end()
+	} else if r := p.replies[id]; r != nil {
+		r.finish()
+	}
+}
+
+func (p *peer) onPut(piece wire.Piece, payload []byte) {
+	p.table.window(piece.Of).use(pool.Write, piece.Offset, len(payload), func(mem []byte) { p.link.CopyOut(mem, payload) })
+}
+
+// A reply is the bytes of a peer's Get, on their way.
+type reply struct {
+	slot        link.Slot
+	peer        *peer
+	window      *Window
+	id          uint64
+	offset, end int
+}
+
+// Advance implements [link.Item].
+func (r *reply) Advance() (n int, ok bool) {
+	l := r.peer.link
+	n, ok = min(r.end-r.offset, l.Limits().Chunk), true
+	outcome := r.window.use(pool.Read, r.offset, n, func(mem []byte) {
+		ok = l.Send(wire.Piece{Kind: wire.KindGot, Of: r.id, Offset: r.offset}.Header(), mem)
+	})
+	if !ok {
+		return 0, false
+	}
+	if r.offset += n; r.offset == r.end || outcome != wire.Done {
+		r.finish()
+		l.Post(wire.Result{ID: r.id, Outcome: outcome}.Encode())
+	}
+	return n, true
+}
+
+func (r *reply) finish() {
+	r.peer.link.Dequeue(&r.slot)
+	delete(r.peer.replies, r.id)
+}

@@ -1,0 +1,113 @@
+package rma
+
+import (
+	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A peer is the one-sided access between this rank and another, in both directions.
+// It is that link's [link.Handler], and the link's receive lock guards it.
+type peer struct {
+	table *Table
+	link  *link.Link
+
+	// Ours, by id.
+	calls  map[uint64]*call
+	leases map[uint64]*lease
+	// The remotes behind the calls that take a key, the latest used last.
+	cached []*Remote
+	recent atomic.Pointer[Remote] // the last of those; read without the lock
+
+	// The peer's, by id.
+	grants  map[uint64]*grant
+	replies map[uint64]*reply
+	// Memory that a peer which we cut off may still have been writing.
+	stranded [][]byte
+}
+
+// Connected implements [link.Handler].
+func (p *peer) Connected() {
+	p.leases, p.grants, p.replies = map[uint64]*lease{}, map[uint64]*grant{}, map[uint64]*reply{}
+}
+
+// Frame implements [link.Handler].
+func (p *peer) Frame(h transport.Header, payload []byte) error {
+	switch kind := wire.KindOf(h); kind {
+	case wire.KindAccess:
+		access, err := wire.ParseAccess(h, payload)
+		if err != nil {
+			return err
+		}
+		return p.onAccess(access)
+	case wire.KindPut:
+		p.onPut(wire.ParsePiece(h), payload)
+	case wire.KindRelease:
+		p.onRelease(wire.ParseSignal(h).Number)
+	case wire.KindGot:
+		return p.onGot(wire.ParsePiece(h), payload)
+	case wire.KindResult:
+		result, err := wire.ParseResult(h, payload)
+		if err != nil {
+			return err
+		}
+		return p.onResult(result)
+	case wire.KindRevoke:
+		if l := p.leases[wire.ParseSignal(h).Number]; l != nil {
+			l.end(refusal(wire.Closed, p.link.Rank()))
+		}
+	default:
+		return wire.Violation("a frame of kind %d", kind)
+	}
+	return nil
+}
+
+func (p *peer) blame(cause error) error { return &link.PeerError{Rank: p.link.Rank(), Err: cause} }
+
+// Unreachable implements [link.Handler].
+func (p *peer) Unreachable(cause error) { p.endAccesses(p.blame(cause)) }
+
+// Gone implements [link.Handler].
+func (p *peer) Gone(fate link.Fate) {
+	p.endAccesses(p.blame(fate.Cause))
+	for _, g := range p.grants {
+		// Heap memory must stay allocated for as long as the peer might write it.
+		if g.word.Number != 0 && g.word.Raise(revoked)&busy != 0 && fate.CutOff {
+			g.window.mu.Lock()
+			p.stranded = append(p.stranded, g.window.buf)
+			g.window.mu.Unlock()
+		}
+	}
+	p.endGrants(false)
+}
+
+// Disconnecting implements [link.Handler].
+func (p *peer) Disconnecting() {
+	p.endAccesses(link.ErrClosed)
+	p.endGrants(true)
+}
+
+// endAccesses ends our calls and our leases, except views.
+func (p *peer) endAccesses(cause error) {
+	for _, c := range p.calls {
+		c.abandon(cause)
+	}
+	for _, l := range p.leases {
+		l.end(cause)
+	}
+	p.cached = nil
+	p.recent.Store(nil)
+}
+
+func (p *peer) endGrants(views bool) {
+	for _, r := range p.replies {
+		r.finish()
+	}
+	for _, g := range p.grants {
+		if views || !g.view {
+			g.end()
+		}
+	}
+}

@@ -1,0 +1,249 @@
+package rma
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A Remote is a window that has been looked up.
+type Remote struct {
+	table  *Table
+	key    key
+	rawKey [keySize]byte
+	own    *Window // set if the window is this rank's
+	peer   *peer   // set if it is not
+	lease  *lease  // nil if its bytes go in frames
+	closed atomic.Bool
+}
+
+var errRemoteClosed = fmt.Errorf("%w: the Remote's Close has been called", link.ErrClosed)
+
+// Open looks a window up.
+func (t *Table) Open(ctx context.Context, rawKey []byte) (*Remote, error) {
+	k, err := parseKey(rawKey, t.job, len(t.peers))
+	if err != nil {
+		return nil, err
+	}
+	return t.open(ctx, k, true)
+}
+
+// open asks the owner for a lease. Where there can be none, it asks only if verify is set.
+func (t *Table) open(ctx context.Context, k key, verify bool) (*Remote, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	r := &Remote{table: t, key: k, rawKey: [keySize]byte(k.encode())}
+	if k.rank == t.mesh.Rank() {
+		r.own = t.window(k.window)
+		return r, r.ownOutcome(r.own.use(0, 0, 0, func([]byte) {}))
+	}
+	r.peer = &t.peers[k.rank]
+	l := r.peer.link
+	l.Lock()
+	indirect := l.Connected() && !l.Direct()
+	l.Unlock()
+	if indirect && !verify {
+		return r, nil
+	}
+	c := &call{access: wire.Access{Op: wire.OpLease, Window: k.window}, writable: k.access&pool.Write != 0}
+	if err := r.peer.perform(ctx, c); err != nil {
+		return nil, err
+	}
+	if r.lease = c.lease; r.lease != nil && r.lease.region.Size != k.size {
+		r.Close()
+		return nil, errCorruptKey
+	}
+	return r, nil
+}
+
+// Size returns the window's length.
+func (r *Remote) Size() int { return r.key.size }
+
+// Close gives the lease back. Calls fail from then on.
+func (r *Remote) Close() {
+	r.closed.Store(true)
+	if r.lease != nil {
+		r.lease.lockAndEnd(errRemoteClosed)
+	}
+}
+
+func (r *Remote) check(ctx context.Context, need pool.Access, offset, length int) error {
+	if r.closed.Load() {
+		return errRemoteClosed
+	}
+	if err := r.key.allows(need, offset, length); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// Transfer is a Put or a Get.
+func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool) error {
+	if err := r.check(ctx, accessFor(put), offset, len(buf)); err != nil {
+		return err
+	}
+	if r.lease == nil || len(buf) > link.CopyPiece {
+		return r.transferLong(ctx, offset, buf, put)
+	}
+	err := r.lease.copyPiece(offset, buf, put)
+	if err == nil {
+		r.table.noteCopy(r.key.rank, r.lease.region)
+	} else if errors.Is(err, transport.ErrIndirect) {
+		return r.transferLong(ctx, offset, buf, put)
+	}
+	return err
+}
+
+func accessFor(put bool) pool.Access {
+	if put {
+		return pool.Write
+	}
+	return pool.Read
+}
+
+// transferLong is for a transfer that takes several pieces, or has to wait.
+func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put bool) error {
+	defer r.table.heap.Hold(buf).Release()
+	if r.peer == nil {
+		return r.transferOwn(ctx, offset, buf, put)
+	}
+	for r.lease != nil {
+		n := min(len(buf), link.CopyPiece)
+		err := r.lease.copyPiece(offset, buf[:n], put)
+		if errors.Is(err, transport.ErrIndirect) {
+			break
+		}
+		r.table.noteCopy(r.key.rank, r.lease.region)
+		if offset, buf = offset+n, buf[n:]; err != nil || len(buf) == 0 {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	c := &call{access: wire.Access{Op: wire.OpGet, Window: r.key.window, Offset: offset, Length: len(buf)}, buf: buf}
+	if put {
+		c.access.Op = wire.OpPutEnd
+	}
+	err := r.peer.perform(ctx, c)
+	r.table.noteCopy(r.key.rank, transport.Region{})
+	return err
+}
+
+// transferOwn copies as the built-in copy would, even if buf lies in the window.
+func (r *Remote) transferOwn(ctx context.Context, offset int, buf []byte, put bool) error {
+	for done := 0; ; {
+		n := min(len(buf)-done, link.CopyPiece)
+		outcome := r.own.use(accessFor(put), offset, len(buf), func(mem []byte) {
+			dst, src, from := buf, mem, done
+			if put {
+				dst, src = mem, buf
+			}
+			if heap.Address(dst) > heap.Address(src) {
+				from = len(buf) - done - n
+			}
+			copy(dst[from:from+n], src[from:])
+		})
+		if done += n; outcome != wire.Done || done == len(buf) {
+			return r.ownOutcome(outcome)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *Remote) ownOutcome(outcome wire.Outcome) error {
+	switch {
+	case outcome == wire.Done:
+		return nil
+	case r.table.closed.Load():
+		return link.ErrClosed
+	}
+	return refusal(outcome, r.key.rank)
+}
+
+// maxCached is how many of a peer's windows stay looked up for the calls that take a key.
+const maxCached = 32
+
+// Transfer is a Put or a Get by key.
+func (t *Table) Transfer(ctx context.Context, rawKey []byte, offset int, buf []byte, put bool) error {
+	r := t.recent(rawKey)
+	if r == nil {
+		k, err := parseKey(rawKey, t.job, len(t.peers))
+		if err == nil {
+			err = k.allows(accessFor(put), offset, len(buf))
+		}
+		if err == nil {
+			r, err = t.lookUp(ctx, k)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.Transfer(ctx, offset, buf, put)
+}
+
+// recent returns the remote of a key, if that is the latest that was used with its rank.
+func (t *Table) recent(rawKey []byte) *Remote {
+	if len(rawKey) != keySize {
+		return nil
+	}
+	rank := binary.LittleEndian.Uint32(rawKey[keyRankAt:])
+	if uint64(rank) >= uint64(len(t.peers)) {
+		return nil
+	}
+	if r := t.peers[rank].recent.Load(); r != nil && r.rawKey == [keySize]byte(rawKey) {
+		return r
+	}
+	return nil
+}
+
+func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
+	p := &t.peers[k.rank]
+	if r := p.cache(k, nil); r != nil {
+		return r, nil
+	}
+	r, err := t.open(ctx, k, false)
+	if err != nil {
+		return nil, err
+	}
+	cached := p.cache(k, r)
+	if cached != r {
+		r.Close()
+	}
+	return cached, nil
+}
+
+// cache returns the remote for a key and makes it the latest. If there is none it
+// adds the given one, which may be nil.
+func (p *peer) cache(k key, r *Remote) *Remote {
+	p.link.Lock()
+	defer p.link.Unlock()
+	if i := slices.IndexFunc(p.cached, func(r *Remote) bool { return r.key == k }); i >= 0 {
+		r = p.cached[i]
+		p.cached = slices.Delete(p.cached, i, i+1)
+	}
+	if r == nil {
+		return nil
+	}
+	if len(p.cached) == maxCached {
+		if l := p.cached[0].lease; l != nil {
+			l.end(transport.ErrIndirect) // a transfer that is using it goes on in frames
+		}
+		p.cached = slices.Delete(p.cached, 0, 1)
+	}
+	p.cached = append(p.cached, r)
+	p.recent.Store(r)
+	return r
+}

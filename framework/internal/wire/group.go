@@ -1,0 +1,70 @@
+package wire
+
+import "github.com/gomca/gomca/framework/transport"
+
+const (
+	// GroupContexts is how many contexts each group has. Those of the group with
+	// id g are numbered from g*GroupContexts.
+	GroupContexts = 3
+	// MaxGroups bounds the ids of one rank's open groups.
+	MaxGroups = 1 << 16
+)
+
+// A Bind precedes a rank's first use of a group with a peer. It tells the peer
+// what an id stands for from now on, and subscribes to the peer's Leave and Notice.
+type Bind struct {
+	ID          int    // the sender's
+	Group       uint64 // the receiver's serial number for the group
+	SenderGroup uint64 // and the sender's
+	// The ranks within the group.
+	SenderRank, ReceiverRank int
+}
+
+// Encode returns the frame.
+func (f Bind) Encode() Frame {
+	return newFrame(KindBind, uint64(f.ID), f.Group, f.SenderGroup, uint64(f.SenderRank), uint64(f.ReceiverRank))
+}
+
+// ParseBind checks the frame, in a job with so many ranks.
+func ParseBind(h transport.Header, payload []byte, ranks int) (Bind, error) {
+	r := reader{rest: payload}
+	f := Bind{ID: int(number(h)), Group: h.B, SenderGroup: r.word(), SenderRank: r.size(), ReceiverRank: r.size()}
+	return f, r.check("binding", f.ID < MaxGroups && f.SenderRank < ranks && f.ReceiverRank < ranks)
+}
+
+// A Leave says that its sender has closed a group.
+type Leave struct {
+	Group uint64 // the receiver's serial number for it
+	Rank  int    // the sender's, within the group
+}
+
+// Encode returns the frame.
+func (f Leave) Encode() Frame { return newFrame(KindLeave, uint64(f.Rank), f.Group) }
+
+// ParseLeave accepts any header.
+func ParseLeave(h transport.Header) Leave { return Leave{h.B, int(number(h))} }
+
+// A Notice is news for every member of a group. It only ever grows worse or newer, so
+// notices can be merged in any order.
+type Notice struct {
+	Group uint64 // the receiver's serial number for it
+	// Call is the number of the first collective call that failed, from 1. It is 0 once
+	// a member has entered Shrink.
+	Call    uint64
+	Gone    bool   // it failed because a rank had gone
+	Rank    int    // the rank at fault
+	Cause   string // in that rank's words, or its finder's
+	Shrinks int    // how many have been decided
+}
+
+// Encode returns the frame.
+func (f Notice) Encode() Frame {
+	return newFrame(KindNotice, bit(f.Gone), f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks)).withText(f.Cause)
+}
+
+// ParseNotice checks the frame, in a job with so many ranks.
+func ParseNotice(h transport.Header, payload []byte, ranks int) (Notice, error) {
+	r := reader{rest: payload}
+	f := Notice{Group: h.B, Gone: number(h) != 0, Call: r.word(), Rank: r.size(), Shrinks: r.size(), Cause: r.text()}
+	return f, r.check("notice", f.Rank < ranks)
+}

@@ -1,0 +1,278 @@
+package shm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/lines"
+)
+
+// The errors of a connection. Package transport has the same ones, and documents them.
+var (
+	ErrFull   = errors.New("transport: no room for the frame")
+	ErrGone   = errors.New("the peer is gone")
+	ErrClosed = errors.New("transport: closed")
+)
+
+// Limits describes the frames that one end of a connection may send. It never changes.
+type Limits struct {
+	// MaxFrame is the longest payload of a frame, at least 512 bytes.
+	MaxFrame int
+	// Chunk is the payload length in which long messages flow fastest. Zero
+	// means MaxFrame.
+	Chunk int
+	// ShortFrame is the longest frame with which a message should begin or end.
+	// Zero means Chunk.
+	ShortFrame int
+	// DirectMin is the length from which a direct copy may beat frames.
+	DirectMin int
+	// PullMin is the shortest message that its receiver always copies out of a
+	// preferred region. A shorter one is streamed if its sender is waiting and
+	// cannot help with the copy.
+	PullMin int
+
+	_ struct{}
+}
+
+// BestChunk returns Chunk, or MaxFrame if Chunk is not set or is beyond it.
+func (l Limits) BestChunk() int {
+	if l.Chunk <= 0 || l.Chunk > l.MaxFrame {
+		return l.MaxFrame
+	}
+	return l.Chunk
+}
+
+// A Conn is a transport.Conn over two rings and a doorbell, and keeps that contract.
+// It is also a transport.Extractor and a transport.Reserver.
+type Conn struct {
+	// Out is the sender's, and In the receiver's. Each may be replaced where both ends
+	// have agreed on that by a note.
+	Out  *Producer
+	In   *Consumer
+	Bell *Doorbell
+	// Name begins the connection's errors.
+	Name string
+	// FrameLimits is what Limits returns. Send also refuses what Out cannot take.
+	FrameLimits Limits
+	// Divert, while it is not nil, is called in place of Send.
+	Divert func(h Header, p []byte) error
+	// OnNote is called by Poll for each of the peer's notes. It returns the payload of
+	// the frame that the note stands for. Or it calls Release and reports false, and
+	// Poll goes on to the next record. Without it a note is corruption.
+	OnNote func(note []byte) (payload []byte, isFrame bool, err error)
+
+	failure  atomic.Pointer[error] // final, once set
+	lentNote bool
+	nextLine lines.Hint // where the sender will write
+}
+
+// NewPipe returns the two ends of a connection within this process, with rings of a capacity.
+func NewPipe(name string, capacity int) (a, b *Conn) {
+	ab, ba := make([]byte, RingSize(capacity)), make([]byte, RingSize(capacity))
+	bellA, bellB := newLocalDoorbells()
+	limits := Limits{MaxFrame: MaxPayload(capacity)}
+	return &Conn{Out: NewProducer(ab), In: NewConsumer(ba), Bell: bellA, Name: name, FrameLimits: limits},
+		&Conn{Out: NewProducer(ba), In: NewConsumer(ab), Bell: bellB, Name: name, FrameLimits: limits}
+}
+
+// Limits returns FrameLimits.
+func (c *Conn) Limits() Limits { return c.FrameLimits }
+
+// Err returns why the connection has failed, or that the peer is gone, or nil.
+func (c *Conn) Err() error {
+	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	if c.Bell.Gone() {
+		return ErrGone
+	}
+	return nil
+}
+
+// Failed reports whether this end has been closed or has failed.
+func (c *Conn) Failed() bool { return c.failure.Load() != nil }
+
+// Fail ends the connection for a cause, unless it has one already, and returns the
+// cause that stands.
+func (c *Conn) Fail(cause error) error {
+	cause = fmt.Errorf("%s: %w", c.Name, cause)
+	if c.failure.CompareAndSwap(nil, &cause) {
+		c.Bell.Leave()
+	}
+	return *c.failure.Load()
+}
+
+// CheckFrame returns the error that Send would for a payload of this length, room aside.
+func (c *Conn) CheckFrame(length int) error {
+	if err := c.Err(); err != nil || length <= c.FrameLimits.MaxFrame {
+		return err
+	}
+	return c.tooLong(length, c.FrameLimits.MaxFrame)
+}
+
+func (c *Conn) tooLong(length, limit int) error {
+	return fmt.Errorf("%s: a frame of %d bytes is over the limit of %d", c.Name, length, limit)
+}
+
+// Send takes the whole frame or returns [ErrFull].
+func (c *Conn) Send(h Header, p []byte) error {
+	if c.Divert != nil {
+		return c.Divert(h, p)
+	}
+	out := c.Out
+	if len(p) > oneLine || out.offset+lineSize >= out.plainTo || c.failure.Load() != nil || c.Bell.Gone() {
+		return c.SendInRing(h, p)
+	}
+	// This is what write would do with a record of one line that needs no other care.
+	first, word := line(out.records, out.offset), stamp(out.position)<<32|uint64(len(p))
+	out.offset, out.position, out.room = out.offset+lineSize, out.position+lineSize, out.room-lineSize
+	copy(first[shortPayloadAt:], p)
+	publish(first, h, word)
+	c.nextLine.Set(line(out.records, out.offset))
+	c.Bell.Ring(Readable)
+	return nil
+}
+
+// SendInRing is Send without regard to Divert.
+func (c *Conn) SendInRing(h Header, p []byte) error {
+	if len(p) > maxShort || c.failure.Load() != nil || c.Bell.Gone() {
+		if err := c.check(len(p)); err != nil {
+			return err
+		}
+	}
+	return c.sent(c.Out.write(h, p, 0))
+}
+
+func (c *Conn) check(length int) error {
+	if err := c.CheckFrame(length); err != nil || length <= MaxPayload(len(c.Out.records)) {
+		return err
+	}
+	return c.tooLong(length, MaxPayload(len(c.Out.records)))
+}
+
+func (c *Conn) sent(written bool) error {
+	if !written {
+		return ErrFull
+	}
+	c.nextLine.Set(line(c.Out.records, c.Out.offset))
+	c.Bell.Ring(Readable)
+	return nil
+}
+
+// SendReserved is Send with the use of a little room that Send leaves free.
+func (c *Conn) SendReserved(h Header, p []byte) error {
+	if err := c.check(len(p)); err != nil {
+		return err
+	}
+	return c.sent(c.Out.writeReserved(h, p, 0))
+}
+
+// SendNote is Send for a note to the peer's OnNote. If it stands for a frame, h is the frame's.
+func (c *Conn) SendNote(h Header, note []byte) error {
+	if err := c.check(len(note)); err != nil {
+		return err
+	}
+	return c.sent(c.Out.write(h, note, noteFlag))
+}
+
+// Poll returns the oldest frame, if there is one.
+func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
+	if c.failure.Load() != nil {
+		return h, nil, false, c.Err()
+	}
+	in := c.In
+	first := line(in.records, in.offset)
+	word := firstWord(first).Load()
+	if word == 0 && !c.Bell.Gone() {
+		if in.wide || in.position >= in.zeroed+idleZeroMin {
+			in.idle()
+		}
+		return h, nil, false, nil
+	}
+	// An answer is likely. Its line starts to come now, while the frame is handled.
+	c.nextLine.Claim()
+	if length := word - stamp(in.position)<<32; length <= oneLine {
+		in.lent = lineSize
+		return header(first), first[shortPayloadAt:][:length:length], true, nil
+	}
+	return c.pollOther()
+}
+
+// pollOther handles a longer frame, a note, a skip, a corrupt record or the peer's end.
+func (c *Conn) pollOther() (h Header, p []byte, ok bool, err error) {
+	word := c.In.next() // again, so that the last frame of a peer that has gone is not missed
+	if word == 0 {
+		return h, nil, false, c.Err()
+	}
+	h, p, ok = c.In.lend(word)
+	switch {
+	case ok && word&noteFlag == 0:
+	case ok && c.OnNote != nil:
+		c.lentNote = true
+		p, ok, err = c.OnNote(p)
+	case ok || !c.In.skip(word):
+		err = ErrCorrupt
+	}
+	switch {
+	case err != nil:
+		return h, nil, false, c.Fail(err)
+	case ok:
+		return h, p, true, nil
+	}
+	return c.Poll()
+}
+
+// Extract is copy, for the payload that Poll has lent. It may spoil the payload.
+func (c *Conn) Extract(dst, payload []byte) int { return c.In.extract(dst, payload) }
+
+// Release ends the loan of the payload that Poll last returned.
+func (c *Conn) Release() {
+	// This is what release would do with a record of one line that needs no other care.
+	if in := c.In; in.lent == lineSize && !c.lentNote && in.position+lineSize < in.publishAt && in.offset+lineSize < len(in.records) {
+		in.offset, in.position, in.wide = in.offset+lineSize, in.position+lineSize, false
+	} else if in.release() || c.lentNote {
+		c.lentNote = false
+		in.publish()
+		c.Bell.Ring(Writable)
+	}
+}
+
+// Ready reports whether one of the events has happened, or the connection has ended.
+func (c *Conn) Ready(e Events) bool {
+	return c.Err() != nil || e&Readable != 0 && c.In.next() != 0 || e&Writable != 0 && c.Out.ready()
+}
+
+// Arm asks for one call of wake when one of the events happens, and reports whether
+// one may have happened already.
+func (c *Conn) Arm(e Events, wake func()) (ready bool) {
+	return c.ArmWith(e, wake, c.Ready)
+}
+
+// ArmWith is Arm for a transport that has its own test in place of Ready.
+func (c *Conn) ArmWith(e Events, wake func(), ready func(Events) bool) bool {
+	if c.failure.Load() != nil {
+		return true // the memory may be gone
+	}
+	c.Bell.Arm(e, wake)
+	if !ready(e) {
+		return false
+	}
+	c.Bell.Disarm(e)
+	return true
+}
+
+// Flush has nothing to wait for: the peer holds the memory, so a frame outlives us as
+// soon as it is sent.
+func (c *Conn) Flush(context.Context) error { return nil }
+
+// Shutdown is Close without closing the doorbell. It reports whether this is the first
+// of the two. The connection touches its rings no more.
+func (c *Conn) Shutdown() (first bool) { return c.failure.Swap(&ErrClosed) != &ErrClosed }
+
+// Close closes the doorbell. The caller may then unmap the rings.
+func (c *Conn) Close() error {
+	c.Shutdown()
+	return c.Bell.Close()
+}
