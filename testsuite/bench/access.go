@@ -8,20 +8,15 @@ import (
 func accessCases(sizes []int) []benchCase {
 	var cases []benchCase
 	for _, family := range []struct {
-		op         protocol.Op
-		peer       string
-		targetSize int
-		ratio      float64
-	}{{protocol.Handover, "4KiB", 64 * mib, 2}, {protocol.Get, "copy", mib, 1.2}} {
+		op   protocol.Op
+		peer string
+	}{{protocol.Handover, "4KiB"}, {protocol.Get, "copy"}} {
 		for _, size := range sizes {
 			c := benchCase{
 				Name:     string(family.op) + "/" + formatSize(size),
 				Workload: protocol.Workload{Op: family.op, Size: size, Window: 1, Alloc: true},
 				units:    1,
 				only:     []string{"gomca", family.peer},
-			}
-			if size == family.targetSize {
-				c.targets = []target{atMost(family.ratio, family.peer)}
 			}
 			cases = append(cases, c)
 		}

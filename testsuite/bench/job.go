@@ -129,7 +129,7 @@ func (j *job) time(c protocol.Command) (m measurement, err error) {
 			j.terminate()
 		}
 		if n == 0 {
-			m.elapsed, m.cpu, m.p99 = time.Duration(reply.Value), reply.CPU, reply.P99
+			m.elapsed, m.cpu, m.lap = time.Duration(reply.Value), reply.CPU, reply.Lap
 		}
 		m.path = cmp.Or(reply.Text, m.path)
 	}

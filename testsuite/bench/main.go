@@ -10,7 +10,8 @@
 //	messages     the default: two ranks beside Open MPI's sm, UCX and the machine's limits
 //	sizes        the same at every power of two
 //	conditions   the 99th percentile, a cancellable context, and unbound ranks
-//	crowd        with idle peers or many posted receives, beside without
+//	patterns     exchanges, wildcards, probes, many tags, bursts and changing sizes
+//	crowd        with other ranks, many posted receives or many goroutines, beside without
 //	collectives  Barrier and Allreduce beside Open MPI's
 //	access       handing over a frame by Attach beside the same with 4 KiB, and Get beside a copy
 //	netconn      a client and a server beside the same two over a Unix socket

@@ -32,46 +32,6 @@ func TestOptions(t *testing.T) {
 	}
 }
 
-func TestEveryTargetHasACase(t *testing.T) {
-	s, withTargets := suites["messages"], 0
-	for _, c := range s.cases(s.sizes) {
-		if len(c.targets) > 0 {
-			withTargets++
-		}
-	}
-	require.Len(t, messageTargets, withTargets)
-}
-
-func TestDefaultRunsJudgeTheirTargets(t *testing.T) {
-	for name, want := range map[string][]string{
-		"collectives": {"barrier", "allreduce/8B", "allreduce/1MiB"},
-		"access":      {"handover/64MiB", "get/1MiB"},
-		"tcp":         {"pingpong/8B", "pingpong/1MiB"},
-		"crowd":       {"pingpong/8B/62idle", "pingpong/8B/10000posted"},
-		"token":       {"token/8B/onecore", "token/8B/unbound"},
-		"netconn": {
-			"echo/64B", "bulk/64KiB", "http", "grpc", "echo/64B/64conns", "http/64conns", "echo/64B/maxprocs1", "http/maxprocs1",
-			"echo/64B/onecore", "http/onecore", "echo/64B/paced", "http/paced",
-		},
-	} {
-		o, err := parseOptions([]string{name}, io.Discard)
-		require.NoError(t, err)
-		var judged []string
-		for _, c := range suites[name].cases(suites[name].sizes) {
-			all := make([]series, len(o.contenders))
-			for i, contender := range o.contenders {
-				if c.includes(contender) {
-					all[i].samples = []float64{1}
-				}
-			}
-			if len(summarize(c, o.contenders, all).Verdicts) > 0 {
-				judged = append(judged, c.Name)
-			}
-		}
-		require.Equal(t, want, judged)
-	}
-}
-
 func TestMissingOpenMPINamesTheRemedy(t *testing.T) {
 	o, err := parseOptions([]string{"-subject", "sm", "-peers", "none", "-mpi", t.TempDir()}, io.Discard)
 	require.NoError(t, err)

@@ -2,28 +2,11 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
-
-func ofBest(ratio float64) target { return atMost(ratio, "sm", "ucx") }
-
-var messageTargets = map[string][]target{
-	"pingpong/8B":                 {ofBest(0.9)},
-	"pingpong/1KiB":               {ofBest(0.9)},
-	"pingpong/4KiB":               {ofBest(1.0)},
-	"pingpong/64KiB":              {ofBest(1.0)},
-	"pingpong/64KiB/touched":      {ofBest(1.0)},
-	"pingpong/64KiB/alloc":        {ofBest(0.6)},
-	"pingpong/1MiB":               {ofBest(0.5)},
-	"pingpong/1MiB/touched":       {ofBest(0.65)},
-	"pingpong/1MiB/alloc":         {ofBest(0.2)},
-	"pingpong/1MiB/alloc/touched": {ofBest(0.5)},
-	"pingpong/4MiB":               {ofBest(0.5)},
-	"stream/8B":                   {ofBest(0.7)},
-	"stream/1MiB":                 {ofBest(0.5)},
-}
 
 // variant names the kind of memory and what is done to it, as the end of a case's name.
 func variant(w protocol.Workload) (name string) {
@@ -67,7 +50,6 @@ func messageCases(sizes []int) []benchCase {
 		messageCase(protocol.Workload{Op: protocol.Stream, Size: mib, Window: window, Alloc: true}, window))
 	for i := range cases {
 		c := &cases[i]
-		c.targets = messageTargets[c.Name]
 		switch {
 		case c.Workload.Op != protocol.PingPong || variant(c.Workload) != "":
 		case c.Workload.Size <= 64:
@@ -87,14 +69,6 @@ func powersOfTwo(last int) (sizes []int) {
 	return sizes
 }
 
-func sizeCases(sizes []int) []benchCase {
-	cases := pingPongs(sizes)
-	for i := range cases {
-		cases[i].targets = []target{ofBest(1.1)}
-	}
-	return cases
-}
-
 // conditionCases lists ping-pongs as programs meet them outside a benchmark. MPI has nothing like
 // a context, so under cancellable the peers run as usual.
 func conditionCases(sizes []int) (cases []benchCase) {
@@ -112,27 +86,77 @@ func conditionCases(sizes []int) (cases []benchCase) {
 	return cases
 }
 
-const (
-	idleRanks      = 62
-	postedReceives = 10_000
-)
-
-func crowdCases(sizes []int) (cases []benchCase) {
-	for _, s := range []setting{withIdleRanks, withReceives} {
-		for _, size := range sizes {
-			c := pingPong(size)
-			c.Name, c.setting, c.targets = c.Name+"/"+string(s), s, []target{atMost(1.2, "alone")}
-			cases = append(cases, c)
+// patternCases lists other ways in which programs use messages. Sizes are those of the exchange.
+func patternCases(sizes []int) (cases []benchCase) {
+	const window = 64
+	add := func(op protocol.Op, size, window, units int) {
+		c := messageCase(protocol.Workload{Op: op, Size: size, Window: window, Touch: op == protocol.Exchange}, units)
+		if window > 1 {
+			c.Name += "/x" + strconv.Itoa(window)
 		}
+		cases = append(cases, c)
+	}
+	for _, size := range sizes {
+		add(protocol.Exchange, size, 1, 1)
+	}
+	c := cases[0]
+	c.Name, c.setting = c.Name+"/"+string(cancellable), cancellable
+	cases = append(cases, c)
+	add(protocol.AnySource, 8, 1, 2)
+	add(protocol.Probe, 8, 1, 2)
+	add(protocol.Mixed, 4*kib, 1, 2)
+	for _, op := range []protocol.Op{protocol.Exchange, protocol.Tags, protocol.Burst, protocol.Late} {
+		add(op, 8, window, window)
+		add(op, kib, window, window)
 	}
 	return cases
 }
 
-func launchCrowded(ctx context.Context, t *toolbox) (launch, error) {
-	if t.setting == withReceives {
-		return t.launchGo(ctx, 2, "rank", "-posted", strconv.Itoa(postedReceives))
+const (
+	idleRanks      = 62
+	postedReceives = 10_000
+	greetedRanks   = 12
+	greetings      = 32
+	threads        = 16
+)
+
+func crowdCases(sizes []int) (cases []benchCase) {
+	for _, s := range []setting{withIdleRanks, withReceives, afterGreetings} {
+		for _, size := range sizes {
+			c := pingPong(size)
+			c.Name, c.setting = c.Name+"/"+string(s), s
+			cases = append(cases, c)
+		}
 	}
-	l, err := t.launchGo(ctx, 2+idleRanks, "rank", "-pair")
+	for _, size := range sizes {
+		c := messageCase(protocol.Workload{Op: protocol.Threads, Size: size, Window: threads}, 2*threads)
+		c.Name, c.setting = fmt.Sprintf("pingpong/%s/%dgoroutines", formatSize(size), threads), withThreads
+		cases = append(cases, c)
+	}
+	return append(cases, benchCase{
+		Name: "socket-echo/maxprocs1", Workload: protocol.Workload{Op: protocol.Beside, Size: 64, Window: 1},
+		units: 1, only: []string{"crowded"}, setting: oneProc,
+	})
+}
+
+func launchCrowded(ctx context.Context, t *toolbox) (l launch, err error) {
+	switch t.setting {
+	case withReceives:
+		l, err = t.launchGo(ctx, 2, "rank", "-posted", strconv.Itoa(postedReceives))
+	case withIdleRanks:
+		l, err = t.launchGo(ctx, 2+idleRanks, "rank", "-pair")
+	case afterGreetings:
+		l, err = t.launchGo(ctx, greetedRanks, "rank", "-pair", "-greeted", strconv.Itoa(greetings))
+	default:
+		l, err = t.launchGo(ctx, 2, "rank")
+	}
+	if t.setting == oneProc {
+		l.env = append(l.env, "GOMAXPROCS=1")
+	}
 	l.ranks = 2 // the others never call the driver
 	return l, err
+}
+
+func launchAlone(ctx context.Context, t *toolbox) (launch, error) {
+	return baseline("-one-thread="+strconv.FormatBool(t.setting == withThreads))(ctx, t)
 }

@@ -11,24 +11,15 @@ import (
 // netconnCases lists one busy connection of each protocol, then echo and HTTP under the conditions
 // in which spinning does not pay. The sizes are the echo's.
 func netconnCases(sizes []int) []benchCase {
-	plain := func(name string, op protocol.Op, size int, ratio float64) benchCase {
-		return benchCase{
-			Name: name, Workload: protocol.Workload{Op: op, Size: size, Window: 1},
-			units: 1, targets: []target{atMost(ratio, "socket")},
-		}
+	plain := func(name string, op protocol.Op, size int) benchCase {
+		return benchCase{Name: name, Workload: protocol.Workload{Op: op, Size: size, Window: 1}, units: 1}
 	}
 	var echoes []benchCase
 	for _, size := range sizes {
-		c := plain("echo/"+formatSize(size), protocol.Echo, size, 0.05)
-		if size != 64 {
-			c.targets = nil
-		}
-		echoes = append(echoes, c)
+		echoes = append(echoes, plain("echo/"+formatSize(size), protocol.Echo, size))
 	}
-	http := plain("http", protocol.HTTP, 64, 0.4)
-	cases := slices.Concat(echoes, []benchCase{
-		plain("bulk/64KiB", protocol.Bulk, 64*kib, 0.25), http, plain("grpc", protocol.GRPC, 1, 0.7),
-	})
+	http := plain("http", protocol.HTTP, 64)
+	cases := slices.Concat(echoes, []benchCase{plain("bulk/64KiB", protocol.Bulk, 64*kib), http, plain("grpc", protocol.GRPC, 1)})
 	for _, hard := range []struct {
 		name    string
 		conns   int
@@ -43,7 +34,7 @@ func netconnCases(sizes []int) []benchCase {
 		for _, c := range slices.Concat(echoes, []benchCase{http}) {
 			c.Name += "/" + hard.name
 			c.Workload.Window, c.Workload.Pause = hard.conns, hard.pause
-			c.units, c.setting, c.targets = hard.conns, hard.setting, []target{atMost(1.2, "socket")}
+			c.units, c.setting = hard.conns, hard.setting
 			cases = append(cases, c)
 		}
 	}

@@ -17,18 +17,12 @@ var rcacheSource string
 func rcacheCases(sizes []int) []benchCase {
 	var cases []benchCase
 	for _, op := range []protocol.Op{protocol.Mapped, protocol.Heap} {
-		for _, hit := range []struct {
-			entries int
-			ratio   float64
-		}{{1, 1.25}, {1024, 1.5}, {16384, 2}} {
+		for _, entries := range []int{1, 1024, 16384} {
 			c := benchCase{
-				Name:     fmt.Sprintf("hit/%s/%d", op, hit.entries),
-				Workload: protocol.Workload{Op: op, Size: 4 * kib, Window: hit.entries},
+				Name:     fmt.Sprintf("hit/%s/%d", op, entries),
+				Workload: protocol.Workload{Op: op, Size: 4 * kib, Window: entries},
 				units:    1,
 				only:     []string{"gomca", "ucx", "ucx-lru"},
-			}
-			if op == protocol.Mapped {
-				c.targets = []target{atMost(hit.ratio, "ucx"), atMost(hit.ratio, "ucx-lru")}
 			}
 			cases = append(cases, c)
 		}

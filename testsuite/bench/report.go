@@ -93,8 +93,7 @@ func (r *report) writeTable(out io.Writer) error {
 			fmt.Fprintf(w, "%9s\t", "cpu "+c.Name)
 		}
 	}
-	fmt.Fprintln(w, "path\ttarget")
-	var met, targets int
+	fmt.Fprintln(w, "path")
 	for _, c := range r.Cases {
 		fmt.Fprintf(w, "%s\t", c.Name)
 		r.writeTimes(w, c, func(t timing) float64 { return t.LowerQuartile })
@@ -106,20 +105,7 @@ func (r *report) writeTable(out io.Writer) error {
 		if withCPU {
 			r.writeTimes(w, c, func(t timing) float64 { return t.CPU })
 		}
-		var verdicts []string
-		for _, v := range c.Verdicts {
-			format := "MISSED %.2f > %.2f of %s"
-			if v.Met {
-				format = "met    %.2f ≤ %.2f of %s"
-				met++
-			}
-			targets++
-			verdicts = append(verdicts, fmt.Sprintf(format, v.Ratio, v.Max, strings.Join(v.Peers, ",")))
-		}
-		fmt.Fprintf(w, "%s\t%s\n", c.Timings[0].Path, strings.Join(verdicts, "; "))
-	}
-	if targets > 0 {
-		fmt.Fprintf(w, "\n%d of %d targets met\n", met, targets)
+		fmt.Fprintln(w, c.Timings[0].Path)
 	}
 	return w.Flush()
 }

@@ -16,7 +16,7 @@ type timer interface {
 // A measurement is what one timed loop took.
 type measurement struct {
 	elapsed  time.Duration
-	cpu, p99 time.Duration // zero if not measured
+	cpu, lap time.Duration // zero if not measured
 	path     string
 }
 
@@ -46,8 +46,8 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 		}
 		elapsed := max(m.elapsed, 1)
 		iteration := float64(elapsed) / float64(s.iters)
-		if m.p99 > 0 {
-			iteration = float64(m.p99)
+		if m.lap > 0 {
+			iteration = float64(m.lap)
 		}
 		s.samples = append(s.samples, iteration/float64(c.units))
 		if m.cpu > 0 {

@@ -93,8 +93,8 @@ func wholeJob(ctx context.Context, name string, l launch, socket string, size in
 	}
 	defer func() { err = errors.Join(err, j.stop()) }()
 	for _, w := range []protocol.Workload{
-		{Op: protocol.Exchange, Size: size, Window: l.ranks - 1},
-		{Op: protocol.Exchange, Size: mib, Window: neighbours},
+		{Op: protocol.Neighbours, Size: size, Window: l.ranks - 1},
+		{Op: protocol.Neighbours, Size: mib, Window: neighbours},
 	} {
 		start := time.Now()
 		if _, err := j.time(protocol.Command{Workload: w, Iters: 1, Seed: uint32(w.Size)}); err != nil {

@@ -21,8 +21,6 @@ type result struct {
 	Fastest string  `json:"fastest_peer,omitempty"`
 	Ratio   float64 `json:"ratio,omitempty"`
 	Paired  float64 `json:"paired_ratio,omitempty"`
-
-	Verdicts []verdict `json:"targets,omitempty"` // of the targets whose peers all ran
 }
 
 type timing struct {
@@ -34,12 +32,6 @@ type timing struct {
 
 	CPU        float64   `json:"cpu_lower_quartile_ns,omitempty"` // of all ranks together
 	CPUSamples []float64 `json:"cpu_samples_ns,omitempty"`
-}
-
-type verdict struct {
-	target
-	Ratio float64 `json:"ratio"`
-	Met   bool    `json:"met"`
 }
 
 // summarize reduces one case's series, given in the order of their contenders' names.
@@ -69,12 +61,6 @@ func summarize(c benchCase, names []string, all []series) result {
 			ratios[round] = subject.Samples[round] / best.Samples[round]
 		}
 		r.Fastest, r.Ratio, r.Paired = best.Contender, subject.LowerQuartile/best.LowerQuartile, quantile(ratios, 0.5)
-	}
-	for _, t := range c.targets {
-		if best, ok := fastest(peers, t.Peers); ok {
-			ratio := subject.LowerQuartile / best.LowerQuartile
-			r.Verdicts = append(r.Verdicts, verdict{target: t, Ratio: ratio, Met: ratio <= t.Max})
-		}
 	}
 	return r
 }

@@ -26,7 +26,7 @@ func TestContenderThatSitsOutKeepsItsColumn(t *testing.T) {
 }
 
 func TestSummarize(t *testing.T) {
-	c := benchCase{Name: "case", targets: []target{atMost(0.5, "sm"), atMost(0.7, "sm", "ucx"), atMost(1, "sm", "absent")}}
+	c := benchCase{Name: "case"}
 	all := []series{
 		{samples: []float64{90, 100, 9000, 110, 120}, path: "eager"},
 		{samples: []float64{200, 200, 200, 200, 200}},
@@ -36,15 +36,12 @@ func TestSummarize(t *testing.T) {
 	require.Equal(t, "ucx", r.Fastest)
 	require.InDelta(t, 0.8, r.Ratio, 1e-9)
 	require.InDelta(t, 0.88, r.Paired, 1e-9)
-	require.Equal(t, []verdict{{c.targets[0], 0.5, true}, {c.targets[1], 0.8, false}}, r.Verdicts)
 
 	var table strings.Builder
 	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "ucx"}}, Cases: []result{r}}
 	require.NoError(t, rep.writeTable(&table))
-	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +eager +met .*MISSED 0.80 > 0.70 of sm,ucx`, table.String())
-	require.Contains(t, table.String(), "1 of 2 targets met")
+	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +eager`, table.String())
 
 	alone := summarize(c, []string{"gomca"}, all[:1])
 	require.Zero(t, alone.Ratio)
-	require.Empty(t, alone.Verdicts)
 }

@@ -49,7 +49,15 @@ var suites = map[string]suite{
 		peers:      "sm,ucx",
 		unit:       "half a round trip",
 		sizes:      powersOfTwo(64 * mib),
-		cases:      sizeCases,
+		cases:      pingPongs,
+	},
+	"patterns": {
+		contenders: libraries,
+		subject:    "gomca",
+		peers:      "sm,ucx",
+		unit:       "one message each way (exchange, tags, late), one message (burst), or half a round trip",
+		sizes:      []int{8, 4 * kib, 64 * kib, mib},
+		cases:      patternCases,
 	},
 	"conditions": {
 		contenders: libraries,
@@ -60,11 +68,11 @@ var suites = map[string]suite{
 		cases:      conditionCases,
 	},
 	"crowd": {
-		contenders: map[string]contender{"crowded": launchCrowded, "alone": baseline()},
+		contenders: map[string]contender{"crowded": launchCrowded, "alone": launchAlone},
 		subject:    "crowded",
 		peers:      "alone",
-		unit:       "half a round trip",
-		sizes:      []int{8},
+		unit:       "half a round trip; for socket-echo, the median round trip on a socket beside a ping-pong",
+		sizes:      []int{8, 4 * kib, 64 * kib},
 		cases:      crowdCases,
 	},
 	"collectives": {
@@ -129,8 +137,7 @@ type benchCase struct {
 	Name     string            `json:"name"`
 	Workload protocol.Workload `json:"workload"`
 
-	units   int // an iteration's time is divided by this
-	targets []target
+	units   int      // an iteration's time is divided by this
 	only    []string // the contenders that can run it; nil means all
 	limits  []string // those that show what the machine allows, and count in no ratio
 	setting setting
@@ -138,19 +145,10 @@ type benchCase struct {
 
 func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
-// A target bounds the subject's time over that of the fastest of Peers.
-type target struct {
-	Peers []string `json:"peers"`
-	Max   float64  `json:"max"`
-}
-
-func atMost(ratio float64, peers ...string) target { return target{Peers: peers, Max: ratio} }
-
 // collectiveCases lists the barrier, then a sum of each size in ordinary and in the library's memory.
 func collectiveCases(sizes []int) []benchCase {
-	noSlower := []target{atMost(1.0, "sm"), atMost(1.0, "ucx")}
 	cases := []benchCase{{
-		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1, targets: noSlower,
+		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1,
 	}}
 	for _, alloc := range []bool{false, true} {
 		for _, size := range sizes {
@@ -161,8 +159,6 @@ func collectiveCases(sizes []int) []benchCase {
 			}
 			if alloc {
 				c.Name += "/alloc"
-			} else if size == 8 || size == mib {
-				c.targets = noSlower
 			}
 			cases = append(cases, c)
 		}

@@ -7,14 +7,9 @@ const loopback = "127.0.0.0/8"
 // overTCP is the environment of gomca ranks that use tcp on loopback.
 var overTCP = []string{"GOMCA_TRANSPORT=self,tcp", "GOMCA_TRANSPORT_TCP_IF_INCLUDE=" + loopback}
 
-var tcpTargets = map[int][]target{8: {atMost(1.1, "ompi")}, mib: {atMost(1.0, "ompi")}}
-
-func tcpCases(sizes []int) []benchCase {
-	var cases []benchCase
+func tcpCases(sizes []int) (cases []benchCase) {
 	for _, size := range sizes {
-		c := pingPong(size)
-		c.targets = tcpTargets[size]
-		cases = append(cases, c)
+		cases = append(cases, pingPong(size))
 	}
 	return cases
 }

@@ -17,9 +17,11 @@ const (
 	oneCore setting = "onecore"   // all processes on the same core
 	unbound setting = "unbound"   // the kernel places the processes
 
-	cancellable   setting = "cancellable" // every call has a context that could end
-	withIdleRanks setting = "62idle"      // the job has more ranks, connected and waiting
-	withReceives  setting = "10000posted" // receives for other tags are posted
+	cancellable    setting = "cancellable" // every call has a context that could end
+	withIdleRanks  setting = "62idle"      // the job has more ranks, connected and waiting
+	afterGreetings setting = "of12"        // the job has more ranks, and all have talked to each other
+	withThreads    setting = "threads"     // many goroutines call at once
+	withReceives   setting = "10000posted" // receives for other tags are posted
 )
 
 // A team is a contender's jobs, one for each setting that the cases need.

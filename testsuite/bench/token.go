@@ -18,7 +18,6 @@ func tokenCases(sizes []int) []benchCase {
 				Workload: protocol.Workload{Op: protocol.Token, Size: size, Window: 1},
 				units:    tokenRanks,
 				setting:  s,
-				targets:  []target{atMost(1.5, "tcp"), atMost(2, "socket")},
 			})
 		}
 	}

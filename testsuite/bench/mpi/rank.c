@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LINE = 64, PAGE = 4096, MIN_ARENA = 64 << 10, TAG_DATA = 1, TAG_SYNC = 2 };
+enum { LINE = 64, PAGE = 4096, MIN_ARENA = 64 << 10, TAG_DATA = 1, TAG_SYNC = 2, FIRST_SLOT_TAG = 10 };
 
 struct command {
 	char op[32];
@@ -105,7 +105,9 @@ static void meet(void)
 		turn % 2 == 0 ? send_empty() : recv_empty();
 }
 
-static void pingpong(const struct command *c, int iters)
+static int is(const struct command *c, const char *op) { return strcmp(c->op, op) == 0; }
+
+static void pingpong_from(int source, const struct command *c, int iters)
 {
 	for (int i = 0; i < iters; i++)
 		for (int sender = 0; sender < 2; sender++)
@@ -114,10 +116,83 @@ static void pingpong(const struct command *c, int iters)
 					write_lines(sendbuf, c->size, i);
 				MPI_Send(sendbuf, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD);
 			} else {
-				MPI_Recv(recvbuf, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+				MPI_Recv(recvbuf, c->size, MPI_BYTE, source, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 				if (c->touch)
 					read_lines(recvbuf, c->size);
 			}
+}
+
+static void pingpong(const struct command *c, int iters) { pingpong_from(peer, c, iters); }
+static void anysource(const struct command *c, int iters) { pingpong_from(MPI_ANY_SOURCE, c, iters); }
+
+/* varying_pingpong probes, or changes its size. The last message has the full size. */
+static void varying_pingpong(const struct command *c, int iters)
+{
+	int mixed = is(c, "mixed"), probes = is(c, "probe");
+	for (int64_t left = iters - 1; left >= 0; left--) {
+		int size = mixed ? (c->size - left * 7919 % c->size) >> left % 8 : c->size;
+		for (int sender = 0; sender < 2; sender++) {
+			if (sender == rank) {
+				MPI_Send(sendbuf, size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD);
+				continue;
+			}
+			int room = c->size;
+			if (probes) {
+				MPI_Status status;
+				MPI_Probe(peer, MPI_ANY_TAG, MPI_COMM_WORLD, &status);
+				MPI_Get_count(&status, MPI_BYTE, &room);
+			}
+			MPI_Recv(recvbuf, room, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		}
+	}
+}
+
+static void burst(const struct command *c, int iters)
+{
+	size_t step = stride(c);
+	for (int i = 0; i < iters; i++) {
+		for (int w = 0; w < c->window; w++)
+			if (rank == 0)
+				MPI_Send(sendbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD);
+			else
+				MPI_Recv(recvbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		rank == 0 ? recv_empty() : send_empty();
+	}
+}
+
+static void exchange(const struct command *c, int iters)
+{
+	size_t step = stride(c);
+	int tag_step = is(c, "tags");
+	for (int i = 0; i < iters; i++) {
+		for (int k = 0; k < c->window; k++) {
+			int w = k + tag_step * (c->window - 1 - 2 * k);
+			MPI_Irecv(recvbuf + w * step, c->size, MPI_BYTE, peer, FIRST_SLOT_TAG + w * tag_step, MPI_COMM_WORLD, &requests[k]);
+		}
+		for (int w = 0; w < c->window; w++) {
+			if (c->touch)
+				write_lines(sendbuf + w * step, c->size, i);
+			MPI_Isend(sendbuf + w * step, c->size, MPI_BYTE, peer, FIRST_SLOT_TAG + w * tag_step, MPI_COMM_WORLD,
+				  &requests[c->window + w]);
+		}
+		MPI_Waitall(2 * c->window, requests, MPI_STATUSES_IGNORE);
+		if (c->touch)
+			read_lines(recvbuf, c->window * step);
+	}
+}
+
+static void late(const struct command *c, int iters)
+{
+	size_t step = stride(c);
+	for (int i = 0; i < iters; i++) {
+		for (int w = 0; w < c->window; w++)
+			MPI_Isend(sendbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, &requests[w]);
+		send_empty();
+		recv_empty();
+		for (int w = 0; w < c->window; w++)
+			MPI_Recv(recvbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Waitall(c->window, requests, MPI_STATUSES_IGNORE);
+	}
 }
 
 static int64_t now(void)
@@ -171,7 +246,7 @@ static void stream(const struct command *c, int iters)
 
 static int before(int places) { return (rank + ranks - places) % ranks; }
 
-static void exchange(const struct command *c, int iters)
+static void neighbours(const struct command *c, int iters)
 {
 	for (int i = 0; i < iters; i++) {
 		for (int w = 0; w < c->window; w++) {
@@ -182,9 +257,9 @@ static void exchange(const struct command *c, int iters)
 	}
 }
 
-static void fill_exchange(const struct command *c) { fill(sendbuf, c->size, c->seed + rank, 0, 0); }
+static void fill_neighbours(const struct command *c) { fill(sendbuf, c->size, c->seed + rank, 0, 0); }
 
-static void check_exchange(const struct command *c)
+static void check_neighbours(const struct command *c)
 {
 	unsigned char *want = reserve(&scratch, c->size, 0);
 	for (int w = 0; w < c->window; w++) {
@@ -263,8 +338,15 @@ static const struct loop {
 } loops[] = {
 	{"pingpong", pingpong, fill_messages, check_messages, 0},
 	{"tail", timed_pingpong, fill_messages, check_messages, 0},
+	{"anysource", anysource, fill_messages, check_messages, 0},
+	{"probe", varying_pingpong, fill_messages, check_messages, 0},
+	{"mixed", varying_pingpong, fill_messages, check_messages, 0},
+	{"burst", burst, fill_messages, check_messages, 1},
+	{"exchange", exchange, fill_messages, check_messages, 0},
+	{"tags", exchange, fill_messages, check_messages, 0},
+	{"late", late, fill_messages, check_messages, 0},
 	{"stream", stream, fill_messages, check_messages, 1},
-	{"exchange", exchange, fill_exchange, check_exchange, 0},
+	{"neighbours", neighbours, fill_neighbours, check_neighbours, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
 };
@@ -273,7 +355,7 @@ static void measure(const struct command *c)
 {
 	const struct loop *loop = NULL;
 	for (size_t i = 0; i < sizeof loops / sizeof *loops; i++)
-		if (strcmp(loops[i].op, c->op) == 0)
+		if (is(c, loops[i].op))
 			loop = &loops[i];
 	if (!loop)
 		fail("unknown operation");
@@ -302,7 +384,7 @@ static void measure(const struct command *c)
 		loop->check(c);
 	if (loop->run == timed_pingpong && rank == 0) {
 		qsort(laps, c->iters, sizeof *laps, compare_laps);
-		dprintf(driver, "done %" PRId64 " p99=%" PRId64 "\n", elapsed, laps[(size_t)c->iters * 99 / 100]);
+		dprintf(driver, "done %" PRId64 " lap=%" PRId64 "\n", elapsed, laps[(size_t)c->iters * 99 / 100]);
 	} else {
 		dprintf(driver, "done %" PRId64 "\n", elapsed);
 	}

@@ -11,6 +11,17 @@ import (
 // firstIdleTag is above the tags that carry messages.
 const firstIdleTag = 100
 
+// greet is a set-up phase in which every rank talks to every other, the highest first.
+func (r *runner) greet(ctx context.Context) error {
+	var requests []comm.Request
+	for peer := r.comm.Size() - 1; peer >= 0; peer-- {
+		for i := 0; i < r.greeted && peer != r.rank; i++ {
+			requests = append(requests, r.comm.Irecv(ctx, peer, tagData, make([]byte, 1024)), r.comm.Isend(ctx, peer, tagData, make([]byte, 1024)))
+		}
+	}
+	return comm.WaitAll(requests...)
+}
+
 // gatherCrowd sets up what a working rank must put up with: idle peers, and receives that no
 // message matches. Close ends those.
 func (r *runner) gatherCrowd(ctx context.Context) error {

@@ -21,21 +21,31 @@ type trial struct {
 	run     func(iters int) error  // the loop: once to warm up, and again, timed, after refresh
 	refresh func()                 // optional: makes new data, so that only the timed loop can satisfy check
 	path    func() (string, error) // optional: names the way that the timed loop took
+	lap     func() time.Duration   // optional: the figure to report in place of the mean
 	check   func() error           // optional
 	close   func() error           // optional
 }
 
 // trials holds the set-up of each operation.
 var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (trial, error){
-	protocol.PingPong:  (*runner).messageTrial,
-	protocol.Tail:      (*runner).messageTrial,
-	protocol.Stream:    (*runner).messageTrial,
-	protocol.Token:     (*runner).tokenTrial,
-	protocol.Exchange:  (*runner).exchangeTrial,
-	protocol.Barrier:   (*runner).barrierTrial,
-	protocol.Allreduce: (*runner).allreduceTrial,
-	protocol.Handover:  (*runner).handoverTrial,
-	protocol.Get:       (*runner).getTrial,
+	protocol.PingPong:   (*runner).messageTrial,
+	protocol.Tail:       (*runner).messageTrial,
+	protocol.Stream:     (*runner).messageTrial,
+	protocol.AnySource:  (*runner).messageTrial,
+	protocol.Probe:      (*runner).messageTrial,
+	protocol.Mixed:      (*runner).messageTrial,
+	protocol.Threads:    (*runner).messageTrial,
+	protocol.Burst:      (*runner).messageTrial,
+	protocol.Exchange:   (*runner).messageTrial,
+	protocol.Tags:       (*runner).messageTrial,
+	protocol.Late:       (*runner).messageTrial,
+	protocol.Beside:     (*runner).besideTrial,
+	protocol.Token:      (*runner).tokenTrial,
+	protocol.Neighbours: (*runner).neighboursTrial,
+	protocol.Barrier:    (*runner).barrierTrial,
+	protocol.Allreduce:  (*runner).allreduceTrial,
+	protocol.Handover:   (*runner).handoverTrial,
+	protocol.Get:        (*runner).getTrial,
 }
 
 // runner is one rank's state.
@@ -49,7 +59,9 @@ type runner struct {
 
 	frameSize int  // if positive, every handover is of this size
 	localCopy bool // a copy within the process stands in for Get or a message
+	oneThread bool // one goroutine does the work of many
 	bareLine  bool // a shared cache line stands in for a message
+	greeted   int  // messages that every rank sends every other before the work begins
 	pair      bool // the ranks after 1 are idle
 	posted    int  // receives that no message matches
 	sockets   bool // the token goes over Unix sockets
@@ -87,9 +99,8 @@ func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protoco
 		return reply, err
 	}
 	reply = protocol.Reply{Kind: protocol.Done, Value: int64(time.Since(start))}
-	if c.Op == protocol.Tail {
-		slices.Sort(r.laps[:c.Iters])
-		reply.P99 = r.laps[c.Iters*99/100]
+	if t.lap != nil {
+		reply.Lap = t.lap()
 	}
 
 	if t.path != nil {
@@ -107,23 +118,26 @@ func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protoco
 }
 
 func (r *runner) messageTrial(ctx context.Context, c protocol.Command) (trial, error) {
-	loop, oneWay := r.pingPong, c.Op == protocol.Stream
+	loop, oneWay := patterns[c.Op], c.Op == protocol.Stream || c.Op == protocol.Burst
+	var lap func() time.Duration
 	switch {
 	case r.bareLine:
 		return r.lineTrial(ctx)
 	case r.localCopy:
 		return r.copyTrial(c)
-	case oneWay:
-		loop = r.stream
+	case r.oneThread:
+		loop, c.Window = oneThreadFor(c.Window), 1
 	case c.Op == protocol.Tail:
-		loop, r.laps = r.timedPingPong, make([]time.Duration, max(c.Iters, c.Warmup))
+		r.laps = make([]time.Duration, max(c.Iters, c.Warmup))
+		lap = func() time.Duration { return slices.Sorted(slices.Values(r.laps[:c.Iters]))[c.Iters*99/100] }
 		for i := range r.laps {
 			r.laps[i] = 1 // takes the page faults now
 		}
 	}
 	sending, receiving := !oneWay || r.rank == 0, !oneWay || r.rank == 1
 	return trial{
-		run: func(iters int) error { return loop(ctx, c.Workload, iters) },
+		run: func(iters int) error { return loop(r, ctx, c.Workload, iters) },
+		lap: lap,
 		refresh: func() {
 			for w := 0; sending && w < c.Window; w++ {
 				fill(slot(r.send, c.Size, w), c.Seed, r.rank, w)
@@ -169,8 +183,8 @@ func (r *runner) prepare(w protocol.Workload, sending, receiving bool) (err erro
 			return err
 		}
 	}
-	if len(r.requests) != w.Window {
-		r.requests = make([]comm.Request, w.Window)
+	if len(r.requests) != 2*w.Window {
+		r.requests = make([]comm.Request, 2*w.Window)
 	}
 	return nil
 }
@@ -186,72 +200,6 @@ func (r *runner) meet(ctx context.Context) (err error) {
 		} else {
 			_, err = r.comm.Recv(ctx, r.peer, tagSync, nil)
 		}
-	}
-	return err
-}
-
-func (r *runner) pingPong(ctx context.Context, w protocol.Workload, iters int) error {
-	send, recv := r.send[:w.Size], r.recv[:w.Size]
-	for i := range iters {
-		for sender := range 2 {
-			if sender == r.rank {
-				if w.Touch {
-					writeLines(send, byte(i))
-				}
-				if err := r.comm.Send(ctx, r.peer, tagData, send); err != nil {
-					return err
-				}
-				continue
-			}
-			if _, err := r.comm.Recv(ctx, r.peer, tagData, recv); err != nil {
-				return err
-			}
-			if w.Touch {
-				r.touched += readLines(recv)
-			}
-		}
-	}
-	return nil
-}
-
-func (r *runner) timedPingPong(ctx context.Context, w protocol.Workload, iters int) error {
-	start, last := time.Now(), time.Duration(0)
-	for i := range iters {
-		if err := r.pingPong(ctx, w, 1); err != nil {
-			return err
-		}
-		if r.rank == 0 {
-			now := time.Since(start)
-			r.laps[i], last = now-last, now
-		}
-	}
-	return nil
-}
-
-func (r *runner) stream(ctx context.Context, w protocol.Workload, iters int) (err error) {
-	for i := 0; i < iters && err == nil; i++ {
-		for n := range r.requests {
-			if r.rank == 0 {
-				buf := slot(r.send, w.Size, n)
-				if w.Touch {
-					writeLines(buf, byte(i))
-				}
-				r.requests[n] = r.comm.Isend(ctx, r.peer, tagData, buf)
-			} else {
-				r.requests[n] = r.comm.Irecv(ctx, r.peer, tagData, slot(r.recv, w.Size, n))
-			}
-		}
-		if err := comm.WaitAll(r.requests...); err != nil {
-			return err
-		}
-		if r.rank == 0 {
-			_, err = r.comm.Recv(ctx, r.peer, tagSync, nil)
-			continue
-		}
-		if w.Touch {
-			r.touched += readLines(r.recv[:w.Window*stride(w.Size)])
-		}
-		err = r.comm.Send(ctx, r.peer, tagSync, nil)
 	}
 	return err
 }

@@ -25,6 +25,8 @@ func main() {
 	flag.BoolVar(&r.localCopy, "local-copy", false, "copy within this process instead of calling Get or sending")
 	flag.BoolVar(&r.bareLine, "line", false, "pass one shared cache line instead of sending")
 	flag.BoolVar(&r.pair, "pair", false, "only ranks 0 and 1 work; the others connect to them and wait")
+	flag.BoolVar(&r.oneThread, "one-thread", false, "do the work of many goroutines in one")
+	flag.IntVar(&r.greeted, "greeted", 0, "first have every rank send every other this many messages")
 	flag.IntVar(&r.posted, "posted", 0, "keep this many receives posted, each for a tag of its own")
 	cancellable := flag.Bool("cancellable", false, "give every call a context that could end")
 	flag.BoolVar(&r.sockets, "sockets", false, "pass the token over Unix sockets")
@@ -57,6 +59,9 @@ func (r *runner) join(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
 	r.comm, r.rank, r.peer = c, c.Rank(), (c.Rank()+1)%c.Size()
+	if err := r.greet(ctx); err != nil {
+		return err
+	}
 	if r.pair && r.rank >= 2 {
 		return r.standBy(ctx)
 	}

@@ -97,8 +97,8 @@ func (r *runner) socketRelay(ctx context.Context) (relay, error) {
 	}, nil
 }
 
-// exchangeTrial has all of an iteration's requests in flight at once.
-func (r *runner) exchangeTrial(ctx context.Context, c protocol.Command) (trial, error) {
+// neighboursTrial has all of an iteration's requests in flight at once.
+func (r *runner) neighboursTrial(ctx context.Context, c protocol.Command) (trial, error) {
 	send, recv := make([]byte, c.Size), make([]byte, c.Window*stride(c.Size))
 	requests := make([]comm.Request, 0, 2*c.Window)
 	return trial{

@@ -10,7 +10,7 @@
 //	   or:  fail message 0 arrived with wrong bytes
 //
 // Only the suite netconn adds pause=NANOSECONDS to a command, and cpu=NANOSECONDS after done's time.
-// Only the operation tail adds p99=NANOSECONDS there.
+// Only the operations tail and beside add lap=NANOSECONDS there.
 package protocol
 
 import (
@@ -40,10 +40,23 @@ const (
 	Stream   Op = "stream"   // an iteration is Window requests one way and an empty reply
 )
 
+// The timed loops of other patterns between two ranks.
+const (
+	AnySource Op = "anysource" // a ping-pong whose receives name no source
+	Probe     Op = "probe"     // a ping-pong that probes before each receive
+	Mixed     Op = "mixed"     // a ping-pong whose messages have changing sizes, up to Size
+	Threads   Op = "threads"   // Window goroutines of each rank make one round trip each, on their own tags
+	Beside    Op = "beside"    // a ping-pong, during which the ranks time echoes on a socket; it reports their median
+	Burst     Op = "burst"     // Window blocking sends one way, and an empty reply
+	Exchange  Op = "exchange"  // each rank starts Window receives and Window sends, and waits for all
+	Tags      Op = "tags"      // the same with a tag for each message, and the receives in reverse order
+	Late      Op = "late"      // each rank sends Window messages, and receives the other's once all have arrived
+)
+
 // The timed loops of more than two ranks.
 const (
-	Token    Op = "token"    // an iteration takes Size bytes once round the ring of all ranks
-	Exchange Op = "exchange" // every rank sends to the Window ranks after it, and receives from those before
+	Token      Op = "token"      // an iteration takes Size bytes once round the ring of all ranks
+	Neighbours Op = "neighbours" // every rank sends to the Window ranks after it, and receives from those before
 )
 
 // The timed loops of collectives. An iteration is one call on both ranks.
@@ -151,7 +164,7 @@ type Reply struct {
 	Value int64
 	Text  string
 	CPU   time.Duration // of all ranks in the timed loop, if measured
-	P99   time.Duration // the 99th percentile of an iteration, if measured
+	Lap   time.Duration // what tail or beside reports in place of the mean
 }
 
 // String returns the reply's line, without the newline.
@@ -160,8 +173,8 @@ func (r Reply) String() string {
 	if r.Kind == Fail {
 		return fmt.Sprintf("%s %s", r.Kind, text)
 	}
-	if r.P99 > 0 {
-		text = fmt.Sprintf("p99=%d %s", r.P99, text)
+	if r.Lap > 0 {
+		text = fmt.Sprintf("lap=%d %s", r.Lap, text)
 	}
 	if r.CPU > 0 {
 		text = fmt.Sprintf("cpu=%d %s", r.CPU, text)
@@ -185,7 +198,7 @@ func ParseReply(line string) (Reply, error) {
 		for _, field := range []struct {
 			prefix string
 			value  *time.Duration
-		}{{"cpu=", &reply.CPU}, {"p99=", &reply.P99}} {
+		}{{"cpu=", &reply.CPU}, {"lap=", &reply.Lap}} {
 			if rest, ok := strings.CutPrefix(text, field.prefix); ok {
 				number, text, _ = strings.Cut(rest, " ")
 				if value, err = strconv.ParseUint(number, 10, 63); err != nil || value == 0 {

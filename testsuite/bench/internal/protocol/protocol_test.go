@@ -63,7 +63,7 @@ func FuzzParseCommand(f *testing.F) {
 
 func FuzzParseReply(f *testing.F) {
 	f.Add("done 1500 eager")
-	f.Add("done 1500 cpu=3 p99=4 eager")
+	f.Add("done 1500 cpu=3 lap=4 eager")
 	f.Add("fail why")
 	f.Fuzz(func(t *testing.T, line string) {
 		line, _, _ = strings.Cut(line, "\n")
