@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
@@ -45,7 +46,7 @@ func (l Limits) BestChunk() int {
 }
 
 // A Conn is a transport.Conn over two rings and a doorbell, and keeps that contract.
-// It is also a transport.Extractor and a transport.Reserver.
+// It is also a transport.Extractor, Reserver and Trimmer.
 type Conn struct {
 	// Out is the sender's, and In the receiver's. Each may be replaced where both ends
 	// have agreed on that by a note.
@@ -65,7 +66,9 @@ type Conn struct {
 
 	failure  atomic.Pointer[error] // final, once set
 	lentNote bool
-	nextLine lines.Hint // where the sender will write
+	nextLine lines.Hint
+	sendLock atomic.Pointer[sync.Mutex]
+	expected atomic.Int32 // the likely length of our next frame, until prepare has run
 }
 
 // NewPipe returns the two ends of a connection within this process, with rings of a capacity.
@@ -130,8 +133,8 @@ func (c *Conn) Send(h Header, p []byte) error {
 	out.offset, out.position, out.room = out.offset+lineSize, out.position+lineSize, out.room-lineSize
 	copy(first[shortPayloadAt:], p)
 	publish(first, h, word)
-	c.nextLine.Set(line(out.records, out.offset))
 	c.Bell.Ring(Readable)
+	c.nextLine.Sent(line(out.records, out.offset))
 	return nil
 }
 
@@ -142,7 +145,7 @@ func (c *Conn) SendInRing(h Header, p []byte) error {
 			return err
 		}
 	}
-	return c.sent(c.Out.write(h, p, 0))
+	return c.sent(len(p), c.Out.write(h, p, 0))
 }
 
 func (c *Conn) check(length int) error {
@@ -152,12 +155,16 @@ func (c *Conn) check(length int) error {
 	return c.tooLong(length, MaxPayload(len(c.Out.records)))
 }
 
-func (c *Conn) sent(written bool) error {
+func (c *Conn) sent(length int, written bool) error {
 	if !written {
 		return ErrFull
 	}
-	c.nextLine.Set(line(c.Out.records, c.Out.offset))
+	out := c.Out
 	c.Bell.Ring(Readable)
+	c.nextLine.Sent(line(out.records, out.offset))
+	if length > maxShort && lines.SlowToReclaim {
+		c.expected.Store(int32(min(length, maxExpected)))
+	}
 	return nil
 }
 
@@ -166,7 +173,7 @@ func (c *Conn) SendReserved(h Header, p []byte) error {
 	if err := c.check(len(p)); err != nil {
 		return err
 	}
-	return c.sent(c.Out.writeReserved(h, p, 0))
+	return c.sent(len(p), c.Out.writeReserved(h, p, 0))
 }
 
 // SendNote is Send for a note to the peer's OnNote. If it stands for a frame, h is the frame's.
@@ -174,7 +181,7 @@ func (c *Conn) SendNote(h Header, note []byte) error {
 	if err := c.check(len(note)); err != nil {
 		return err
 	}
-	return c.sent(c.Out.write(h, note, noteFlag))
+	return c.sent(0, c.Out.write(h, note, noteFlag))
 }
 
 // Poll returns the oldest frame, if there is one.
@@ -189,15 +196,38 @@ func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
 		if in.wide || in.position >= in.zeroed+idleZeroMin {
 			in.idle()
 		}
+		if c.expected.Load() != 0 {
+			c.prepare()
+		}
 		return h, nil, false, nil
 	}
-	// An answer is likely. Its line starts to come now, while the frame is handled.
-	c.nextLine.Claim()
+	c.nextLine.Arrived()
 	if length := word - stamp(in.position)<<32; length <= oneLine {
 		in.lent = lineSize
 		return header(first), first[shortPayloadAt:][:length:length], true, nil
 	}
 	return c.pollOther()
+}
+
+// ShareSendLock names the lock that is held around the sender's calls.
+func (c *Conn) ShareSendLock(lock *sync.Mutex) { c.sendLock.Store(lock) }
+
+// AsSender calls f with the sender's lock, unless that is held or has not been shared.
+func (c *Conn) AsSender(f func()) {
+	if lock := c.sendLock.Load(); lock != nil && lock.TryLock() {
+		defer lock.Unlock()
+		f()
+	}
+}
+
+// maxExpected bounds the time that prepare takes.
+const maxExpected = 16 << 10
+
+// prepare uses a wait to take the lines of our next frame into our cache. Between the
+// core complexes of a Zen 3, that takes a quarter off a round trip of 4 to 16 KiB.
+func (c *Conn) prepare() {
+	length := int(c.expected.Swap(0))
+	c.AsSender(func() { c.Out.touch(length) })
 }
 
 // pollOther handles a longer frame, a note, a skip, a corrupt record or the peer's end.

@@ -21,7 +21,7 @@ type Producer struct {
 
 	// Free lines begin with zeros, except perhaps those between these positions.
 	cleanTo, dirtyTo uint64
-	// A record of one line that ends before this offset needs no check, zeroing or prefetch.
+	// A record of one line that ends before this offset needs no check and no zeroing.
 	plainTo int
 }
 
@@ -57,7 +57,7 @@ func (p *Producer) write(h Header, payload []byte, flag uint64) bool {
 	record := p.records[start : start+size]
 	if size >= minBulk {
 		p.markDirty(size)
-		lines.Claim(line(p.records, (start+size)%len(p.records))) // for zeroAhead
+		lines.Claim(line(p.records, (start+size)%len(p.records))[:]) // for zeroAhead
 	}
 	// The consumer is polling the first line, so its stores come last and together.
 	if at == shortPayloadAt && len(payload) > oneLine {
@@ -68,10 +68,7 @@ func (p *Producer) write(h Header, payload []byte, flag uint64) bool {
 	}
 	p.advance(size)
 	publish(first, h, word)
-	if size <= 4*lineSize && start/claimRun != p.offset/claimRun {
-		p.claim()
-	}
-	p.plainTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, claimRun))), p.offset|(claimRun-1), len(p.records))
+	p.plainTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, maxCapacity))), len(p.records))
 	return true
 }
 
@@ -117,8 +114,8 @@ func (p *Producer) zeroAhead(size int) {
 		return
 	}
 	run := lineSize
-	if size < claimRun {
-		run = max(lineSize, min(claimRun, p.room, len(p.records)-p.offset)&^(lineSize-1))
+	if size < zeroRun {
+		run = max(lineSize, min(zeroRun, p.room, len(p.records)-p.offset)&^(lineSize-1))
 	}
 	for at := 0; at < run; at += lineSize {
 		binary.LittleEndian.PutUint64(p.records[p.offset+at:], 0)
@@ -126,15 +123,16 @@ func (p *Producer) zeroAhead(size int) {
 	p.cleanTo = p.position + uint64(run)
 }
 
-// claimRun is how much is claimed or zeroed at once for short records.
-const claimRun = 16 * lineSize
+// zeroRun is how much is zeroed at once for short records.
+const zeroRun = 16 * lineSize
 
-// claim starts pulling the run of lines after the next into our cache. The misses
-// overlap each other, where a stream of short records would meet them one by one.
-func (p *Producer) claim() {
+// touch writes to the free lines after the one that the consumer is polling. A prefetch
+// would not do: the processor drops most of so many.
+func (p *Producer) touch(bytes int) {
 	ahead := p.records[p.offset:]
-	for at := claimRun; at+lineSize <= min(2*claimRun, p.room, len(ahead)); at += lineSize {
-		lines.ClaimFree(line(ahead, at))
+	ahead = ahead[:max(0, min(lineSize+bytes, p.room, len(ahead)))]
+	for at := lineSize; at < len(ahead); at += lineSize {
+		ahead[at] = 0
 	}
 }
 

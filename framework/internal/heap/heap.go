@@ -31,6 +31,7 @@ type Heap struct {
 	pool *pool.Pool
 	// Every allocation there has ever been lies between these addresses.
 	low, high atomic.Uintptr
+	used      atomic.Bool // there has been one
 
 	mu sync.Mutex
 	// An allocation of up to 2^n bytes is in size class n. It is filed under the one
@@ -142,6 +143,7 @@ func (h *Heap) file(a *Allocation) {
 	}
 	h.peak = max(h.peak, len(h.blocks))
 	h.live, h.bytes = h.live+1, h.bytes+len(a.buf)
+	h.used.Store(true)
 	h.low.Store(min(h.low.Load(), Address(a.buf)))
 	h.high.Store(max(h.high.Load(), Address(a.buf)+uintptr(len(a.buf))))
 }
@@ -227,14 +229,14 @@ func (h *Heap) InUse() (allocations, bytes int) {
 // Hold keeps Free from taking the allocation under buf until its Release. It
 // returns nil for any other memory.
 func (h *Heap) Hold(buf []byte) *Allocation {
-	if at := Address(buf); at < h.low.Load() || at >= h.high.Load() {
-		return nil
+	if h.used.Load() {
+		return h.hold(buf)
 	}
-	return h.hold(buf)
+	return nil
 }
 
 func (h *Heap) hold(buf []byte) *Allocation {
-	if len(buf) == 0 {
+	if at := Address(buf); len(buf) == 0 || at < h.low.Load() || at >= h.high.Load() {
 		return nil
 	}
 	h.mu.Lock()

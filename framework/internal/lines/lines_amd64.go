@@ -90,26 +90,40 @@ func CopyNonTemporal(dst, src []byte) int {
 	return n
 }
 
-// A Hint is the address of a line. One goroutine may set it while another claims it,
-// because a stale or unmapped address does no harm.
-type Hint struct{ address uintptr }
+// A Hint is the line that a sender will write next. The sender and the receiver of a
+// connection share it without a lock, because a stale or unmapped address does no harm.
+type Hint struct {
+	next       uintptr
+	unanswered bool // nothing has arrived since the last call of Sent
+}
 
-// Set records a line.
-func (h *Hint) Set(line *[lineSize]byte) { h.address = uintptr(unsafe.Pointer(line)) }
+// runAhead is how much a sender fetches in a run of frames. The prefetcher of a reader that
+// follows closely has taken those lines away.
+const runAhead = 3 * lineSize
 
-// Claim is [Claim] for that line.
-func (h *Hint) Claim() { claimAddress(h.address) }
+// Sent records the next line. The peer is polling that one, so it is left alone for now.
+func (h *Hint) Sent(next *[lineSize]byte) {
+	h.next = uintptr(unsafe.Pointer(next))
+	if h.unanswered {
+		claim(h.next+lineSize, runAhead)
+	}
+	h.unanswered = true
+}
 
-//go:noescape
-func claimAddress(address uintptr)
+// Arrived is called for each frame that arrives. An answer is likely, so its line starts
+// to come while the frame is handled.
+func (h *Hint) Arrived() {
+	if h.unanswered {
+		h.unanswered = false
+		claim(h.next, lineSize)
+	}
+}
 
-// Claim starts fetching a line for writing, and does not wait for it.
-//
-//go:noescape
-func Claim(line *[lineSize]byte)
+// Claim starts fetching whole lines for writing, and does not wait for them.
+func Claim(mem []byte) { claim(address(mem), len(mem)) }
 
-// ClaimFree is Claim for a line whose first byte may be zeroed.
-func ClaimFree(line *[lineSize]byte) { Claim(line) }
+// claim takes at least one line.
+func claim(address uintptr, n int)
 
 //go:noescape
 func copyString(dst, src *byte, n int)

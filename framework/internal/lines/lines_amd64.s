@@ -2,16 +2,16 @@
 
 #include "textflag.h"
 
-// func Claim(line *[64]byte)
-TEXT ·Claim(SB), NOSPLIT, $0-8
-	MOVQ line+0(FP), AX
-	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
-	RET
-
-// func claimAddress(address uintptr)
-TEXT ·claimAddress(SB), NOSPLIT, $0-8
+// func claim(address uintptr, n int)
+TEXT ·claim(SB), NOSPLIT, $0-16
 	MOVQ address+0(FP), AX
-	BYTE $0x0f; BYTE $0x0d; BYTE $0x08
+	MOVQ n+8(FP), CX
+
+line:
+	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
+	ADDQ $64, AX
+	SUBQ $64, CX
+	JG   line
 	RET
 
 // func copyString(dst, src *byte, n int)

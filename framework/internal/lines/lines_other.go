@@ -15,16 +15,13 @@ func ReadAndZero(dst, src []byte, _ bool) { readAndZero(dst, src) }
 func CopyNonTemporal(dst, src []byte) int { return copy(dst, src) }
 
 // Claim does nothing here.
-func Claim(*[lineSize]byte) {}
-
-// ClaimFree fetches a line for writing, by zeroing its first byte.
-func ClaimFree(line *[lineSize]byte) { line[0] = 0 }
+func Claim([]byte) {}
 
 // A Hint holds nothing here.
 type Hint struct{}
 
-// Set does nothing here.
-func (*Hint) Set(*[lineSize]byte) {}
+// Sent does nothing here.
+func (*Hint) Sent(*[lineSize]byte) {}
 
-// Claim does nothing here.
-func (*Hint) Claim() {}
+// Arrived does nothing here.
+func (*Hint) Arrived() {}

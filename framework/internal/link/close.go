@@ -204,7 +204,7 @@ func (l *Link) disconnect() {
 	l.sendMu.Lock()
 	l.in, l.out, l.filler, l.extractor, l.direct = nil, nil, nil, nil, nil
 	l.sendMu.Unlock()
-	l.next = polled{}
+	l.loan = loan{}
 	l.words.ours, l.words.theirs, l.words.free = nil, nil, nil
 	l.mesh.update(l.endLocked)
 	if in != out {

@@ -1,8 +1,6 @@
 package link
 
 import (
-	"sync"
-
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
@@ -22,9 +20,6 @@ type Item interface {
 
 // A Slot is the field by which an item sits in a queue.
 type Slot = list.Node[Item]
-
-// SendLock returns the send lock.
-func (l *Link) SendLock() *sync.Mutex { return &l.sendMu }
 
 // LockSend takes the send lock.
 func (l *Link) LockSend() { l.sendMu.Lock() }

@@ -9,12 +9,13 @@ import (
 type Node[T any] struct {
 	key, order uint64
 	item       *T
-	prev, next *Node[T] // the ring of nodes with this key; nil outside an index
+	prev, next *Node[T] // the ring of nodes with this key, or just the next in a queue
 	chain      *Node[T] // the first node of the bucket's next key; kept in first nodes only
+	filed      bool
 }
 
-// Indexed reports whether the node is in an index.
-func (n *Node[T]) Indexed() bool { return n.next != nil }
+// Filed reports whether the node is in an index or a table.
+func (n *Node[T]) Filed() bool { return n.filed }
 
 // An Index is a hash table of queues: for each key it keeps items in rising order.
 // It allocates only to resize, and it shrinks again after a peak. The zero value
@@ -60,7 +61,7 @@ func (x *Index[T]) Insert(n *Node[T], item *T, key, order uint64) {
 	if x.keys == len(x.buckets) {
 		x.resize(max(minBuckets, 4*x.keys))
 	}
-	n.key, n.order, n.item = key, order, item
+	n.key, n.order, n.item, n.filed = key, order, item, true
 	slot := x.slot(key)
 	first := *slot
 	if first == nil {
@@ -97,7 +98,7 @@ func (x *Index[T]) unlink(slot **Node[T], n *Node[T]) {
 			*slot = n.next
 		}
 	}
-	n.next = nil
+	n.next, n.filed = nil, false
 	if len(x.buckets) > 16*minBuckets && x.keys < len(x.buckets)/16 {
 		x.resize(len(x.buckets) / 4)
 	}

@@ -1,7 +1,9 @@
 package p2p
 
 import (
+	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -26,49 +28,125 @@ func (p *peer) resolve(e wire.Envelope) (*Context, match.Pattern) {
 	return &b.group.contexts[e.Context%wire.GroupContexts], match.NewPattern(b.source, int(e.Tag))
 }
 
-// onEager gives a message that is whole, and has a receive with room for it, straight to that.
-func (p *peer) onEager(h transport.Header, piece []byte) error {
+const (
+	// maxLockedCopy is the longest message that is copied under its context's lock.
+	maxLockedCopy = 4 << 10
+	// maxRun bounds the messages that are handled while that lock is held.
+	maxRun = 64
+)
+
+// A recentContext is where the peer's latest eager message went.
+type recentContext struct {
+	context *Context
+	channel uint32
+	source  int
+}
+
+// resolveRecent reports whether a frame is an eager one for an open context, and makes that recent.
+func (p *peer) resolveRecent(h transport.Header) bool {
+	f, _ := wire.ParseEager(h, nil)
+	c, envelope := p.resolve(f.Envelope)
+	if c == nil || wire.KindOf(h) != wire.KindEager {
+		return false
+	}
+	p.recent = recentContext{c, wire.Channel(h), envelope.Source()}
+	return true
+}
+
+// Eager implements [link.MessageHandler]. It takes the context's lock once for a run of
+// short messages.
+func (p *peer) Eager(h transport.Header, payload []byte, until *progress.Event) (bytes int, err error) {
+	if !wire.IsWhole(h, payload) || len(payload) > maxLockedCopy || p.eager != nil || wire.Channel(h) != p.recent.channel && !p.resolveRecent(h) {
+		return len(payload), p.startEager(h, payload)
+	}
+	c := p.recent.context
+	c.mu.Lock()
+	for run := maxRun; ; run-- {
+		var due bool
+		size, envelope := len(payload), match.NewPattern(p.recent.source, wire.EagerTag(h))
+		r := c.posted.First()
+		if r != nil && r.pattern.Matches(envelope) && c.early.Empty() && r.ctx.Err() == nil {
+			c.posted.RemoveFirst()
+		} else if !c.posted.Empty() {
+			r = c.receiveForLocked(envelope, false)
+		}
+		switch {
+		case r == nil:
+			err = p.keepWholeLocked(c, envelope, payload)
+			due = wire.EagerCredit(h) != 0 || err != nil
+		case r.op == opReceive && r.hold == nil && size <= len(r.buf): // all that fill would do
+			due = p.consumed(size, wire.EagerCredit(h))
+			r.status = Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: size}
+			p.link.CopyOut(r.buf, payload)
+			c.endpoint.poller.Complete(&r.done)
+		default:
+			due = p.consumed(size, wire.EagerCredit(h))
+			r.fill(p.link, envelope, payload)
+		}
+		if bytes += size; due {
+			c.mu.Unlock()
+			p.settle(wire.EagerCredit(h))
+			return bytes, err
+		}
+		if run == 0 || until.Done() {
+			break
+		}
+		var ok bool
+		if h, payload, ok = p.link.Next(); !ok {
+			break
+		}
+		if wire.Channel(h) != p.recent.channel || !wire.IsWhole(h, payload) || len(payload) > maxLockedCopy {
+			p.link.PutBack(h, payload)
+			break
+		}
+	}
+	c.mu.Unlock()
+	return bytes, nil
+}
+
+// fill finishes a receive with a whole message, from the frame that is being handled.
+func (r *request) fill(l *link.Link, envelope match.Pattern, payload []byte) {
+	l.CopyOut(r.buffer(len(payload)), payload)
+	r.finishReceive(envelope, len(payload))
+}
+
+// keepWholeLocked files a message of one frame that has no receive.
+func (p *peer) keepWholeLocked(c *Context, envelope match.Pattern, payload []byte) error {
+	cost := messageCost + len(payload)
+	err := p.charge(cost)
+	if err != nil || c.Err() != nil {
+		p.repay(cost)
+		return err
+	}
+	m := c.newMessageLocked(p, envelope, len(payload))
+	m.size, m.cost, m.path = len(payload), cost, byEager
+	p.countReceived(len(payload))
+	p.link.CopyOut(m.data, payload)
+	c.keepLocked(m)
+	return nil
+}
+
+// startEager handles the first frame of any eager message.
+func (p *peer) startEager(h transport.Header, piece []byte) error {
 	f, ok := wire.ParseEager(h, piece)
 	if !ok || p.eager != nil {
 		return wire.Violation("a malformed message")
 	}
-	c, envelope := p.resolve(f.Envelope)
-	if c == nil {
-		p.consumed(f)
-		return nil
-	}
-	c.mu.Lock()
-	r := c.receiveForLocked(envelope, false)
-	if r == nil || len(piece) < f.Size {
-		return p.startEagerAndUnlock(c, r, envelope, f, piece)
-	}
-	c.mu.Unlock()
-	if f.Size <= len(r.buf) && r.op == opReceive {
-		p.link.CopyOut(r.buf, piece)
-		r.status = Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: f.Size}
-		r.finish(nil)
-	} else {
-		p.link.CopyOut(r.buffer(f.Size), piece)
-		r.finishReceive(envelope, f.Size)
-	}
-	p.consumed(f)
-	return nil
-}
-
-// startEagerAndUnlock handles a message that has no receive or is not whole.
-func (p *peer) startEagerAndUnlock(c *Context, r *request, envelope match.Pattern, f wire.Eager, piece []byte) error {
-	cost := messageCost + f.Size
 	if f.Credit != 0 {
 		defer p.addCredit(f.Credit)
 	}
-	if err := p.charge(cost); r == nil && (err != nil || c.Err() != nil) {
-		c.mu.Unlock()
-		p.repay(cost)
+	cost := messageCost + f.Size
+	c, envelope, err := p.admit(f.Envelope, cost)
+	if c == nil {
 		return err
 	}
-	if len(piece) == f.Size {
-		c.keepLocked(p.wholeMessageLocked(c, envelope, piece))
+	r := c.receiveForLocked(envelope, false)
+	if r != nil && len(piece) == f.Size {
 		c.mu.Unlock()
+		r.fill(p.link, envelope, piece)
+		p.countReceived(f.Size)
+		p.notePath(byEager)
+		p.repay(cost)
 		return nil
 	}
 
@@ -78,9 +156,13 @@ func (p *peer) startEagerAndUnlock(c *Context, r *request, envelope match.Patter
 	if inPlace {
 		private = 0
 	}
-	m := p.newMessageLocked(c, envelope, f.Size, private, cost)
+	m := c.newMessageLocked(p, envelope, private)
+	m.size, m.cost = f.Size, cost
 	in := p.newInboundLocked(c, m, 0)
 	in.stage, in.buf, in.end, in.inPlace = arriving, m.data, f.Size, inPlace
+	if len(piece) == f.Size {
+		in.path = byEager
+	}
 	if inPlace {
 		in.buf = r.buffer(f.Size)
 	}
@@ -92,22 +174,6 @@ func (p *peer) startEagerAndUnlock(c *Context, r *request, envelope match.Patter
 	c.mu.Unlock()
 	p.eager = in
 	return in.onPiece(piece)
-}
-
-func (p *peer) newMessageLocked(c *Context, envelope match.Pattern, size, private, cost int) *message {
-	m := c.spareMessages.get(private)
-	c.clock++
-	m.peer, m.envelope, m.size, m.order, m.cost, m.early = p, envelope, size, c.clock, cost, false
-	return m
-}
-
-// wholeMessageLocked copies a message of one frame.
-func (p *peer) wholeMessageLocked(c *Context, envelope match.Pattern, payload []byte) *message {
-	m := p.newMessageLocked(c, envelope, len(payload), len(payload), messageCost+len(payload))
-	m.path = byEager
-	p.link.CopyOut(m.data, payload)
-	p.countReceived(len(payload))
-	return m
 }
 
 // admit charges for a message, and returns its context with the lock held. It returns
@@ -137,7 +203,9 @@ func (p *peer) onEarly(h transport.Header, payload []byte) error {
 	if c == nil {
 		return err
 	}
-	m := p.wholeMessageLocked(c, envelope, payload)
+	m := c.newMessageLocked(p, envelope, len(payload))
+	m.size, m.cost = len(payload), messageCost+len(payload)
+	p.countReceived(p.link.CopyOut(m.data, payload))
 	in := p.newInboundLocked(c, m, 0)
 	in.stage, in.have, in.end, in.path = arrived, m.size, m.size, byEager
 	in.announceAndUnlock(f.Place)
@@ -157,7 +225,9 @@ func (p *peer) onOffer(h transport.Header, payload []byte) error {
 	if c == nil {
 		return err
 	}
-	in := p.newInboundLocked(c, p.newMessageLocked(c, envelope, f.Size, 0, messageCost), f.ID)
+	m := c.newMessageLocked(p, envelope, 0)
+	m.size, m.cost = f.Size, messageCost
+	in := p.newInboundLocked(c, m, f.ID)
 	in.direct.region, in.direct.word, in.direct.senderIdle = f.Region, word, f.Waiting
 	in.announceAndUnlock(f.Place)
 	in.direct.senderIdle = false // by the time that a receive comes, it may be asleep

@@ -1,18 +1,44 @@
 package p2p
 
 import (
+	"context"
+
 	"github.com/gomca/gomca/framework/internal/match"
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
-// A request and its place in the tables cost several times what the rest of a short
-// message does. So a blocking receive first polls the active links for a moment by itself.
-// If the next frame is a whole message for it, it copies that out and is done. Anything
-// else it leaves in the link, to be handled as usual once the receive has been posted.
+// A request and its place in the tables cost as much as all the rest of a short message.
+// So a blocking receive or probe first tries to do without. It takes a short message that
+// is waiting. If there is none, it polls the active links for a moment by itself, and takes
+// the next frame if that is a whole message for it. Anything else it leaves in the link,
+// to be handled as usual once the receive has been posted.
+//
+// No message or older receive may stand in the way, at the start or when the frame comes.
+// A context's version shows that without its lock. It has these flags below a counter.
+const (
+	changed  = 1 << iota // a message has been kept, or the like, since the counter last advanced
+	occupied             // the tables may not be empty
+	versionStep
+)
 
-// receiveNext reports whether it has received a message in that way.
-func (c *Context) receiveNext(source, tag int, buf []byte) (Status, bool) {
-	e, pattern := c.endpoint, match.NewPattern(source, tag)
+func (c *Context) markLocked(flag uint32) {
+	if version := c.version.Load(); version&flag == 0 {
+		c.version.Store(version | flag)
+	}
+}
+
+// takeNext reports whether it has received a message in that way, or with peek found one.
+func (c *Context) takeNext(ctx context.Context, source, tag int, buf []byte, peek bool) (Status, bool) {
+	if !c.validSource(source, tag) || ctx.Err() != nil {
+		return noStatus, false
+	}
+	e, version := c.endpoint, c.version.Load()
+	if version&(changed|occupied) != 0 {
+		status, taken, unopposed := c.takeWaiting(match.NewPattern(source, tag), buf, peek, &version)
+		if !unopposed {
+			return status, taken
+		}
+	}
 	if source != Any {
 		m := &c.members[source]
 		if !m.usable.Load() {
@@ -20,58 +46,89 @@ func (c *Context) receiveNext(source, tag int, buf []byte) (Status, bool) {
 		}
 		m.peer.link.Activate()
 	}
-	// No message or older receive may stand in the way, now or when the frame comes.
-	c.mu.Lock()
-	changes := c.changes.Load()
-	unopposed := c.posted.Empty() && c.unexpected.Empty() && c.early.Empty() || c.unopposedLocked(pattern)
-	c.mu.Unlock()
-	if !unopposed || c.failure.Load() != nil || e.blockedPeers.Load() > 0 {
-		return noStatus, false
-	}
-	for round := range e.poller.Brief() {
-		for i := range e.poller.ActiveCount() {
-			p := &e.peers[e.poller.Active(i).Number()]
+	poller := e.poller
+	for round := range poller.Brief() {
+		for i := range poller.ActiveCount() {
+			p := e.peers[poller.Active(i).Number()]
 			l := p.link
 			if !l.TryLock() {
 				continue
 			}
-			conn := l.Bypass()
-			if conn == nil || p.filling != nil || c.changes.Load() != changes {
+			if l.Backlogged() || c.version.Load() != version {
 				l.Unlock()
 				return noStatus, false
 			}
-			h, payload, ok, err := conn.Poll()
-			if !ok && err == nil {
+			h, payload, ok := l.Next()
+			if !ok {
 				l.Unlock()
 				continue
 			}
-			f, valid := wire.ParseEager(h, payload)
-			to, envelope := p.resolve(f.Envelope)
-			if !ok || wire.KindOf(h) != wire.KindEager || !valid || f.Size != len(payload) || f.Size > len(buf) ||
-				to != c || !pattern.Matches(envelope) || p.eager != nil {
-				l.PutBack(h, payload, err)
+			ours := (wire.Channel(h) == p.recent.channel || p.resolveRecent(h)) && p.recent.context == c && wire.IsWhole(h, payload)
+			status := Status{Source: p.recent.source, Tag: wire.EagerTag(h), Size: len(payload)}
+			ours = ours && (status.Source == source || source == Any) && (status.Tag == tag || tag == Any) && p.eager == nil
+			if !ours || peek || len(payload) > len(buf) {
+				l.PutBack(h, payload)
 				l.Unlock()
-				return noStatus, false
+				return status, ours && peek
 			}
+			due := p.consumed(len(payload), wire.EagerCredit(h))
 			l.CopyOut(buf, payload)
-			conn.Release()
-			p.consumed(f)
+			if due {
+				p.settle(wire.EagerCredit(h))
+			}
 			l.NoteWork()
 			l.Unlock()
 			if round > 0 {
-				e.poller.Earn()
+				poller.Earn()
 			}
-			return Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: f.Size}, true
+			return status, true
 		}
 	}
 	return noStatus, false
 }
 
-// unopposedLocked reports whether the next message that matches a pattern would go to a
-// receive that was posted now.
-func (c *Context) unopposedLocked(pattern match.Pattern) bool {
-	if !c.early.Empty() || c.unexpected.Match(pattern) != nil {
-		return false
+// takeWaiting is the part of takeNext for tables that may not be empty. Unopposed says that
+// the next matching message would go to a receive posted now, as of the version that it sets.
+func (c *Context) takeWaiting(pattern match.Pattern, buf []byte, peek bool, version *uint32) (status Status, taken, unopposed bool) {
+	c.mu.Lock()
+	if c.failure.Load() != nil || !c.early.Empty() {
+		c.mu.Unlock()
+		return noStatus, false, false
 	}
-	return c.posted.Empty() || pattern.Source() != Any && pattern.Tag() != Any && c.posted.Match(pattern) == nil
+	m := c.unexpected.First()
+	first := m != nil && pattern.Matches(m.envelope)
+	if !first && !c.unexpected.Empty() {
+		m = c.unexpected.Match(pattern)
+	}
+	if m != nil {
+		status = Status{Source: m.envelope.Source(), Tag: m.envelope.Tag(), Size: m.size}
+		taken = !peek && m.inbound == nil && m.size <= min(len(buf), maxLockedCopy)
+		if taken {
+			if first {
+				c.unexpected.RemoveFirst()
+			} else {
+				c.unexpected.Remove(&m.entry)
+			}
+			copy(buf, m.data)
+			m.peer.repay(m.cost)
+			m.peer.notePath(m.path)
+			c.spareMessages.put(m)
+		}
+		c.mu.Unlock()
+		return status, taken || peek, false
+	}
+	old := c.version.Load()
+	*version = old &^ (changed | occupied)
+	if old&changed != 0 {
+		*version += versionStep
+	}
+	if !c.posted.Empty() || !c.unexpected.Empty() {
+		*version |= occupied
+	}
+	if *version != old {
+		c.version.Store(*version)
+	}
+	unopposed = c.posted.Empty() || pattern.Source() != Any && pattern.Tag() != Any && c.posted.Match(pattern) == nil
+	c.mu.Unlock()
+	return noStatus, false, unopposed
 }

@@ -23,8 +23,7 @@ type Context struct {
 	members []member
 
 	failure atomic.Pointer[error] // set under mu; every call then fails
-	// changes counts, under mu, what could come ahead of a receive that is not posted.
-	changes atomic.Uint32
+	version atomic.Uint32         // changed under mu; see bypass.go
 
 	mu             sync.Mutex
 	clock          uint64 // numbers receives and messages
@@ -36,7 +35,7 @@ type Context struct {
 	deaths   []int // members whose deaths no receive from any source has reported
 	departed int   // members that are gone
 
-	requests      requestPool
+	spareRequests []*request
 	spareMessages spareMessages
 }
 
@@ -53,8 +52,8 @@ func (c *Context) Err() error {
 func (c *Context) firstReceiveLocked(envelope match.Pattern) *request {
 	for {
 		r := c.posted.Match(envelope)
-		if r == nil || r.ctx == nil {
-			return r
+		if r == nil {
+			return nil
 		}
 		err := r.ctx.Err()
 		if err == nil {
@@ -88,8 +87,8 @@ func (c *Context) tableOf(m *message) *match.Messages[message] {
 func (c *Context) receiveForLocked(envelope match.Pattern, early bool) *request {
 	for !early && c.early.Empty() {
 		r := c.posted.Take(envelope)
-		if r == nil || r.ctx == nil {
-			return r
+		if r == nil {
+			return nil
 		}
 		err := r.ctx.Err()
 		if err == nil {
@@ -116,7 +115,7 @@ func (c *Context) arriveLocked(m *message) {
 
 // keepLocked files a message that matches no receive, and answers the probes for it.
 func (c *Context) keepLocked(m *message) {
-	c.changes.Add(1)
+	c.markLocked(changed)
 	c.tableOf(m).Add(&m.entry, m, m.envelope, m.order)
 	for !c.probes.Empty() {
 		probe := c.probes.Match(m.envelope)
@@ -179,15 +178,16 @@ func (c *Context) postLocked(r *request) (in *inbound, posted bool) {
 		c.tieLocked(r, m)
 		return in, false
 	}
-	if source := r.pattern.Source(); source != Any && c.members[source].gone.Load() != nil {
+	if source := r.pattern.Source(); c.departed > 0 && source != Any && c.members[source].gone.Load() != nil {
 		c.blame(r, source, c.group.failure(source))
 		return nil, false
 	}
+	table := &c.posted
 	if r.op == opProbe {
-		c.probes.Add(&r.node, r, r.pattern, r.order)
-	} else {
-		c.posted.Add(&r.node, r, r.pattern, r.order)
+		table = &c.probes
 	}
+	table.Add(&r.node, r, r.pattern, r.order)
+	c.markLocked(occupied)
 	if len(c.deaths) > 0 {
 		c.reportDeathsLocked()
 	}
@@ -231,7 +231,7 @@ func (c *Context) waitingLocked(source int) (requests []*request) {
 // failWaitingLocked fails a request from waitingLocked, and reports whether that was
 // still waiting for somebody to hear of it.
 func (c *Context) failWaitingLocked(r *request, rank int, err error) bool {
-	if !r.node.Indexed() || r.expired() != nil {
+	if !r.node.Filed() || r.ctx.Err() != nil {
 		return false
 	}
 	c.unpostLocked(r)
@@ -323,7 +323,7 @@ func (c *Context) fail(cause error, replace bool) (first bool) {
 	defer c.mu.Unlock()
 	if first = c.failure.Load() == nil; first || replace {
 		c.failure.Store(&cause)
-		c.changes.Add(1)
+		c.markLocked(changed)
 	}
 	for _, table := range []*match.Messages[message]{&c.early, &c.unexpected} {
 		for _, m := range table.Items() {

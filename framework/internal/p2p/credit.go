@@ -30,25 +30,28 @@ const (
 	maxWanted = 1 << 10
 )
 
+var errOverdrawn = wire.Violation("it sent beyond its credit")
+
 // charge accounts for a message that has arrived.
 func (p *peer) charge(cost int) error {
 	if p.charged += int64(cost); p.charged > p.allowed.Load()+int64(p.endpoint.window) {
-		return wire.Violation("it sent beyond its credit")
+		return errOverdrawn
 	}
 	return nil
 }
 
 // consumed accounts for an eager message that never waited here. It gathers their credit
-// under the receive lock for a while, since repay takes an atomic operation.
-func (p *peer) consumed(f wire.Eager) {
-	p.countReceived(f.Size)
-	p.notePath(byEager)
-	if p.gathered += messageCost + f.Size; p.gathered >= p.endpoint.window/16 || f.Credit != 0 {
-		p.settle(f.Credit)
-	}
+// under the receive lock for a while, since repay takes an atomic operation. It reports
+// whether settle must follow.
+func (p *peer) consumed(size, returned int) (due bool) {
+	p.countReceived(size)
+	p.gathered += messageCost + size
+	return p.gathered >= p.gatherLimit || returned != 0 || p.lastPath.Load() != uint32(byEager)
 }
 
+// settle repays what has been gathered, and takes the credit that a message has returned.
 func (p *peer) settle(returned int) {
+	p.notePath(byEager)
 	p.charged += int64(p.gathered)
 	p.repay(p.gathered)
 	p.gathered = 0
@@ -58,23 +61,23 @@ func (p *peer) settle(returned int) {
 }
 
 // returningLocked takes the credit that our next message should bring back. If that is not
-// sent after all, keepOwingLocked must follow. Both need the send lock.
+// sent after all, keepOwing must follow.
 func (p *peer) returningLocked() int {
-	if p.owed.Load() >= minPiggyback {
-		p.takeOwedLocked()
+	if p.owed.Load() < minPiggyback {
+		return 0
 	}
-	return p.returning
+	return p.takeOwed()
 }
 
-func (p *peer) takeOwedLocked() {
-	p.returning = int(p.owed.Swap(0))
-	p.allowed.Add(int64(p.returning))
+func (p *peer) takeOwed() int {
+	owed := p.owed.Swap(0)
+	p.allowed.Add(owed)
+	return int(owed)
 }
 
-func (p *peer) keepOwingLocked() {
-	p.allowed.Add(-int64(p.returning))
-	p.owed.Add(int64(p.returning))
-	p.returning = 0
+func (p *peer) keepOwing(credit int) {
+	p.allowed.Add(-int64(credit))
+	p.owed.Add(int64(credit))
 }
 
 // repay returns a message's credit: with our own next message, or when a quarter of the
@@ -83,8 +86,7 @@ func (p *peer) repay(cost int) {
 	if p.owed.Add(int64(cost)) < int64(p.endpoint.window/4) {
 		return
 	}
-	if owed := p.owed.Swap(0); owed > 0 {
-		p.allowed.Add(owed)
+	if owed := p.takeOwed(); owed > 0 {
 		p.link.Signal(wire.KindCredit, uint64(owed))
 	}
 }

@@ -121,7 +121,7 @@ func (in *inbound) startDirect(r *request) bool {
 // invite asks the sender to copy the second half, if it may.
 func (in *inbound) invite(r *request) bool {
 	d, l := &in.direct, in.peer.link
-	if d.word.Number == 0 || r.ctx != nil || in.end < in.peer.endpoint.shareMin || d.region.Mechanism != transport.Mapped {
+	if d.word.Number == 0 || r.ctx.Done() != nil || in.end < in.peer.endpoint.shareMin || d.region.Mechanism != transport.Mapped {
 		return false
 	}
 	region, err := l.Export(in.buf, pool.Write)

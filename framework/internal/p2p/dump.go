@@ -61,8 +61,7 @@ func (e *Endpoint) Dump() (pending []string, peers string) {
 		}
 	}
 	var text strings.Builder
-	for rank := range e.peers {
-		p := &e.peers[rank]
+	for _, p := range e.peers {
 		pending = p.dump(pending, &text)
 		text.WriteString(Excerpt("    ", unexpected[p]))
 	}

@@ -68,7 +68,7 @@ type Endpoint struct {
 	mesh   *link.Mesh
 	poller *progress.Poller
 	heap   *heap.Heap
-	peers  []peer
+	peers  []*peer
 
 	eagerLimit, window, shareMin int
 	blockedPeers                 atomic.Int32 // those that hold messages back
@@ -83,20 +83,19 @@ type Endpoint struct {
 // New returns an endpoint whose handlers must be given to the mesh's links.
 func New(set *params.Set, mesh *link.Mesh, h *heap.Heap) *Endpoint {
 	e := &Endpoint{
-		mesh: mesh, poller: mesh.Poller(), heap: h, peers: make([]peer, mesh.Size()), groups: map[uint64]*Group{},
+		mesh: mesh, poller: mesh.Poller(), heap: h, peers: make([]*peer, mesh.Size()), groups: map[uint64]*Group{},
 		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
 	}
 	for rank := range e.peers {
-		p := &e.peers[rank]
-		p.endpoint, p.link, p.maxAtOnce = e, mesh.Link(rank), -1
-		p.receipts.mu = p.link.SendLock()
+		p := &peer{endpoint: e, link: mesh.Link(rank), maxAtOnce: -1}
+		e.peers[rank] = p
 		p.backlog.slot.Item = (*announcer)(p)
 	}
 	return e
 }
 
 // Handler returns the handler for the link to a rank.
-func (e *Endpoint) Handler(rank int) link.MessageHandler { return &e.peers[rank] }
+func (e *Endpoint) Handler(rank int) link.MessageHandler { return e.peers[rank] }
 
 // Close fails every call of every group. The mesh's goodbye tells the other ranks.
 func (e *Endpoint) Close() error {

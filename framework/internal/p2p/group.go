@@ -86,7 +86,6 @@ func (e *Endpoint) NewGroup(onNotice func(wire.Notice)) (*Group, error) {
 	for i := range g.contexts {
 		c := &g.contexts[i]
 		c.endpoint, c.group, c.index, c.number = e, g, i, uint32(g.id*wire.GroupContexts+i)
-		c.requests = requestPool{mu: &c.mu, context: c}
 	}
 	e.groups[g.serial] = g
 	return g, nil
@@ -99,7 +98,7 @@ func (g *Group) Serial() uint64 { return g.serial }
 func (g *Group) Open(rank int, members []Member) {
 	g.rank, g.members = rank, make([]member, len(members))
 	for i, m := range members {
-		g.members[i].peer, g.members[i].serial = &g.endpoint.peers[m.WorldRank], m.Serial
+		g.members[i].peer, g.members[i].serial = g.endpoint.peers[m.WorldRank], m.Serial
 	}
 	for i := range g.contexts {
 		g.contexts[i].rank, g.contexts[i].members = rank, g.members

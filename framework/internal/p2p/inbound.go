@@ -85,7 +85,7 @@ func (p *peer) newInboundLocked(c *Context, m *message, id uint64) *inbound {
 func (in *inbound) retire() {
 	p := in.peer
 	p.inbounds.Remove(&in.byID)
-	if in.byPlace.Indexed() {
+	if in.byPlace.Filed() {
 		p.early.Remove(&in.byPlace)
 	}
 	in.endDirect()

@@ -37,22 +37,25 @@ const (
 
 func class(size int) int { return max(minClass, bits.Len(uint(max(size, 1)-1))) }
 
-// get returns a message whose private buffer has a length, of at most wire.MaxEager.
-func (s *spareMessages) get(length int) *message {
-	c := class(length)
-	m := s.classes[c]
+// newMessageLocked returns a message whose private buffer has a length, of at most
+// wire.MaxEager. The caller sets its size and cost.
+func (c *Context) newMessageLocked(from *peer, envelope match.Pattern, private int) *message {
+	s, class := &c.spareMessages, class(private)
+	m := s.classes[class]
 	if m == nil {
-		return &message{data: make([]byte, length, 1<<c)}
+		m = &message{data: make([]byte, 0, 1<<class)}
+	} else {
+		s.classes[class] = m.next
+		s.bytes -= cap(m.data) + messageCost
 	}
-	s.classes[c], m.next = m.next, nil
-	s.bytes -= cap(m.data) + messageCost
-	m.data = m.data[:length]
+	c.clock++
+	m.peer, m.envelope, m.order, m.early, m.data = from, envelope, c.clock, false, m.data[:private]
 	return m
 }
 
 func (s *spareMessages) put(m *message) {
-	size := cap(m.data)
-	if c := class(size); size == 1<<c && s.bytes+size+messageCost <= maxSpareBytes {
+	if size := cap(m.data); size&(size-1) == 0 && size > 0 && s.bytes+size < maxSpareBytes {
+		c := bits.TrailingZeros(uint(size))
 		s.bytes += size + messageCost
 		m.next, s.classes[c] = s.classes[c], m
 	}

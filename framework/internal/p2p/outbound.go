@@ -90,7 +90,7 @@ func (o *outbound) spend(credit int) {
 // Advance implements [link.Item].
 func (o *outbound) Advance() (n int, ok bool) {
 	if r := o.request; r != nil {
-		if err := r.expired(); err != nil {
+		if err := r.ctx.Err(); err != nil {
 			o.abandon(err)
 			return 0, true
 		}
@@ -128,11 +128,10 @@ func (o *outbound) sendFirst() (n int, ok bool) {
 		ok = l.Send(wire.Early{Envelope: o.envelope, Place: o.place}.Header(), o.buf)
 	} else {
 		l.LockSend()
-		frame := wire.Eager{Envelope: o.envelope, Size: len(o.buf), Credit: p.returningLocked()}
-		if ok = l.SendLocked(frame.Header(), o.buf[:n]); ok {
-			p.returning = 0
-		} else {
-			p.keepOwingLocked()
+		returning := p.returningLocked()
+		ok = l.SendLocked(wire.EagerHeader(o.envelope.Context, int(o.envelope.Tag), len(o.buf), returning), o.buf[:n])
+		if !ok {
+			p.keepOwing(returning)
 		}
 		l.UnlockSend()
 	}
@@ -149,9 +148,8 @@ func (o *outbound) sendFirst() (n int, ok bool) {
 func (o *outbound) sendPiece() (n int, ok bool) {
 	l := o.peer.link
 	limits := l.Limits()
-	if n = o.end - o.offset; n > limits.Short {
-		n = min(limits.Chunk, max(limits.Short, n-limits.Short))
-	}
+	// The receiver copies one piece while we copy the next, so a short message needs short ones.
+	n = min(o.end-o.offset, limits.Chunk, max(1, o.end/4/limits.Short)*limits.Short)
 	if o.offset == 0 {
 		n = min(n, limits.Short)
 	}

@@ -21,8 +21,8 @@ type peer struct {
 
 	// The send lock guards these.
 	maxAtOnce               int // the longest message that may skip the backlog, or -1
-	credit, returning       int // what we may spend, and what the frame being sent returns
-	receipts                requestPool
+	credit                  int // what we may spend
+	receipts                receiptRing
 	messagesSent, bytesSent uint64
 
 	// These need no lock.
@@ -33,8 +33,10 @@ type peer struct {
 
 	// The receive lock guards these.
 	bindings                        []binding // by the peer's id for the group
-	charged                         int64     // the cost of all its messages so far
-	gathered                        int       // the cost of consumed messages that is in neither charged nor owed
+	recent                          recentContext
+	charged                         int64 // the cost of all its messages so far
+	gatherLimit                     int
+	gathered                        int // the cost of consumed messages that is in neither charged nor owed
 	messagesReceived, bytesReceived uint64
 	eagerLimit                      int
 	backlog                         backlog
@@ -55,19 +57,13 @@ type peer struct {
 func (p *peer) Connected() {
 	window := p.link.Limits().Credit
 	p.eagerLimit = min(p.endpoint.eagerLimit, window/4)
+	p.gatherLimit = p.endpoint.window / 16
 	p.addCredit(window)
 	p.release()
 }
 
 // Frame implements [link.Handler].
 func (p *peer) Frame(h transport.Header, payload []byte) error {
-	if wire.KindOf(h) == wire.KindEager {
-		return p.onEager(h, payload)
-	}
-	return p.onOtherFrame(h, payload)
-}
-
-func (p *peer) onOtherFrame(h transport.Header, payload []byte) error {
 	switch wire.KindOf(h) {
 	case wire.KindEarly:
 		return p.onEarly(h, payload)
@@ -188,7 +184,7 @@ func (p *peer) onBind(h transport.Header, payload []byte) error {
 	for len(p.bindings) <= f.ID {
 		p.bindings = append(p.bindings, binding{})
 	}
-	p.bindings[f.ID] = binding{g, f.SenderGroup, f.SenderRank}
+	p.bindings[f.ID], p.recent = binding{g, f.SenderGroup, f.SenderRank}, recentContext{}
 	return nil
 }
 
@@ -274,7 +270,7 @@ func (p *peer) endFailedTransfers() {
 // pendingSends counts the sends of a context that have not finished or been cancelled.
 func (p *peer) pendingSends(c *Context) (n int) {
 	for _, o := range p.outbounds.Items() {
-		if o.context == c && !o.word.Has(committed) && (o.request == nil || o.request.expired() == nil) {
+		if o.context == c && !o.word.Has(committed) && (o.request == nil || o.request.ctx.Err() == nil) {
 			n++
 		}
 	}

@@ -20,23 +20,20 @@ func (c *Context) badSource(source, tag int) error {
 
 // Recv waits for a message and copies it into buf.
 func (c *Context) Recv(ctx context.Context, source, tag int, buf []byte) (Status, error) {
-	if c.validSource(source, tag) && (ctx == background || ctx.Err() == nil) {
-		if status, ok := c.receiveNext(source, tag, buf); ok {
-			return status, nil
-		}
+	if status, ok := c.takeNext(ctx, source, tag, buf, false); ok {
+		return status, nil
 	}
-	return c.startReceive(ctx, opReceive, source, tag, buf).collect()
+	return c.startReceive(ctx, opReceive, source, tag, buf).request.collect()
 }
 
 // Irecv starts a Recv.
 func (c *Context) Irecv(ctx context.Context, source, tag int, buf []byte) Request {
-	r := c.startReceive(ctx, opReceive, source, tag, buf)
-	return Request{r, r.generation}
+	return c.startReceive(ctx, opReceive, source, tag, buf)
 }
 
 // RecvNew is Recv into a buffer that is allocated when the size is known.
 func (c *Context) RecvNew(ctx context.Context, source, tag int) ([]byte, Status, error) {
-	r := c.startReceive(ctx, opReceiveNew, source, tag, nil)
+	r := c.startReceive(ctx, opReceiveNew, source, tag, nil).request
 	r.wait()
 	var buf []byte
 	if r.err == nil {
@@ -48,12 +45,15 @@ func (c *Context) RecvNew(ctx context.Context, source, tag int) ([]byte, Status,
 
 // Probe waits for a message and leaves it to be received.
 func (c *Context) Probe(ctx context.Context, source, tag int) (Status, error) {
-	return c.startReceive(ctx, opProbe, source, tag, nil).collect()
+	if status, ok := c.takeNext(ctx, source, tag, nil, true); ok {
+		return status, nil
+	}
+	return c.startReceive(ctx, opProbe, source, tag, nil).request.collect()
 }
 
 // Iprobe is Probe that polls once and does not wait.
 func (c *Context) Iprobe(source, tag int) (Status, bool, error) {
-	r := c.startReceive(background, opProbe, source, tag, nil)
+	r := c.startReceive(context.Background(), opProbe, source, tag, nil).request
 	if !r.done.Done() {
 		r.activateLink()
 		c.endpoint.poller.Poll(&r.done)
@@ -63,30 +63,47 @@ func (c *Context) Iprobe(source, tag int) (Status, bool, error) {
 	return status, err == nil && status.Source != Any, err
 }
 
-func (c *Context) startReceive(ctx context.Context, op operation, source, tag int, buf []byte) *request {
+func (c *Context) startReceive(ctx context.Context, op operation, source, tag int, buf []byte) Request {
 	if !c.validSource(source, tag) {
-		return c.Finished(noStatus, c.badSource(source, tag)).request
+		return c.Finished(noStatus, c.badSource(source, tag))
 	}
-	if ctx = cancellable(ctx); ctx != nil {
-		if err := ctx.Err(); err != nil {
-			return c.Finished(noStatus, err).request
-		}
-	}
-	hold := c.endpoint.heap.Hold(buf)
 	c.mu.Lock()
 	r := c.newRequestLocked(ctx, op, match.NewPattern(source, tag), buf)
 	c.clock++
-	r.hold, r.order = hold, c.clock
+	r.order = c.clock
+	r.hold = c.endpoint.heap.Hold(r.buf)
+	err := r.ctx.Err()
+	if err != nil || r.op == opProbe || c.departed > 0 || !c.unexpected.Empty() || !c.early.Empty() || c.failure.Load() != nil {
+		c.postAndUnlock(r, err)
+		return Request{request: r, generation: r.generation}
+	}
+	// This is all that postLocked would do.
+	c.posted.Push(&r.node, r, r.pattern, r.order)
+	c.markLocked(occupied)
+	pattern := r.pattern
+	c.mu.Unlock()
+	if source := pattern.Source(); source == Any || !c.members[source].inOrder() {
+		c.expect(source, pattern.Tag(), false)
+	}
+	return Request{request: r, generation: r.generation}
+}
+
+func (c *Context) postAndUnlock(r *request, expired error) {
+	if expired != nil {
+		r.finish(expired)
+		c.mu.Unlock()
+		return
+	}
+	source, tag := r.pattern.Source(), r.pattern.Tag()
 	in, posted := c.postLocked(r)
-	deserted := c.departed > 0 && c.desertedLocked()
+	deserted := c.desertedLocked()
 	c.mu.Unlock()
 	switch {
 	case in != nil:
 		in.lockAndAdvance()
-	case posted && (source == Any || !c.members[source].inOrder()):
+	case posted:
 		c.expect(source, tag, deserted)
 	}
-	return r
 }
 
 // inOrder reports whether the member's messages will come with no more ado.
@@ -129,12 +146,12 @@ func (c *Context) expect(source, tag int, deserted bool) {
 // repostLocked posts a receive again, in its old place, when its sender has taken the
 // message back. The caller holds a link's lock, so what needs another is left to a goroutine.
 func (c *Context) repostLocked(r *request) {
-	if err := r.expired(); err != nil {
+	if err := r.ctx.Err(); err != nil {
 		r.finish(err)
 		return
 	}
 	source, tag := r.pattern.Source(), r.pattern.Tag()
-	c.changes.Add(1)
+	c.markLocked(changed)
 	in, posted := c.postLocked(r)
 	switch {
 	case in != nil:
@@ -150,7 +167,7 @@ func (r *request) cancelReceive(cause error) {
 	c := r.context
 	for {
 		c.mu.Lock()
-		in, posted := r.inbound, r.node.Indexed()
+		in, posted := r.inbound, r.node.Filed()
 		if posted {
 			c.unpostLocked(r)
 			r.finish(cause)

@@ -22,27 +22,16 @@ func (c *Context) checkSend(ctx context.Context, to, tag int) error {
 }
 
 // Send returns once buf may be reused.
-func (c *Context) Send(ctx context.Context, to, tag int, buf []byte) error {
-	if _, sent := c.sendAtOnce(ctx, to, tag, buf, false); sent {
-		return nil
+func (c *Context) Send(ctx context.Context, to, tag int, buf []byte) (err error) {
+	if r := c.start(ctx, to, tag, buf, true).request; r != nil {
+		_, err = r.collect()
 	}
-	if err := c.checkSend(ctx, to, tag); err != nil {
-		return err
-	}
-	_, err := c.startSend(ctx, to, tag, buf, true).collect()
 	return err
 }
 
 // Isend starts a Send.
 func (c *Context) Isend(ctx context.Context, to, tag int, buf []byte) Request {
-	r, sent := c.sendAtOnce(ctx, to, tag, buf, true)
-	if !sent {
-		if err := c.checkSend(ctx, to, tag); err != nil {
-			return c.Finished(noStatus, err)
-		}
-		r = c.startSend(ctx, to, tag, buf, false)
-	}
-	return Request{r, r.generation}
+	return c.start(ctx, to, tag, buf, false)
 }
 
 // Exchange sends to one rank while it receives from one. Either may be Any, for none.
@@ -50,9 +39,7 @@ func (c *Context) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size int, err error) {
 	var send *request
 	if to != Any {
-		if _, sent := c.sendAtOnce(ctx, to, tag, out, false); !sent {
-			send = c.startSend(ctx, to, tag, out, true)
-		}
+		send = c.start(ctx, to, tag, out, true).request
 	}
 	if from != Any {
 		var status Status
@@ -70,44 +57,45 @@ func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from in
 	return size, err
 }
 
-// sendAtOnce sends a message as one frame, if it is valid and short and has credit and
-// room. If a receipt is wanted, it returns a finished request for that.
-func (c *Context) sendAtOnce(ctx context.Context, to, tag int, buf []byte, receipt bool) (r *request, sent bool) {
-	if uint(to) >= uint(len(c.members)) || uint(tag) > maxTag || ctx != background && ctx.Err() != nil {
-		return nil, false
+// start sends a message as one frame, if it is valid and short and has credit and room.
+// Waiting says that the caller has nothing else to do, and then needs no handle for such a send.
+func (c *Context) start(ctx context.Context, to, tag int, buf []byte, waiting bool) (h Request) {
+	if uint(to) >= uint(len(c.members)) || uint(tag) > maxTag || ctx.Err() != nil {
+		return c.Finished(noStatus, c.checkSend(ctx, to, tag))
 	}
 	m := &c.members[to]
 	p := m.peer
-	p.link.LockSend()
+	l := p.link
+	l.LockSend()
 	// The context is checked under the lock, so that its id cannot pass to another first.
-	conn := p.link.InTurnLocked()
+	conn := l.InTurnLocked()
 	if conn == nil || len(buf) > p.maxAtOnce || messageCost+len(buf) > p.credit || !m.usable.Load() || c.failure.Load() != nil {
-		p.link.UnlockSend()
-		return nil, false
+		l.UnlockSend()
+		return c.startOutbound(ctx, to, tag, buf, waiting)
 	}
-	frame := wire.Eager{Envelope: wire.Envelope{Context: c.number, Tag: int32(tag)}, Size: len(buf), Credit: p.returningLocked()}
-	if sent = conn.Send(frame.Header(), buf) == nil; sent {
-		p.credit, p.returning = p.credit-messageCost-len(buf), 0
-		p.messagesSent, p.bytesSent = p.messagesSent+1, p.bytesSent+uint64(len(buf))
-		p.notePath(byEager)
-		if receipt {
-			r = p.receipts.getLocked()
-			r.status = Status{Source: c.rank, Tag: tag, Size: len(buf)}
-		}
-	} else {
-		p.keepOwingLocked()
+	returning := p.returningLocked()
+	if conn.Send(wire.EagerHeader(c.number, tag, len(buf), returning), buf) != nil {
+		p.keepOwing(returning)
+		l.UnlockSend()
+		return c.startOutbound(ctx, to, tag, buf, waiting)
 	}
-	p.link.UnlockSend()
-	return r, sent
+	p.credit -= messageCost + len(buf)
+	p.messagesSent++
+	p.bytesSent += uint64(len(buf))
+	p.notePath(byEager)
+	if !waiting {
+		h = p.receipts.issue(Status{Source: c.rank, Tag: tag, Size: len(buf)})
+	}
+	l.UnlockSend()
+	return h
 }
 
-// startSend makes the request for a message that cannot go at once. Waiting says that
-// the caller has nothing else to do.
-func (c *Context) startSend(ctx context.Context, to, tag int, buf []byte, waiting bool) *request {
+// startOutbound makes the request for a message that cannot go at once.
+func (c *Context) startOutbound(ctx context.Context, to, tag int, buf []byte, waiting bool) Request {
 	g := c.group
 	hold := c.endpoint.heap.Hold(buf)
 	c.mu.Lock()
-	r := c.newRequestLocked(cancellable(ctx), opSend, match.NewPattern(to, tag), buf)
+	r := c.newRequestLocked(ctx, opSend, match.NewPattern(to, tag), buf)
 	c.mu.Unlock()
 	r.hold, r.status = hold, Status{Source: g.rank, Tag: tag, Size: len(buf)}
 
@@ -121,7 +109,7 @@ func (c *Context) startSend(ctx context.Context, to, tag int, buf []byte, waitin
 	if err != nil {
 		p.link.Unlock()
 		r.finish(err)
-		return r
+		return Request{request: r, generation: r.generation}
 	}
 	o := p.newOutbound(r, waiting)
 	if p.link.Connected() && p.backlog.held.Empty() && p.hasCredit(o) {
@@ -133,7 +121,7 @@ func (c *Context) startSend(ctx context.Context, to, tag int, buf []byte, waitin
 	}
 	p.link.Unlock()
 	p.link.Connect()
-	return r
+	return Request{request: r, generation: r.generation}
 }
 
 func (r *request) cancelSend(cause error) {

@@ -40,11 +40,11 @@ func WaitAny[R ~handle](ctx context.Context, requests []R) (int, Status, error) 
 // firstDone returns the index of a finished request, or -1 and any that is pending.
 func firstDone[R ~handle](requests []R) (index int, pending *request) {
 	for i := range requests {
-		if r := Request(requests[i]).request; r != nil {
-			if r.done.Done() {
-				return i, nil
-			}
-			pending = r
+		switch h := Request(requests[i]); {
+		case h.receipt != nil || h.request != nil && h.request.done.Done():
+			return i, nil
+		case h.request != nil:
+			pending = h.request
 		}
 	}
 	return -1, pending
@@ -64,7 +64,7 @@ func awaitAny[R ~handle](ctx context.Context, poller *progress.Poller, requests 
 	for i := range requests {
 		switch h := Request(requests[i]); {
 		case h.request == nil:
-		case h.check() != nil || h.request.expired() != nil:
+		case h.pending() == nil:
 			return i, nil
 		case h.request.context.endpoint.poller != poller:
 			return -1, errTwoJobs
@@ -78,10 +78,10 @@ func awaitAny[R ~handle](ctx context.Context, poller *progress.Poller, requests 
 		r.activateLink()
 		poller.Forward(&r.done, &change)
 		defer poller.Forward(&r.done, nil)
-		if r.ctx != nil && r.ctx.Done() != watched {
-			watched = r.ctx.Done()
+		if done := r.ctx.Done(); done != nil && done != watched {
+			watched = done
 			defer context.AfterFunc(r.ctx, func() { poller.Complete(&change) })()
 		}
 	}
-	return -1, poller.Wait(cancellable(ctx), &change)
+	return -1, poller.Wait(ctx, &change)
 }

@@ -19,7 +19,7 @@ func (p *Poller) startTimerLocked() {
 // background moves transfers along while the program computes.
 func (p *Poller) background() {
 	defer close(p.stopped)
-	var waitsAtTick uint32
+	attended := true // since the last tick
 	for {
 		ticked := false
 		select {
@@ -30,14 +30,14 @@ func (p *Poller) background() {
 		case <-p.stop:
 			return
 		}
-		waits := p.budget.waits.Load()
-		alone := waits == waitsAtTick
-		worked := p.pollWhileAlone(waits, alone)
+		attended = p.chores.Or(unattended)&unattended == 0 || attended
+		alone := !attended
+		worked := p.pollWhileAlone(alone)
 		p.sweep()
 
 		p.mu.Lock()
 		if ticked {
-			waitsAtTick, p.timerOn = waits, false
+			attended, p.timerOn = false, false
 			p.interval = min(2*p.interval, lastInterval)
 		}
 		if worked || alone {
@@ -56,10 +56,10 @@ func (p *Poller) background() {
 
 // pollWhileAlone polls until there is no more work or a goroutine starts to wait, and
 // reports whether there was work. If mayArm is set, it arms the sources at the end.
-func (p *Poller) pollWhileAlone(waits uint32, mayArm bool) (worked bool) {
+func (p *Poller) pollWhileAlone(mayArm bool) (worked bool) {
 	spin := Spin{budget: &p.budget}
 	defer spin.End()
-	for p.budget.waits.Load() == waits && !p.closing() {
+	for p.chores.Load()&unattended != 0 && !p.closing() {
 		if p.round(&Never) {
 			worked = true
 			spin.Found()
@@ -73,8 +73,8 @@ func (p *Poller) pollWhileAlone(waits uint32, mayArm bool) (worked bool) {
 		if action == Poll || action == Survey {
 			continue
 		}
-		attended := !spin.exclusive && p.budget.spinning.Load()
-		if !mayArm || attended || p.armAll() || !p.round(&Never) {
+		spinner := !spin.exclusive && p.budget.spinning.Load()
+		if !mayArm || spinner || p.armAll() || !p.round(&Never) {
 			break // if arming failed, the timer brings us back
 		}
 		worked = true

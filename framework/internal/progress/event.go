@@ -34,10 +34,14 @@ func (e *Event) Set() { e.state.Store(done) }
 // event at once.
 func (p *Poller) Complete(e *Event) {
 	if !e.state.CompareAndSwap(pending, done) {
-		p.mu.Lock()
-		p.completeLocked(e)
-		p.mu.Unlock()
+		p.completeWatched(e)
 	}
+}
+
+func (p *Poller) completeWatched(e *Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.completeLocked(e)
 }
 
 func (p *Poller) completeLocked(e *Event) {
@@ -87,11 +91,7 @@ func (p *Poller) sleep(ctx context.Context, e *Event) {
 	if s == nil {
 		return
 	}
-	var cancelled <-chan struct{}
-	if ctx != nil {
-		cancelled = ctx.Done()
-	}
-	notified := s.signal.Await(cancelled)
+	notified := s.signal.Await(ctx.Done())
 
 	p.mu.Lock()
 	if !p.dequeueLocked(s) && !notified {

@@ -16,7 +16,7 @@ import (
 // runs out of goroutines, polls the network, and finds the sleeper there.
 
 const (
-	networkPeriod = 200 * time.Microsecond
+	networkPeriod = 300 * time.Microsecond
 	// networkPatience ends the sleep if other goroutines keep the scheduler busy.
 	networkPatience = 100 * time.Microsecond
 )

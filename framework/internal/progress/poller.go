@@ -49,6 +49,7 @@ type Source struct {
 	active   atomic.Bool // changed under poller.mu
 	index    int         // in poller.active; guarded by poller.mu
 	worked   atomic.Bool // since the last sweep
+	work     uint32      // guarded by whatever keeps the pollable's calls apart
 }
 
 // A Poller polls sources on behalf of the goroutines that wait for events.
@@ -62,6 +63,8 @@ type Poller struct {
 	completed     atomic.Int32 // sleepers that were woken by their events and have yet to run
 	relieving     atomic.Bool  // a sleeper was woken to poll and has yet to run
 
+	chores    atomic.Uint32 // for the next goroutine that starts to wait
+	polls     atomic.Uint32 // calls of Poll that found nothing
 	surveyed  atomic.Uint32 // the last known source that survey looked at
 	lastSweep atomic.Int64
 
@@ -123,6 +126,31 @@ func (s *Source) NoteWork() {
 	if !s.worked.Load() {
 		s.worked.Store(true)
 	}
+	if s.work++; s.work%busyStride == 0 {
+		s.poller.chores.Or(shareDue)
+	}
+}
+
+// The chores.
+const (
+	// unattended is set by the background poller, which stands back if it is cleared.
+	unattended = 1 << iota
+	// shareDue keeps a goroutine whose waits are all short from starving its process.
+	shareDue
+)
+
+// attend begins each wait.
+func (p *Poller) attend() {
+	if p.chores.Load() != 0 {
+		p.doChores()
+	}
+}
+
+//go:noinline
+func (p *Poller) doChores() {
+	if p.chores.Swap(0)&shareDue != 0 {
+		p.budget.share()
+	}
 }
 
 // Start is called once, when the source first has something to poll.
@@ -140,6 +168,9 @@ func (s *Source) Activate() {
 		s.activate(false)
 	}
 }
+
+// Active reports whether Activate has nothing to do.
+func (s *Source) Active() bool { return s.active.Load() }
 
 // Wake has the source polled at once. It never blocks.
 func (s *Source) Wake() { s.activate(true) }
@@ -239,20 +270,21 @@ func (p *Poller) sweep() {
 
 // Poll makes one round, for a caller that will not wait, and reports whether it found work.
 func (p *Poller) Poll(until *Event) (worked bool) {
-	waits := p.budget.count()
-	if worked = p.round(until); !worked && waits%clockStride == 0 {
+	p.attend()
+	if worked = p.round(until); !worked && p.polls.Add(1)%clockStride == 0 {
+		p.budget.share()
 		p.survey(until)
 	}
 	return worked
 }
 
 // briefRounds is how long [Poller.Brief] lets a caller poll while spinning pays.
-const briefRounds = 128
+const briefRounds = 64
 
 // Brief counts as a wait, and returns how many rounds its caller may poll by itself
 // before it turns to Wait. If that pays off, the caller tells Earn.
 func (p *Poller) Brief() (rounds int) {
-	p.budget.count()
+	p.attend()
 	if p.completed.Load() > 0 || !p.budget.solvent() {
 		return patience
 	}
@@ -263,9 +295,10 @@ func (p *Poller) Brief() (rounds int) {
 func (p *Poller) Earn() { p.budget.earn() }
 
 // Wait polls and sleeps until the event is done, or returns the error of the
-// context, which may be nil. One goroutine at a time waits for an event.
+// context. One goroutine at a time waits for an event.
 func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
-	spin := p.budget.Begin()
+	p.attend()
+	spin := Spin{budget: &p.budget}
 	for err == nil {
 		worked := false
 		for i := range p.active.count.Load() {
@@ -273,15 +306,15 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 		}
 		if worked {
 			spin.Found()
+		} else if !e.Done() && p.completed.Load() == 0 && spin.Hasty() {
+			continue
 		} else if !e.Done() {
 			p.idle(ctx, e, &spin)
 		}
 		if e.Done() {
 			break
 		}
-		if ctx != nil {
-			err = ctx.Err()
-		}
+		err = ctx.Err()
 	}
 	spin.End()
 	if p.sleeping.Load() > 0 && p.completed.Load() == 0 && !p.relieving.Load() {
@@ -294,7 +327,7 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 
 // patience is how many empty polls a waiter makes before it gives way to the
 // goroutines that it has woken. They take about as long as the switch to one would.
-const patience = 16
+const patience = 8
 
 func (p *Poller) idle(ctx context.Context, e *Event, spin *Spin) {
 	if p.completed.Load() > 0 && spin.empty >= patience {

@@ -16,7 +16,7 @@ func init() { params.Declare(spinLimit) }
 const (
 	// clockStride is the number of empty polls between readings of the clock. Every
 	// wait polls this often, whatever its budget.
-	clockStride = 64
+	clockStride = 32
 	// busyStride is the number of waits, or of polls that found work, between readings.
 	busyStride = 32
 	// firstYield is how long a wait spins before it lets other goroutines run. The
@@ -62,20 +62,13 @@ func (b *Budget) Open(set *params.Set) {
 // Close releases what Open took.
 func (b *Budget) Close() { network.release() }
 
-// Begin starts a wait.
-func (b *Budget) Begin() Spin {
-	b.count()
-	return Spin{budget: b}
-}
-
-// count counts a wait. Now and then it lets the rest of the process run, so that a
+// Begin starts a wait. Now and then it lets the rest of the process run, so that a
 // goroutine whose waits are all short does not starve it.
-func (b *Budget) count() uint32 {
-	waits := b.waits.Add(1)
-	if waits%busyStride == 0 {
+func (b *Budget) Begin() Spin {
+	if b.waits.Add(1)%busyStride == 0 {
 		b.share()
 	}
-	return waits
+	return Spin{budget: b}
 }
 
 //go:noinline
@@ -115,6 +108,15 @@ func (s *Spin) Empty() Action {
 		return Poll
 	}
 	return s.consultClock()
+}
+
+// Hasty is Empty for a caller that will call that too if this reports false.
+func (s *Spin) Hasty() bool {
+	if (s.empty+1)%clockStride == 0 {
+		return false
+	}
+	s.empty++
+	return true
 }
 
 func (s *Spin) consultClock() Action {

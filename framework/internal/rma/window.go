@@ -59,7 +59,7 @@ func (w *Window) Key() []byte { return w.key.encode() }
 // Close returns when no peer reads or writes the memory any more, except through a view.
 func (w *Window) Close() {
 	w.revoke()
-	_ = w.awaitCopies(nil) //nolint:staticcheck // only a context can fail it
+	_ = w.awaitCopies(context.Background()) // only a context can fail it
 }
 
 // revoke refuses the key from now on. It does not wait for peers.

@@ -24,15 +24,31 @@ type Eager struct {
 	Credit int // returned to the receiver of this frame
 }
 
-// Header returns the header to send with the piece.
-func (f Eager) Header() transport.Header {
-	return header(KindEager, f.pack(), uint64(f.Credit)<<32|uint64(f.Size))
+// EagerHeader returns the header of an [Eager] frame.
+func EagerHeader(context uint32, tag, size, credit int) transport.Header {
+	return header(KindEager, Envelope{context, int32(tag)}.pack(), uint64(credit)<<32|uint64(size))
 }
 
 // ParseEager reports false if the frame is malformed.
 func ParseEager(h transport.Header, piece []byte) (Eager, bool) {
-	f := Eager{unpack(number(h)), int(uint32(h.B)), int(h.B >> 32)}
+	f := Eager{unpack(number(h)), int(uint32(h.B)), EagerCredit(h)}
 	return f, f.Tag >= 0 && len(piece) <= f.Size && f.Size <= MaxEager
+}
+
+// These read one field of an [Eager] frame, for the paths on which ParseEager costs too much.
+
+// Channel returns a number that is equal in two frames if their kind and context are. It is never 0.
+func Channel(h transport.Header) uint32 { return uint32(h.A) }
+
+// EagerTag returns the tag.
+func EagerTag(h transport.Header) int { return int(int64(h.A) >> 32) }
+
+// EagerCredit returns the credit.
+func EagerCredit(h transport.Header) int { return int(h.B >> 32) }
+
+// IsWhole reports whether the frame is well formed and has all of its message.
+func IsWhole(h transport.Header, piece []byte) bool {
+	return int64(h.A) >= 0 && int(uint32(h.B)) == len(piece)
 }
 
 // An Early frame carries a whole message that overtakes others of its context.

@@ -84,14 +84,12 @@ func (c *Conn) askForBox() bool {
 // not sending just now.
 func (s *store) eachQuietHolderLocked(f func(c *Conn)) {
 	for _, c := range slices.Clone(s.boxHolders) {
-		if c.sendLock == nil || !c.sendLock.TryLock() {
-			continue
-		}
-		if written := c.Out.Written(); written != c.box.written {
-			c.box.written, c.box.lastUsed = written, s.epoch
-		}
-		f(c)
-		c.sendLock.Unlock()
+		c.AsSender(func() {
+			if written := c.Out.Written(); written != c.box.written {
+				c.box.written, c.box.lastUsed = written, s.epoch
+			}
+			f(c)
+		})
 	}
 }
 

@@ -3,7 +3,6 @@ package smcore
 import (
 	"errors"
 	"net"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/shm"
@@ -17,12 +16,11 @@ const maxInline = 104
 type Conn struct {
 	shm.Conn
 
-	// The sender's. The store uses them too, under sendLock, to reclaim a fast box.
-	sendLock *sync.Mutex // guarded by the store's lock
-	queue    *shm.Producer
-	box      box
-	ledger   ledger
-	note     [noteSize]byte
+	// The sender's. The store uses them too, by AsSender, to reclaim a fast box.
+	queue  *shm.Producer
+	box    box
+	ledger ledger
+	note   [noteSize]byte
 
 	store         *store
 	mem           []byte // the pair's segment
@@ -54,13 +52,6 @@ func newConn(name string, s *store, sock *net.UnixConn, mem []byte, ours, theirs
 // StateWords returns the words that the two ends share, as [transport.Latcher] does.
 func (c *Conn) StateWords() (ours, theirs []atomic.Uint64) {
 	return shm.Words(c.ours.words), shm.Words(c.theirs.words)
-}
-
-// ShareSendLock implements [transport.Trimmer].
-func (c *Conn) ShareSendLock(lock *sync.Mutex) {
-	c.store.mu.Lock()
-	defer c.store.mu.Unlock()
-	c.sendLock = lock
 }
 
 // sendWithoutBox is Send for as long as the connection has no fast box.
