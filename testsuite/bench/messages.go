@@ -121,7 +121,7 @@ const (
 )
 
 func crowdCases(sizes []int) (cases []benchCase) {
-	for _, s := range []setting{withIdleRanks, withReceives, afterGreetings} {
+	for _, s := range []setting{withIdleRanks, withReceives, withWaiter, afterGreetings} {
 		for _, size := range sizes {
 			c := pingPong(size)
 			c.Name, c.setting = c.Name+"/"+string(s), s
@@ -143,6 +143,8 @@ func launchCrowded(ctx context.Context, t *toolbox) (l launch, err error) {
 	switch t.setting {
 	case withReceives:
 		l, err = t.launchGo(ctx, 2, "rank", "-posted", strconv.Itoa(postedReceives))
+	case withWaiter:
+		l, err = t.launchGo(ctx, 2, "rank", "-waiter")
 	case withIdleRanks:
 		l, err = t.launchGo(ctx, 2+idleRanks, "rank", "-pair")
 	case afterGreetings:

@@ -20,6 +20,7 @@ const (
 	cancellable    setting = "cancellable" // every call has a context that could end
 	withIdleRanks  setting = "62idle"      // the job has more ranks, connected and waiting
 	afterGreetings setting = "of12"        // the job has more ranks, and all have talked to each other
+	withWaiter     setting = "1waiting"    // another goroutine waits for a message that never comes
 	withThreads    setting = "threads"     // many goroutines call at once
 	withReceives   setting = "10000posted" // receives for other tags are posted
 )

@@ -32,7 +32,7 @@ type MessageHandler interface {
 	Handler
 	// Eager takes the place of Frame for a frame of that kind. It may go on to those that
 	// follow, by [Link.Next], until the event is done. It returns how many bytes it has handled.
-	Eager(h transport.Header, payload []byte, until *progress.Event) (bytes int, err error)
+	Eager(h transport.Header, payload []byte, until *progress.Event) (bytes int)
 	// Sink returns the header of the pieces that it expects next, and where they go.
 	Sink() (h transport.Header, dst []byte)
 	// Filled says that so many bytes have been received straight into that place.

@@ -76,7 +76,7 @@ func New(config Config) *Mesh {
 	for rank := range m.links {
 		l := &m.links[rank]
 		l.mesh, l.rank = m, rank
-		l.source.Init(config.Poller, l, rank)
+		l.source.Init(config.Poller, l)
 	}
 	return m
 }

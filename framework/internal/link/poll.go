@@ -35,11 +35,13 @@ func (l *Link) pollAndUnlock(until *progress.Event) (worked bool) {
 		if !ok {
 			break
 		}
-		n, err := len(payload), l.loan.err
+		var err error
+		n := len(payload)
 		switch kind := wire.KindOf(h); {
-		case err != nil:
+		case l.loan.state == failed:
+			err = l.loan.err
 		case kind == wire.KindEager:
-			n, err = l.messages.Eager(h, payload, until)
+			n = l.messages.Eager(h, payload, until)
 		case kind < wire.KindEager:
 			err = l.onDepartureFrame(h, payload)
 		case kind < wire.KindAccess:
@@ -76,7 +78,7 @@ func (l *Link) Drain() {
 
 // fill receives pieces of a message straight into their place.
 func (l *Link) fill() (n int, idle bool) {
-	if h, dst := l.messages.Sink(); len(dst) > 0 && l.loan.state != putBack {
+	if h, dst := l.messages.Sink(); len(dst) > 0 && l.loan.state <= handled {
 		l.endLoan()
 		if n, idle = l.filler.Fill(h, dst); n > 0 {
 			l.messages.Filled(n)
@@ -89,7 +91,7 @@ func (l *Link) fill() (n int, idle bool) {
 // wanted, so that the answer to a short message need not wait for that.
 type loan struct {
 	state loanState
-	err   error // in place of a frame; it is final
+	err   error // why it has failed
 	// These are set by PutBack.
 	header  transport.Header
 	payload []byte
@@ -101,6 +103,7 @@ const (
 	none loanState = iota
 	handled
 	putBack
+	failed
 )
 
 func (l *Link) endLoan() {
@@ -109,13 +112,6 @@ func (l *Link) endLoan() {
 		l.loan.state = none
 	}
 }
-
-// TryLock takes the receive lock, unless that is held.
-func (l *Link) TryLock() bool { return l.recvMu.TryLock() }
-
-// Backlogged reports whether the link has work that only its own Poll does. It needs the
-// receive lock.
-func (l *Link) Backlogged() bool { return l.queued.Load() || l.in == nil }
 
 // Next returns the next frame of a connected link, whose payload is lent until the receive lock
 // is released or Next is called again. The caller handles the frame or gives it to PutBack. A
@@ -127,6 +123,8 @@ func (l *Link) Next() (h transport.Header, payload []byte, ok bool) {
 	case putBack:
 		l.loan.state = handled
 		return l.loan.header, l.loan.payload, true
+	case failed:
+		return h, nil, true
 	}
 	h, payload, ok, err := l.in.Poll()
 	if ok {
@@ -135,21 +133,52 @@ func (l *Link) Next() (h transport.Header, payload []byte, ok bool) {
 	}
 	l.loan.state = none
 	if err != nil {
-		l.loan.err = err
+		l.Fail(err)
 	}
 	return transport.Header{}, nil, err != nil
 }
 
 // PutBack leaves a frame from Next to be returned again.
 func (l *Link) PutBack(h transport.Header, payload []byte) {
-	if l.loan.err == nil {
+	if l.loan.state == handled {
 		l.loan.state, l.loan.header, l.loan.payload = putBack, h, payload
 	}
 	l.source.Activate()
 }
 
-// NoteWork keeps the link active for longer.
-func (l *Link) NoteWork() { l.source.NoteWork() }
+// Fail has the next poll end the link. It needs the receive lock.
+func (l *Link) Fail(cause error) { l.loan.state, l.loan.err = failed, cause }
+
+// NextBriefly is the start of a wait, for a caller that can handle the likeliest frames in fewer
+// steps than Poll. It polls the active links for a moment, and returns the first frame as
+// [Link.Next] does, with the receive lock held. It returns nil when the moment has passed, the
+// event is done, or a link has other work.
+func (m *Mesh) NextBriefly(until *progress.Event) (*Link, transport.Header, []byte) {
+	poller := m.config.Poller
+	for round := range poller.Brief() {
+		for i := range poller.ActiveCount() {
+			l := poller.Active(i).(*Link)
+			if !l.recvMu.TryLock() {
+				continue
+			}
+			if l.queued.Load() || l.in == nil {
+				l.recvMu.Unlock()
+				return nil, transport.Header{}, nil
+			}
+			if h, payload, ok := l.Next(); ok {
+				if l.source.NoteWork(); round > 0 {
+					poller.Earn()
+				}
+				return l, h, payload
+			}
+			l.recvMu.Unlock()
+		}
+		if until.Done() {
+			break
+		}
+	}
+	return nil, transport.Header{}, nil
+}
 
 // CopyOut is copy, for the payload of the frame that is being handled.
 func (l *Link) CopyOut(dst, payload []byte) int {
@@ -181,7 +210,7 @@ func (l *Link) Arm() (armed bool) {
 	}
 	// Writable is about the frame that Send last refused, so that is tried first.
 	l.endLoan()
-	if l.loan.state == putBack || l.messages.Idle() || l.advanceQueues(true) || l.in.Arm(transport.Readable, l.wake) {
+	if l.loan.state != none || l.messages.Idle() || l.advanceQueues(true) || l.in.Arm(transport.Readable, l.wake) {
 		return false
 	}
 	l.sendMu.Lock()

@@ -38,11 +38,15 @@ const (
 // A recentContext is where the peer's latest eager message went.
 type recentContext struct {
 	context *Context
-	channel uint32
+	channel uint64 // 0 if there is none
 	source  int
 }
 
-// resolveRecent reports whether a frame is an eager one for an open context, and makes that recent.
+// isWhole reports whether a frame is a whole eager message for a context, which it makes recent.
+func (p *peer) isWhole(h transport.Header, payload []byte) bool {
+	return (wire.Channel(h) == p.recent.channel || p.resolveRecent(h)) && wire.IsWhole(h, payload) && p.eager == nil
+}
+
 func (p *peer) resolveRecent(h transport.Header) bool {
 	f, _ := wire.ParseEager(h, nil)
 	c, envelope := p.resolve(f.Envelope)
@@ -53,14 +57,23 @@ func (p *peer) resolveRecent(h transport.Header) bool {
 	return true
 }
 
-// Eager implements [link.MessageHandler]. It takes the context's lock once for a run of
-// short messages.
-func (p *peer) Eager(h transport.Header, payload []byte, until *progress.Event) (bytes int, err error) {
-	if !wire.IsWhole(h, payload) || len(payload) > maxLockedCopy || p.eager != nil || wire.Channel(h) != p.recent.channel && !p.resolveRecent(h) {
-		return len(payload), p.startEager(h, payload)
+// Eager implements [link.MessageHandler].
+func (p *peer) Eager(h transport.Header, payload []byte, until *progress.Event) (bytes int) {
+	if !p.isWhole(h, payload) || len(payload) > maxLockedCopy {
+		if err := p.startEager(h, payload); err != nil {
+			p.link.Fail(err)
+		}
+		return len(payload)
 	}
 	c := p.recent.context
 	c.mu.Lock()
+	bytes = p.receiveRunLocked(c, h, payload, until)
+	c.mu.Unlock()
+	return bytes
+}
+
+// receiveRunLocked handles a short message for the recent context, and those that follow it.
+func (p *peer) receiveRunLocked(c *Context, h transport.Header, payload []byte, until *progress.Event) (bytes int) {
 	for run := maxRun; ; run-- {
 		var due bool
 		size, envelope := len(payload), match.NewPattern(p.recent.source, wire.EagerTag(h))
@@ -72,8 +85,8 @@ func (p *peer) Eager(h transport.Header, payload []byte, until *progress.Event) 
 		}
 		switch {
 		case r == nil:
-			err = p.keepWholeLocked(c, envelope, payload)
-			due = wire.EagerCredit(h) != 0 || err != nil
+			p.keepWholeLocked(c, envelope, payload)
+			due = wire.EagerCredit(h) != 0
 		case r.op == opReceive && r.hold == nil && size <= len(r.buf): // all that fill would do
 			due = p.consumed(size, wire.EagerCredit(h))
 			r.status = Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: size}
@@ -83,25 +96,21 @@ func (p *peer) Eager(h transport.Header, payload []byte, until *progress.Event) 
 			due = p.consumed(size, wire.EagerCredit(h))
 			r.fill(p.link, envelope, payload)
 		}
-		if bytes += size; due {
-			c.mu.Unlock()
+		if due {
 			p.settle(wire.EagerCredit(h))
-			return bytes, err
 		}
-		if run == 0 || until.Done() {
-			break
+		if bytes += size; run == 0 || until.Done() {
+			return bytes
 		}
 		var ok bool
 		if h, payload, ok = p.link.Next(); !ok {
-			break
+			return bytes
 		}
 		if wire.Channel(h) != p.recent.channel || !wire.IsWhole(h, payload) || len(payload) > maxLockedCopy {
 			p.link.PutBack(h, payload)
-			break
+			return bytes
 		}
 	}
-	c.mu.Unlock()
-	return bytes, nil
 }
 
 // fill finishes a receive with a whole message, from the frame that is being handled.
@@ -111,19 +120,21 @@ func (r *request) fill(l *link.Link, envelope match.Pattern, payload []byte) {
 }
 
 // keepWholeLocked files a message of one frame that has no receive.
-func (p *peer) keepWholeLocked(c *Context, envelope match.Pattern, payload []byte) error {
+func (p *peer) keepWholeLocked(c *Context, envelope match.Pattern, payload []byte) {
 	cost := messageCost + len(payload)
-	err := p.charge(cost)
-	if err != nil || c.Err() != nil {
+	if err := p.charge(cost); err != nil {
+		p.link.Fail(err)
+		return
+	}
+	if c.failure.Load() != nil {
 		p.repay(cost)
-		return err
+		return
 	}
 	m := c.newMessageLocked(p, envelope, len(payload))
 	m.size, m.cost, m.path = len(payload), cost, byEager
 	p.countReceived(len(payload))
 	p.link.CopyOut(m.data, payload)
 	c.keepLocked(m)
-	return nil
 }
 
 // startEager handles the first frame of any eager message.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
@@ -46,45 +47,25 @@ func (c *Context) takeNext(ctx context.Context, source, tag int, buf []byte, pee
 		}
 		m.peer.link.Activate()
 	}
-	poller := e.poller
-	for round := range poller.Brief() {
-		for i := range poller.ActiveCount() {
-			p := e.peers[poller.Active(i).Number()]
-			l := p.link
-			if !l.TryLock() {
-				continue
-			}
-			if l.Backlogged() || c.version.Load() != version {
-				l.Unlock()
-				return noStatus, false
-			}
-			h, payload, ok := l.Next()
-			if !ok {
-				l.Unlock()
-				continue
-			}
-			ours := (wire.Channel(h) == p.recent.channel || p.resolveRecent(h)) && p.recent.context == c && wire.IsWhole(h, payload)
-			status := Status{Source: p.recent.source, Tag: wire.EagerTag(h), Size: len(payload)}
-			ours = ours && (status.Source == source || source == Any) && (status.Tag == tag || tag == Any) && p.eager == nil
-			if !ours || peek || len(payload) > len(buf) {
-				l.PutBack(h, payload)
-				l.Unlock()
-				return status, ours && peek
-			}
-			due := p.consumed(len(payload), wire.EagerCredit(h))
-			l.CopyOut(buf, payload)
-			if due {
-				p.settle(wire.EagerCredit(h))
-			}
-			l.NoteWork()
-			l.Unlock()
-			if round > 0 {
-				poller.Earn()
-			}
-			return status, true
-		}
+	l, h, payload := e.mesh.NextBriefly(&progress.Never)
+	if l == nil {
+		return noStatus, false
 	}
-	return noStatus, false
+	p := e.peers[l.Rank()]
+	ours := p.isWhole(h, payload) && p.recent.context == c && c.version.Load() == version
+	status := Status{Source: p.recent.source, Tag: wire.EagerTag(h), Size: len(payload)}
+	ours = ours && (status.Source == source || source == Any) && (status.Tag == tag || tag == Any)
+	if !ours || peek || len(payload) > len(buf) {
+		l.PutBack(h, payload)
+		l.Unlock()
+		return status, ours && peek
+	}
+	if p.consumed(len(payload), wire.EagerCredit(h)) {
+		p.settle(wire.EagerCredit(h))
+	}
+	l.CopyOut(buf, payload)
+	l.Unlock()
+	return status, true
 }
 
 // takeWaiting is the part of takeNext for tables that may not be empty. Unopposed says that

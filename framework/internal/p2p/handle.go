@@ -72,21 +72,15 @@ func (c *Context) Finished(status Status, err error) Request {
 	r.status, r.err = status, err
 	r.done.Set()
 	c.mu.Unlock()
-	return Request{request: r, generation: r.generation}
+	return r.handle()
 }
 
 // pending returns the request, unless Wait would return at once or cancel it.
 func (h Request) pending() *request {
-	r := h.request
-	if r == nil {
-		return nil
+	if r := h.request; r != nil && r.generation.Load() == h.generation && !r.done.Done() && r.ctx.Err() == nil {
+		return r
 	}
-	r.context.mu.Lock()
-	defer r.context.mu.Unlock()
-	if r.generation != h.generation || r.done.Done() || r.ctx.Err() != nil {
-		return nil
-	}
-	return r
+	return nil
 }
 
 // Wait returns the outcome.
@@ -102,31 +96,10 @@ func (h Request) Wait() (Status, error) {
 	if r == nil {
 		return noStatus, errNotRequest
 	}
-	c := r.context
-	c.mu.Lock()
-	if r.generation != h.generation {
-		c.mu.Unlock()
+	if !r.generation.CompareAndSwap(h.generation, h.generation+1) {
 		return noStatus, errSpent
 	}
-	r.spendLocked()
-	status := r.status
-	err := r.recycleLocked()
-	c.mu.Unlock()
-	return status, err
-}
-
-// spendLocked waits for a request, letting go of the context's lock if that takes any work.
-func (r *request) spendLocked() {
-	r.generation++
-	if !r.done.Done() || r.message != nil {
-		r.waitUnlocked()
-	}
-}
-
-func (r *request) waitUnlocked() {
-	r.context.mu.Unlock()
-	r.wait()
-	r.context.mu.Lock()
+	return r.collect()
 }
 
 // Test polls once, and returns the outcome if there is one.
@@ -156,19 +129,18 @@ func WaitAll[R ~handle](requests []R) error {
 			}
 			continue
 		}
-		if r.context != locked {
+		if !r.generation.CompareAndSwap(h.generation, h.generation+1) {
+			errs = append(errs, errSpent)
+			continue
+		}
+		if r.context != locked || !r.done.Done() || r.message != nil {
 			if locked != nil {
 				locked.mu.Unlock()
 			}
+			r.waitAndLock()
 			locked = r.context
-			locked.mu.Lock()
 		}
-		err := errSpent
-		if r.generation == h.generation {
-			r.spendLocked()
-			err = r.recycleLocked()
-		}
-		if err != nil {
+		if err := r.recycleLocked(); err != nil {
 			errs = append(errs, err)
 		}
 	}

@@ -34,13 +34,16 @@ func (c *Context) Irecv(ctx context.Context, source, tag int, buf []byte) Reques
 // RecvNew is Recv into a buffer that is allocated when the size is known.
 func (c *Context) RecvNew(ctx context.Context, source, tag int) ([]byte, Status, error) {
 	r := c.startReceive(ctx, opReceiveNew, source, tag, nil).request
+	r.activateLink()
 	r.wait()
 	var buf []byte
 	if r.err == nil {
 		buf = r.buffer(r.status.Size)
 	}
-	status, err := r.recycle()
-	return buf, status, err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	status := r.status
+	return buf, status, r.recycleLocked()
 }
 
 // Probe waits for a message and leaves it to be received.
@@ -75,7 +78,7 @@ func (c *Context) startReceive(ctx context.Context, op operation, source, tag in
 	err := r.ctx.Err()
 	if err != nil || r.op == opProbe || c.departed > 0 || !c.unexpected.Empty() || !c.early.Empty() || c.failure.Load() != nil {
 		c.postAndUnlock(r, err)
-		return Request{request: r, generation: r.generation}
+		return r.handle()
 	}
 	// This is all that postLocked would do.
 	c.posted.Push(&r.node, r, r.pattern, r.order)
@@ -85,7 +88,7 @@ func (c *Context) startReceive(ctx context.Context, op operation, source, tag in
 	if source := pattern.Source(); source == Any || !c.members[source].inOrder() {
 		c.expect(source, pattern.Tag(), false)
 	}
-	return Request{request: r, generation: r.generation}
+	return r.handle()
 }
 
 func (c *Context) postAndUnlock(r *request, expired error) {

@@ -3,6 +3,7 @@ package p2p
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/match"
@@ -33,7 +34,7 @@ const (
 type request struct {
 	done       progress.Event
 	op         operation
-	generation uint32 // advances when a Request is spent; guarded by the context's lock
+	generation atomic.Uint32 // advances when a Request is spent
 	context    *Context
 	ctx        context.Context
 	buf        []byte
@@ -96,12 +97,41 @@ func (r *request) finishReceive(envelope match.Pattern, size int) {
 	r.finish(err)
 }
 
-// wait returns when the request is finished, which it sees to if its context ends.
-// It then copies out the message that a receive may have been given.
-func (r *request) wait() {
+// briefRuns bounds the runs of messages that a waiter handles before it turns to the poller.
+const briefRuns = 8
+
+// waitAndLock returns with the context's lock when the request is finished, which it sees to if
+// its context ends. It copies out the message that a receive may have been given.
+func (r *request) waitAndLock() {
+	c := r.context
 	if !r.done.Done() {
 		r.activateLink()
-		poller := r.context.endpoint.poller
+		for range briefRuns {
+			l, h, payload := c.endpoint.mesh.NextBriefly(&r.done)
+			if l == nil {
+				break
+			}
+			p := c.endpoint.peers[l.Rank()]
+			if !p.isWhole(h, payload) || len(payload) > maxLockedCopy || p.recent.context != c {
+				l.PutBack(h, payload)
+				l.Unlock()
+				break
+			}
+			c.mu.Lock()
+			p.receiveRunLocked(c, h, payload, &r.done)
+			l.Unlock()
+			if r.done.Done() && r.message == nil {
+				return
+			}
+			c.mu.Unlock()
+		}
+	}
+	r.wait()
+	c.mu.Lock()
+}
+
+func (r *request) wait() {
+	if poller := r.context.endpoint.poller; !r.done.Done() {
 		if err := poller.Wait(r.ctx, &r.done); err != nil {
 			r.cancel(err)
 			_ = poller.Wait(context.Background(), &r.done) // another goroutine may be just finishing it
@@ -111,6 +141,8 @@ func (r *request) wait() {
 		heap.Copy(r.buffer(m.size), m.data)
 	}
 }
+
+func (r *request) handle() Request { return Request{request: r, generation: r.generation.Load()} }
 
 func (r *request) activateLink() {
 	if rank := r.pattern.Source(); rank != Any {
@@ -129,16 +161,10 @@ func (r *request) cancel(cause error) {
 
 // collect waits for a request, and recycles it.
 func (r *request) collect() (Status, error) {
-	r.wait()
-	return r.recycle()
-}
-
-func (r *request) recycle() (Status, error) {
-	c := r.context
-	c.mu.Lock()
+	r.waitAndLock()
 	status := r.status
 	err := r.recycleLocked()
-	c.mu.Unlock()
+	r.context.mu.Unlock()
 	return status, err
 }
 

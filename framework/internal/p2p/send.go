@@ -109,7 +109,7 @@ func (c *Context) startOutbound(ctx context.Context, to, tag int, buf []byte, wa
 	if err != nil {
 		p.link.Unlock()
 		r.finish(err)
-		return Request{request: r, generation: r.generation}
+		return r.handle()
 	}
 	o := p.newOutbound(r, waiting)
 	if p.link.Connected() && p.backlog.held.Empty() && p.hasCredit(o) {
@@ -121,7 +121,7 @@ func (c *Context) startOutbound(ctx context.Context, to, tag int, buf []byte, wa
 	}
 	p.link.Unlock()
 	p.link.Connect()
-	return Request{request: r, generation: r.generation}
+	return r.handle()
 }
 
 func (r *request) cancelSend(cause error) {

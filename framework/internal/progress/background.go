@@ -9,6 +9,9 @@ const (
 	lastInterval  = 8 * time.Millisecond
 )
 
+// busyShares in one tick of a millisecond mean that something arrives every few microseconds.
+const busyShares = 4
+
 func (p *Poller) startTimerLocked() {
 	if !p.timerOn {
 		p.timerOn = true
@@ -39,8 +42,10 @@ func (p *Poller) background() {
 		if ticked {
 			attended, p.timerOn = false, false
 			p.interval = min(2*p.interval, lastInterval)
+			p.ticks.Add(1)
+			p.busy.Store(p.shares.Swap(0) >= busyShares)
 		}
-		if worked || alone {
+		if worked || alone || p.sleeping.Load() > 0 {
 			p.interval = firstInterval
 		}
 		if p.active.count.Load() > 0 {
@@ -49,6 +54,7 @@ func (p *Poller) background() {
 		} else {
 			p.timer.Stop()
 			p.timerOn = false
+			p.busy.Store(false)
 		}
 		p.mu.Unlock()
 	}

@@ -78,6 +78,7 @@ func (p *Poller) Forward(e, target *Event) {
 type sleeper struct {
 	node   list.Node[*sleeper]
 	signal Signal
+	since  uint32 // the tick at which its wait began
 	// Why it was woken, unless that was its context.
 	completed, relieving bool
 }
@@ -86,8 +87,8 @@ const maxSpareSleepers = 256
 
 // sleep returns when the event is done, the context has ended, or the caller is
 // needed to poll.
-func (p *Poller) sleep(ctx context.Context, e *Event) {
-	s, idle := p.enqueue(e)
+func (p *Poller) sleep(ctx context.Context, e *Event, since uint32) {
+	s, idle := p.enqueue(e, since)
 	if s == nil {
 		return
 	}
@@ -120,13 +121,13 @@ func (p *Poller) sleep(ctx context.Context, e *Event) {
 
 // enqueue adds a sleeper for the event, and reports whether every source is armed.
 // It returns nil if the caller must not sleep.
-func (p *Poller) enqueue(e *Event) (s *sleeper, idle bool) {
+func (p *Poller) enqueue(e *Event, since uint32) (s *sleeper, idle bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// The count goes up first, so that a poller that is just leaving sees it.
 	p.sleeping.Add(1)
 	idle = p.active.count.Load() == 0
-	if !idle && !p.attendedLocked() || !e.state.CompareAndSwap(pending, watched) {
+	if !idle && !p.attendedLocked() && !p.spared(since) || !e.state.CompareAndSwap(pending, watched) {
 		p.sleeping.Add(-1)
 		return nil, false
 	}
@@ -136,8 +137,12 @@ func (p *Poller) enqueue(e *Event) (s *sleeper, idle bool) {
 		s = &sleeper{signal: NewSignal()}
 		s.node.Item = s
 	}
-	e.sleeper = s
-	p.sleepers.PushFront(&s.node)
+	e.sleeper, s.since = s, since
+	if p.spared(since) {
+		p.sleepers.PushBack(&s.node)
+	} else {
+		p.sleepers.PushFront(&s.node)
+	}
 	return s, idle
 }
 
@@ -166,6 +171,9 @@ func (p *Poller) relieveLocked() bool {
 		return false
 	}
 	s := latest.Item
+	if p.spared(s.since) {
+		return true
+	}
 	p.dequeueLocked(s)
 	s.relieving = true
 	p.relieving.Store(true)

@@ -12,6 +12,7 @@
 //
 //   - The last goroutine to stop spinning arms every active source before it sleeps.
 //   - A goroutine that leaves while others sleep wakes one of them to take over.
+//     If waits are beginning all the time, it spares those that have waited long.
 //   - While any source is active, a timer runs the background poller. If no
 //     goroutine has waited since its last run, it arms the sources and stops the timer.
 //
@@ -45,7 +46,6 @@ type Pollable interface {
 type Source struct {
 	poller   *Poller
 	pollable Pollable
-	number   int
 	active   atomic.Bool // changed under poller.mu
 	index    int         // in poller.active; guarded by poller.mu
 	worked   atomic.Bool // since the last sweep
@@ -63,6 +63,9 @@ type Poller struct {
 	completed     atomic.Int32 // sleepers that were woken by their events and have yet to run
 	relieving     atomic.Bool  // a sleeper was woken to poll and has yet to run
 
+	ticks     atomic.Uint32 // of the background poller's timer
+	shares    atomic.Uint32 // since the last tick
+	busy      atomic.Bool   // many waits began in the last tick
 	chores    atomic.Uint32 // for the next goroutine that starts to wait
 	polls     atomic.Uint32 // calls of Poll that found nothing
 	surveyed  atomic.Uint32 // the last known source that survey looked at
@@ -113,13 +116,8 @@ func (p *Poller) Close() {
 	p.budget.Close()
 }
 
-// Init ties a source to its poller and its work, and gives it a number.
-func (s *Source) Init(p *Poller, pollable Pollable, number int) {
-	s.poller, s.pollable, s.number = p, pollable, number
-}
-
-// Number returns what Init was given.
-func (s *Source) Number() int { return s.number }
+// Init ties a source to its poller and its work.
+func (s *Source) Init(p *Poller, pollable Pollable) { s.poller, s.pollable = p, pollable }
 
 // NoteWork keeps the source active for longer.
 func (s *Source) NoteWork() {
@@ -149,6 +147,7 @@ func (p *Poller) attend() {
 //go:noinline
 func (p *Poller) doChores() {
 	if p.chores.Swap(0)&shareDue != 0 {
+		p.shares.Add(1)
 		p.budget.share()
 	}
 }
@@ -212,7 +211,7 @@ func (s *Source) arm() (armed bool) {
 func (p *Poller) ActiveCount() int { return int(p.active.count.Load()) }
 
 // Active returns a source that is or lately was active, by an index below ActiveCount.
-func (p *Poller) Active(i int) *Source { return p.active.slots[i].Load() }
+func (p *Poller) Active(i int) Pollable { return p.active.slots[i].Load().pollable }
 
 // round polls each active source once.
 func (p *Poller) round(until *Event) (worked bool) {
@@ -298,7 +297,7 @@ func (p *Poller) Earn() { p.budget.earn() }
 // context. One goroutine at a time waits for an event.
 func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 	p.attend()
-	spin := Spin{budget: &p.budget}
+	spin, since := Spin{budget: &p.budget}, p.ticks.Load()
 	for err == nil {
 		worked := false
 		for i := range p.active.count.Load() {
@@ -309,7 +308,7 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 		} else if !e.Done() && p.completed.Load() == 0 && spin.Hasty() {
 			continue
 		} else if !e.Done() {
-			p.idle(ctx, e, &spin)
+			p.idle(ctx, e, &spin, since)
 		}
 		if e.Done() {
 			break
@@ -329,10 +328,15 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 // goroutines that it has woken. They take about as long as the switch to one would.
 const patience = 8
 
-func (p *Poller) idle(ctx context.Context, e *Event, spin *Spin) {
-	if p.completed.Load() > 0 && spin.empty >= patience {
+// spared reports whether a wait that began at a tick may leave the polling to others. Such a
+// one is often for a rare message, and would only get in the way of a busy goroutine.
+func (p *Poller) spared(since uint32) bool { return p.busy.Load() && p.ticks.Load()-since >= 2 }
+
+func (p *Poller) idle(ctx context.Context, e *Event, spin *Spin, since uint32) {
+	// The goroutines that we woke will poll after us.
+	if p.completed.Load() > 0 && spin.empty >= patience || p.spared(since) {
 		spin.End()
-		p.sleep(ctx, e) // the goroutines that we woke will poll after us
+		p.sleep(ctx, e, since)
 		return
 	}
 	switch spin.Empty() {
@@ -342,11 +346,11 @@ func (p *Poller) idle(ctx context.Context, e *Event, spin *Spin) {
 	case Sleep:
 		if p.armAll() {
 			spin.End()
-			p.sleep(ctx, e)
+			p.sleep(ctx, e, since)
 		} else if !p.round(e) {
 			runtime.Gosched() // another goroutine is in a source, and may need our processor
 		}
 	case StandBy:
-		p.sleep(ctx, e)
+		p.sleep(ctx, e, since)
 	}
 }

@@ -1,18 +1,38 @@
 package progress
 
 import (
+	"bytes"
+	"fmt"
 	"os"
+	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// openCounter returns an eventfd, or nil if there is no descriptor to be had.
-func openCounter() *os.File {
+// openCounter returns an eventfd, or nil if there is no descriptor to be had. It also returns
+// the epoll descriptor with which Go watches that, or -1 if it is not among the first few.
+func openCounter() (counter *os.File, epoll int) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
-		return nil
+		return nil, -1
 	}
-	return os.NewFile(uintptr(fd), "gomca-progress")
+	counter = os.NewFile(uintptr(fd), "gomca-progress")
+	watched := fmt.Appendf(nil, "\ntfd: %8d ", fd)
+	for epoll := range min(fd+2, 64) {
+		if info, _ := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(epoll)); bytes.Contains(info, watched) {
+			return counter, epoll
+		}
+	}
+	return counter, -1
+}
+
+// readable reports whether a descriptor is, without telling the scheduler of the system call.
+func readable(fd int) bool {
+	var noWait unix.Timespec
+	poll := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return n != 0
 }
 
 var one = []byte{1, 0, 0, 0, 0, 0, 0, 0}

@@ -4,7 +4,9 @@ package progress
 
 import "os"
 
-func openCounter() *os.File { return nil }
+func openCounter() (counter *os.File, epoll int) { return nil, -1 }
+
+func readable(int) bool { return true }
 
 func increment(uintptr) {}
 

@@ -38,7 +38,7 @@ func ParseEager(h transport.Header, piece []byte) (Eager, bool) {
 // These read one field of an [Eager] frame, for the paths on which ParseEager costs too much.
 
 // Channel returns a number that is equal in two frames if their kind and context are. It is never 0.
-func Channel(h transport.Header) uint32 { return uint32(h.A) }
+func Channel(h transport.Header) uint64 { return h.A<<32 | 1 }
 
 // EagerTag returns the tag.
 func EagerTag(h transport.Header) int { return int(int64(h.A) >> 32) }

@@ -33,6 +33,9 @@ func (r *runner) gatherCrowd(ctx context.Context) error {
 			}
 		}
 	}
+	if r.waiter {
+		go func() { _, _ = r.comm.Recv(ctx, comm.AnySource, firstIdleTag, nil) }() // Close ends it
+	}
 	for n := range r.posted {
 		r.comm.Irecv(ctx, r.peer, firstIdleTag+n, nil)
 	}

@@ -63,6 +63,7 @@ type runner struct {
 	bareLine  bool // a shared cache line stands in for a message
 	greeted   int  // messages that every rank sends every other before the work begins
 	pair      bool // the ranks after 1 are idle
+	waiter    bool // a goroutine waits in such a receive
 	posted    int  // receives that no message matches
 	sockets   bool // the token goes over Unix sockets
 

@@ -27,6 +27,7 @@ func main() {
 	flag.BoolVar(&r.pair, "pair", false, "only ranks 0 and 1 work; the others connect to them and wait")
 	flag.BoolVar(&r.oneThread, "one-thread", false, "do the work of many goroutines in one")
 	flag.IntVar(&r.greeted, "greeted", 0, "first have every rank send every other this many messages")
+	flag.BoolVar(&r.waiter, "waiter", false, "keep a goroutine waiting for a message that never comes")
 	flag.IntVar(&r.posted, "posted", 0, "keep this many receives posted, each for a tag of its own")
 	cancellable := flag.Bool("cancellable", false, "give every call a context that could end")
 	flag.BoolVar(&r.sockets, "sockets", false, "pass the token over Unix sockets")
