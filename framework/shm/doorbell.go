@@ -49,7 +49,7 @@ func newBellWords(mem []byte) bellWords {
 //
 //	0        wake up
 //	1 + n    this descriptor is my segment n
-var ringByte = []byte{0}
+var ringByte [1]byte
 
 // A Doorbell is one end of the means by which two processes wake each other,
 // pass segments and notice a death. Its methods may be called concurrently.
@@ -145,14 +145,6 @@ func (d *Doorbell) ring(e Events) {
 	}
 	// A full socket already holds a ring, and a broken one is the watcher's news.
 	_ = d.raw.Control(writeRing)
-}
-
-func writeRing(fd uintptr) {
-	for {
-		if _, err := unix.Write(int(fd), ringByte); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
 }
 
 // Gone reports whether the peer has closed or died, or this end is closed.

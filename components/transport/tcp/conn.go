@@ -117,6 +117,7 @@ func (c *conn) Arm(e transport.Events, wake func()) (ready bool) {
 	}
 	// The watchers look at the socket before they sleep, so nothing is missed.
 	if e&transport.Readable != 0 {
+		c.discardPeeked()
 		c.watch(&c.readable, wake)
 	}
 	if e&transport.Writable != 0 {

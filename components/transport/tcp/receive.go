@@ -21,6 +21,7 @@ type receiver struct {
 	trailer int // bytes to skip after that
 	needed  int // until then, the bytes that will tell
 
+	peeked  int   // bytes that have been copied out, and are still in the socket
 	dry     bool  // the last read emptied the socket
 	readErr error // final, once the buffered frames are gone
 }
@@ -57,13 +58,20 @@ func (c *conn) buffered() bool { return c.whole() || c.readErr != nil }
 // read reads into direct, and beyond that up to most bytes into the buffer. It
 // returns how many went to direct, and whether there were any at all.
 func (c *conn) read(direct []byte, most int) (n int, ok bool) {
+	c.discardPeeked()
 	// In the middle of a frame, asking by poll leaves the socket's lock to the
 	// kernel, which needs it to deliver the rest.
 	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !hasInput(uintptr(c.in.fd)) {
 		return 0, false
 	}
 	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]
-	n, err := readTwo(c.in.fd, direct, buffer)
+	var err error
+	if len(direct) == 0 && !c.begun && c.needed <= maxPeek {
+		n, err = peek(c.in.fd, buffer)
+		c.peeked = max(n, 0)
+	} else {
+		n, err = readTwo(c.in.fd, direct, buffer)
+	}
 	c.dry = n < len(direct)+len(buffer)
 	switch {
 	case n > 0:
@@ -75,6 +83,18 @@ func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 		c.readErr = gone(err)
 	}
 	return 0, false
+}
+
+// maxPeek is the longest frame that is only peeked at. Taking the last byte out of a socket
+// makes the kernel send an acknowledgement, which no answer can carry since that goes by the
+// other socket. It costs as much as the answer does, so it is left until the next read.
+const maxPeek = 60 << 10
+
+func (c *conn) discardPeeked() {
+	if c.peeked > 0 {
+		discard(c.in.fd, c.peeked)
+		c.peeked = 0
+	}
 }
 
 // makeRoom sees that the buffer can hold n bytes from its first unread one, and a

@@ -13,3 +13,8 @@ func unacknowledged(fd int) int {
 	n, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
 	return n
 }
+
+// peek takes the bytes here, so discard has nothing to do.
+func peek(fd int, b []byte) (int, error) { return readTwo(fd, nil, b) }
+
+func discard(_, _ int) {}

@@ -19,8 +19,8 @@ func transferAll(trap uintptr, fd int, parts [3][]byte) (int, error) {
 }
 
 // transferOne is recvfrom or sendto, which skip the file layer.
-func transferOne(trap uintptr, fd int, b []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), 0, 0, 0)
+func transferOne(trap uintptr, fd int, b []byte, flags uintptr) (int, error) {
+	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), flags, 0, 0)
 	return outcome(n, errno)
 }
 
@@ -33,14 +33,21 @@ func outcome(n uintptr, errno unix.Errno) (int, error) {
 
 func readTwo(fd int, a, b []byte) (int, error) {
 	if len(a) == 0 {
-		return transferOne(unix.SYS_RECVFROM, fd, b)
+		return transferOne(unix.SYS_RECVFROM, fd, b, 0)
 	}
 	return transferAll(unix.SYS_READV, fd, [3][]byte{a, b})
 }
 
+func peek(fd int, b []byte) (int, error) { return transferOne(unix.SYS_RECVFROM, fd, b, unix.MSG_PEEK) }
+
+// discard drops bytes that are known to be there.
+func discard(fd, n int) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), 0, uintptr(n), unix.MSG_TRUNC, 0, 0)
+}
+
 func writeAll(fd int, a, b, c []byte) (int, error) {
 	if len(b) == 0 {
-		return transferOne(unix.SYS_SENDTO, fd, a)
+		return transferOne(unix.SYS_SENDTO, fd, a, 0)
 	}
 	return transferAll(unix.SYS_WRITEV, fd, [3][]byte{a, b, c})
 }

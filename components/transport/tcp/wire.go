@@ -28,7 +28,7 @@ const (
 	headerBAt = 16
 	headSize  = 24
 
-	shortFrame = 32 << 10
+	shortFrame = 128 << 10
 	maxFrame   = 1 << 20
 )
 

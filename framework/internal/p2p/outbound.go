@@ -145,13 +145,27 @@ func (o *outbound) sendFirst() (n int, ok bool) {
 	return n, ok
 }
 
+const (
+	// firstPiece bounds the piece from which a receiver learns where the others will go.
+	firstPiece = 32 << 10
+	// finelyCut is the longest message that goes in short frames only. The receiver copies one
+	// piece while we copy the next, and a few long pieces would overlap too little.
+	finelyCut = 96 << 10
+	// lastPiece is the least that is kept for the short frame with which a message ends.
+	lastPiece = 1 << 10
+)
+
 func (o *outbound) sendPiece() (n int, ok bool) {
 	l := o.peer.link
 	limits := l.Limits()
-	// The receiver copies one piece while we copy the next, so a short message needs short ones.
-	n = min(o.end-o.offset, limits.Chunk, max(1, o.end/4/limits.Short)*limits.Short)
+	n = o.end - o.offset
+	if n > limits.Short && o.end <= finelyCut {
+		n = limits.Short
+	} else if n > limits.Short {
+		n = min(limits.Chunk, n-min(lastPiece, limits.Short))
+	}
 	if o.offset == 0 {
-		n = min(n, limits.Short)
+		n = min(n, firstPiece)
 	}
 	h := wire.Data(0)
 	if o.isOffer {

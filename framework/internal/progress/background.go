@@ -12,13 +12,6 @@ const (
 // busyShares in one tick of a millisecond mean that something arrives every few microseconds.
 const busyShares = 4
 
-func (p *Poller) startTimerLocked() {
-	if !p.timerOn {
-		p.timerOn = true
-		p.timer.Reset(p.interval)
-	}
-}
-
 // background moves transfers along while the program computes.
 func (p *Poller) background() {
 	defer close(p.stopped)
@@ -29,7 +22,6 @@ func (p *Poller) background() {
 		case <-p.timer.C:
 			ticked = true
 		case <-p.kick:
-			Resumed()
 		case <-p.stop:
 			return
 		}
@@ -40,7 +32,7 @@ func (p *Poller) background() {
 
 		p.mu.Lock()
 		if ticked {
-			attended, p.timerOn = false, false
+			attended = false
 			p.interval = min(2*p.interval, lastInterval)
 			p.ticks.Add(1)
 			p.busy.Store(p.shares.Swap(0) >= busyShares)
@@ -48,14 +40,16 @@ func (p *Poller) background() {
 		if worked || alone || p.sleeping.Load() > 0 {
 			p.interval = firstInterval
 		}
-		if p.active.count.Load() > 0 {
-			p.startTimerLocked()
-			p.relieveLocked()
-		} else {
-			p.timer.Stop()
-			p.timerOn = false
-			p.busy.Store(false)
+		if ticked {
+			// It stays on for a tick after the last activation, which is cheaper than a new start.
+			p.timerOn = p.active.count.Load() > 0 || p.activated
+			p.activated = false
+			p.busy.Store(p.busy.Load() && p.timerOn)
 		}
+		if ticked && p.timerOn {
+			p.timer.Reset(p.interval)
+		}
+		p.relieveLocked()
 		p.mu.Unlock()
 	}
 }

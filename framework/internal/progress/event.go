@@ -88,7 +88,7 @@ const maxSpareSleepers = 256
 // sleep returns when the event is done, the context has ended, or the caller is
 // needed to poll.
 func (p *Poller) sleep(ctx context.Context, e *Event, since uint32) {
-	s, idle := p.enqueue(e, since)
+	s := p.enqueue(e, since)
 	if s == nil {
 		return
 	}
@@ -108,28 +108,22 @@ func (p *Poller) sleep(ctx context.Context, e *Event, since uint32) {
 		e.sleeper = nil
 		e.state.Store(pending)
 	}
-	idle = idle || !s.completed
 	s.completed, s.relieving = false, false
 	if len(p.spare) < maxSpareSleepers {
 		p.spare = append(p.spare, s)
 	}
 	p.mu.Unlock()
-	if idle {
-		Resumed()
-	}
 }
 
-// enqueue adds a sleeper for the event, and reports whether every source is armed.
-// It returns nil if the caller must not sleep.
-func (p *Poller) enqueue(e *Event, since uint32) (s *sleeper, idle bool) {
+// enqueue adds a sleeper for the event. It returns nil if the caller must not sleep.
+func (p *Poller) enqueue(e *Event, since uint32) (s *sleeper) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// The count goes up first, so that a poller that is just leaving sees it.
 	p.sleeping.Add(1)
-	idle = p.active.count.Load() == 0
-	if !idle && !p.attendedLocked() && !p.spared(since) || !e.state.CompareAndSwap(pending, watched) {
+	if p.active.count.Load() > 0 && !p.attendedLocked() && !p.spared(since) || !e.state.CompareAndSwap(pending, watched) {
 		p.sleeping.Add(-1)
-		return nil, false
+		return nil
 	}
 	if n := len(p.spare); n > 0 {
 		s, p.spare = p.spare[n-1], p.spare[:n-1]
@@ -143,7 +137,7 @@ func (p *Poller) enqueue(e *Event, since uint32) (s *sleeper, idle bool) {
 	} else {
 		p.sleepers.PushFront(&s.node)
 	}
-	return s, idle
+	return s
 }
 
 // dequeueLocked reports whether s was still among the sleepers.

@@ -71,12 +71,13 @@ type Poller struct {
 	surveyed  atomic.Uint32 // the last known source that survey looked at
 	lastSweep atomic.Int64
 
-	mu       sync.Mutex
-	sleepers list.List[*sleeper] // the latest first
-	spare    []*sleeper
-	timer    *time.Timer
-	timerOn  bool
-	interval time.Duration
+	mu        sync.Mutex
+	sleepers  list.List[*sleeper] // the latest first
+	spare     []*sleeper
+	timer     *time.Timer
+	timerOn   bool
+	activated bool // a source has been since the last tick
+	interval  time.Duration
 
 	kick    Signal // runs the background poller at once
 	stop    chan struct{}
@@ -182,7 +183,12 @@ func (s *Source) activate(urgent bool) {
 		s.index = p.active.add(s)
 		s.active.Store(true)
 		s.worked.Store(true)
-		p.startTimerLocked()
+		p.activated = true
+	}
+	if !p.timerOn {
+		p.timerOn = true
+		p.timer.Reset(p.interval)
+		Resumed() // while a timer is pending, the monitor thread wakes for that by itself
 	}
 	if !p.relieveLocked() && urgent {
 		p.kick.Notify()

@@ -29,3 +29,10 @@ func (r *receiver) receive(fd int) (data []byte, passed []int, err error) {
 	passed, err = unixsock.ParseDescriptors(r.control[:r.header.Controllen], int(r.header.Flags))
 	return r.data[:n], passed, err
 }
+
+// writeRing does not tell Go's scheduler of the system call, which would wake its monitor thread.
+func writeRing(fd uintptr) {
+	for errno := unix.EINTR; errno == unix.EINTR; {
+		_, _, errno = unix.RawSyscall(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(&ringByte)), 1)
+	}
+}

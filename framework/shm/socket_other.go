@@ -11,3 +11,5 @@ func (r *receiver) receive(fd int) (data []byte, passed []int, err error) {
 	n, err := unix.Read(fd, r.data[:])
 	return r.data[:max(n, 0)], nil, err
 }
+
+func writeRing(fd uintptr) { _, _ = unix.Write(int(fd), ringByte[:]) }
