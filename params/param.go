@@ -24,7 +24,9 @@ type Description struct {
 	Name     string
 	Type     string // int, size, bool, string, enum, duration or list
 	Default  string
-	Range    string // what is allowed; empty if the type says it all
+	Range    string   // what is allowed; empty if the type says it all
+	Min, Max int64    // of an int, size or duration, both included
+	Choices  []string // of an enum
 	Help     string
 	Synonyms []string // every other name that it answers to
 	Secret   bool     // its default and its values are masked
@@ -47,6 +49,8 @@ type declaration struct {
 	typeName string
 	allowed  string // Description.Range
 	expect   string // completes "want ..." in an error
+	min, max int64
+	choices  []string
 	help     string
 	synonyms []string
 	secret   bool
@@ -119,6 +123,9 @@ func (p *Param[T]) Describe() Description {
 		Type:     p.decl.typeName,
 		Default:  p.show(p.def),
 		Range:    p.decl.allowed,
+		Min:      p.decl.min,
+		Max:      p.decl.max,
+		Choices:  slices.Clone(p.decl.choices),
 		Help:     p.decl.help,
 		Synonyms: table.namesOf(&p.decl)[1:],
 		Secret:   p.decl.secret,

@@ -60,6 +60,17 @@ func Declared() []Decl {
 	})
 }
 
+// Lookup returns the declared parameter that answers to a name, or nil.
+func Lookup(name string) Decl {
+	name, _ = cleanName(name)
+	for _, d := range Declared() {
+		if slices.Contains(table.namesOf(d.declared()), name) {
+			return d
+		}
+	}
+	return nil
+}
+
 // Alias lets each synonym stand for prefix, alone or before an underscore, in
 // the name of every parameter. The registry calls it for the synonyms of
 // frameworks and components. Built in are btl for transport, mpool for pool

@@ -15,7 +15,7 @@ import (
 func Int(name string, def, lo, hi int, help string, opts ...DeclOption) *Param[int] {
 	allowed := span(lo, hi, math.MaxInt, strconv.Itoa)
 	p := &Param[int]{
-		decl:   declaration{typeName: "int", allowed: allowed, expect: "a whole number, " + allowed},
+		decl:   declaration{typeName: "int", min: int64(lo), max: int64(hi), allowed: allowed, expect: "a whole number, " + allowed},
 		def:    def,
 		parse:  within(lo, hi, parseInt),
 		format: strconv.Itoa,
@@ -28,7 +28,7 @@ func Int(name string, def, lo, hi int, help string, opts ...DeclOption) *Param[i
 func Size(name string, def, lo, hi int, help string, opts ...DeclOption) *Param[int] {
 	allowed := span(lo, hi, math.MaxInt, formatSize)
 	p := &Param[int]{
-		decl:   declaration{typeName: "size", allowed: allowed, expect: "a size such as 4096, 4k or 4KiB, " + allowed},
+		decl:   declaration{typeName: "size", min: int64(lo), max: int64(hi), allowed: allowed, expect: "a size such as 4096, 4k or 4KiB, " + allowed},
 		def:    def,
 		parse:  within(lo, hi, parseSize),
 		format: formatSize,
@@ -65,7 +65,7 @@ func Enum(name, def string, choices []string, help string, opts ...DeclOption) *
 	choices = slices.Clone(choices)
 	allowed := strings.Join(choices, ", ")
 	p := &Param[string]{
-		decl: declaration{typeName: "enum", allowed: allowed, expect: "one of " + allowed},
+		decl: declaration{typeName: "enum", choices: choices, allowed: allowed, expect: "one of " + allowed},
 		def:  def,
 		parse: func(text string) (string, bool) {
 			for _, choice := range choices {
@@ -85,7 +85,7 @@ func Enum(name, def string, choices []string, help string, opts ...DeclOption) *
 func Duration(name string, def, lo, hi time.Duration, help string, opts ...DeclOption) *Param[time.Duration] {
 	allowed := span(lo, hi, math.MaxInt64, time.Duration.String)
 	p := &Param[time.Duration]{
-		decl:   declaration{typeName: "duration", allowed: allowed, expect: "a time with its unit, such as 50us or 2s, " + allowed},
+		decl:   declaration{typeName: "duration", min: int64(lo), max: int64(hi), allowed: allowed, expect: "a time with its unit, such as 50us or 2s, " + allowed},
 		def:    def,
 		parse:  within(lo, hi, parseDuration),
 		format: time.Duration.String,

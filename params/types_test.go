@@ -47,7 +47,7 @@ func TestListDefaultIsNotShared(t *testing.T) {
 
 func TestDescribe(t *testing.T) {
 	assert.Equal(t, Description{
-		Name: "pool_demo_size_limit", Type: "size", Default: "1MiB", Range: "0 or more",
+		Name: "pool_demo_size_limit", Type: "size", Default: "1MiB", Range: "0 or more", Max: math.MaxInt,
 		Synonyms: []string{"demo_limit", "mpool_demo_size_limit"},
 	}, limit.Describe())
 }

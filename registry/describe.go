@@ -94,7 +94,7 @@ func (f *Framework[T]) describe(set *params.Set) FrameworkInfo {
 			Help:        m.Help,
 			Priority:    m.Priority,
 			Abilities:   slices.Clone(m.Abilities),
-			Params:      append([]params.Decl{m.listed}, m.Params...),
+			Params:      append([]params.Decl{m.priority}, m.Params...),
 			Unavailable: f.check(set, m),
 		}
 		c.Selected = err == nil && c.Unavailable == nil && list.admits(m.Name)

@@ -87,14 +87,12 @@ type Framework[T any] struct {
 
 	mu      sync.Mutex
 	members []member[T] // only appended to, so a copy of the slice stays valid
-	finder  Finder[T]
 }
 
 type member[T any] struct {
 	Component[T]
 	priority *params.Param[int]
-	listed   params.Decl // priority, as params.Declared has it
-	broken   error       // a Found's Err
+	broken   error // why a plugin cannot be used at all
 }
 
 // ErrUnavailable matches the error of a component that cannot run here.
@@ -155,7 +153,7 @@ func (f *Framework[T]) Register(c Component[T]) {
 	priority := f.priorityOf(c)
 	params.Declare(append([]params.Decl{priority}, c.Params...)...)
 	f.aliasSynonyms(c)
-	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority, listed: priority})
+	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority})
 }
 
 func (f *Framework[T]) priorityOf(c Component[T]) *params.Param[int] {

@@ -31,6 +31,9 @@ func Register(c Component) {
 	framework.Register(c)
 }
 
+// Lookup returns one component by name; see [registry.Framework.Lookup].
+func Lookup(set *params.Set, name string) (Component, error) { return framework.Lookup(set, name) }
+
 // Open makes an empty index with the component that has this name or synonym.
 // Given "", it takes the component of highest priority that the parameter cache
 // allows and that can run here. A nil set means [params.Load].

@@ -92,7 +92,7 @@ func (c *servedCache) Close() error {
 }
 
 func (s *server) OpenCache(_ context.Context, instance *wire.Instance) (*wire.Cache, error) {
-	set, component, err := lookup(caches, instance)
+	set, component, err := lookup(cache.Lookup, instance)
 	if err != nil {
 		return nil, encodeError(err)
 	}

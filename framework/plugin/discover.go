@@ -26,42 +26,50 @@ var (
 		"if set, only plugins with these SHA-256 digests run; each item is DIGEST or FILENAME=DIGEST")
 	timeoutParam = params.Duration("plugin_timeout", 5*time.Second, time.Millisecond, time.Hour,
 		"how long a plugin may take to start, or to answer a call, before it is killed")
-
-	caches     = registry.Named[cache.Constructor]("cache")
-	transports = registry.Named[transport.Constructor]("transport")
 )
 
-func init() {
-	params.Declare(pathParam, pinsParam, timeoutParam)
-	caches.Discover(finder("cache", func(o *offer, c *cache.Component) { c.New = o.openCache }))
-	transports.Discover(finder("transport", func(o *offer, c *transport.Component) {
-		// The other abilities need the host's own memory or descriptors.
-		c.Abilities, c.New = []registry.Ability{transport.Processes}, o.openTransport
-	}))
+func init() { params.Declare(searchPath{pathParam}, pinsParam, timeoutParam) }
+
+// searchPath is plugin_path as it is declared. The registry looks for its method there.
+type searchPath struct{ *params.Param[[]string] }
+
+// FindComponents returns a framework's plugins, other than those whose names are linked in. The
+// slice has that framework's type of component. The map has the reason for each that is broken.
+func (searchPath) FindComponents(set *params.Set, framework string, linked []string) (components any, broken map[string]error) {
+	switch framework {
+	case "cache":
+		return find(search(set, framework, linked), set, func(o *offer, c *cache.Component) { c.New = o.openCache })
+	case "transport":
+		return find(search(set, framework, linked), set, func(o *offer, c *transport.Component) {
+			// The other abilities need the host's own memory or descriptors.
+			c.Abilities, c.New = []registry.Ability{transport.Processes}, o.openTransport
+		})
+	}
+	return nil, nil
 }
 
-// finder returns the registry's way to a framework's plugins. complete gives a
-// component what only that framework knows.
-func finder[T any](framework string, complete func(*offer, *registry.Component[T])) registry.Finder[T] {
-	return func(set *params.Set, linked []string) []registry.Found[T] {
-		files := search(set, framework, linked)
-		found := make([]registry.Found[T], len(files))
-		var wg sync.WaitGroup
-		for i, file := range files {
-			wg.Go(func() {
-				o, err := offerOf(set, file)
-				if err != nil {
-					found[i].Component.Name, found[i].Component.Help, found[i].Err = file.component, "a plugin", err
-					warnOnce(err)
-					return
-				}
-				found[i].Component = componentOf[T](o)
-				complete(o, &found[i].Component)
-			})
-		}
-		wg.Wait()
-		return found
+// find describes each file. Complete gives a component what only its framework knows.
+func find[T any](files []candidate, set *params.Set, complete func(*offer, *registry.Component[T])) ([]registry.Component[T], map[string]error) {
+	components, errs := make([]registry.Component[T], len(files)), make([]error, len(files))
+	var wg sync.WaitGroup
+	for i, file := range files {
+		wg.Go(func() {
+			var o *offer
+			if o, errs[i] = offerOf(set, file); errs[i] != nil {
+				components[i].Name, components[i].Help = file.component, "a plugin"
+				warnOnce(errs[i])
+				return
+			}
+			components[i] = componentOf[T](o)
+			complete(o, &components[i])
+		})
 	}
+	wg.Wait()
+	broken := map[string]error{}
+	for i, file := range files {
+		broken[file.component] = errs[i]
+	}
+	return components, broken
 }
 
 // A candidate is a file whose name promises a component.

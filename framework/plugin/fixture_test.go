@@ -131,7 +131,7 @@ func registerFixtureCache(name string) {
 			if mode.Get(set) == "echo" {
 				return nil, fmt.Errorf("limit %d, token %s", limit.Get(set), token.Get(set))
 			}
-			flat, err := caches.Lookup(set, "flat")
+			flat, err := cache.Lookup(set, "flat")
 			if err != nil {
 				return nil, err
 			}

@@ -31,7 +31,7 @@ type offer struct {
 	// Set once, by learn.
 	once        sync.Once
 	description *wire.Component
-	params      []*params.Param[string]
+	params      []params.Decl
 	err         error
 	learnt      time.Time
 
@@ -88,10 +88,7 @@ func (o *offer) learn() error {
 		if !strings.HasPrefix(d.GetName(), prefix) {
 			return o.errorf("the name of its parameter %.80q must start with %s", d.GetName(), prefix)
 		}
-		param, err := params.Mirror(params.Description{
-			Name: d.GetName(), Type: d.GetType(), Default: d.GetDefault(), Range: d.GetRange(),
-			Help: d.GetHelp(), Synonyms: d.GetSynonyms(), Secret: d.GetSecret(),
-		})
+		param, err := declare(d)
 		if err != nil {
 			return o.errorf("%w", err)
 		}
@@ -114,14 +111,12 @@ func componentOf[T any](o *offer) registry.Component[T] {
 		Priority: int(d.GetPriority()),
 		Help:     strings.TrimSpace(d.GetHelp() + " (plugin " + o.path + ")"),
 		Version:  int(d.GetVersion()),
+		Params:   o.params,
 		Check:    o.check,
 		Notes:    func(*params.Set) []string { return slices.Clone(d.GetNotes()) },
 	}
 	for _, ability := range d.GetAbilities() {
 		c.Abilities = append(c.Abilities, registry.Ability(ability))
-	}
-	for _, param := range o.params {
-		c.Params = append(c.Params, param)
 	}
 	return c
 }
@@ -138,8 +133,8 @@ func (o *offer) check(set *params.Set) error {
 func (o *offer) instance(set *params.Set) *wire.Instance {
 	values := map[string][]byte{}
 	for _, param := range o.params {
-		if param.IsSet(set) {
-			values[param.Name()] = []byte(param.Get(set))
+		if text := params.String(param.Name(), "", "", params.Synonyms(param.Describe().Synonyms...)).Get(set); text != "" {
+			values[param.Name()] = []byte(text)
 		}
 	}
 	return &wire.Instance{Component: o.component, Values: values}

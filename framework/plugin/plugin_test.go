@@ -79,7 +79,7 @@ func TestPluginBringsItsParameters(t *testing.T) {
 	require.Equal(t, []registry.Ability{"juggling"}, c.Abilities)
 	var values []string
 	for _, p := range c.Params {
-		require.True(t, slices.Contains(params.Declared(), p), p.Name())
+		require.NotNil(t, params.Lookup(p.Name()), p.Name())
 		values = append(values, p.Describe().Type+" "+p.Value(set).Text)
 	}
 	require.Equal(t, []string{"int 999", "size 4KiB", "string ********", "enum work"}, values)

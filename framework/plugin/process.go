@@ -29,7 +29,7 @@ const maxReply = 256 << 20
 // handshake's version numbers the service in package wire. It changes only when
 // an old plugin would misunderstand a new host.
 var pluginHandshake = goplugin.HandshakeConfig{
-	ProtocolVersion:  1,
+	ProtocolVersion:  2,
 	MagicCookieKey:   "GOMCA__PLUGIN",
 	MagicCookieValue: "component",
 }

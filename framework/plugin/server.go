@@ -82,7 +82,8 @@ func encodeComponent(version int, c registry.ComponentInfo) *wire.Component {
 	for _, param := range c.Params[1:] { // the host's registry declares the priority
 		d := param.Describe()
 		out.Parameters = append(out.Parameters, &wire.Parameter{
-			Name: d.Name, Type: d.Type, Default: d.Default, Range: d.Range, Help: d.Help, Synonyms: d.Synonyms, Secret: d.Secret,
+			Name: d.Name, Type: d.Type, Default: d.Default, Help: d.Help, Synonyms: d.Synonyms, Secret: d.Secret,
+			Min: d.Min, Max: d.Max, Choices: d.Choices,
 		})
 	}
 	return out
@@ -90,7 +91,7 @@ func encodeComponent(version int, c registry.ComponentInfo) *wire.Component {
 
 // lookup returns an instance's component and parameters. Those come from the
 // host alone, which has read every source already.
-func lookup[T any](f *registry.Framework[T], instance *wire.Instance) (*params.Set, registry.Component[T], error) {
+func lookup[T any](byName func(*params.Set, string) (registry.Component[T], error), instance *wire.Instance) (*params.Set, registry.Component[T], error) {
 	opts := []params.Option{params.Isolated()}
 	for name, value := range instance.GetValues() {
 		opts = append(opts, params.With(name, string(value)))
@@ -99,12 +100,12 @@ func lookup[T any](f *registry.Framework[T], instance *wire.Instance) (*params.S
 	if err != nil {
 		return nil, registry.Component[T]{}, err
 	}
-	component, err := f.Lookup(set, instance.GetComponent())
+	component, err := byName(set, instance.GetComponent())
 	return set, component, err
 }
 
 func (s *server) OpenTransport(_ context.Context, request *wire.OpenTransportRequest) (*wire.Empty, error) {
-	set, component, err := lookup(transports, request.GetInstance())
+	set, component, err := lookup(transport.Lookup, request.GetInstance())
 	if err != nil {
 		return nil, encodeError(err)
 	}

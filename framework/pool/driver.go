@@ -3,7 +3,6 @@ package pool
 import (
 	"fmt"
 
-	"github.com/gomca/gomca/framework/internal/mutex"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -100,17 +99,6 @@ type RegisteringDriver interface {
 	// Stats may also be called after Close.
 	Stats() Stats
 }
-
-// A Mutex is a lock for a [RegisteringDriver]'s hits, where a sync.Mutex would
-// take most of the time. While nobody competes for it, it costs half as much on
-// amd64. The zero value is unlocked, and must not be copied after use.
-type Mutex struct{ lock mutex.Lock }
-
-// Lock waits until it has the lock.
-func (m *Mutex) Lock() { m.lock.Lock() }
-
-// Unlock gives up the lock, which the caller holds.
-func (m *Mutex) Unlock() { m.lock.Unlock() }
 
 // A LocatingDriver allocates from segments that other processes can map.
 type LocatingDriver interface {

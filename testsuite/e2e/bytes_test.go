@@ -30,7 +30,7 @@ const (
 )
 
 // tcpFirstFrame is the longest message that tcp takes in one piece. No parameter sets it.
-const tcpFirstFrame = 32 * kib
+const tcpFirstFrame = 128 * kib
 
 var knownLimits = []string{
 	"transport_sm_eager_limit", strconv.Itoa(smallFragment), "transport_sm_max_send_size", strconv.Itoa(largeFragment),

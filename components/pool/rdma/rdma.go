@@ -90,7 +90,7 @@ type driver struct {
 	registrar pool.Registrar
 
 	// mu guards what follows. It is never held across a call of the registrar.
-	mu     pool.Mutex
+	mu     sync.Mutex
 	closed bool
 	clock  uint64 // advances whenever an entry becomes idle
 	stats  pool.Stats

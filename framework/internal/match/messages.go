@@ -111,6 +111,20 @@ func (m *Messages[T]) lookUp(p Pattern) *Entry[T] {
 	return m.index[kind].First(uint64(p))
 }
 
+// Beside returns the message that is just newer than one in the table, or just older, or nil.
+func (m *Messages[T]) Beside(e *Entry[T], newer bool) *T {
+	m.indexAll()
+	n := &e.nodes[anyBoth]
+	other := n.prev
+	if newer {
+		other = n.next
+	}
+	if other == n || other.order > n.order != newer {
+		return nil
+	}
+	return other.item.item
+}
+
 // Items returns a snapshot of the messages, oldest first.
 func (m *Messages[T]) Items() []*T {
 	m.indexAll()

@@ -86,7 +86,9 @@ func (p *peer) receiveRunLocked(c *Context, h transport.Header, payload []byte, 
 		switch {
 		case r == nil:
 			p.keepWholeLocked(c, envelope, payload)
-			due = wire.EagerCredit(h) != 0
+			if credit := wire.EagerCredit(h); credit != 0 {
+				p.addCredit(credit)
+			}
 		case r.op == opReceive && r.hold == nil && size <= len(r.buf): // all that fill would do
 			due = p.consumed(size, wire.EagerCredit(h))
 			r.status = Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: size}

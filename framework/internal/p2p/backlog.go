@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/gomca/gomca/framework/internal/link"
@@ -11,8 +12,9 @@ import (
 // A backlog is the messages for one peer that are held for want of credit, or of a
 // connection. This is the sender's side of the protocol in credit.go.
 type backlog struct {
-	held      match.Messages[outbound] // with the context's number as the source
-	lastPlace uint64
+	held       match.Messages[outbound] // with the context's number as the source
+	lastPlace  uint64
+	lastWanted uint64 // the place of the message that the peer last asked for
 	// overtaken has the highest place that was sent early, for each context in which
 	// the peer may still keep messages apart.
 	overtaken map[uint32]uint64
@@ -69,7 +71,7 @@ func (p *peer) release() {
 	}
 	for !b.held.Empty() {
 		o := b.held.Match(match.NewPattern(Any, Any))
-		if !p.hasCredit(o) {
+		if !p.hasCredit(o, 0) {
 			p.block()
 			return
 		}
@@ -136,6 +138,30 @@ func (p *peer) onWant(want wire.Want) {
 	if o == nil {
 		return
 	}
+	forwards := o.place > b.lastWanted
+	b.lastWanted = o.place
+	// A receiver that passes over our messages tends to go on as it has begun. So that not
+	// each costs a round trip, the likeliest next ones go too, on an overdraft.
+	window := p.link.Limits().Credit
+	for budget := window / 4; o != nil; {
+		next := b.held.Beside(&o.entry, forwards)
+		p.sendOutOfTurn(o)
+		budget -= o.cost
+		o = cmp.Or(b.first(context, tag), next)
+		if o == nil || tag == Any || b.first(o.envelope.Context, int(o.envelope.Tag)) != o || o.envelope.Context != context ||
+			messageCost+len(o.buf) > budget || !p.hasCredit(o, window/2) {
+			break
+		}
+	}
+	if tag == Any && b.first(context, Any) != nil {
+		p.list(wire.Envelope{Context: context, Tag: Any})
+	}
+	p.release()
+}
+
+// sendOutOfTurn queues a held message that is the first with its tag, credit or not.
+func (p *peer) sendOutOfTurn(o *outbound) {
+	b, context := &p.backlog, o.envelope.Context
 	early := b.first(context, Any) != o
 	if early {
 		if b.overtaken == nil {
@@ -145,10 +171,9 @@ func (p *peer) onWant(want wire.Want) {
 	}
 	o.queue(early)
 	p.unhold(o)
-	if b.first(context, tag) != nil {
-		p.list(wire.Envelope{Context: context, Tag: want.Tag})
+	if b.first(context, int(o.envelope.Tag)) != nil {
+		p.list(o.envelope)
 	}
-	p.release()
 }
 
 // addCredit takes any amount: a peer that gives too much burdens only itself.
@@ -161,14 +186,14 @@ func (p *peer) addCredit(bytes int) {
 	}
 }
 
-func (p *peer) hasCredit(o *outbound) bool {
+func (p *peer) hasCredit(o *outbound, overdraft int) bool {
 	cost := messageCost
 	if len(o.buf) <= p.eagerLimit {
 		cost += len(o.buf)
 	}
 	p.link.LockSend()
 	defer p.link.UnlockSend()
-	return cost <= p.credit
+	return cost <= p.credit+overdraft
 }
 
 func (p *peer) setMaxAtOnce(size int) {

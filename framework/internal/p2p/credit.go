@@ -16,7 +16,8 @@ import (
 // that would return credit. So the sender lists the tags that it holds. The receiver
 // answers with Want if a receive has such a tag, and also sends Want for each receive
 // that it posts while the sender is blocked. The sender then sends the first message
-// with that tag, credit or not, and lists the tag again if it holds more.
+// with that tag, credit or not, and lists the tag again if it holds more. It may add others,
+// and overdraw its credit by half a window for those.
 //
 // Such a message is early if it has overtaken others of its context. A receive for any
 // tag must not see it before those, so it is kept apart until the sender says Turn.

@@ -1,0 +1,186 @@
+package p2p
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/meshtest"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A scene is rank 0 of two, whose peer is a script.
+type scene struct {
+	*Context
+	peer meshtest.Script
+	t    *testing.T
+}
+
+func newScene(t *testing.T) scene {
+	set, err := params.Load(params.Isolated(), params.With("comm_credit", "16k"))
+	require.NoError(t, err)
+	j := meshtest.NewJob(2)
+	mesh := j.Mesh(0)
+	e := New(set, mesh, heap.New(nil))
+	for rank := range j {
+		mesh.Link(rank).SetHandlers(e.Handler(rank), meshtest.Ignore)
+	}
+	g, err := e.NewGroup(func(wire.Notice) {})
+	require.NoError(t, err)
+	g.Open(0, []Member{{0, 1}, {1, 1}})
+	g.reach(1)
+	s := scene{g.Context(Messages), j.Answer(t, 1), t}
+	s.peer.Post(wire.Bind{Group: 1, SenderGroup: 1, SenderRank: 1}.Encode())
+	s.peer.Expect(wire.KindBind)
+	t.Cleanup(func() {
+		j.Kill(1)
+		_ = e.Close() // a test may leave sends
+		require.NoError(t, mesh.Close(context.Background()))
+	})
+	return s
+}
+
+// arrive has the peer send a frame, and handles it.
+func (s scene) arrive(h transport.Header, payload string) {
+	require.NoError(s.t, s.peer.Send(h, []byte(payload)))
+	s.members[1].peer.link.Drain()
+}
+
+func (s scene) control(f wire.Frame) { s.arrive(f.Header, string(f.AppendPayload(nil))) }
+
+func (s scene) eager(tag int, text string) { s.arrive(wire.EagerHeader(0, tag, len(text), 0), text) }
+
+func (s scene) expect(tag int, want string) {
+	got, _, err := s.RecvNew(s.t.Context(), 1, tag)
+	require.NoError(s.t, err)
+	require.Equal(s.t, want, string(got))
+}
+
+func TestCancelledReceiveGivesBackWhatHasArrived(t *testing.T) {
+	s := newScene(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	buf := make([]byte, 6)
+	receive := s.Irecv(ctx, 1, 7, buf)
+	s.arrive(wire.EagerHeader(0, 7, 6, 0), "abc")
+	cancel()
+	_, err := receive.Wait()
+	require.ErrorIs(t, err, context.Canceled)
+	clear(buf)
+	s.arrive(wire.Data(0), "def")
+	s.eager(7, "later")
+	s.expect(7, "abcdef")
+	s.expect(7, "later")
+	require.Equal(t, make([]byte, 6), buf)
+}
+
+func TestCancelledSendGivesItsReceiveBack(t *testing.T) {
+	s := newScene(t)
+	first, second := make([]byte, 9), make([]byte, 9)
+	receives := []Request{s.Irecv(t.Context(), 1, 7, first), s.Irecv(t.Context(), 1, 7, second)}
+	s.control(wire.Offer{Envelope: wire.Envelope{Tag: 7}, ID: 1, Size: 9}.Encode())
+	s.peer.Expect(wire.KindGrant)
+	s.arrive(wire.Data(1), "xx")
+	s.control(wire.Signal{Kind: wire.KindCancel, Number: 1}.Encode())
+	s.eager(7, "one")
+	s.eager(7, "two")
+	require.NoError(t, WaitAll(receives))
+	require.Equal(t, "onetwo", string(first[:3])+string(second[:3]))
+}
+
+func TestEarlyMessageIsHiddenFromAnyTagUntilItsTurn(t *testing.T) {
+	s := newScene(t)
+	s.arrive(wire.Early{Envelope: wire.Envelope{Tag: 2}, Place: 2}.Header(), "second")
+	_, found, err := s.Iprobe(1, Any)
+	require.NoError(t, err)
+	require.False(t, found)
+	s.eager(1, "first")
+	s.control(wire.Turn{Place: 3}.Encode())
+	s.expect(Any, "first")
+	s.expect(Any, "second")
+}
+
+func TestSenderWithoutCreditListsItsTagsAndAnswersAWant(t *testing.T) {
+	s := newScene(t)
+	for range meshtest.Credit / messageCost {
+		s.Isend(t.Context(), 1, 1, nil)
+		s.peer.Expect(wire.KindEager)
+	}
+	s.Isend(t.Context(), 1, 1, nil)
+	wanted := s.Isend(t.Context(), 1, 2, []byte("wanted"))
+	for listed := (wire.Held{}); len(listed) < 3; {
+		_, payload := s.peer.Expect(wire.KindHeld)
+		listed, _ = wire.ParseHeld(listed, payload)
+	}
+	s.control(wire.Want{Group: 1, Envelope: wire.Envelope{Tag: 2}}.Encode())
+	_, payload := s.peer.Expect(wire.KindEarly)
+	require.Equal(t, "wanted", string(payload))
+	_, err := wanted.Wait()
+	require.NoError(t, err)
+}
+
+func TestPeerThatOverdrawsItsCreditIsCutOff(t *testing.T) {
+	s := newScene(t)
+	for range meshtest.Credit/messageCost + 1 {
+		s.eager(1, "")
+	}
+	_, err := s.Recv(t.Context(), 1, 2, nil)
+	require.ErrorIs(t, err, link.ErrPeerGone)
+	require.ErrorIs(t, err, wire.ErrViolation)
+}
+
+func TestEachRequestIsSpentOnce(t *testing.T) {
+	s := newScene(t)
+	var sends []Request
+	for i := range 3 * maxSpareRequests {
+		sends = append(sends, s.Isend(t.Context(), 0, i, nil))
+		_, err := s.Recv(t.Context(), 0, i, nil)
+		require.NoError(t, err)
+	}
+	for i, send := range sends {
+		status, err := send.Wait()
+		require.NoError(t, err)
+		require.Equal(t, i, status.Tag)
+		_, err = send.Wait()
+		require.ErrorIs(t, err, errSpent)
+	}
+}
+
+// FuzzFrames has the peer send anything, while sends and receives of each kind are pending.
+// Each of those must end when the peer has gone.
+func FuzzFrames(f *testing.F) {
+	for kind := wire.KindEager; kind <= wire.KindNotice; kind++ {
+		f.Add([]byte{byte(kind), 1, 1, 16, byte(wire.KindOffer), 1, 2, 16, byte(wire.KindData), 0, 2, 1})
+	}
+	f.Fuzz(func(t *testing.T, script []byte) {
+		s := newScene(t)
+		pending := []Request{
+			s.Isend(t.Context(), 1, 1, make([]byte, 8<<10)), s.Irecv(t.Context(), 1, 1, make([]byte, 4)),
+			s.Irecv(t.Context(), 1, Any, make([]byte, 64)),
+		}
+		// Small numbers reach the most states.
+		for ; len(script) >= 4; script = script[4:] {
+			payload := make([]byte, script[3]%64)
+			for i := 0; i < len(payload); i += 8 {
+				payload[i] = script[(i/8+4)%len(script)] % 8
+			}
+			if s.peer.Send(transport.Header{A: uint64(script[1]%4)<<32 | uint64(script[0]%32), B: uint64(script[2] % 8)}, payload) != nil {
+				break
+			}
+			s.members[1].peer.link.Drain()
+		}
+		require.NoError(t, s.peer.Close())
+		for _, request := range pending {
+			_, _ = request.Wait()
+		}
+		_, err := s.Recv(t.Context(), 1, 99, nil)
+		require.ErrorIs(t, err, link.ErrPeerGone)
+	})
+}
