@@ -110,6 +110,43 @@ linters:
             - *components
             - *framework
             - {pkg: github.com/gomca/gomca/registry, desc: "imports point down the folder list"}
+        # The engine's packages import down this list:
+        # comm, collective, p2p and rma, link and heap and match, progress and wire.
+        collective:
+          files: ["${base-path}/framework/internal/collective/**"]
+          deny:
+            - &comm {pkg: github.com/gomca/gomca/framework/comm, desc: "the engine's imports point down"}
+        p2p:
+          files: ["${base-path}/framework/internal/p2p/**"]
+          deny:
+            - *comm
+            - &collective {pkg: github.com/gomca/gomca/framework/internal/collective, desc: "the engine's imports point down"}
+            - &rma {pkg: github.com/gomca/gomca/framework/internal/rma, desc: "the engine's imports point down"}
+        rma:
+          files: ["${base-path}/framework/internal/rma/**"]
+          deny:
+            - *comm
+            - *collective
+            - &p2p {pkg: github.com/gomca/gomca/framework/internal/p2p, desc: "the engine's imports point down"}
+        link:
+          files: ["${base-path}/framework/internal/link/**", "${base-path}/framework/internal/heap/**"]
+          deny:
+            - *comm
+            - *collective
+            - *p2p
+            - *rma
+        leaves:
+          files:
+            - "${base-path}/framework/internal/match/**"
+            - "${base-path}/framework/internal/progress/**"
+            - "${base-path}/framework/internal/wire/**"
+          deny:
+            - *comm
+            - *collective
+            - *p2p
+            - *rma
+            - {pkg: github.com/gomca/gomca/framework/internal/link, desc: "the engine's imports point down"}
+            - {pkg: github.com/gomca/gomca/framework/internal/heap, desc: "the engine's imports point down"}
         plugin-only:
           files:
             - $all

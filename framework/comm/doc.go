@@ -41,8 +41,7 @@
 //
 // Once a call or [Request.Wait] returns, its buffer is the caller's again,
 // whatever the outcome. A cancelled send is not delivered. A cancelled receive
-// loses nothing unless its Status.Source is set: then it had matched that
-// rank's message, which is gone. Later messages are unaffected either way.
+// takes no message, and its sender notices nothing.
 //
 // # Death
 //

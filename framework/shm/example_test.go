@@ -10,8 +10,6 @@ import (
 // A Conn works in any zeroed memory. Between processes that is a mapped [shm.Segment].
 func Example() {
 	a, b := shm.NewPipe("example", 4096)
-	defer a.Close()
-
 	if err := a.Send(shm.Header{A: 7}, []byte("hello")); err != nil {
 		log.Fatal(err)
 	}

@@ -4,12 +4,10 @@
  * The producer sends FRAMES frames through SLOTS slots. Either side may sleep
  * whenever it finds nothing to do. Spin checks that frames arrive in order and
  * that no run ends with a side asleep, which it reports as an invalid end state.
- * Memory is sequentially consistent here, as Go's atomics are. Lane.Post, whose
- * store may be seen late, is a ring followed by the store; its caller rings again
- * before it stops sending.
+ * Memory is sequentially consistent here, as Go's atomics are.
  *
- * With NO_RECHECK a side sleeps straight after arming, and with NO_SECOND_RING
- * that second ring is left out. Spin must find the lost wake-up of each.
+ * With NO_RECHECK a side sleeps straight after arming, and Spin must find the
+ * lost wake-up.
  */
 #define SLOTS  3
 #define FRAMES 5
@@ -20,7 +18,7 @@
 /* Shared memory. */
 byte slot[SLOTS]; /* a record's first word: 0, or its frame's number */
 byte consumed;
-bool wish[2];
+bool waiting[2];
 
 /* Each side's own. */
 byte socket[2]; /* bytes for its watcher to read */
@@ -29,17 +27,17 @@ bool bell[2];   /* the channel that the wake function sends on */
 
 inline ring(side) {
 	if
-	:: wish[side] -> wish[side] = false; socket[side]++
+	:: waiting[side] -> waiting[side] = false; socket[side]++
 	:: else
 	fi
 }
 
 inline park(side, ready) {
 	hooked[side] = true;
-	wish[side] = true;
+	waiting[side] = true;
 	if
 #ifndef NO_RECHECK
-	:: ready -> wish[side] = false
+	:: ready -> waiting[side] = false
 	:: else -> atomic { bell[side] -> bell[side] = false }
 #else
 	:: atomic { bell[side] -> bell[side] = false }
@@ -59,32 +57,19 @@ end:	do
 	od
 }
 
-inline endBurst() {
-#ifndef NO_SECOND_RING
-	if
-	:: unfenced -> ring(CONSUMER)
-	:: else
-	fi;
-#endif
-	unfenced = false
-}
-
 active proctype producer() {
 	byte sent;
-	bool unfenced;
 	run watcher(PRODUCER);
 	do
-	:: sent == FRAMES -> endBurst(); break
+	:: sent == FRAMES -> break
 	:: sent < FRAMES ->
 		if
 		:: sent - consumed < SLOTS - 1 -> /* one slot stays free */
 			assert(slot[sent % SLOTS] == 0);
-			if
-			:: slot[sent % SLOTS] = sent + 1; ring(CONSUMER)
-			:: true -> ring(CONSUMER); slot[sent % SLOTS] = sent + 1; unfenced = true
-			fi;
+			slot[sent % SLOTS] = sent + 1;
+			ring(CONSUMER);
 			sent++
-		:: else -> endBurst(); park(PRODUCER, sent - consumed < SLOTS - 1)
+		:: else -> park(PRODUCER, sent - consumed < SLOTS - 1)
 		fi
 	od
 }

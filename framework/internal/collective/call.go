@@ -33,7 +33,7 @@ func (g *Group) run(ctx context.Context, send, recv []byte, body func() error) (
 	state := g.state.Load()
 	if state&running != 0 || !g.state.CompareAndSwap(state, state+2+running) {
 		// The ranks may have begun the two calls in different orders, so neither can be trusted.
-		g.fail(g.state.Load()/2, errOverlap)
+		_ = g.fail(g.state.Load()/2, errOverlap)
 		return fmt.Errorf("comm: %w: %w", ErrBroken, errOverlap)
 	}
 	number := state/2 + 1

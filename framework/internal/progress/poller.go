@@ -309,11 +309,13 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 		for i := range p.active.count.Load() {
 			worked = p.active.slots[i].Load().pollable.Poll(e) || worked
 		}
-		if worked {
+		switch {
+		case worked:
 			spin.Found()
-		} else if !e.Done() && p.completed.Load() == 0 && spin.Hasty() {
+		case e.Done():
+		case p.completed.Load() == 0 && spin.Hasty():
 			continue
-		} else if !e.Done() {
+		default:
 			p.idle(ctx, e, &spin, since)
 		}
 		if e.Done() {

@@ -11,8 +11,12 @@ const (
 	Version = 2
 	magic   = 0x61636d6f67 // "gomca"
 
-	// MinCredit and MaxCredit bound a rank's credit window.
-	MinCredit, MaxCredit = 4 << 10, 1 << 30
+)
+
+// The bounds of a rank's credit window.
+const (
+	MinCredit = 4 << 10
+	MaxCredit = 1 << 30
 )
 
 // A Hello is the first frame in each direction.
