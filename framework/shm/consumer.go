@@ -50,7 +50,7 @@ func (c *Consumer) next() uint64 { return firstWord(line(c.records, c.offset)).L
 // idle does work that release would otherwise have to.
 func (c *Consumer) idle() {
 	if c.wide { // the next record's two lines then arrive together
-		firstWord(line(c.records, c.offset+lineSize)).Load()
+		lines.Fetch(line(c.records, c.offset+lineSize))
 	}
 	if c.position >= c.zeroed+idleZeroMin {
 		c.zeroConsumed(min(c.position, c.zeroed+idleZeroMax))

@@ -122,6 +122,11 @@ func (h *Hint) Arrived() {
 // Claim starts fetching whole lines for writing, and does not wait for them.
 func Claim(mem []byte) { claim(address(mem), len(mem)) }
 
+// Fetch starts fetching a line for reading.
+//
+//go:noescape
+func Fetch(line *[lineSize]byte)
+
 // claim takes at least one line.
 func claim(address uintptr, n int)
 

@@ -14,6 +14,12 @@ line:
 	JG   line
 	RET
 
+// func Fetch(line *[64]byte)
+TEXT ·Fetch(SB), NOSPLIT, $0-8
+	MOVQ       line+0(FP), AX
+	PREFETCHT0 (AX)
+	RET
+
 // func copyString(dst, src *byte, n int)
 TEXT ·copyString(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), DI

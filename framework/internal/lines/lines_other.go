@@ -17,6 +17,9 @@ func CopyNonTemporal(dst, src []byte) int { return copy(dst, src) }
 // Claim does nothing here.
 func Claim([]byte) {}
 
+// Fetch does nothing here.
+func Fetch(*[lineSize]byte) {}
+
 // A Hint holds nothing here.
 type Hint struct{}
 
