@@ -71,7 +71,7 @@ func (p *peer) release() {
 	}
 	for !b.held.Empty() {
 		o := b.held.Match(match.NewPattern(Any, Any))
-		if !p.hasCredit(o, 0) {
+		if !p.reserve(o, 0) {
 			p.block()
 			return
 		}
@@ -149,7 +149,7 @@ func (p *peer) onWant(want wire.Want) {
 		budget -= o.cost
 		o = cmp.Or(b.first(context, tag), next)
 		if o == nil || tag == Any || b.first(o.envelope.Context, int(o.envelope.Tag)) != o || o.envelope.Context != context ||
-			messageCost+len(o.buf) > budget || !p.hasCredit(o, window/2) {
+			messageCost+len(o.buf) > budget || !p.reserve(o, window/2) {
 			break
 		}
 	}
@@ -186,14 +186,20 @@ func (p *peer) addCredit(bytes int) {
 	}
 }
 
-func (p *peer) hasCredit(o *outbound, overdraft int) bool {
+// reserve takes the most credit that a message can need, if there is that much. The check
+// and the taking are one step, since a short send may take credit at any time.
+func (p *peer) reserve(o *outbound, overdraft int) bool {
 	cost := messageCost
 	if len(o.buf) <= p.eagerLimit {
 		cost += len(o.buf)
 	}
 	p.link.LockSend()
 	defer p.link.UnlockSend()
-	return cost <= p.credit+overdraft
+	if cost > p.credit+overdraft {
+		return false
+	}
+	p.credit, o.cost = p.credit-cost, cost
+	return true
 }
 
 func (p *peer) setMaxAtOnce(size int) {

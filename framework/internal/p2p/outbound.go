@@ -58,7 +58,7 @@ func (p *peer) newOutbound(r *request, waiting bool) *outbound {
 	}
 	o.context, o.request, o.to, o.buf, o.waiting = r.context, r, r.pattern.Source(), r.buf, waiting
 	o.envelope = wire.Envelope{Context: r.context.number, Tag: int32(r.pattern.Tag())}
-	o.id, o.committed = p.link.NewID(), false
+	o.id, o.cost, o.committed = p.link.NewID(), 0, false
 	r.outbound = o
 	p.outbounds.Insert(&o.byID, o, o.id, o.id)
 	return o
@@ -72,19 +72,22 @@ func (o *outbound) queue(early bool) {
 	}
 	o.isOffer = len(o.buf) > p.eagerLimit || early && len(o.buf) > p.link.Limits().Short
 	o.prepareDirect()
-	o.stage, o.cost = queued, messageCost
-	if !o.isOffer {
-		o.cost += len(o.buf)
+	o.stage = queued
+	if o.isOffer {
+		o.setCost(messageCost)
+	} else {
+		o.setCost(messageCost + len(o.buf))
 	}
-	o.spend(o.cost)
 	p.link.Enqueue(&o.slot)
 }
 
-func (o *outbound) spend(credit int) {
-	p := o.peer
-	p.link.LockSend()
-	defer p.link.UnlockSend()
-	p.credit -= credit
+// setCost takes or gives back the difference from the credit that the message has.
+func (o *outbound) setCost(cost int) {
+	if p := o.peer; cost != o.cost {
+		p.link.LockSend()
+		p.credit, o.cost = p.credit+o.cost-cost, cost
+		p.link.UnlockSend()
+	}
 }
 
 // Advance implements [link.Item].
@@ -231,7 +234,7 @@ func (o *outbound) abandon(cause error) {
 	case o.stage == held:
 		o.peer.unhold(o)
 	case o.stage == queued:
-		o.spend(-o.cost)
+		o.setCost(0)
 	case !o.isOffer:
 		l.Interrupt(&o.slot, wire.Signal{Kind: wire.KindCancel}.Encode())
 	case o.committed && l.Connected():

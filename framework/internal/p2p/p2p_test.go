@@ -2,6 +2,9 @@ package p2p
 
 import (
 	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -183,4 +186,37 @@ func FuzzFrames(f *testing.F) {
 		_, err := s.Recv(t.Context(), 1, 99, nil)
 		require.ErrorIs(t, err, link.ErrPeerGone)
 	})
+}
+
+// A short send and a longer one take their credit on different paths.
+func TestConcurrentSendsDoNotSpendTheSameCredit(t *testing.T) {
+	s := newScene(t)
+	p, long := s.members[1].peer, make([]byte, 3000)
+	for range 2000 {
+		p.link.LockSend()
+		p.credit = messageCost + len(long)
+		p.link.UnlockSend()
+		ctx, cancel := context.WithCancel(t.Context())
+		var ready atomic.Int32
+		var sends [2]Request
+		var senders sync.WaitGroup
+		for i, buf := range [][]byte{long, nil} {
+			senders.Go(func() {
+				for ready.Add(1); ready.Load() < 2; {
+					runtime.Gosched()
+				}
+				sends[i] = s.Isend(ctx, 1, 0, buf)
+			})
+		}
+		senders.Wait()
+		p.link.LockSend()
+		left := p.credit
+		p.link.UnlockSend()
+		require.GreaterOrEqual(t, left, 0)
+		cancel()
+		_ = WaitAll(sends[:]) // one was held, and so is cancelled
+		for _, _, ok, _ := s.peer.Poll(); ok; _, _, ok, _ = s.peer.Poll() {
+			s.peer.Release()
+		}
+	}
 }

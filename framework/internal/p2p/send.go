@@ -112,7 +112,7 @@ func (c *Context) startOutbound(ctx context.Context, to, tag int, buf []byte, wa
 		return r.handle()
 	}
 	o := p.newOutbound(r, waiting)
-	if p.link.Connected() && p.backlog.held.Empty() && p.hasCredit(o, 0) {
+	if p.link.Connected() && p.backlog.held.Empty() && p.reserve(o, 0) {
 		o.queue(false)
 		p.link.Flush()
 	} else {
