@@ -74,6 +74,12 @@ type Spec struct {
 	Version int
 	// Always names the components that no list leaves out.
 	Always []string
+	// Optional says that the framework works without any component, so that Select may
+	// return none.
+	Optional bool
+	// Foreign names Open MPI's components in its framework of the same name. A list may
+	// include them, to no effect unless the program has a component of that name.
+	Foreign []string
 	// Params belong to the framework itself. New declares them.
 	Params []params.Decl
 

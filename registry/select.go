@@ -15,7 +15,7 @@ const importAll = `import _ "github.com/gomca/gomca/components/all"`
 // run here, by falling priority and then by name. The list's own order plays
 // no part. It first validates set; see [Validate].
 //
-// The result is never empty: then the error gives each component's reason, and
+// Unless the framework is optional, the result is never empty: then the error gives each component's reason, and
 // matches [ErrUnavailable]. It is also an error for the list to include a
 // component that is missing, broken or written for another interface version.
 func (f *Framework[T]) Select(set *params.Set) ([]Component[T], error) {
@@ -38,7 +38,7 @@ func (f *Framework[T]) Select(set *params.Set) ([]Component[T], error) {
 			chosen = append(chosen, m.clone())
 		}
 	}
-	if len(chosen) == 0 {
+	if len(chosen) == 0 && !f.spec.Optional {
 		return nil, Unavailable("no %s component can be used: %s", f.spec.Name, strings.Join(reasons, "; "))
 	}
 	return chosen, nil
@@ -69,7 +69,7 @@ func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error
 		return nil, nil, err
 	}
 	members := f.ranked(set)
-	if len(members) == 0 {
+	if len(members) == 0 && !f.spec.Optional {
 		return nil, nil, fmt.Errorf("no %s component is registered; add %s to the program", f.spec.Name, importAll)
 	}
 	return set, members, Validate(set)
@@ -147,7 +147,7 @@ func (f *Framework[T]) readList(set *params.Set, members []member[T]) (list, err
 		switch {
 		case !validName.MatchString(name):
 			return list{}, fmt.Errorf("%s: %.80q is not a component's name; separate names with commas", l.setting, item)
-		case !ok && l.include:
+		case !ok && l.include && !slices.Contains(f.spec.Foreign, name):
 			return list{}, fmt.Errorf("%s: %w", l.setting, f.missing(name, members))
 		case !ok:
 			continue
@@ -157,5 +157,6 @@ func (f *Framework[T]) readList(set *params.Set, members []member[T]) (list, err
 		}
 		l.names = append(l.names, m.Name)
 	}
+	l.include = l.include && len(l.names) > 0 // a list of foreign names alone says nothing
 	return l, nil
 }

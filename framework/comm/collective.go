@@ -3,102 +3,95 @@ package comm
 import (
 	"context"
 
-	"github.com/gomca/gomca/framework/internal/collective"
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/framework/internal/element"
 )
 
 // Barrier returns once every rank has called it.
 //
-// It is a collective call, as are the others that every rank must make. The nth such
-// call here meets the nth on each other rank, and they run one at a time. If a rank is
-// gone or gives up, the call fails on every rank that still needs it and leaves that
-// rank's output undefined. Every later collective call then fails with [ErrBroken].
-func (c *Comm) Barrier(ctx context.Context) error { return c.collectives.Barrier(ctx) }
+// It is a collective call, as are the others that every rank of a communicator must make.
+// The nth such call here meets the nth on each other rank, and they run one at a time. If a
+// rank is gone or gives up, the call fails on every rank that still needs it and leaves that
+// rank's output undefined. Every later collective call then fails with [ErrBroken], and
+// [Comm.Shrink] gives a communicator that works.
+func (c *Comm) Barrier(ctx context.Context) error {
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Barrier})
+}
 
 // Bcast copies the root's buf into every other rank's, of the same length. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Bcast(ctx context.Context, root int, buf []byte) error {
-	return c.collectives.Bcast(ctx, root, buf)
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Bcast, Root: root, Send: buf, Recv: buf})
+}
+
+// BcastBytes is a [Comm.Bcast] whose length, of up to 16 GiB, only the root knows. It returns
+// buf on the root. Elsewhere it ignores buf and returns a new slice.
+func (c *Comm) BcastBytes(ctx context.Context, root int, buf []byte) ([]byte, error) {
+	call := coll.Call{Kind: coll.BcastBytes, Root: root}
+	if c.Rank() == root {
+		call.Send, call.Recv = buf, buf
+	}
+	if err := c.group.Run(ctx, &call); err != nil {
+		return nil, err
+	}
+	return call.Recv, nil
 }
 
 // Gather joins every rank's send, in rank order, in the root's recv, which must
 // be Size times as long. Other ranks' recv is ignored. The buffers may overlap.
 // It is collective; see [Comm.Barrier].
 func (c *Comm) Gather(ctx context.Context, root int, send, recv []byte) error {
-	return c.collectives.Gather(ctx, root, send, recv)
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Gather, Root: root, Send: send, Recv: recv})
 }
 
 // Scatter cuts the root's send into Size blocks as long as recv, and gives rank i
 // block i. Other ranks' send is ignored. The buffers may overlap. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Scatter(ctx context.Context, root int, send, recv []byte) error {
-	return c.collectives.Scatter(ctx, root, send, recv)
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Scatter, Root: root, Send: send, Recv: recv})
 }
 
 // Allgather is [Comm.Gather] into every rank's recv.
 func (c *Comm) Allgather(ctx context.Context, send, recv []byte) error {
-	return c.collectives.Allgather(ctx, send, recv)
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Allgather, Send: send, Recv: recv})
 }
 
 // Alltoall cuts send and recv into Size blocks each, and copies block j of rank
 // i's send to block i of rank j's recv. They may be the same slice, but must not
 // otherwise overlap. It is collective; see [Comm.Barrier].
 func (c *Comm) Alltoall(ctx context.Context, send, recv []byte) error {
-	return c.collectives.Alltoall(ctx, send, recv)
+	return c.group.Run(ctx, &coll.Call{Kind: coll.Alltoall, Send: send, Recv: recv})
 }
 
-// An Op sets acc[i] to acc[i] op in[i] for every i. It must be associative, but
-// need not be commutative: acc always comes from lower ranks than in.
+// Gatherv is a [Comm.Gather] of counts[i] elements from rank i. The blocks lie one after
+// another, and fill the root's recv exactly. Other ranks' recv and counts are ignored.
 //
-// It is given pieces of the vectors, of equal length and cut at any element. It
-// must not change in, keep either slice, or make a collective call.
-type Op[T Number] func(acc, in []T)
-
-// Sum is the [Op] that adds. Integers wrap round.
-func Sum[T Number](acc, in []T) {
-	in = in[:len(acc)]
-	i := 0
-	for ; i < len(acc)-7; i += 8 {
-		a, b := (*[8]T)(acc[i:i+8]), (*[8]T)(in[i:i+8])
-		a[0] += b[0]
-		a[1] += b[1]
-		a[2] += b[2]
-		a[3] += b[3]
-		a[4] += b[4]
-		a[5] += b[5]
-		a[6] += b[6]
-		a[7] += b[7]
-	}
-	for ; i < len(acc); i++ {
-		acc[i] += in[i]
-	}
+// T is any type with a size and no pointers, here and in the other generic calls.
+func Gatherv[T any](ctx context.Context, c *Comm, root int, send, recv []T, counts []int) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Gatherv, Root: root, RecvCounts: counts}, send, recv)
 }
 
-// Min is the [Op] that keeps the lesser. As with the built-in min, a NaN wins.
-func Min[T Number](acc, in []T) {
-	for i, v := range in[:len(acc)] {
-		acc[i] = min(acc[i], v)
+// Scatterv is a [Comm.Scatter] of counts[i] elements to rank i. Other ranks than the root
+// give only recv, of the length that they are to get.
+func Scatterv[T any](ctx context.Context, c *Comm, root int, send []T, counts []int, recv []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Scatterv, Root: root, SendCounts: counts}, send, recv)
+}
+
+// Allgatherv is [Gatherv] into every rank's recv.
+func Allgatherv[T any](ctx context.Context, c *Comm, send, recv []T, counts []int) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Allgatherv, RecvCounts: counts}, send, recv)
+}
+
+// Alltoallv is a [Comm.Alltoall] in which this rank sends sendCounts[i] elements to rank i,
+// and receives recvCounts[i] from it. If the buffers overlap, it works from a copy of send.
+func Alltoallv[T any](ctx context.Context, c *Comm, send []T, sendCounts []int, recv []T, recvCounts []int) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Alltoallv, SendCounts: sendCounts, RecvCounts: recvCounts}, send, recv)
+}
+
+// runTyped completes a call with its buffers, and makes it.
+func runTyped[T any](ctx context.Context, c *Comm, call *coll.Call, send, recv []T) error {
+	if call.Element, call.Invalid = coll.ElementOf[T](); call.Invalid == nil {
+		call.Send, call.Recv = element.Bytes(send), element.Bytes(recv)
 	}
-}
-
-// Max is the [Op] that keeps the greater. As with the built-in max, a NaN wins.
-func Max[T Number](acc, in []T) {
-	for i, v := range in[:len(acc)] {
-		acc[i] = max(acc[i], v)
-	}
-}
-
-// Reduce is [Allreduce] into the root's recv alone, with the same bits. Other
-// ranks' recv is ignored.
-func Reduce[T Number](ctx context.Context, c *Comm, root int, send, recv []T, op Op[T]) error {
-	return collective.Reduce(ctx, c.collectives, root, send, recv, op)
-}
-
-// Allreduce combines every rank's send, element by element and in rank order,
-// into every rank's recv, of the same length. They may be the same slice, but
-// must not otherwise overlap. It is collective; see [Comm.Barrier].
-//
-// How the operands are grouped depends only on the number of ranks, so a
-// floating-point result has the same bits on every rank and in every run.
-func Allreduce[T Number](ctx context.Context, c *Comm, send, recv []T, op Op[T]) error {
-	return collective.Allreduce(ctx, c.collectives, send, recv, op)
+	return c.group.Run(ctx, call)
 }

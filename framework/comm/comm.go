@@ -2,29 +2,50 @@ package comm
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/collective"
 	"github.com/gomca/gomca/framework/internal/p2p"
 	"github.com/gomca/gomca/framework/pool"
 )
 
-// A Comm is this process's part in a job.
+// A Comm is a communicator: some of a job's ranks, numbered from 0, with tags and an
+// order of collective calls of their own. [Init] returns the one that holds all ranks, and
+// [Comm.Split] and its like derive others from it.
+//
+// Memory from Alloc, windows and their keys belong to the job. Any of its communicators
+// serves for them, even one that is broken or closed.
 type Comm struct {
-	job         *job
-	members     *p2p.Group
-	messages    *p2p.Context
-	collectives *collective.Group
+	job      *job
+	group    *collective.Group
+	members  *p2p.Group
+	messages *p2p.Context
+
+	ops [8]atomic.Pointer[knownOp] // the first functions of its reductions, which are slow to recognise
 }
 
 func newComm(j *job, g *collective.Group) *Comm {
-	return &Comm{job: j, members: g.Members(), messages: g.Members().Context(p2p.Messages), collectives: g}
+	return &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages)}
 }
 
 // Rank returns this process's number, from 0 to Size()-1.
 func (c *Comm) Rank() int { return c.members.Rank() }
 
-// Size returns the number of ranks in the job, living or not.
+// Size returns the number of ranks, living or not.
 func (c *Comm) Size() int { return c.members.Size() }
+
+// WorldRank returns the number that a rank has in the communicator from [Init]. It
+// returns [ProcNull] and [AnySource] as they are, and ProcNull for any other number
+// that is not a rank.
+func (c *Comm) WorldRank(rank int) int {
+	switch {
+	case rank == AnySource:
+		return AnySource
+	case rank < 0 || rank >= c.Size():
+		return ProcNull
+	}
+	return c.members.WorldRank(rank)
+}
 
 // Alloc returns size zeroed bytes, aligned to 64, that ranks on this host can
 // map. They stay valid until [Comm.Free], whoever closes or dies. The collector
@@ -42,8 +63,17 @@ func (c *Comm) Alloc(size int) ([]byte, error) {
 // for a peer: the memory is reused only when the last one has left it.
 func (c *Comm) Free(buf []byte) error { return c.job.heap.Free(buf) }
 
-// Close leaves the job. Pending calls fail with [ErrClosed], and messages whose sends
-// have returned are delivered. It does not wait for other ranks to finish. It returns
-// an error if it had to drop a send to a living rank, or if a peer was still using a
-// window after comm_linger. A second Close does nothing.
-func (c *Comm) Close() error { return c.job.close() }
+// Close ends this rank's use of the communicator. Its pending calls fail with
+// [ErrClosed], and other ranks' calls that need this one get [ErrPeerGone]. Messages whose
+// sends have returned are delivered. Close does not wait for other ranks to finish. It
+// returns an error if it had to drop a send to a living rank. A second Close does nothing.
+//
+// Closing the communicator from [Init] closes all the others too, and leaves the job. That
+// also returns an error if a peer was still using a window after comm_linger. Closing any
+// other communicator leaves those derived from it open.
+func (c *Comm) Close() error {
+	if c.group == c.job.world {
+		return c.job.close()
+	}
+	return c.group.Close()
+}

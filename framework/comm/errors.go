@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/collective"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/p2p"
@@ -20,13 +21,13 @@ var (
 	// ErrAborted means that another rank gave up the collective call, or could not
 	// copy the message.
 	ErrAborted = p2p.ErrAborted
-	// ErrBroken means that an earlier collective call failed on some rank. The error
-	// names that first cause.
+	// ErrBroken means that an earlier collective call failed on some rank, or that a
+	// rank has called [Comm.Shrink]. The error names the first cause.
 	ErrBroken = collective.ErrBroken
 	// ErrMismatch means that the ranks of a collective call differ in their arguments,
 	// or that one's are invalid. Every rank gets it, no buffer has changed, and later
 	// calls work.
-	ErrMismatch = collective.ErrMismatch
+	ErrMismatch = coll.ErrMismatch
 
 	// ErrKey means that a key is corrupt, is from another job, or names a window
 	// that has been closed.
@@ -38,6 +39,6 @@ var (
 	ErrNoAttach = rma.ErrNoAttach
 )
 
-// A PeerError is a failure that concerns one rank. Its field Rank is that rank, and
-// its field Err is the cause.
+// A PeerError is a failure that concerns one rank. Its field Rank is that rank, in the
+// communicator of the call, and its field Err is the cause.
 type PeerError = link.PeerError

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/boot"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/rlimit"
@@ -59,6 +60,8 @@ type startup struct {
 	set      *params.Set
 	mesh     link.Config
 	memory   *pool.Pool
+	modules  []coll.Module
+	hosts    []int
 	identity uint64 // of the job, for its keys
 	timeout  time.Duration
 }
@@ -67,6 +70,9 @@ func (s *startup) run(ctx context.Context) error {
 	// What can be checked alone is checked before waiting for the others.
 	components, err := transport.Select(s.set)
 	if err != nil {
+		return err
+	}
+	if s.modules, err = coll.Open(s.set); err != nil {
 		return err
 	}
 	if s.memory, err = pool.Open(s.set, pool.WithComponent(poolName.Get(s.set))); err != nil {
@@ -78,13 +84,13 @@ func (s *startup) run(ctx context.Context) error {
 	}
 	defer job.Close()
 	identity := sha256.Sum256(append([]byte("window keys"), job.Secret...))
-	s.mesh.Rank, s.mesh.Size = job.Rank, job.Size
+	s.mesh.Rank, s.mesh.Size, s.hosts = job.Rank, job.Size, job.Hosts
 	s.identity, s.timeout = binary.LittleEndian.Uint64(identity[:]), job.Timeout
 	if err := s.openTransports(components, job); err != nil {
 		job.GiveUp(rlimit.Explain(err))
 		return err
 	}
-	var ours addressList
+	ours := addressList(nil).add(modulesField, describeModules(s.modules))
 	for _, route := range s.mesh.Routes {
 		ours = ours.add(route.Name, route.Transport.Addr())
 	}
@@ -122,7 +128,8 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 	return nil
 }
 
-// readAddresses fills in the routes, and checks that one leads to every rank.
+// readAddresses fills in the routes, and checks that one leads to every rank. It also
+// keeps only the modules that every rank has.
 func (s *startup) readAddresses(lists [][]byte) error {
 	c := &s.mesh
 	for rank, raw := range lists {
@@ -130,6 +137,8 @@ func (s *startup) readAddresses(lists [][]byte) error {
 		if err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
+		s.modules = commonModules(s.modules, rank, addrs[modulesField])
+		delete(addrs, modulesField)
 		reached := rank == c.Rank
 		ours := []string{"self"}
 		for _, route := range c.Routes {

@@ -32,6 +32,7 @@ type job struct {
 	heap     *heap.Heap
 	messages *p2p.Endpoint
 	windows  *rma.Table
+	world    *collective.Group
 
 	stopDumping func()
 	closing     sync.Once
@@ -46,24 +47,21 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
 
-	group, err := collective.New(j.messages, j.heap)
-	if err != nil {
+	for rank := range config.Size {
+		j.mesh.Link(rank).SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
+	}
+	groups := &collective.Job{Endpoint: j.messages, Heap: j.heap, Modules: s.modules, Hosts: s.hosts}
+	var err error
+	if j.world, err = groups.World(config.Rank); err != nil {
 		return nil, errors.Join(err, j.close())
 	}
-	members := make([]p2p.Member, config.Size)
-	for rank := range members {
-		j.mesh.Link(rank).SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
-		// Every rank's first group has the same serial number.
-		members[rank] = p2p.Member{WorldRank: rank, Serial: group.Members().Serial()}
-	}
-	group.Open(config.Rank, members)
 
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	if err := j.mesh.Start(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close())
 	}
-	c := newComm(j, group)
+	c := newComm(j, j.world)
 	if config.Size > 1 && dumpOnQuit.Get(s.set) {
 		j.stopDumping = c.dumpAtQuit()
 	}

@@ -13,6 +13,11 @@ const (
 	AnyTag    = -1
 )
 
+// ProcNull is a destination or source with which a call succeeds at once and moves nothing.
+// The Status has Source ProcNull and Size 0. It spares the ranks at the edge of a grid a
+// special case.
+const ProcNull = -2
+
 // Status describes a message by its fields Source, Tag and Size. Size is the length
 // that was sent, even if the buffer was shorter. When a receive fails without a
 // message, Source is the rank at fault, or AnySource if there is none.
@@ -46,6 +51,9 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 	return c.messages.Probe(ctx, from, tag)
 }
 
+// Iprobe is a Probe that does not wait. It reports whether there is such a message.
+func (c *Comm) Iprobe(from, tag int) (Status, bool, error) { return c.messages.Iprobe(from, tag) }
+
 // A Request is a send or receive in progress. Its buffer is lent until Wait.
 type Request p2p.Request
 
@@ -62,6 +70,17 @@ func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 
 // Wait waits for the request to end. A second Wait is an error.
 func (r Request) Wait() (Status, error) { return p2p.Request(r).Wait() }
+
+// Test advances the transfers and reports whether the request has ended. If it has, Test
+// gives the outcome and spends the request, as Wait does.
+func (r Request) Test() (Status, bool, error) { return p2p.Request(r).Test() }
+
+// WaitAny waits for one of the requests to end, zeroes its element, and returns its index
+// and outcome. It skips zero Requests. The index is -1 if all are zero, or if ctx ends
+// first, which cancels no request.
+func WaitAny(ctx context.Context, requests []Request) (int, Status, error) {
+	return p2p.WaitAny(ctx, requests)
+}
 
 // WaitAll waits for every request, even if some fail, so that all their buffers are
 // free when it returns. It joins their errors, and skips zero Requests. It is faster

@@ -11,11 +11,13 @@ import (
 type Stats struct {
 	// Peers has an entry for every rank, this one included, indexed by rank.
 	Peers []PeerStats
+	// Collectives names the coll component that supplies each call, such as "Bcast".
+	Collectives map[string]string
 
 	_ struct{}
 }
 
-// PeerStats counts the traffic with one rank, collective calls included:
+// PeerStats counts the traffic with one rank, in all communicators and collective calls included:
 //
 //	Rank              the peer
 //	Transport         the component in use; empty until the first contact
@@ -31,7 +33,7 @@ type PeerStats = p2p.PeerStats
 
 // Stats returns the counters so far. It works after Close too.
 func (c *Comm) Stats() Stats {
-	stats := Stats{Peers: make([]PeerStats, c.Size())}
+	stats := Stats{Peers: make([]PeerStats, c.Size()), Collectives: c.group.Components()}
 	for rank := range stats.Peers {
 		stats.Peers[rank] = c.members.Stats(rank)
 	}

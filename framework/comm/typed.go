@@ -3,8 +3,9 @@ package comm
 import (
 	"fmt"
 	"math"
+	"reflect"
 
-	"github.com/gomca/gomca/framework/internal/collective"
+	"github.com/gomca/gomca/framework/internal/element"
 )
 
 // Number is any integer or floating-point type.
@@ -14,31 +15,48 @@ type Number interface {
 		~float32 | ~float64
 }
 
-// AsBytes returns the memory of s, not a copy, in this machine's byte order.
-func AsBytes[T Number](s []T) []byte { return collective.Bytes(s) }
-
-// AsSlice returns the memory of b, not a copy, as numbers. b must hold a whole
-// number of them and be aligned for T, as memory from [Comm.Alloc] is.
-func AsSlice[T Number](b []byte) ([]T, error) {
-	size := collective.SizeOf[T]()
-	if len(b)%size != 0 {
-		return nil, fmt.Errorf("comm: AsSlice of %d bytes as %T: the length must be a multiple of %d", len(b), T(0), size)
+// AsBytes returns the memory of s, not a copy, in this machine's byte order. T must have
+// a size and no pointers, or AsBytes panics.
+func AsBytes[T any](s []T) []byte {
+	if _, err := element.Check[T](); err != nil {
+		panic(fmt.Errorf("comm: AsBytes: %w", err))
 	}
-	if len(b) > 0 && !collective.Aligned[T](b) {
-		return nil, fmt.Errorf("comm: AsSlice of bytes at %p: they are not aligned for %T; make a []%[2]T and use AsBytes", b, T(0))
-	}
-	return collective.Numbers[T](b), nil
+	return element.Bytes(s)
 }
 
-// AllocSlice is [Comm.Alloc] for n numbers.
-func AllocSlice[T Number](c *Comm, n int) ([]T, error) {
-	size := collective.SizeOf[T]()
+// AsSlice returns the memory of b, not a copy, as elements of a type with a size and no
+// pointers. b must hold a whole number of them and be aligned for T, as memory from
+// [Comm.Alloc] is.
+func AsSlice[T any](b []byte) ([]T, error) {
+	if _, err := element.Check[T](); err != nil {
+		return nil, fmt.Errorf("comm: AsSlice: %w", err)
+	}
+	if size := element.Size[T](); len(b)%size != 0 {
+		return nil, fmt.Errorf("comm: AsSlice of %d bytes as %v: the length must be a multiple of %d", len(b), reflect.TypeFor[T](), size)
+	}
+	if len(b) > 0 && !element.Aligned[T](b) {
+		return nil, fmt.Errorf("comm: AsSlice of bytes at %p: they are not aligned for %v; make a []%[2]v and use AsBytes", b, reflect.TypeFor[T]())
+	}
+	return element.Slice[T](b), nil
+}
+
+// AllocSlice is [Comm.Alloc] for n elements of a type with a size and no pointers.
+func AllocSlice[T any](c *Comm, n int) ([]T, error) {
+	if _, err := element.Check[T](); err != nil {
+		return nil, fmt.Errorf("comm: AllocSlice: %w", err)
+	}
+	size := element.Size[T]()
 	if n < 0 || n > math.MaxInt/size {
-		return nil, fmt.Errorf("comm: AllocSlice of %d %T: the count must be from 0 to %d", n, T(0), math.MaxInt/size)
+		return nil, fmt.Errorf("comm: AllocSlice of %d %v: the count must be from 0 to %d", n, reflect.TypeFor[T](), math.MaxInt/size)
 	}
 	buf, err := c.Alloc(n * size)
-	return collective.Numbers[T](buf), err
+	return element.Slice[T](buf), err
 }
 
 // FreeSlice is [Comm.Free] for a slice from [AllocSlice].
-func FreeSlice[T Number](c *Comm, s []T) error { return c.Free(AsBytes(s)) }
+func FreeSlice[T any](c *Comm, s []T) error {
+	if _, err := element.Check[T](); err != nil {
+		return fmt.Errorf("comm: FreeSlice: %w", err)
+	}
+	return c.Free(element.Bytes(s))
+}

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/gomca/gomca/framework/internal/rma"
 	"github.com/gomca/gomca/framework/pool"
@@ -35,12 +36,12 @@ func (w *Window) Close() error {
 // Put copies src into a window, from offset on. When it returns nil the bytes are
 // in place. If it is cancelled or the window closes meanwhile, some may be.
 func (c *Comm) Put(ctx context.Context, key []byte, offset int, src []byte) error {
-	return c.job.windows.Transfer(ctx, key, offset, src, true)
+	return c.renumber(c.job.windows.Transfer(ctx, key, offset, src, true))
 }
 
 // Get fills dst from a window, from offset on.
 func (c *Comm) Get(ctx context.Context, key []byte, offset int, dst []byte) error {
-	return c.job.windows.Transfer(ctx, key, offset, dst, false)
+	return c.renumber(c.job.windows.Transfer(ctx, key, offset, dst, false))
 }
 
 // A View is a window's own memory, mapped into this process.
@@ -52,7 +53,7 @@ type View struct{ view *rma.View }
 func (c *Comm) Attach(ctx context.Context, key []byte) (*View, error) {
 	v, err := c.job.windows.Attach(ctx, key)
 	if err != nil {
-		return nil, err
+		return nil, c.renumber(err)
 	}
 	return &View{v}, nil
 }
@@ -64,4 +65,16 @@ func (v *View) Bytes() []byte { return v.view.Bytes() }
 func (v *View) Close() error {
 	v.view.Close()
 	return nil
+}
+
+// renumber gives the owner of a window its rank in c, if an error names it.
+func (c *Comm) renumber(err error) error {
+	peerErr, ok := err.(*PeerError) //nolint:errorlint // it comes unwrapped
+	if !ok {
+		return err
+	}
+	if rank := c.members.RankOf(peerErr.Rank); rank >= 0 {
+		return &PeerError{Rank: rank, Err: peerErr.Err}
+	}
+	return fmt.Errorf("comm: world rank %d, which is outside this communicator: %w", peerErr.Rank, peerErr.Err)
 }

@@ -53,6 +53,8 @@ type Job struct {
 	Host string
 	// MultiHost reports whether any two ranks differ in Host.
 	MultiHost bool
+	// Hosts has, for each rank, the lowest rank with the same Host.
+	Hosts []int
 	// SocketPrefix is empty when the ranks on this host can reach each other's
 	// abstract sockets, or did not meet at a path. Otherwise it is the absolute
 	// path of the rendezvous socket as this rank sees it, to which transports add
@@ -82,7 +84,7 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 	if err != nil {
 		return nil, fmt.Errorf("job start: %w", err)
 	}
-	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Timeout: s.timeout}
+	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: make([]int, s.size), Timeout: s.timeout}
 	if s.size == 1 {
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
@@ -116,7 +118,7 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	if err != nil {
 		return err
 	}
-	oneNetwork := true
+	oneNetwork, firstOn := true, map[[sha256.Size]byte]int{}
 	for rank, card := range cards {
 		p, err := decodePlace(card)
 		if err != nil {
@@ -125,6 +127,10 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 		if rank == 0 {
 			j.Secret = secret.Sign(shared, "job", p.nonce[:])
 		}
+		if _, seen := firstOn[p.host]; !seen {
+			firstOn[p.host] = rank
+		}
+		j.Hosts[rank] = firstOn[p.host]
 		if p.host != me.host {
 			j.MultiHost = true
 		} else if p.network != me.network {

@@ -9,8 +9,12 @@ import (
 	"github.com/gomca/gomca/framework/internal/match"
 )
 
-// Any is the wildcard for a source or a tag.
-const Any = match.Any
+const (
+	// Any is the wildcard for a source or a tag.
+	Any = match.Any
+	// Nobody is a rank with which every call succeeds at once, and moves nothing.
+	Nobody = -2
+)
 
 // A Context is a space of messages within a group. Ranks are the group's.
 type Context struct {
@@ -336,5 +340,6 @@ func (c *Context) fail(cause error, replace bool) (first bool) {
 		c.unpostLocked(r)
 		r.finish(cause)
 	}
+	c.spareRequests, c.spareMessages = nil, spareMessages{} // a peer's binding may keep the context for long
 	return first
 }

@@ -65,8 +65,8 @@ func (r *receipt) spend(generation uint32) bool {
 	return r.spent.CompareAndSwap(generation-1, generation)
 }
 
-// Finished returns a request that has its outcome already.
-func (c *Context) Finished(status Status, err error) Request {
+// finished returns a request that has its outcome already.
+func (c *Context) finished(status Status, err error) Request {
 	c.mu.Lock()
 	r := c.newRequestLocked(context.Background(), opSend, 0, nil)
 	r.status, r.err = status, err

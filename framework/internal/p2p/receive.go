@@ -11,11 +11,15 @@ func (c *Context) validSource(source, tag int) bool {
 	return uint(source+1) <= uint(len(c.members)) && uint(tag+1) <= maxTag+1
 }
 
-func (c *Context) badSource(source, tag int) error {
+// skipReceive returns the outcome of a receive that must not start.
+func (c *Context) skipReceive(source, tag int) (Status, error) {
 	if tag < Any || tag > maxTag {
-		return fmt.Errorf("comm: tag %d is out of range: use 0 to %d, or AnyTag", tag, maxTag)
+		return noStatus, fmt.Errorf("comm: tag %d is out of range: use 0 to %d, or AnyTag", tag, maxTag)
 	}
-	return fmt.Errorf("comm: no rank %d to receive from: use 0 to %d, or AnySource", source, len(c.members)-1)
+	if source == Nobody {
+		return nobodyStatus, c.Err()
+	}
+	return noStatus, fmt.Errorf("comm: no rank %d to receive from: use 0 to %d, or AnySource", source, len(c.members)-1)
 }
 
 // Recv waits for a message and copies it into buf.
@@ -34,7 +38,9 @@ func (c *Context) Irecv(ctx context.Context, source, tag int, buf []byte) Reques
 // RecvNew is Recv into a buffer that is allocated when the size is known.
 func (c *Context) RecvNew(ctx context.Context, source, tag int) ([]byte, Status, error) {
 	r := c.startReceive(ctx, opReceiveNew, source, tag, nil).request
-	r.activateLink()
+	if !r.done.Done() {
+		r.activateLink()
+	}
 	r.wait()
 	var buf []byte
 	if r.err == nil {
@@ -68,7 +74,7 @@ func (c *Context) Iprobe(source, tag int) (Status, bool, error) {
 
 func (c *Context) startReceive(ctx context.Context, op operation, source, tag int, buf []byte) Request {
 	if !c.validSource(source, tag) {
-		return c.Finished(noStatus, c.badSource(source, tag))
+		return c.finished(c.skipReceive(source, tag))
 	}
 	c.mu.Lock()
 	r := c.newRequestLocked(ctx, op, match.NewPattern(source, tag), buf)

@@ -17,7 +17,10 @@ type Status struct {
 	_ struct{}
 }
 
-var noStatus = Status{Source: Any, Tag: Any}
+var (
+	noStatus     = Status{Source: Any, Tag: Any}
+	nobodyStatus = Status{Source: Nobody, Tag: Any}
+)
 
 type operation uint8
 

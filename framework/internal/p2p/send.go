@@ -10,15 +10,17 @@ import (
 
 const maxTag = 1<<31 - 1
 
-// checkSend returns the error of a send that must not start.
-func (c *Context) checkSend(ctx context.Context, to, tag int) error {
-	if uint(to) >= uint(len(c.members)) {
-		return fmt.Errorf("comm: no rank %d to send to: the ranks are 0 to %d", to, len(c.members)-1)
+// skipSend returns the outcome of a send that must not start.
+func (c *Context) skipSend(ctx context.Context, to, tag int) (Status, error) {
+	switch {
+	case uint(to) >= uint(len(c.members)) && to != Nobody:
+		return noStatus, fmt.Errorf("comm: no rank %d to send to: the ranks are 0 to %d", to, len(c.members)-1)
+	case uint(tag) > maxTag:
+		return noStatus, fmt.Errorf("comm: tag %d is out of range: send with a tag from 0 to %d", tag, maxTag)
+	case to == Nobody:
+		return nobodyStatus, c.Err()
 	}
-	if uint(tag) > maxTag {
-		return fmt.Errorf("comm: tag %d is out of range: send with a tag from 0 to %d", tag, maxTag)
-	}
-	return ctx.Err()
+	return noStatus, ctx.Err()
 }
 
 // Send returns once buf may be reused.
@@ -61,7 +63,7 @@ func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from in
 // Waiting says that the caller has nothing else to do, and then needs no handle for such a send.
 func (c *Context) start(ctx context.Context, to, tag int, buf []byte, waiting bool) (h Request) {
 	if uint(to) >= uint(len(c.members)) || uint(tag) > maxTag || ctx.Err() != nil {
-		return c.Finished(noStatus, c.checkSend(ctx, to, tag))
+		return c.finished(c.skipSend(ctx, to, tag))
 	}
 	m := &c.members[to]
 	p := m.peer

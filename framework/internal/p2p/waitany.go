@@ -18,7 +18,7 @@ func WaitAny[R ~handle](ctx context.Context, requests []R) (int, Status, error) 
 	for {
 		index, pending := firstDone(requests)
 		if pending != nil && index < 0 {
-			if pollBriefly(pending) {
+			if ctx.Err() == nil && pollBriefly(pending) {
 				continue
 			}
 			var err error

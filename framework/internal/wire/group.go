@@ -48,23 +48,27 @@ func ParseLeave(h transport.Header) Leave { return Leave{h.B, int(number(h))} }
 // notices can be merged in any order.
 type Notice struct {
 	Group uint64 // the receiver's serial number for it
-	// Call is the number of the first collective call that failed, from 1. It is 0 once
-	// a member has entered Shrink.
-	Call    uint64
-	Gone    bool   // it failed because a rank had gone
-	Rank    int    // the rank at fault
-	Cause   string // in that rank's words, or its finder's
-	Shrinks int    // how many have been decided
+	// Call is the number of the first collective call that failed, from 1, or 0 if none has.
+	Call  uint64
+	Gone  bool   // it failed because a rank had gone
+	Rank  int    // the rank at fault
+	Cause string // in that rank's words, or its finder's
+
+	Shrinking bool   // a member has entered Shrink
+	Shrinks   int    // how many have been decided
+	Decision  uint64 // a checksum of the latest one's result
 }
 
 // Encode returns the frame.
 func (f Notice) Encode() Frame {
-	return newFrame(KindNotice, bit(f.Gone), f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks)).withText(f.Cause)
+	flags := bit(f.Gone) | bit(f.Shrinking)<<1
+	return newFrame(KindNotice, flags, f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks), f.Decision).withText(f.Cause)
 }
 
 // ParseNotice checks the frame, in a job with so many ranks.
 func ParseNotice(h transport.Header, payload []byte, ranks int) (Notice, error) {
 	r := reader{rest: payload}
-	f := Notice{Group: h.B, Gone: number(h) != 0, Call: r.word(), Rank: r.size(), Shrinks: r.size(), Cause: r.text()}
+	f := Notice{Group: h.B, Gone: number(h)&1 != 0, Shrinking: number(h)&2 != 0, Call: r.word(), Rank: r.size()}
+	f.Shrinks, f.Decision, f.Cause = r.size(), r.word(), r.text()
 	return f, r.check("notice", f.Rank < ranks)
 }

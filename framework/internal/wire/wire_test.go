@@ -57,7 +57,7 @@ var (
 		Offer{Envelope: envelope, ID: 1, Size: 5}, Offer{envelope, 2, MaxSize, 9, region, 4096, true},
 		Grant{1, 2, 3, true}, Share{1, 64, region}, Refuse{1, "why"},
 		Held{envelope, {0, -1}}, Want{9, Envelope{2, -1}}, Turn{5, 6}, Bind{MaxGroups - 1, 1, 2, 3, 4}, Leave{1, 2},
-		Notice{1, 2, true, 3, "why", 4}, Access{1, OpSwap, 2, 3, 4, -5, -6}, Result{1, Indirect, -2, 3, region, "why"},
+		Notice{1, 2, true, 3, "why", true, 4, 5}, Access{1, OpSwap, 2, 3, 4, -5, -6}, Result{1, Indirect, -2, 3, region, "why"},
 	}
 )
 

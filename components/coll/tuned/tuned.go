@@ -1,0 +1,98 @@
+// Package tuned registers the coll component tuned, the default. It chooses algorithms
+// by the length of the data and by where the ranks are.
+//
+// Short data travels with the arguments, in about log2 p rounds among p ranks. For long
+// data the aim is that no rank moves much more than it must:
+//
+//	Bcast                              into each host once, and then within the hosts;
+//	                                   by a binomial tree, or by a scatter and a ring
+//	Reduce, Allreduce, ReduceScatter   recursive halving, and then doubling
+//	Scan, Exscan                       recursive doubling
+//	Alltoallv                          with several peers at once
+//
+// The basic algorithms already achieve that for the other calls.
+package tuned
+
+import (
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/params"
+)
+
+var (
+	inlineTotal = params.Size("coll_tuned_inline_total", 32<<10, 0, coll.MaxInline,
+		"a call that moves blocks carries them with its arguments if a block for each rank would come to at most this")
+	inlineBlock = params.Size("coll_tuned_inline_block", 256, 0, coll.MaxInline,
+		"blocks up to this long travel with the arguments, however many ranks and hosts there are")
+	inlineVector = params.Size("coll_tuned_inline_vector", 8<<10, 0, coll.MaxInline,
+		"the longest reduction that travels with its arguments")
+	ringMin = params.Size("coll_tuned_ring_min", 128<<10, 1, 1<<40,
+		"among five or more, a broadcast with at least this much for each rank is scattered and then passed round a ring")
+	segmentSize = params.Size("coll_tuned_segment_size", 512<<10, 1, 1<<30,
+		"how much of a long reduction is done at a time, so that it stays in the processor's cache")
+	peersAtOnce = params.Int("coll_tuned_peers_at_once", 16, 1, 4096,
+		"with how many ranks Alltoallv trades blocks at a time")
+)
+
+func init() {
+	coll.Register(coll.Component{
+		Name:     "tuned",
+		Priority: 30,
+		Version:  1,
+		Help:     "chooses each algorithm by the length of the data and the ranks' hosts",
+		Params:   []params.Decl{inlineTotal, inlineBlock, inlineVector, ringMin, segmentSize, peersAtOnce},
+		New:      open,
+	})
+}
+
+type tuning struct {
+	inlineTotal, inlineBlock, inlineVector int
+	ringMin, segmentSize, peersAtOnce      int
+}
+
+func open(set *params.Set) (coll.Algorithms, error) {
+	t := &tuning{
+		inlineTotal.Get(set), inlineBlock.Get(set), inlineVector.Get(set),
+		ringMin.Get(set), segmentSize.Get(set), peersAtOnce.Get(set),
+	}
+	algorithms := coll.Basic()
+	for kind, a := range algorithms {
+		algorithms[kind] = coll.Algorithm{Run: a.Run, Inline: t.shortBlock}
+	}
+	algorithms[coll.Bcast] = coll.Algorithm{Run: t.bcast, Inline: t.shortBcast}
+	algorithms[coll.Alltoallv] = coll.Algorithm{Run: t.alltoallv, Inline: t.shortBlock}
+	for _, kind := range []coll.Kind{coll.Reduce, coll.Allreduce, coll.ReduceScatter} {
+		algorithms[kind] = coll.Algorithm{Run: t.reduction(kind), Inline: t.shortVector}
+	}
+	algorithms[coll.Scan] = coll.Algorithm{Run: t.scan(true), Inline: t.shortVector}
+	algorithms[coll.Exscan] = coll.Algorithm{Run: t.scan(false), Inline: t.shortVector}
+	return algorithms, nil
+}
+
+func (t *tuning) shortBlock(g *coll.Group) int { return max(t.inlineBlock, t.inlineTotal/g.Size()) }
+
+func (t *tuning) shortVector(*coll.Group) int { return t.inlineVector }
+
+// shortBcast is low across hosts, since the arguments enter a host once for each of its ranks.
+func (t *tuning) shortBcast(g *coll.Group) int {
+	if hosts := len(g.Hosts()); hosts > 1 && hosts < g.Size() {
+		return t.inlineBlock
+	}
+	return max(t.inlineBlock, t.inlineTotal/2)
+}
+
+// alltoallv keeps several transfers going, so that a long block does not hold up the others.
+func (t *tuning) alltoallv(g *coll.Group, a *coll.Args) error {
+	for distance := 1; distance < g.Size(); distance++ {
+		from, to := g.Wrap(g.Rank()-distance), g.Wrap(g.Rank()+distance)
+		g.StartRecv(from, a.Recv.Block(from))
+		g.StartSend(to, a.Send.Block(to))
+		if distance%t.peersAtOnce == 0 {
+			if err := g.Wait(); err != nil {
+				return err
+			}
+		}
+	}
+	err := g.Wait()
+	coll.Copy(a.Recv.Block(g.Rank()), a.Send.Block(g.Rank()))
+	return err
+}

@@ -1,0 +1,38 @@
+package coll
+
+import (
+	"sync"
+)
+
+// A workspace is the memory that a call needs while it runs. All communicators share a
+// pool of them, so one that is idle holds none.
+type workspace struct {
+	// The messages of the agreement lie one after another in the arena. Each stays
+	// until the call ends, since payloads point into them.
+	arena []byte
+	used  int
+
+	blocks                   []block
+	sendOffsets, recvOffsets []int
+	scratch                  []byte
+	expected                 int // the bytes of the receives that have been started
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+// room returns n free bytes of the arena, which stay free until keep.
+func (w *workspace) room(n int) []byte {
+	if w.used+n > len(w.arena) {
+		w.arena, w.used = make([]byte, 2*(w.used+n)), 0
+	}
+	return w.arena[w.used : w.used+n]
+}
+
+// keep takes the first n bytes of the latest room, and keeps the next room aligned.
+func (w *workspace) keep(n int) { w.used += (n + 63) &^ 63 }
+
+func (w *workspace) clone(data []byte) []byte {
+	room := w.room(len(data))
+	w.keep(copy(room, data))
+	return room
+}

@@ -1,0 +1,54 @@
+package comm
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"log/slog"
+	"slices"
+
+	"github.com/gomca/gomca/framework/coll"
+)
+
+// Ranks that ran different algorithms would wait for each other for ever. But they may be
+// different programs, or read different files. So each publishes its coll modules, and the
+// job uses those that all have with equal settings, in rank 0's order.
+
+// modulesField is where an address list has them. No transport has such a name.
+const modulesField = "/coll"
+
+// A module is published as the start of a digest of its name, and of one of its settings.
+const digestSize = 8
+
+func digest(text string) []byte {
+	sum := sha256.Sum256([]byte(text))
+	return sum[:digestSize]
+}
+
+func describeModules(modules []coll.Module) (digests []byte) {
+	for _, m := range modules {
+		digests = slices.Concat(digests, digest(m.Name), digest(m.Settings))
+	}
+	return digests
+}
+
+// commonModules returns those of ours that a rank has too. Rank 0 gives them their order.
+func commonModules(ours []coll.Module, rank int, digests []byte) []coll.Module {
+	theirs := slices.Collect(slices.Chunk(digests, 2*digestSize))
+	position := func(m coll.Module) int {
+		name := digest(m.Name)
+		return slices.IndexFunc(theirs, func(d []byte) bool { return bytes.HasPrefix(d, name) })
+	}
+	ours = slices.DeleteFunc(ours, func(m coll.Module) bool {
+		i := position(m)
+		differs := i >= 0 && !bytes.HasSuffix(theirs[i], digest(m.Settings))
+		if differs {
+			slog.Warn("gomca: a coll component is not used, since another rank has other values for its parameters",
+				"component", m.Name, "rank", rank)
+		}
+		return i < 0 || differs
+	})
+	if rank == 0 {
+		slices.SortFunc(ours, func(a, b coll.Module) int { return position(a) - position(b) })
+	}
+	return ours
+}

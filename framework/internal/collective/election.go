@@ -1,0 +1,205 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/element"
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/wire"
+)
+
+// An election decides who the members of a shrunken group are, however many die meanwhile.
+// The lowest living rank is the coordinator, and the steps are these:
+//
+//  1. Each member reports to it: the latest proposal that it has accepted, or else its
+//     serial number for the new group and the ranks that it has found gone.
+//  2. The coordinator proposes the latest proposal that any member has accepted, or else a
+//     new one. Each member accepts that, and says so.
+//  3. Once every living member has, the coordinator announces that the election is decided.
+//
+// A member whose coordinator goes reports to the next. Nobody acts on a proposal before all
+// living members have accepted it, and from then on every coordinator proposes the same.
+// The announcement is a notice, so it also reaches whoever waits for a rank that has finished.
+type election struct {
+	group, child *Group
+	number       int // among the group's elections, and the tag of its messages
+	context      *p2p.Context
+	ctx          context.Context // ends when the election has been decided
+
+	own      report
+	setbacks chan error // failures that may pass, for a Shrink that is waiting
+	done     chan struct{}
+	err      error
+}
+
+// A roll has, for each member, its serial number for the new group.
+type roll []uint64
+
+const (
+	absent  = 0
+	unknown = 1<<64 - 1 // in the roll of a member that has accepted no proposal
+)
+
+func (r roll) checksum() uint64 { return uint64(crc32.ChecksumIEEE(element.Bytes(r))) }
+
+// A report is a ballot and then a roll. The ballot is 0, or 1 more than the rank of the
+// coordinator that proposed the roll.
+type report []uint64
+
+func (r report) ballot() uint64 { return r[0] }
+
+func (r report) roll() roll { return roll(r[1:]) }
+
+// merge adds a member's report to what the coordinator has.
+func (r report) merge(other report) {
+	switch {
+	case other.ballot() > r.ballot():
+		copy(r, other)
+	case r.ballot() == 0:
+		for rank, serial := range other.roll() {
+			r.roll()[rank] = min(r.roll()[rank], serial)
+		}
+	}
+}
+
+func startElection(g, child *Group, number int) *election {
+	members := g.members
+	ctx, decided := context.WithCancel(context.Background())
+	e := &election{
+		group: g, child: child, number: number, context: members.Context(p2p.Agreements), ctx: ctx,
+		own: make(report, 1+members.Size()), setbacks: make(chan error), done: make(chan struct{}),
+	}
+	g.mu.Lock()
+	g.onDecided = decided
+	notice := g.notice.Load()
+	g.mu.Unlock()
+	if notice.Shrinks >= number {
+		decided()
+	}
+	for rank := range e.own.roll() {
+		if !members.Gone(rank) && (!notice.Gone || notice.Rank != rank) {
+			e.own.roll()[rank] = unknown
+		}
+	}
+	e.own.roll()[members.Rank()] = child.members.Serial()
+	go func() {
+		defer close(e.done)
+		defer decided()
+		e.err = e.run()
+	}()
+	return e
+}
+
+func (e *election) run() error {
+	rank, err := e.group.members.Rank(), link.ErrPeerGone
+	for coordinator := 0; coordinator < rank && errors.Is(err, link.ErrPeerGone); coordinator++ {
+		err = e.follow(coordinator)
+	}
+	if errors.Is(err, link.ErrPeerGone) {
+		err = e.coordinate()
+	}
+	if e.ctx.Err() == nil {
+		return cmp.Or(err, errLeftOut)
+	}
+	notice, elected := e.group.notice.Load(), e.own.roll()
+	if notice.Shrinks != e.number || e.own.ballot() == 0 || notice.Decision != elected.checksum() || elected[rank] == absent {
+		return errLeftOut
+	}
+	e.group.openElected(e.child, elected)
+	return nil
+}
+
+// follow returns ErrPeerGone if the coordinator goes before the election has been decided.
+func (e *election) follow(coordinator int) error {
+	proposal := make(report, len(e.own))
+	if err := e.send(coordinator, e.own); err != nil {
+		return err
+	}
+	if err := e.receive(coordinator, proposal); err != nil {
+		return err
+	}
+	e.own = proposal
+	if err := e.send(coordinator, nil); err != nil {
+		return err
+	}
+	return e.receive(coordinator, nil) // it sends nothing more
+}
+
+func (e *election) coordinate() error {
+	members := e.group.members
+	proposal, theirs := slices.Clone(e.own), make(report, len(e.own))
+	err := e.forEachFollower(func(rank int) error {
+		err := e.receive(rank, theirs)
+		if err == nil {
+			proposal.merge(theirs)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for rank, serial := range proposal.roll() {
+		if proposal.ballot() == 0 && (serial == unknown || members.Gone(rank)) {
+			proposal.roll()[rank] = absent
+		}
+	}
+	proposal[0], e.own = uint64(1+members.Rank()), proposal
+
+	if err := e.forEachFollower(func(rank int) error { return e.send(rank, proposal) }); err != nil {
+		return err
+	}
+	if err := e.forEachFollower(func(rank int) error { return e.receive(rank, nil) }); err != nil {
+		return err
+	}
+	e.group.hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: proposal.roll().checksum()})
+	return nil
+}
+
+// forEachFollower takes a step with each higher rank. It is no error for one to be gone.
+func (e *election) forEachFollower(step func(rank int) error) error {
+	for rank := e.group.members.Rank() + 1; rank < e.group.members.Size(); rank++ {
+		if err := step(rank); err != nil && !errors.Is(err, link.ErrPeerGone) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *election) send(to int, r report) error {
+	return e.persist(func() error { return e.context.Send(e.ctx, to, e.number, element.Bytes(r)) })
+}
+
+func (e *election) receive(from int, r report) error {
+	return e.persist(func() error {
+		_, err := e.context.Recv(e.ctx, from, e.number, element.Bytes(r))
+		return err
+	})
+}
+
+// retryPause is the time between attempts to reach a living rank, for instance while
+// descriptors are short.
+const retryPause = 50 * time.Millisecond
+
+// persist repeats a call until it succeeds, its peer is gone, or the election is over.
+func (e *election) persist(call func() error) error {
+	for {
+		err := call()
+		if err == nil || errors.Is(err, link.ErrPeerGone) || e.ctx.Err() != nil || e.context.Err() != nil {
+			return err
+		}
+		select {
+		case e.setbacks <- err:
+		default:
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-e.ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package collective
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/wire"
+)
+
+// ErrBroken is documented in package comm.
+var ErrBroken = errors.New("the communicator is broken")
+
+// merge returns what two notices say together.
+func merge(known, news wire.Notice) wire.Notice {
+	if news.Call != 0 && (known.Call == 0 || news.Call < known.Call) {
+		known.Call, known.Gone, known.Rank, known.Cause = news.Call, news.Gone, news.Rank, news.Cause
+	}
+	if news.Shrinks > known.Shrinks {
+		known.Shrinks, known.Decision = news.Shrinks, news.Decision
+	}
+	known.Shrinking = known.Shrinking || news.Shrinking
+	return known
+}
+
+// hear records a notice, passes it on and acts on it, unless it brings no news.
+func (g *Group) hear(news wire.Notice) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var known wire.Notice
+	if n := g.notice.Load(); n != nil {
+		known = *n
+	}
+	notice := merge(known, news)
+	if notice == known {
+		return
+	}
+	g.notice.Store(&notice)
+	g.members.Announce(notice)
+	// Unless a rank is in Shrink, an earlier call that is still running may finish.
+	if state := g.state.Load(); notice.Shrinking || state&running == 0 || state/2 >= notice.Call {
+		g.network.context.Abort(ErrBroken)
+	}
+	if notice.Shrinking {
+		g.members.Context(p2p.Messages).Abort(noticeError(&notice, 0))
+	}
+	if notice.Shrinks > known.Shrinks && g.onDecided != nil {
+		g.onDecided()
+	}
+}
+
+// noticeError returns the error of a call that a notice has failed.
+func noticeError(notice *wire.Notice, number uint64) error {
+	if notice.Call == 0 {
+		return fmt.Errorf("comm: %w since a rank has called Shrink: call Shrink here too", ErrBroken)
+	}
+	cause := &reportedError{p2p.ErrAborted, fmt.Sprintf("it gave up the collective call: %q", notice.Cause)}
+	if notice.Gone {
+		cause = &reportedError{link.ErrPeerGone, fmt.Sprintf("a collective call found it gone: %q", notice.Cause)}
+	}
+	var first error = &link.PeerError{Rank: notice.Rank, Err: cause}
+	if number == notice.Call && !notice.Shrinking {
+		return first
+	}
+	if !notice.Gone {
+		first = errors.New(first.Error()) // a later call was not itself aborted
+	}
+	if notice.Shrinking {
+		return fmt.Errorf("comm: %w since a rank has called Shrink, after collective call %d failed: %w", ErrBroken, notice.Call, first)
+	}
+	return fmt.Errorf("comm: %w since collective call %d failed: %w", ErrBroken, notice.Call, first)
+}
+
+// A reportedError is an error of which another rank has told us.
+type reportedError struct {
+	kind error
+	text string
+}
+
+func (e *reportedError) Error() string { return e.text }
+
+func (e *reportedError) Unwrap() error { return e.kind }

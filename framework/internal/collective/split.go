@@ -1,0 +1,55 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/framework/internal/element"
+	"github.com/gomca/gomca/framework/internal/p2p"
+)
+
+// An entry is what each rank tells all the others in a split.
+type entry struct {
+	color, key int
+	serial     uint64 // of its new group
+}
+
+// Split returns the group of the ranks that give the same color, or nil for a negative one.
+// Kind says which of comm's calls this is.
+func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Group, error) {
+	own, entries := []entry{{color: color, key: key}}, make([]entry, g.members.Size())
+	call := coll.Call{Kind: kind, Send: element.Bytes(own), Recv: element.Bytes(entries)}
+	// The new group exists from here on, since a rank that finishes first may use it at once.
+	var child *Group
+	if color >= 0 {
+		if child, call.Invalid = g.job.newGroup(); child != nil {
+			own[0].serial = child.members.Serial()
+		}
+	}
+	if err := g.Run(ctx, &call); err != nil || child == nil {
+		if child != nil {
+			_ = child.Close() // it has no sends to drop
+		}
+		return nil, err
+	}
+
+	entries[g.members.Rank()] = own[0] // whatever the others have made of it
+	var ranks []int
+	for rank, e := range entries {
+		if e.color == color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(entries[a].key, entries[b].key) })
+	members := make([]p2p.Member, len(ranks))
+	for i, rank := range ranks {
+		members[i] = p2p.Member{WorldRank: g.members.WorldRank(rank), Serial: entries[rank].serial}
+	}
+	child.open(slices.Index(ranks, g.members.Rank()), members)
+	return child, nil
+}
+
+// Host returns a number that is equal for the ranks on this one's host.
+func (g *Group) Host() int { return g.job.Hosts[g.members.WorldRank(g.members.Rank())] }

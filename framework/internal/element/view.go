@@ -1,0 +1,40 @@
+// Package element views slices of any type without pointers as bytes, and back, and
+// describes such types so that ranks can compare them.
+package element
+
+import "unsafe"
+
+// Size returns the bytes in a T.
+func Size[T any]() int {
+	var zero *T
+	return int(unsafe.Sizeof(*zero))
+}
+
+// Bytes returns the memory of s, whose type [Check] must have accepted.
+func Bytes[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), cap(s)*Size[T]())[:len(s)*Size[T]()]
+}
+
+// Aligned reports whether b starts where a T may.
+func Aligned[T any](b []byte) bool {
+	var zero *T
+	return address(b)%unsafe.Alignof(*zero) == 0
+}
+
+// Slice returns the whole elements in b, which must be aligned.
+func Slice[T any](b []byte) []T {
+	if len(b) < Size[T]() {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/Size[T]())
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// Same reports whether two buffers start at one address.
+func Same(a, b []byte) bool { return address(a) == address(b) }
+
+// Overlap reports whether two buffers share a byte.
+func Overlap(a, b []byte) bool {
+	return max(address(a), address(b)) < min(address(a)+uintptr(len(a)), address(b)+uintptr(len(b)))
+}
