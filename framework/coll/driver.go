@@ -178,7 +178,7 @@ func (d *Driver) runAlgorithm(c *choice, kind Kind) error {
 		}
 	}
 	err := c.run(&d.Group, a)
-	if err == nil {
+	if err == nil || d.err != nil {
 		err = d.Wait()
 	}
 	switch {

@@ -10,6 +10,7 @@ import (
 // Messages have no tags. Those from one rank to another arrive in order, and each receive
 // must have exactly its message's length. An empty buffer is neither sent nor received.
 // A send may wait for its receive, so two ranks that send to each other use Exchange.
+// After one error, every method that communicates returns it, and so does the call.
 type Group struct {
 	network    Network
 	rank, size int
@@ -17,6 +18,7 @@ type Group struct {
 	hostOf     []int
 	cube       Cube
 	space      *workspace // during a call
+	err        error      // the first of the network
 }
 
 // A Network carries the messages of one rank's collective calls. Package comm has the
@@ -73,11 +75,15 @@ func (g *Group) Recv(from int, buf []byte) error { return g.Exchange(nobody, nil
 
 // Exchange is a Send and a Recv at the same time.
 func (g *Group) Exchange(to int, out []byte, from int, in []byte) error {
-	size, err := g.network.Exchange(g.peer(to, out), out, g.peer(from, in), in)
-	if err == nil && size != len(in) {
-		return fmt.Errorf("coll: rank %d sent %d bytes where the algorithm expected %d", from, size, len(in))
+	if g.err != nil {
+		return g.err
 	}
-	return err
+	var size int
+	size, g.err = g.network.Exchange(g.peer(to, out), out, g.peer(from, in), in)
+	if g.err == nil && size != len(in) {
+		g.err = fmt.Errorf("coll: rank %d sent %d bytes where the algorithm expected %d", from, size, len(in))
+	}
+	return g.err
 }
 
 // peer returns the rank with which a buffer is to be traded, if any.
@@ -93,14 +99,14 @@ func (g *Group) peer(rank int, buf []byte) int {
 
 // StartSend starts a Send, whose buffer is lent until Wait.
 func (g *Group) StartSend(to int, buf []byte) {
-	if g.peer(to, buf) != nobody {
+	if g.err == nil && g.peer(to, buf) != nobody {
 		g.network.StartSend(to, buf)
 	}
 }
 
 // StartRecv starts a Recv, whose buffer is lent until Wait.
 func (g *Group) StartRecv(from int, buf []byte) {
-	if g.peer(from, buf) != nobody {
+	if g.err == nil && g.peer(from, buf) != nobody {
 		g.space.expected += len(buf)
 		g.network.StartRecv(from, buf)
 	}
@@ -109,13 +115,15 @@ func (g *Group) StartRecv(from int, buf []byte) {
 // Wait waits for every send and receive that has been started. The framework calls it
 // too, when the algorithm has returned.
 func (g *Group) Wait() error {
-	expected := g.space.expected
-	g.space.expected = 0
-	size, err := g.network.Wait()
-	if err == nil && size != expected {
-		return fmt.Errorf("coll: %d bytes arrived where the algorithm expected %d", size, expected)
+	if g.err != nil {
+		return g.err
 	}
-	return err
+	var size int
+	if size, g.err = g.network.Wait(); g.err == nil && size != g.space.expected {
+		g.err = fmt.Errorf("coll: %d bytes arrived where the algorithm expected %d", size, g.space.expected)
+	}
+	g.space.expected = 0
+	return g.err
 }
 
 // Scratch returns n bytes of any content, aligned for every element. They are the

@@ -1,8 +1,6 @@
 package coll
 
-import (
-	"sync"
-)
+import "sync"
 
 // A workspace is the memory that a call needs while it runs. All communicators share a
 // pool of them, so one that is idle holds none.

@@ -14,6 +14,7 @@ import (
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 	"github.com/gomca/gomca/testsuite/cachetest"
+	"github.com/gomca/gomca/testsuite/colltest"
 	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/pooltest"
 	"github.com/gomca/gomca/testsuite/transporttest"
@@ -74,6 +75,7 @@ func Run(ctx context.Context, w io.Writer, request Request) error {
 
 var suites = map[string]func(context.Context, string, func(conformance.Result), ...params.Option) error{
 	"cache":     cachetest.Check,
+	"coll":      colltest.Check,
 	"pool":      pooltest.Check,
 	"transport": transporttest.Check,
 }

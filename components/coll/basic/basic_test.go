@@ -1,0 +1,10 @@
+package basic_test
+
+import (
+	"testing"
+
+	_ "github.com/gomca/gomca/components/coll/basic"
+	"github.com/gomca/gomca/testsuite/colltest"
+)
+
+func TestConformance(t *testing.T) { colltest.Run(t, "basic") }

@@ -1,0 +1,129 @@
+package colltest
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/testsuite/internal/collsim"
+	"github.com/gomca/gomca/testsuite/internal/suite"
+)
+
+const maxRanks = 9
+
+// layouts returns ways to put ranks on hosts: all on one, in runs, and in turn.
+func layouts(size int) [3][]int {
+	hosts := [3][]int{make([]int, size), make([]int, size), make([]int, size)}
+	for rank := range size {
+		hosts[1][rank], hosts[2][rank] = rank/2, (size-rank)%3
+	}
+	return hosts
+}
+
+// withoutInline returns a module whose algorithms run for data of every length.
+func withoutInline(m coll.Module) coll.Module {
+	m.Algorithms = maps.Clone(m.Algorithms)
+	for kind, a := range m.Algorithms {
+		m.Algorithms[kind] = coll.Algorithm{Run: a.Run}
+	}
+	return m
+}
+
+func matchesReference(t suite.T, module coll.Module, kind coll.Kind) {
+	random, direct := rand.New(rand.NewPCG(1, uint64(kind))), withoutInline(module)
+	run := func(m coll.Module, s shape) {
+		if err := newTrial(random, s).check(m); err != nil {
+			t.Fatalf("%v: %v", s, err)
+		}
+	}
+	for size := 1; size <= maxRanks; size++ {
+		for i, hosts := range layouts(size) {
+			for _, count := range []int{0, 1, 2, size + 1, 211} {
+				for _, inPlace := range []bool{false, true} {
+					s := shape{kind, hosts, random.IntN(size), count, smallElement, inPlace}
+					run(direct, s)
+					if i == 0 {
+						run(module, s)
+					}
+				}
+			}
+			for root := range size {
+				run(direct, shape{kind, hosts, root, 5, smallElement, false})
+			}
+		}
+	}
+	// Long data reaches the algorithms that work in segments. Where each rank has a block for
+	// each, the length is that of them all.
+	for i, size := range []int{2, 3, 6} {
+		length := 800_000
+		if hasBlocks(kind) {
+			length /= size
+		}
+		for j, e := range []elementType{smallElement, largeElement} {
+			run(direct, shape{kind, layouts(size)[(i+1)%3], size - 1, length / e.size, e, (i+j)%2 == 0})
+		}
+	}
+}
+
+// sameBits reduces with an operator that is not associative, whose result therefore shows
+// how the operands were grouped, as rounding does.
+func sameBits(t suite.T, module coll.Module) {
+	module, supplied := withoutInline(module), false
+	for kind := coll.Reduce; kind <= coll.Exscan; kind++ {
+		if _, ok := module.Algorithms[kind]; !ok {
+			continue
+		}
+		supplied = true
+		for size := 1; size <= maxRanks; size++ {
+			s := shape{kind, layouts(size)[1], size / 2, 50, wordElement, false}
+			var first []coll.Call
+			for range 8 {
+				calls := newTrial(rand.New(rand.NewPCG(2, 0)), s).calls
+				if _, err := collsim.Run([]coll.Module{module}, s.hosts, calls); err != nil {
+					t.Fatalf("%v: %v", s, err)
+				}
+				if first == nil {
+					first = calls
+				}
+				if err := compareBits(first, calls); err != nil {
+					t.Fatalf("%v: %v", s, err)
+				}
+			}
+		}
+	}
+	if !supplied {
+		t.Skipf("the component supplies no reduction")
+	}
+}
+
+func compareBits(first, calls []coll.Call) error {
+	for rank, c := range calls {
+		if !bytes.Equal(c.Recv, first[rank].Recv) {
+			return fmt.Errorf("rank %d's operands are grouped differently from one run to the next", rank)
+		}
+		if c.Kind == coll.Allreduce && !bytes.Equal(c.Recv, calls[0].Recv) {
+			return fmt.Errorf("ranks 0 and %d group the operands differently", rank)
+		}
+	}
+	return nil
+}
+
+func equalInline(t suite.T, module coll.Module) {
+	for kind, a := range module.Algorithms {
+		if a.Inline == nil {
+			continue
+		}
+		for size := 2; size <= maxRanks; size++ {
+			for _, hosts := range layouts(size) {
+				answer := func(rank int) int { return a.Inline(&coll.NewDriver(nil, nil, rank, hosts).Group) }
+				for rank := 1; rank < size; rank++ {
+					if first, own := answer(0), answer(rank); first != own {
+						t.Fatalf("%v on hosts %v: Inline gives %d on rank 0, and %d on rank %d", kind, hosts, first, own, rank)
+					}
+				}
+			}
+		}
+	}
+}

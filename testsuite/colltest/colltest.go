@@ -1,0 +1,62 @@
+// Package colltest checks that a coll component keeps the contract of each call that it
+// supplies. Register the component, then make one call:
+//
+//	func TestConformance(t *testing.T) { colltest.Run(t, "mine") }
+//
+// The ranks are goroutines on a simulated network, in which every send waits for its
+// receive. Each call is compared with a serial reference, at 1 to 9 ranks and on one or
+// several hosts, with empty, uneven and long blocks, with buffers that are the same, and with
+// an operator that does not commute. A case is skipped if the component does not supply its
+// call. Parameters come from the options alone, never from files or the environment.
+package colltest
+
+import (
+	"context"
+	"testing"
+
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/testsuite/conformance"
+	"github.com/gomca/gomca/testsuite/internal/suite"
+)
+
+// Run runs every case, as a subtest of t, on the component registered as name.
+func Run(t *testing.T, name string, opts ...params.Option) {
+	t.Helper()
+	module, err := open(name, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	suite.Test(t, cases(module))
+}
+
+// Check runs the same cases as [Run] outside go test. Package conformance describes its result.
+func Check(ctx context.Context, name string, report func(conformance.Result), opts ...params.Option) error {
+	module, err := open(name, opts)
+	if err != nil {
+		return err
+	}
+	return suite.Check(ctx, cases(module), report)
+}
+
+func open(name string, opts []params.Option) (coll.Module, error) {
+	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	if err != nil {
+		return coll.Module{}, err
+	}
+	return coll.OpenComponent(set, name)
+}
+
+func cases(module coll.Module) (all []suite.Case) {
+	for kind := range coll.Kind(coll.Supplied) {
+		all = append(all, suite.Case{Name: kind.String() + "MatchesTheReference", Run: func(t suite.T) {
+			if _, ok := module.Algorithms[kind]; !ok {
+				t.Skipf("the component does not supply %v", kind)
+			}
+			matchesReference(t, module, kind)
+		}})
+	}
+	return append(all,
+		suite.Case{Name: "ReductionsGiveTheSameBitsEverywhere", Run: func(t suite.T) { sameBits(t, module) }},
+		suite.Case{Name: "InlineIsEqualOnAllRanks", Run: func(t suite.T) { equalInline(t, module) }})
+}
