@@ -147,6 +147,12 @@ linters:
             - *rma
             - {pkg: github.com/gomca/gomca/framework/internal/link, desc: "the engine's imports point down"}
             - {pkg: github.com/gomca/gomca/framework/internal/heap, desc: "the engine's imports point down"}
+        coll:
+          files: ["${base-path}/framework/coll/**"]
+          deny:
+            - *comm
+            - *collective
+            - *p2p
         plugin-only:
           files:
             - $all

@@ -16,7 +16,7 @@ import (
 func newConformCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "conform FRAMEWORK/NAME",
-		Short: "Check a pool, cache or transport against its contract",
+		Short: "Check a component against its framework's contract",
 		Long: `Run the conformance cases on a built-in component, or on a plugin in
 plugin_path. A case is skipped only if it needs an ability that the component
 does not declare.

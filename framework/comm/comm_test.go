@@ -50,7 +50,7 @@ func TestBadRanksAndTagsNameTheRange(t *testing.T) {
 		words     []string
 	}{
 		{1, 0, []string{"no rank 1", "0 to 0"}},
-		{-2, 0, []string{"no rank -2", "0 to 0"}},
+		{-3, 0, []string{"no rank -3", "0 to 0"}},
 		{0, -2, []string{"tag -2", "0 to 2147483647"}},
 		{0, 1 << 31, []string{"tag 2147483648", "0 to 2147483647"}},
 		{0, 1<<48 + 1, []string{"out of range"}},

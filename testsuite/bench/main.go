@@ -12,7 +12,7 @@
 //	conditions   the 99th percentile, a cancellable context, and unbound ranks
 //	patterns     exchanges, wildcards, probes, many tags, bursts and changing sizes
 //	crowd        with other ranks, many posted receives or many goroutines, beside without
-//	collectives  Barrier and Allreduce beside Open MPI's
+//	collectives  collective calls on two ranks beside Open MPI's
 //	access       handing over a frame by Attach beside the same with 4 KiB, and Get beside a copy
 //	netconn      a client and a server beside the same two over a Unix socket
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off

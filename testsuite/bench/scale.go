@@ -22,6 +22,8 @@ const (
 	peerRanks = 64
 	// neighbours is more than the peers that get a fast box.
 	neighbours = 8
+	// idleTime is long enough for a rank to give back the memory that it no longer uses.
+	idleTime = 3 * time.Second
 )
 
 // limitFiles goes before a command that is to have 4,096 descriptors in each process.
@@ -50,8 +52,8 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 	fmt.Fprintf(w, "machine\t%s\n", describeMachine())
 	fmt.Fprintf(w, "job\tstart, a message from every rank to every other, 1 MiB to each of %d neighbours, finish\n", neighbours)
 	fmt.Fprint(w, "time\tof the whole job, and of its step of 1 MiB, which is there to fill the fast boxes\n")
-	fmt.Fprint(w, "memory\tresident shared memory of a rank at the end; a page counts in parts for those that map it\n\n")
-	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\t    1 MiB\tmean memory\tmost memory\t4 MiB + 16 KiB a peer")
+	fmt.Fprint(w, "memory\tresident shared memory of a rank that has then been idle for 3 s; a page counts in parts for those that map it\n\n")
+	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\t    1 MiB\tmean memory\tmost memory")
 	for i, name := range t.contenders {
 		counts := scaleRanks
 		if i > 0 {
@@ -72,8 +74,8 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 				if err != nil {
 					return err
 				}
-				fmt.Fprintf(w, "%s\t%5d\t%7s\t%7.1f s\t%7.1f s\t%7.2f MiB\t%7.2f MiB\t%.2f MiB\n", name, t.ranks, formatSize(size),
-					time.Since(start).Seconds(), job.lastStep.Seconds(), job.mean/mib, job.most/mib, float64(4*mib+16*kib*(t.ranks-1))/mib)
+				fmt.Fprintf(w, "%s\t%5d\t%7s\t%7.1f s\t%7.1f s\t%7.2f MiB\t%7.2f MiB\n", name, t.ranks, formatSize(size),
+					(time.Since(start) - idleTime).Seconds(), job.lastStep.Seconds(), job.mean/mib, job.most/mib)
 			}
 		}
 	}
@@ -102,6 +104,7 @@ func wholeJob(ctx context.Context, name string, l launch, socket string, size in
 		}
 		cost.lastStep = time.Since(start)
 	}
+	time.Sleep(idleTime)
 	for _, r := range j.ranks {
 		bytes, err := host.SharedMemory(r.UnixConn)
 		if err != nil {

@@ -80,7 +80,7 @@ var suites = map[string]suite{
 		subject:    "gomca",
 		peers:      "sm,ucx",
 		unit:       "one call on two ranks; allreduce sums float64",
-		sizes:      []int{8, mib},
+		sizes:      []int{8, 4 * kib, 64 * kib, mib},
 		cases:      collectiveCases,
 	},
 	"access": {
@@ -145,22 +145,21 @@ type benchCase struct {
 
 func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
-// collectiveCases lists the barrier, then a sum of each size in ordinary and in the library's memory.
+// collectiveCases lists the barrier, and then the other calls at each size.
 func collectiveCases(sizes []int) []benchCase {
 	cases := []benchCase{{
 		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1,
 	}}
-	for _, alloc := range []bool{false, true} {
+	for _, call := range []struct {
+		op            protocol.Op
+		blocks, units int
+	}{{protocol.Allreduce, 1, 1}, {protocol.Allgather, 2, 1}, {protocol.Alltoall, 2, 1}, {protocol.Bcast, 1, 2}} {
 		for _, size := range sizes {
-			c := benchCase{
-				Name:     "allreduce/" + formatSize(size),
-				Workload: protocol.Workload{Op: protocol.Allreduce, Size: size, Window: 1, Alloc: alloc},
-				units:    1,
-			}
-			if alloc {
-				c.Name += "/alloc"
-			}
-			cases = append(cases, c)
+			cases = append(cases, benchCase{
+				Name:     string(call.op) + "/" + formatSize(size),
+				Workload: protocol.Workload{Op: call.op, Size: size, Window: call.blocks},
+				units:    call.units,
+			})
 		}
 	}
 	return cases

@@ -24,20 +24,35 @@ const (
 	// The lengths of a rank's logs. Only the pages that are written take memory.
 	maxMessages = 1 << 22
 	maxWindows  = 1 << 16
+	maxShrinks  = 1 << 16
 )
 
 // A board is what the test and the ranks of one job share, apart from comm.
 type board struct {
-	ending atomic.Bool // the faults are over
-	// calls is how many collective calls any rank has begun, plus sealed once no
-	// rank may begin another.
-	calls atomic.Int64
-	quit  atomic.Bool // a rank has begun a collective call that it may give up
-	ranks [ranks]rankBoard
-	noise [maxSize + mib]byte
+	ending         atomic.Bool // the faults are over
+	calls, shrinks series
+	survivors      [maxShrinks]atomic.Uint32 // a bit for each rank in the result of each Shrink
+	quit           atomic.Bool               // a rank has begun a collective call that it may give up
+	ranks          [ranks]rankBoard
+	noise          [maxSize + mib]byte
 }
 
+// A series counts the calls that any rank has begun, of a kind that all must make. It has
+// the bit sealed once no rank may begin another.
+type series struct{ atomic.Int64 }
+
 const sealed = 1 << 62
+
+// has reports whether the job has a call with this number. If any rank makes it, all do.
+func (s *series) has(n int64) bool {
+	for {
+		calls := s.Load()
+		if begun := calls &^ sealed; n < begun || calls != begun {
+			return n < begun
+		}
+		s.CompareAndSwap(calls, n+1)
+	}
+}
 
 // A rankBoard is written by its rank, but for killed and leaving.
 type rankBoard struct {
@@ -48,6 +63,7 @@ type rankBoard struct {
 	joined    atomic.Bool  // Init has returned
 	draining  atomic.Bool  // it takes what is left, and cancels no more receives
 	collected atomic.Bool  // it has made its last collective call
+	shrunk    atomic.Bool  // and its last Shrink
 	entered   atomic.Int64 // collective calls begun
 
 	counts [counters]atomic.Int64
@@ -94,6 +110,7 @@ const (
 	accesses
 	views
 	collectives
+	shrinks
 	bySelf
 	bySM
 	byVader
@@ -106,7 +123,7 @@ const (
 )
 
 var counterNames = [counters]string{
-	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives",
+	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives", "shrinks",
 	"self", "sm", "vader", "tcp", "eager", "pipeline", "attach", "cma",
 }
 

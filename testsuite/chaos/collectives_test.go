@@ -14,7 +14,7 @@ import (
 func (r *rank) callCollectives() {
 	d := r.plan.dice("collectives", r.Rank())
 	var failure error
-	for n := int64(0); r.mayCall(n) && !errors.Is(failure, comm.ErrClosed); n++ {
+	for n := int64(0); r.board.calls.has(n) && !errors.Is(failure, comm.ErrClosed); n++ {
 		err := r.callCollective(d, n)
 		if failure != nil && !errors.Is(err, comm.ErrBroken) && !errors.Is(err, comm.ErrClosed) {
 			r.failf("call %d gave %v, though the one before failed with: %v", n, err, failure)
@@ -24,18 +24,6 @@ func (r *rank) callCollectives() {
 		}
 	}
 	r.own.collected.Store(true)
-}
-
-// mayCall reports whether the job has a call with this number. If any rank makes
-// it, all do.
-func (r *rank) mayCall(n int64) bool {
-	for {
-		calls := r.board.calls.Load()
-		if begun := calls &^ sealed; n < begun || calls != begun {
-			return n < begun
-		}
-		r.board.calls.CompareAndSwap(calls, n+1)
-	}
 }
 
 func (r *rank) callCollective(d dice, n int64) error {

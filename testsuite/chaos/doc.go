@@ -3,8 +3,8 @@
 // It has only tests, and they need Linux.
 //
 // A run is a series of jobs of eight processes. Each job draws its transports and
-// limits from its seed, and its ranks mix messages, one-sided access and
-// collective calls while most of them are killed.
+// limits from its seed, and its ranks mix messages, one-sided access, collective
+// calls and Shrink while most of them are killed.
 //
 // Ranks log every send and receive on a board of shared memory, which outlives
 // them. A rank checks its own bytes and errors as it goes, and its descriptors,

@@ -192,6 +192,7 @@ func (j *job) torment() error {
 
 func (j *job) end() {
 	j.board.calls.Or(sealed)
+	j.board.shrinks.Or(sealed)
 	j.board.ending.Store(true)
 }
 

@@ -32,10 +32,11 @@ const (
 // A rank is one process of a job.
 type rank struct {
 	*comm.Comm
-	plan  plan
-	board *board
-	own   *rankBoard
-	noise noise
+	shrinking *comm.Comm
+	plan      plan
+	board     *board
+	own       *rankBoard
+	noise     noise
 }
 
 // beRank is the life of a rank's process. A fault ends the process, with its
@@ -84,6 +85,8 @@ func (r *rank) join(number int, rendezvous, secret string) {
 	r.must(err)
 	r.Comm, err = comm.Init(context.Background(), comm.WithParams(set))
 	r.must(err)
+	r.shrinking, err = r.Dup(context.Background())
+	r.must(err)
 	r.own.joined.Store(true)
 }
 
@@ -99,6 +102,7 @@ func (r *rank) work() {
 	traffic.Go(r.starve)
 	traffic.Go(r.receiveAll)
 	traffic.Go(r.callCollectives)
+	traffic.Go(r.shrinkRepeatedly)
 	traffic.Go(r.useWindows)
 	rest.Go(r.exposeWindows)
 	done := make(chan struct{})
@@ -152,7 +156,7 @@ func (r *rank) starve() {
 // allCollected keeps Close from freeing a rank that is stuck in a collective call.
 func (r *rank) allCollected() bool {
 	for i := range ranks {
-		if b := &r.board.ranks[i]; !b.collected.Load() && !b.gone() {
+		if b := &r.board.ranks[i]; (!b.collected.Load() || !b.shrunk.Load()) && !b.gone() {
 			return false
 		}
 	}

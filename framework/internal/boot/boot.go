@@ -84,7 +84,7 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 	if err != nil {
 		return nil, fmt.Errorf("job start: %w", err)
 	}
-	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: make([]int, s.size), Timeout: s.timeout}
+	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: []int{0}, Timeout: s.timeout}
 	if s.size == 1 {
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
@@ -114,13 +114,14 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	j.group = g
 
 	me := place{host: sha256.Sum256([]byte(s.host)), network: sha256.Sum256([]byte(networkID())), nonce: newNonce()}
-	cards, err := g.allgather(ctx, me.encode())
+	places, err := g.allgather(ctx, me.encode())
 	if err != nil {
 		return err
 	}
+	j.Hosts = make([]int, len(places))
 	oneNetwork, firstOn := true, map[[sha256.Size]byte]int{}
-	for rank, card := range cards {
-		p, err := decodePlace(card)
+	for rank, encoded := range places {
+		p, err := decodePlace(encoded)
 		if err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
@@ -147,14 +148,14 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 // Exchange gives card, of at most MaxCard bytes, to every rank and returns
 // theirs, indexed by rank. It waits for at most init_timeout. Whatever the
 // outcome, it closes j.
-func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err error) {
+func (j *Job) Exchange(ctx context.Context, card []byte) (places [][]byte, err error) {
 	if j.group == nil {
 		return nil, j.wrap(errors.New("the start is over: Exchange works once, and not after Close"))
 	}
 	defer func() {
 		// A launcher that was not told of the end may take our exit for a crash.
 		if closeErr := j.Close(); err == nil && closeErr != nil {
-			cards, err = nil, j.wrap(closeErr)
+			places, err = nil, j.wrap(closeErr)
 		}
 	}()
 	if len(card) > MaxCard {
@@ -162,10 +163,10 @@ func (j *Job) Exchange(ctx context.Context, card []byte) (cards [][]byte, err er
 	}
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
-	if cards, err = j.group.allgather(ctx, card); err != nil {
+	if places, err = j.group.allgather(ctx, card); err != nil {
 		return nil, j.wrap(err)
 	}
-	return cards, nil
+	return places, nil
 }
 
 // GiveUp is Close for a rank that cannot go on to Exchange. Where the ranks met at

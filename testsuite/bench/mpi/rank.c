@@ -290,6 +290,41 @@ static void allreduce(const struct command *c, int iters)
 	}
 }
 
+static void allgather(const struct command *c, int iters)
+{
+	for (int i = 0; i < iters; i++)
+		MPI_Allgather(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void alltoall(const struct command *c, int iters)
+{
+	for (int i = 0; i < iters; i++)
+		MPI_Alltoall(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void fill_blocks(const struct command *c)
+{
+	for (int block = 0; block < 2; block++)
+		fill(sendbuf + (size_t)block * c->size, c->size, c->seed, rank, block);
+}
+
+static void check_blocks(const struct command *c)
+{
+	unsigned char *want = reserve(&scratch, c->size, 0);
+	for (int from = 0; from < 2; from++) {
+		fill(want, c->size, c->seed, from, is(c, "alltoall") ? rank : 0);
+		if (memcmp(want, recvbuf + (size_t)from * c->size, c->size) != 0)
+			fail("a block arrived with wrong bytes");
+	}
+}
+
+static void bcast(const struct command *c, int iters)
+{
+	for (int i = 0; i < iters; i++)
+		for (int root = 0; root < 2; root++)
+			MPI_Bcast(root == rank ? sendbuf : recvbuf, c->size, MPI_BYTE, root, MPI_COMM_WORLD);
+}
+
 /* term is a rank's element i. Its sums are exact. */
 static double term(uint32_t seed, int of, size_t i) { return seed + (double)i * (of + 1); }
 
@@ -349,6 +384,9 @@ static const struct loop {
 	{"neighbours", neighbours, fill_neighbours, check_neighbours, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
+	{"allgather", allgather, fill_blocks, check_blocks, 0},
+	{"alltoall", alltoall, fill_blocks, check_blocks, 0},
+	{"bcast", bcast, fill_messages, check_messages, 0},
 };
 
 static void measure(const struct command *c)

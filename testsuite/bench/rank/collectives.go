@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -111,4 +112,54 @@ func checkSums(sums []float64, seed uint32) error {
 		}
 	}
 	return nil
+}
+
+// blocksTrial is an Allgather or an Alltoall. Block i of a rank's data is meant for rank i.
+func (r *runner) blocksTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	if err := r.prepare(c.Workload, true, true); err != nil {
+		return trial{}, err
+	}
+	call, send, recv, ours := r.comm.Alltoall, r.send[:2*c.Size], r.recv[:2*c.Size], r.rank
+	if c.Op == protocol.Allgather {
+		call, send, ours = r.comm.Allgather, send[:c.Size], 0
+	}
+	return trial{
+		run: func(iters int) (err error) {
+			for i := 0; i < iters && err == nil; i++ {
+				err = call(ctx, send, recv)
+			}
+			return err
+		},
+		refresh: func() {
+			for block := range 2 {
+				fill(r.send[block*c.Size:][:c.Size], c.Seed, r.rank, block)
+			}
+		},
+		check: func() error {
+			want := make([]byte, len(recv))
+			fill(want[:c.Size], c.Seed, 0, ours)
+			fill(want[c.Size:], c.Seed, 1, ours)
+			if !bytes.Equal(want, recv) {
+				return errors.New("a block arrived with wrong bytes")
+			}
+			return nil
+		},
+	}, nil
+}
+
+func (r *runner) bcastTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	return trial{
+		run: func(iters int) (err error) {
+			for i := 0; i < 2*iters && err == nil; i++ {
+				buf := r.recv
+				if i%2 == r.rank {
+					buf = r.send
+				}
+				err = r.comm.Bcast(ctx, i%2, buf[:c.Size])
+			}
+			return err
+		},
+		refresh: func() { fill(r.send[:c.Size], c.Seed, r.rank, 0); r.touched = 0 },
+		check:   func() error { return r.check(c) },
+	}, r.prepare(c.Workload, true, true)
 }

@@ -44,6 +44,9 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Neighbours: (*runner).neighboursTrial,
 	protocol.Barrier:    (*runner).barrierTrial,
 	protocol.Allreduce:  (*runner).allreduceTrial,
+	protocol.Allgather:  (*runner).blocksTrial,
+	protocol.Alltoall:   (*runner).blocksTrial,
+	protocol.Bcast:      (*runner).bcastTrial,
 	protocol.Handover:   (*runner).handoverTrial,
 	protocol.Get:        (*runner).getTrial,
 }

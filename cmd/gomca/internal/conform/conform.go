@@ -102,7 +102,7 @@ func find(frameworks []registry.FrameworkInfo, target string) (framework, name s
 		}
 	}
 	slices.Sort(present)
-	problem := fmt.Sprintf("%q names no pool, cache or transport", target)
+	problem := fmt.Sprintf("%q names no component", target)
 	if target == "" {
 		problem = "conform needs a component"
 	}

@@ -63,6 +63,9 @@ const (
 const (
 	Barrier   Op = "barrier"   // Size is ignored
 	Allreduce Op = "allreduce" // the sum of Size bytes of float64, into a second buffer
+	Allgather Op = "allgather" // blocks of Size bytes; Window is 2
+	Alltoall  Op = "alltoall"  // the same
+	Bcast     Op = "bcast"     // an iteration is two calls, one with each root
 )
 
 // The timed loops of one-sided access, to Size bytes of Alloc memory.

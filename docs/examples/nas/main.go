@@ -1,0 +1,100 @@
+// Nas runs two kernels of the NAS Parallel Benchmarks on a grid of ranks, and compares the
+// results with the values that NASA has published:
+//
+//	gomca run -n 4 go run ./docs/examples/nas -kernel cg -class W
+//
+// CG estimates an eigenvalue of a sparse matrix by conjugate gradients. FT solves a diffusion
+// equation with three-dimensional Fourier transforms. They follow the specification in
+// "The NAS Parallel Benchmarks" (Bailey and others, report RNR-94-007). They are written to
+// be read, so their times are not benchmark results.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+
+	_ "github.com/gomca/gomca/components/all"
+	"github.com/gomca/gomca/framework/comm"
+)
+
+// A problem is a kernel at one size. Solve returns its result, or an error if that is not
+// the published one.
+type problem interface {
+	solve(ctx context.Context, g *grid) (result string, err error)
+}
+
+var problems = map[string]problem{"cg S": cgS, "cg W": cgW, "ft S": ftS, "ft W": ftW}
+
+func main() {
+	kernel := flag.String("kernel", "cg", "cg or ft")
+	class := flag.String("class", "S", "the size of the problem: S or W")
+	flag.Parse()
+	if err := run(context.Background(), *kernel+" "+*class); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, name string) error {
+	p, ok := problems[name]
+	if !ok {
+		return fmt.Errorf("no problem %q: the kernels are cg and ft, and the classes S and W", name)
+	}
+	c, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	g, err := newGrid(ctx, c)
+	if err != nil {
+		return err
+	}
+	result, err := p.solve(ctx, g)
+	if err == nil && c.Rank() == 0 {
+		fmt.Printf("%s on %d x %d ranks: %s, verified\n", name, g.column.Size(), g.row.Size(), result)
+	}
+	return err
+}
+
+// A grid lays the ranks out in rows. A rank's number in its row is its column, and the
+// other way round.
+type grid struct{ all, row, column *comm.Comm }
+
+// newGrid makes the grid as nearly square as it can.
+func newGrid(ctx context.Context, c *comm.Comm) (*grid, error) {
+	width := 1
+	for width*width < c.Size() || c.Size()%width != 0 {
+		width++
+	}
+	row, err := c.Split(ctx, c.Rank()/width, c.Rank())
+	if err != nil {
+		return nil, err
+	}
+	column, err := c.Split(ctx, c.Rank()%width, c.Rank())
+	return &grid{c, row, column}, err
+}
+
+// A random is the specification's generator: x becomes 5^13 x, modulo 2^46.
+type random uint64
+
+const (
+	seed       random = 314159265
+	multiplier random = 1220703125
+)
+
+func (x *random) next() float64 {
+	*x = *x * multiplier % (1 << 46)
+	return float64(*x) / (1 << 46)
+}
+
+// after returns the generator as it is after n numbers.
+func after(n int) random {
+	x := seed
+	for a := multiplier; n > 0; n, a = n/2, a*a {
+		if n%2 == 1 {
+			x *= a
+		}
+	}
+	return x % (1 << 46)
+}
