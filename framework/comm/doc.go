@@ -24,10 +24,11 @@
 // Any slice can be sent. Long messages between buffers from [Comm.Alloc] are
 // copied once, and are the fastest.
 //
-// # Collective calls and windows
+// # Communicators, collective calls and windows
 //
-// Every rank makes the same collective calls, such as [Comm.Barrier], [Comm.Bcast]
-// and [Allreduce], in the same order. They never match a program's own messages.
+// A [Comm] is a communicator: a group of ranks with tags of its own. [Comm.Split] and
+// [Comm.Dup] make more. All its ranks make the same collective calls, such as
+// [Comm.Barrier], [Comm.Bcast] and [Allreduce], in the same order.
 //
 // [Comm.Expose] makes a [Window] of a buffer. A rank that has been sent its key
 // can [Comm.Put] and [Comm.Get] there with no call by the owner, and on the same
@@ -47,5 +48,5 @@
 //
 // A call that needs a rank that has died or closed returns a [*PeerError] that
 // matches [ErrPeerGone], after the messages that the rank had sent. The other
-// ranks carry on.
+// ranks carry on, and [Comm.Shrink] gives them a communicator without it.
 package comm

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	inlineTotal = params.Size("coll_tuned_inline_total", 32<<10, 0, coll.MaxInline,
+	inlineTotal = params.Size("coll_tuned_inline_total", 8<<10, 0, coll.MaxInline,
 		"a call that moves blocks carries them with its arguments if a block for each rank would come to at most this")
 	inlineBlock = params.Size("coll_tuned_inline_block", 256, 0, coll.MaxInline,
 		"blocks up to this long travel with the arguments, however many ranks and hosts there are")
@@ -77,7 +77,7 @@ func (t *tuning) shortBcast(g *coll.Group) int {
 	if hosts := len(g.Hosts()); hosts > 1 && hosts < g.Size() {
 		return t.inlineBlock
 	}
-	return max(t.inlineBlock, t.inlineTotal/2)
+	return max(t.inlineBlock, t.inlineTotal)
 }
 
 // alltoallv keeps several transfers going, so that a long block does not hold up the others.

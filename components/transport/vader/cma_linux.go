@@ -20,13 +20,24 @@ func vector(buf []byte) unix.Iovec {
 func readProcess(pid int, a []byte, aAt uint64, b []byte, bAt uint64) (int, error) {
 	local := [2]unix.Iovec{vector(a), vector(b)}
 	remote := [2]unix.RemoteIovec{{Base: uintptr(aAt), Len: len(a)}, {Base: uintptr(bAt), Len: len(b)}}
-	return unix.ProcessVMReadv(pid, local[:], remote[:], 0)
+	return call(unix.SYS_PROCESS_VM_READV, pid, local[:], remote[:])
 }
 
 func writeProcess(pid int, src []byte, at uint64) (int, error) {
 	local := [1]unix.Iovec{vector(src)}
 	remote := [1]unix.RemoteIovec{{Base: uintptr(at), Len: len(src)}}
-	return unix.ProcessVMWritev(pid, local[:], remote[:], 0)
+	return call(unix.SYS_PROCESS_VM_WRITEV, pid, local[:], remote[:])
+}
+
+// call does not tell the scheduler, as no other copy of a bounded piece does. Otherwise the
+// runtime would take our processor away in the middle, and wake a thread for it.
+func call(number uintptr, pid int, local []unix.Iovec, remote []unix.RemoteIovec) (int, error) {
+	n, _, errno := unix.RawSyscall6(number, uintptr(pid), uintptr(unsafe.Pointer(&local[0])), uintptr(len(local)),
+		uintptr(unsafe.Pointer(&remote[0])), uintptr(len(remote)), 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }
 
 // peerPID returns the peer's pid in our namespace, or 0.

@@ -54,7 +54,7 @@ var (
 	directMin = params.Size("transport_vader_single_copy_min", 64<<10, 1, 1<<40,
 		"shortest message for which a single copy is considered")
 	pullMin = params.Size("transport_vader_pull_min", 512<<10, 0, 1<<40,
-		"under auto, the shortest message in Alloc memory that is always copied once; a shorter one may be left to its sender, to copy or to stream")
+		"from this length, the receiver copies a message by itself when it lies in Alloc memory, or when the receiver is sending a long one too")
 	attachAlign = params.Int("transport_vader_log_attach_align", 21, 12, 30,
 		"mappings of a peer's memory are rounded out to 2 to this power",
 		params.Synonyms("log_attach_align"))

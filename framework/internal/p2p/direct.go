@@ -108,6 +108,8 @@ func (in *inbound) startDirect(r *request) bool {
 		in.pull(in.end / 2 &^ 63)
 	case d.region.Preferred && (!contestable || !d.senderIdle || in.end >= l.Limits().PullMin):
 		in.pull(in.end)
+	case in.end >= l.Limits().PullMin && in.peer.endpoint.offers.Load() > 0:
+		in.pull(in.end) // with long messages going both ways, no core is free for a second copy
 	case contestable:
 		in.grant(true)
 		in.peer.unclaimed.PushBack(&d.unclaimed)

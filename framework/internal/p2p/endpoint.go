@@ -72,6 +72,7 @@ type Endpoint struct {
 
 	eagerLimit, window, shareMin int
 	blockedPeers                 atomic.Int32 // those that hold messages back
+	offers                       atomic.Int32 // our own long messages under way
 
 	mu         sync.Mutex
 	groups     map[uint64]*Group // by serial number

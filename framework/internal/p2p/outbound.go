@@ -74,6 +74,7 @@ func (o *outbound) queue(early bool) {
 	o.prepareDirect()
 	o.stage = queued
 	if o.isOffer {
+		p.endpoint.offers.Add(1)
 		o.setCost(messageCost)
 	} else {
 		o.setCost(messageCost + len(o.buf))
@@ -212,6 +213,10 @@ func (o *outbound) succeed(by path) {
 
 func (o *outbound) retire(err error) {
 	p, r := o.peer, o.request
+	if o.isOffer {
+		p.endpoint.offers.Add(-1)
+		o.isOffer = false
+	}
 	p.link.Dequeue(&o.slot)
 	p.link.Unexport(&o.region)
 	p.link.ReturnWord(&o.word)

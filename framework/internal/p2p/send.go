@@ -41,7 +41,7 @@ func (c *Context) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size int, err error) {
 	var send *request
 	if to != Any {
-		send = c.start(ctx, to, tag, out, true).request
+		send = c.start(ctx, to, tag, out, from == Any || len(out) <= maxLockedCopy).request
 	}
 	if from != Any {
 		var status Status
