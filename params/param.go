@@ -53,6 +53,7 @@ type declaration struct {
 	choices  []string
 	help     string
 	synonyms []string
+	shared   []string // those of its synonyms that other parameters may have too
 	secret   bool
 }
 
@@ -64,6 +65,15 @@ func Synonyms(names ...string) DeclOption {
 	return func(d *declaration) {
 		for _, name := range names {
 			d.synonyms = append(d.synonyms, mustName(name))
+		}
+	}
+}
+
+// Shared gives a parameter synonyms that others may have too, so that one name sets them all.
+func Shared(names ...string) DeclOption {
+	return func(d *declaration) {
+		for _, name := range names {
+			d.synonyms, d.shared = append(d.synonyms, mustName(name)), append(d.shared, mustName(name))
 		}
 	}
 }

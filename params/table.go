@@ -35,7 +35,8 @@ func Declare(decls ...Decl) {
 	claimed := map[string]Decl{}
 	for _, d := range decls {
 		for _, name := range append([]string{d.Name()}, d.declared().synonyms...) {
-			if owner := cmp.Or(table.owners[name], claimed[name]); owner != nil && owner != d {
+			owner := cmp.Or(table.owners[name], claimed[name])
+			if owner != nil && owner != d && (!slices.Contains(d.declared().shared, name) || !slices.Contains(owner.declared().shared, name)) {
 				panic(fmt.Sprintf("params: cannot declare %s: the name %s already belongs to %s", d.Name(), name, owner.Name()))
 			}
 			claimed[name] = d

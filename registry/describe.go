@@ -17,6 +17,7 @@ var frameworks struct {
 type describer interface {
 	describe(*params.Set) FrameworkInfo
 	discover(*params.Set)
+	checkSelections(*params.Set) error
 }
 
 func allFrameworks() []describer {

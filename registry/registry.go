@@ -91,8 +91,9 @@ type Framework[T any] struct {
 	spec      Spec
 	selection *params.Param[[]string]
 
-	mu      sync.Mutex
-	members []member[T] // only appended to, so a copy of the slice stays valid
+	mu         sync.Mutex
+	nameParams []*params.Param[string]
+	members    []member[T] // only appended to, so a copy of the slice stays valid
 }
 
 type member[T any] struct {
@@ -160,6 +161,16 @@ func (f *Framework[T]) Register(c Component[T]) {
 	params.Declare(append([]params.Decl{priority}, c.Params...)...)
 	f.aliasSynonyms(c)
 	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority})
+}
+
+// NameParam returns a parameter, not yet declared, whose value names one of the framework's
+// components or is empty. [CheckSelections] reports a name that no component has.
+func (f *Framework[T]) NameParam(name, value, help string, opts ...params.DeclOption) *params.Param[string] {
+	p := params.String(name, value, help, opts...)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.nameParams = append(f.nameParams, p)
+	return p
 }
 
 func (f *Framework[T]) priorityOf(c Component[T]) *params.Param[int] {

@@ -62,6 +62,44 @@ func (f *Framework[T]) Lookup(set *params.Set, name string) (Component[T], error
 	return m.clone(), nil
 }
 
+// Candidates is [Framework.Lookup] if there is a name, and otherwise [Framework.Select].
+func (f *Framework[T]) Candidates(set *params.Set, name string) ([]Component[T], error) {
+	if name == "" {
+		return f.Select(set)
+	}
+	c, err := f.Lookup(set, name)
+	if err != nil {
+		return nil, err
+	}
+	return []Component[T]{c}, nil
+}
+
+// CheckSelections reports each setting that selects a missing component, in any framework,
+// whether or not the program goes on to use that framework.
+func CheckSelections(set *params.Set) error {
+	for _, f := range allFrameworks() {
+		if err := f.checkSelections(set); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Framework[T]) checkSelections(set *params.Set) error {
+	members := f.visible(set)
+	f.mu.Lock()
+	nameParams := f.nameParams
+	f.mu.Unlock()
+	for _, p := range nameParams {
+		name := p.Get(set)
+		if _, ok := find(members, strings.ToLower(strings.TrimSpace(name))); !ok && p.IsSet(set) {
+			return fmt.Errorf("%s=%.200s (%s): %w", p.Name(), name, p.Value(set).Origin, f.missing(name, members))
+		}
+	}
+	_, err := f.readList(set, members)
+	return err
+}
+
 // prepare is the start of every selection.
 func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error) {
 	set, err := params.Resolve(set)

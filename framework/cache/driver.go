@@ -11,6 +11,9 @@ func (r Range) Covers(other Range) bool { return r.Start <= other.Start && other
 // Overlaps reports whether r and other share an address. Neither may be empty.
 func (r Range) Overlaps(other Range) bool { return r.Start < other.End && other.Start < r.End }
 
+// Size returns the number of addresses in r.
+func (r Range) Size() uint64 { return r.End - r.Start }
+
 // String returns the range as "[0x1000, 0x2000)".
 func (r Range) String() string { return fmt.Sprintf("[%#x, %#x)", r.Start, r.End) }
 

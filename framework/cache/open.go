@@ -42,18 +42,7 @@ func Open(set *params.Set, name string) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	if name == "" {
-		return openBest(set)
-	}
-	component, err := framework.Lookup(set, name)
-	if err != nil {
-		return nil, err
-	}
-	return open(set, component)
-}
-
-func openBest(set *params.Set) (*Cache, error) {
-	components, err := framework.Select(set)
+	components, err := framework.Candidates(set, name)
 	if err != nil {
 		return nil, err
 	}
@@ -78,4 +67,10 @@ func open(set *params.Set, component Component) (*Cache, error) {
 		return nil, fmt.Errorf("cache %s: its constructor returned neither a driver nor an error", component.Name)
 	}
 	return &Cache{name: component.Name, driver: driver}, nil
+}
+
+// NameParam returns a parameter that names the cache component for one registration
+// cache. The bare name rcache_name sets every such parameter.
+func NameParam(name, help string, opts ...params.DeclOption) *params.Param[string] {
+	return framework.NameParam(name, "", help+"; empty leaves the choice to the parameter cache", append(opts, params.Shared("rcache_name"))...)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
 	"slices"
 )
@@ -144,7 +145,28 @@ func (p *Pool) allocate(size int, req request) (allocation, error) {
 	return a, nil
 }
 
+// Watch has freeing called with each allocation before it is freed, until stop is called.
+func (p *Pool) Watch(freeing func(buf []byte)) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.watchers == nil {
+		p.watchers = map[*func([]byte)]bool{}
+	}
+	p.watchers[&freeing] = true
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.watchers, &freeing)
+	}
+}
+
 func (p *Pool) release(a allocation) error {
+	p.mu.Lock()
+	watchers := slices.Collect(maps.Keys(p.watchers))
+	p.mu.Unlock()
+	for _, freeing := range watchers {
+		(*freeing)(a.mem)
+	}
 	var err error
 	if p.registering != nil {
 		if p.checker != nil {

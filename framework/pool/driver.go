@@ -3,6 +3,7 @@ package pool
 import (
 	"fmt"
 
+	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -32,6 +33,8 @@ type Config struct {
 	// Registrar is the one given to [WithRegistrar]. If it is nil, a
 	// registering driver supplies its default.
 	Registrar Registrar
+	// Watched is the pool given to [WithWatched], or nil.
+	Watched *Pool
 
 	_ struct{}
 }
@@ -51,6 +54,11 @@ func Register(c Component) {
 		panic(fmt.Sprintf("pool: component %q has no constructor: set New", c.Name))
 	}
 	framework.Register(c)
+}
+
+// NameParam returns a parameter whose value names a pool component.
+func NameParam(name, value, help string) *params.Param[string] {
+	return framework.NameParam(name, value, help)
 }
 
 // A Driver is the component's side of a [Pool]. Alloc and Free are called from
@@ -98,6 +106,14 @@ type RegisteringDriver interface {
 
 	// Stats may also be called after Close.
 	Stats() Stats
+}
+
+// A CachingDriver is a [RegisteringDriver] that lets its pool's user see more. It needs no
+// declaring. The methods of [Pool] with the same names give the contracts.
+type CachingDriver interface {
+	Registrar() Registrar
+	Evict() bool
+	Cache() cache.Stats
 }
 
 // A LocatingDriver allocates from segments that other processes can map.

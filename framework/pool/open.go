@@ -36,15 +36,17 @@ type Pool struct {
 	driver      Driver
 	registering RegisteringDriver // nil unless declared
 	locating    LocatingDriver    // nil unless declared
+	caching     CachingDriver     // nil unless the driver is one
 	checker     *checker          // nil unless pool_debug is on; then it is the driver
 
 	closed atomic.Bool    // set under mu
 	calls  sync.WaitGroup // calls of Alloc, Realloc and Free; joined under mu
 
-	// mu guards live. It is never held across a call of the driver, because a
+	// mu guards what follows. It is never held across a call of the driver, because a
 	// registrar may call back into the pool.
-	mu   sync.Mutex
-	live map[*byte]allocation // by first byte
+	mu       sync.Mutex
+	live     map[*byte]allocation // by first byte
+	watchers map[*func([]byte)]bool
 }
 
 var lastID atomic.Uint32
@@ -55,6 +57,7 @@ type Option func(*options)
 type options struct {
 	component string
 	registrar Registrar
+	watched   *Pool
 }
 
 // WithComponent opens the named component, whatever the parameter pool says.
@@ -63,9 +66,15 @@ func WithComponent(name string) Option {
 }
 
 // WithRegistrar sets what pins memory for a [Registering] pool, in place of the
-// default, mlock. Other pools never call it.
+// component that the parameter registrar chooses. Other pools never call it.
 func WithRegistrar(r Registrar) Option {
 	return func(o *options) { o.registrar = r }
+}
+
+// WithWatched lets a [Registering] pool keep the memory of a [Locating] one pinned while it
+// is idle, as it does its own. It then hears of each Free there.
+func WithWatched(other *Pool) Option {
+	return func(o *options) { o.watched = other }
 }
 
 // Open makes a pool. Unless [WithComponent] names a component, it takes the one
@@ -80,13 +89,13 @@ func Open(set *params.Set, opts ...Option) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := o.candidates(set)
+	candidates, err := framework.Candidates(set, o.component)
 	if err != nil {
 		return nil, err
 	}
 	var reasons []error
 	for _, c := range candidates {
-		p, err := open(c, Config{Params: set, Registrar: o.registrar})
+		p, err := open(c, Config{Params: set, Registrar: o.registrar, Watched: o.watched})
 		if err == nil {
 			return p, nil
 		}
@@ -97,17 +106,6 @@ func Open(set *params.Set, opts ...Option) (*Pool, error) {
 		reasons = append(reasons, err)
 	}
 	return nil, errors.Join(reasons...)
-}
-
-func (o options) candidates(set *params.Set) ([]Component, error) {
-	if o.component == "" {
-		return framework.Select(set)
-	}
-	c, err := framework.Lookup(set, o.component)
-	if err != nil {
-		return nil, err
-	}
-	return []Component{c}, nil
 }
 
 func open(c Component, config Config) (*Pool, error) {
@@ -122,6 +120,7 @@ func open(c Component, config Config) (*Pool, error) {
 	for p.id == 0 {
 		p.id = lastID.Add(1)
 	}
+	p.caching, _ = d.(CachingDriver)
 	var errRegistering, errLocating error
 	p.registering, errRegistering = declared[RegisteringDriver](p, Registering, "RegisteringDriver")
 	p.locating, errLocating = declared[LocatingDriver](p, Locating, "LocatingDriver")

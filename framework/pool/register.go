@@ -3,6 +3,8 @@ package pool
 import (
 	"errors"
 	"fmt"
+
+	"github.com/gomca/gomca/framework/cache"
 )
 
 // Access says what a device or peer may do with memory.
@@ -37,8 +39,8 @@ type Flags uint8
 const (
 	// Bypass pins afresh and keeps the registration out of the cache.
 	Bypass Flags = 1 << iota
-	// Persist makes an entry that others can hit and that is never idle: its
-	// last release unpins it.
+	// Persist pins afresh, and lets other requests share the registration while it is
+	// in use. It is unpinned when the last of them gives it back.
 	Persist
 )
 
@@ -189,3 +191,23 @@ func (p *Pool) Stats() Stats {
 	}
 	return p.registering.Stats()
 }
+
+// Cache describes the pool's registration cache, if it has one.
+func (p *Pool) Cache() (stats cache.Stats, ok bool) {
+	if p.caching == nil {
+		return stats, false
+	}
+	return p.caching.Cache(), true
+}
+
+// Registrar returns what pins the pool's memory, or nil if the pool does not say.
+func (p *Pool) Registrar() Registrar {
+	if p.caching == nil {
+		return nil
+	}
+	return p.caching.Registrar()
+}
+
+// Evict unpins the registration that has been idle longest, and reports whether there was
+// one. Call it when something else has run into the limit on locked memory.
+func (p *Pool) Evict() bool { return p.caching != nil && p.caching.Evict() }

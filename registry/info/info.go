@@ -39,5 +39,5 @@ func Write(w io.Writer, set *params.Set, q Query) error {
 	if q.JSON {
 		write = r.WriteJSON
 	}
-	return errors.Join(write(w), registry.Validate(set), r.Err())
+	return errors.Join(write(w), registry.Validate(set), registry.CheckSelections(set))
 }

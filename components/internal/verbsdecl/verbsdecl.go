@@ -5,6 +5,7 @@ package verbsdecl
 import (
 	"time"
 
+	"github.com/gomca/gomca/framework/registrar"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -51,5 +52,20 @@ func Component(check func(*params.Set) error, open transport.Constructor) transp
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet},
 		Check:     check,
 		New:       open,
+	}
+}
+
+// RegistrarDevice is the parameter of the registrar ibv.
+var RegistrarDevice = params.String("registrar_ibv_device", "", "the RDMA device, such as mlx5_0; empty means the first")
+
+// Registrar is [Component] for the registrar ibv.
+func Registrar(check func(*params.Set) error, open registrar.Constructor) registrar.Component {
+	return registrar.Component{
+		Name:     "ibv",
+		Priority: 30,
+		Help:     "registers memory with an InfiniBand or RoCE device, in a protection domain of its own",
+		Params:   []params.Decl{RegistrarDevice},
+		Check:    check,
+		New:      open,
 	}
 }

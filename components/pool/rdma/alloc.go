@@ -36,7 +36,7 @@ func (d *driver) Free(buf []byte) error {
 	errBusy := d.invalidate(m.pages)
 	d.mu.Unlock()
 
-	errUnpin := d.unpinNow(func(id entryID) bool { return d.entries[id].pages.Overlaps(m.pages) })
+	errUnpin := d.unpinNow(func(e *entry) bool { return e.Range.Overlaps(m.pages) })
 	return errors.Join(errBusy, errUnpin, m.unmap())
 }
 

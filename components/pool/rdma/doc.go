@@ -4,17 +4,10 @@
 //
 // # Model
 //
-// An entry is one call of the [pool.Registrar]: a range of whole pages and an
-// access. A request hits when one entry covers it with enough access; entries
-// are never merged. Each [pool.Registration] is one reference to an entry.
-//
-//	      Register          last Deregister           eviction
-//	none ----------> busy <=================> idle --------------> unpinned
-//	                  |           hit           |                     ^
-//	                  | ReleaseMemory           | ReleaseMemory       |
-//	                  v                         v      next Register  |
-//	               hidden                    garbage -----------------+
-//	    (unpinned by its last Deregister)
+// The pool keeps its entries in a [cache.Table]. An entry is one call of the
+// [pool.Registrar]: a range of whole pages and an access. A request hits when one entry
+// covers it with enough access; entries are never merged. Each [pool.Registration] is one
+// reference to an entry, and an entry without any is idle.
 //
 // At pool_rdma_size_limit or pool_rdma_max_entries, and when the registrar
 // answers [pool.ErrNoResources], the entry that has been idle longest is
@@ -26,7 +19,8 @@
 // pinned. An entry is returned only while something vouches for all its pages:
 //
 //   - Pool memory: the allocation. Each has its pages to itself, and Free unpins
-//     their idle entries. It reports busy ones by [pool.ErrBusy].
+//     their idle entries. It reports busy ones by [pool.ErrBusy]. The same goes for the
+//     memory of a pool given to [pool.WithWatched].
 //   - Go heap: the object that was registered first, which lies on every page of
 //     the entry. The entry points to it weakly, and is unpinned in the background
 //     once it has been collected. Each reference keeps its own buffer alive.
@@ -35,16 +29,12 @@
 //     are never idle. With pool_rdma_foreign=manual it is the caller instead, who
 //     must call [pool.Pool.ReleaseMemory] before the pages go away.
 //
-// # Registrars and caches
+// # Registrars
 //
 // The registrar is called one call at a time, from any goroutine. Of the pool's
 // methods it may call ReleaseMemory, Find and Stats. An error from its
 // Deregister goes to the caller who gave up that memory or, if there is none,
 // to log/slog; the call is not repeated.
-//
-// A request that starts on an entry's first page is found in constant time. Any
-// other goes to the cache named by pool_rdma_rcache_name. If that fails, the
-// pool logs one warning and carries on uncached.
 //
 // A pool holds at most 16,777,216 references at one time.
 package rdma

@@ -1,23 +1,48 @@
 package rdma
 
-// This file is the hit path: pages, then startIndex, then entry, then reference.
-// It takes only mu, allocates nothing, and touches no entry but the one it finds.
+// This file is the path of a hit. It takes only mu, and allocates nothing.
 
 import (
 	"fmt"
 	"runtime"
+	"weak"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 )
 
+// An entry is one registration.
+type entry = cache.Item[pinned]
+
+type pinned struct {
+	handle  any // the registrar's
+	access  pool.Access
+	voucher voucher
+	whole   uint32 // the references that cover all its pages
+	owner   weak.Pointer[byte]
+	cleanup runtime.Cleanup
+}
+
+// A voucher is what guarantees that an entry's addresses still map its pages.
+type voucher uint8
+
+const (
+	byProgram   voucher = iota // a global variable, or until Free or ReleaseMemory
+	byObject                   // while the owner has not been collected
+	byReference                // while whole is not zero
+)
+
+// collected reports whether the object that vouched for an entry is gone. The weak pointer
+// is cleared before the object's memory is reused or scavenged; a cleanup may run long after.
+func collected(e *entry) bool { return e.Value.voucher == byObject && e.Value.owner.Value() == nil }
+
 // A reference is the pool's side of one pool.Registration.
 type reference struct {
-	buffer     *byte   // keeps a buffer on the Go heap alive
-	generation uint64  // advances on release
-	entry      entryID // 0 while unused
-	next       uint32  // in the list of unused references
-	whole      bool    // it counts in entry.whole
+	entry      *entry // nil while unused
+	buffer     *byte  // keeps a buffer on the Go heap alive
+	generation uint64 // advances on release
+	next       uint32 // in the list of unused references
+	whole      bool   // it counts in its entry's whole
 }
 
 var (
@@ -27,31 +52,28 @@ var (
 
 func (d *driver) Register(buf []byte, access pool.Access, flags pool.Flags) (pool.Registration, error) {
 	pages := pagesOf(buf)
-	if flags == 0 {
-		d.mu.Lock()
-		if len(d.garbage) == 0 && d.canRefer() {
-			// The usual hit, with no call: lookup and refer for an entry that is in
-			// its home slot and needs nobody to vouch for it.
-			id, slot := d.starts.slots[d.starts.home(hashOf(pages.Start))].id, d.freeRef
-			if e := &d.entries[id]; id != 0 && slot != 0 && e.voucher != byObject && e.voucher != byReference && e.serves(pages, access) {
-				ref := &d.refs[slot]
-				d.freeRef, ref.entry = ref.next, id
-				e.refs++
-				d.stats.Hits++
-				r := pool.NewRegistration(e.handle, slot, ref.generation)
-				d.mu.Unlock()
-				return r, nil
-			}
-			if id := d.lookup(pages, access); id != 0 {
-				d.stats.Hits++
-				r := d.refer(id, &buf[0], pages)
-				d.mu.Unlock()
-				return r, nil
-			}
-		}
+	d.mu.Lock()
+	// The usual hit makes no further call.
+	if e, slot := d.table.Likeliest(pages), d.freeRef; e != nil && slot != 0 && flags == 0 && !d.table.HasGarbage() &&
+		e.Value.voucher == byProgram && e.Range.Covers(pages) && e.Value.access&access == access {
+		ref := &d.refs[slot]
+		d.freeRef, ref.entry = ref.next, e
+		d.table.Hold(e)
+		d.table.Stats.Hits++
+		r := pool.NewRegistration(e.Value.handle, slot, ref.generation)
 		d.mu.Unlock()
+		return r, nil
 	}
-	return d.registerSlowly(request{&buf[0], pages, access, flags})
+	if flags == 0 && !d.table.HasGarbage() && d.canRefer() {
+		if e := d.lookup(pages, access); e != nil {
+			d.table.Stats.Hits++
+			r := d.refer(e, &buf[0], pages)
+			d.mu.Unlock()
+			return r, nil
+		}
+	}
+	d.mu.Unlock()
+	return d.registerSlowly(request{buf, pages, access, flags})
 }
 
 func (d *driver) Find(buf []byte, access pool.Access) (pool.Registration, bool) {
@@ -59,13 +81,13 @@ func (d *driver) Find(buf []byte, access pool.Access) (pool.Registration, bool) 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.canRefer() {
-		if id := d.lookup(pages, access); id != 0 {
-			d.stats.Found++
-			return d.refer(id, &buf[0], pages), true
+		if e := d.lookup(pages, access); e != nil {
+			d.found++
+			return d.refer(e, &buf[0], pages), true
 		}
 	}
 	if !d.closed {
-		d.stats.NotFound++
+		d.notFound++
 	}
 	return pool.Registration{}, false
 }
@@ -75,43 +97,35 @@ func (d *driver) canRefer() bool {
 	return !d.closed && (d.freeRef != 0 || len(d.refs) <= maxReferences)
 }
 
-// lookup returns a valid entry that serves the request, or 0.
-func (d *driver) lookup(pages cache.Range, access pool.Access) entryID {
-	x, hash := &d.starts, hashOf(pages.Start)
-	for i := x.home(hash); x.slots[i].id != 0; i = x.next(i) {
-		if s := x.slots[i]; s.hash == hash {
-			if e := &d.entries[s.id]; e.serves(pages, access) && !e.collected() {
-				return s.id
-			}
-		}
-	}
-	return d.search(pages, access)
+// lookup returns a valid entry that serves the request, or nil.
+func (d *driver) lookup(pages cache.Range, access pool.Access) *entry {
+	return d.table.Find(pages, func(e *entry) bool { return e.Value.access&access == access && !collected(e) })
 }
 
 // refer makes a reference to an entry for the buffer that starts at first.
-func (d *driver) refer(id entryID, first *byte, pages cache.Range) pool.Registration {
+func (d *driver) refer(e *entry, first *byte, pages cache.Range) pool.Registration {
 	if d.freeRef == 0 {
 		d.freeRef = uint32(len(d.refs))
 		d.refs = append(d.refs, reference{})
 	}
 	slot := d.freeRef
-	ref, e := &d.refs[slot], &d.entries[id]
-	d.freeRef, ref.entry = ref.next, id
-	e.refs++
+	ref := &d.refs[slot]
+	d.freeRef, ref.entry = ref.next, e
+	d.table.Hold(e)
 	switch {
-	case e.voucher == byObject:
+	case e.Value.voucher == byObject:
 		ref.buffer = first
-	case e.voucher == byReference && pages == e.pages:
+	case e.Value.voucher == byReference && pages == e.Range:
 		ref.whole = true
-		e.whole++
+		e.Value.whole++
 	}
-	return pool.NewRegistration(e.handle, slot, ref.generation)
+	return pool.NewRegistration(e.Value.handle, slot, ref.generation)
 }
 
 func (d *driver) Deregister(r pool.Registration) error {
 	slot, generation := r.ID()
 	d.mu.Lock()
-	if uint64(slot) >= uint64(len(d.refs)) || d.closed || d.refs[slot].generation != generation || d.refs[slot].entry == 0 {
+	if uint64(slot) >= uint64(len(d.refs)) || d.refs[slot].generation != generation || d.refs[slot].entry == nil {
 		err := errReleased
 		if d.closed {
 			err = pool.ErrClosed
@@ -120,33 +134,20 @@ func (d *driver) Deregister(r pool.Registration) error {
 		return err
 	}
 	ref := &d.refs[slot]
-	id, buffer := ref.entry, ref.buffer
-	ref.generation++
-	ref.buffer, ref.entry, ref.next, d.freeRef = nil, 0, d.freeRef, slot
-
-	e := &d.entries[id]
-	e.refs--
+	e, buffer := ref.entry, ref.buffer
 	if ref.whole {
-		ref.whole = false
-		if e.whole--; e.whole == 0 {
-			d.retire(id) // the pages that other references do not cover may now go away
+		if e.Value.whole--; e.Value.whole == 0 {
+			d.table.Hide(e) // the pages that other references do not cover may now go away
 		}
 	}
-	switch {
-	case e.refs > 0:
-	case e.lasting && e.state == cached:
-		d.clock++
-		e.stamp = d.clock
-		if !e.queued {
-			d.idle.push(id)
-		}
-	default:
-		key := d.discard(id)
-		d.mu.Unlock()
-		err := d.unpinNow(func(id entryID) bool { return d.key(id) == key })
-		runtime.KeepAlive(buffer)
-		return err
-	}
+	ref.entry, ref.buffer, ref.whole = nil, nil, false
+	ref.generation, ref.next, d.freeRef = generation+1, d.freeRef, slot
+	garbage := d.table.Release(e)
 	d.mu.Unlock()
-	return nil
+	if !garbage {
+		return nil
+	}
+	err := d.unpinNow(func(other *entry) bool { return other == e })
+	runtime.KeepAlive(buffer)
+	return err
 }

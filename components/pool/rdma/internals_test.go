@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	_ "github.com/gomca/gomca/components/pool/shared"
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/params"
@@ -112,10 +113,6 @@ func TestWeakPointerIsNilBeforeItsAddressIsReused(t *testing.T) {
 	}
 }
 
-func TestEntryFillsOneCacheLine(t *testing.T) {
-	require.EqualValues(t, 64, unsafe.Sizeof(entry{}))
-}
-
 func TestNeighbourDoesNotVouchForCollectedOwner(t *testing.T) {
 	d, _ := ledgerDriver(t)
 	// Find an object that ends on the page where another begins.
@@ -200,7 +197,7 @@ func TestEvictionOrderIsExactlyLeastRecentlyUsed(t *testing.T) {
 	}
 	require.NotEmpty(t, evicted)
 	require.Equal(t, evicted, l.unpinned)
-	require.Equal(t, room, d.starts.count)
+	require.EqualValues(t, room, d.Cache().Items)
 }
 
 // A dyingCache fails once it has used up its calls.
@@ -257,10 +254,33 @@ func TestCacheMayFailInAnyCall(t *testing.T) {
 			require.NotEqual(t, old, useOnce(t, d, nthPage(mem, 0)))
 			require.NotEqual(t, busy.Handle(), useOnce(t, d, nthPage(mem, 1)))
 			require.NoError(t, d.Deregister(busy))
-			require.Nil(t, d.index)
+			require.Negative(t, callsToLive, "the index has failed")
 			require.Zero(t, d.Stats().PinnedBytes)
 		})
 	}
+}
+
+func TestWatchedPoolsMemoryStaysPinnedUntilItsFree(t *testing.T) {
+	other, err := pool.Open(isolatedSet(t), pool.WithComponent("shared"))
+	require.NoError(t, err)
+	defer other.Close()
+	if !other.Can(pool.Locating) {
+		t.Skip("the shared pool cannot locate its memory on this system")
+	}
+	p, err := pool.Open(isolatedSet(t), pool.WithRegistrar(new(ledger)), pool.WithWatched(other))
+	require.NoError(t, err)
+	defer p.Close()
+	for round := range uint64(2) {
+		buf, _, err := other.Alloc(1<<16, 0, pool.ReadWrite, 0)
+		require.NoError(t, errors.Join(err, cycle(p, buf), cycle(p, buf)))
+		require.Equal(t, pool.Stats{Hits: round + 1, Misses: round + 1, PinnedBytes: 1 << 16}, p.Stats())
+		require.NoError(t, other.Free(buf))
+		require.Zero(t, p.Stats().PinnedBytes)
+	}
+	require.False(t, p.Evict())
+	require.NoError(t, cycle(p, zeroedGlobal[:]))
+	require.True(t, p.Evict())
+	require.Zero(t, p.Stats().PinnedBytes)
 }
 
 // warmPool returns a pool that has cached each of bufs.

@@ -87,7 +87,7 @@ func (m mapping) unmap() error {
 func memlockLimit() uint64 {
 	var limit unix.Rlimit
 	if exemptFromMemlock() || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
-		return unlimited
+		return math.MaxUint64
 	}
 	return limit.Cur
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
-	"slices"
 	"weak"
 
 	"github.com/gomca/gomca/framework/cache"
@@ -16,16 +15,16 @@ import (
 
 // A request is the arguments of one Register.
 type request struct {
-	first  *byte
+	buf    []byte
 	pages  cache.Range
 	access pool.Access
 	flags  pool.Flags
 }
 
-// A flight is the range that the registrar is pinning at this moment.
-type flight struct {
+// A pending is the range that the registrar is pinning at this moment.
+type pending struct {
 	pages    cache.Range // empty if there is none, or if it bypasses the cache
-	pooled   bool        // they are of one live allocation
+	pooled   bool        // they are of a live allocation, ours or the watched pool's
 	released bool        // they have been declared to be going away
 }
 
@@ -33,27 +32,26 @@ type flight struct {
 func (d *driver) registerSlowly(req request) (pool.Registration, error) {
 	d.pinning.Lock()
 	defer d.pinning.Unlock()
-	logUnpin(d.unpinGarbage(everything))
+	logUnpin(d.unpinGarbage(nil))
 	if r, done, err := d.lookAgain(req); done {
 		return r, err
 	}
-	if size(req.pages) > d.maxBytes {
+	if d.limits.Bytes != 0 && req.pages.Size() > d.limits.Bytes {
 		return pool.Registration{}, fmt.Errorf("%w: its pages take %d bytes, more than %s; register less at a time, or raise the limit",
-			pool.ErrNoResources, size(req.pages), d.describeLimit())
+			pool.ErrNoResources, req.pages.Size(), d.describeLimit())
 	}
-	from := originOf(req.first)
+	from := originOf(&req.buf[0])
 	for {
-		err := d.takeOff(req)
+		err := d.admit(req)
 		if err == nil {
 			var r pool.Registration
 			if r, err = d.pin(req, from); !errors.Is(err, pool.ErrNoResources) || errors.Is(err, errReferences) {
 				return r, err
 			}
 		}
-		if !d.makeRoom() {
+		if !d.evict() {
 			return pool.Registration{}, err
 		}
-		logUnpin(d.unpinGarbage(everything))
 	}
 }
 
@@ -70,151 +68,132 @@ func (d *driver) lookAgain(req request) (r pool.Registration, done bool, err err
 	case req.flags != 0:
 		return r, false, nil
 	}
-	if id := d.lookup(req.pages, req.access); id != 0 {
-		d.stats.Hits++
-		return d.refer(id, req.first, req.pages), true, nil
+	if e := d.lookup(req.pages, req.access); e != nil {
+		d.table.Stats.Hits++
+		return d.refer(e, &req.buf[0], req.pages), true, nil
 	}
-	d.stats.Misses++
+	d.table.Stats.Misses++
 	return r, false, nil
 }
 
 func (d *driver) describeLimit() string {
 	if d.byRlimit {
-		return fmt.Sprintf("RLIMIT_MEMLOCK (ulimit -l) of %d bytes, which is the default of %s", d.maxBytes, sizeLimit.Name())
+		return fmt.Sprintf("RLIMIT_MEMLOCK (ulimit -l) of %d bytes, which is the default of %s", d.limits.Bytes, sizeLimit.Name())
 	}
-	return fmt.Sprintf("%s of %d bytes", sizeLimit.Name(), d.maxBytes)
+	return fmt.Sprintf("%s of %d bytes", sizeLimit.Name(), d.limits.Bytes)
 }
 
-// takeOff starts the flight of req, or tells which limit is in its way.
-func (d *driver) takeOff(req request) error {
+// admit makes req the pending request, or tells which limit is in its way.
+func (d *driver) admit(req request) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch {
-	case size(req.pages) > d.maxBytes-d.stats.PinnedBytes:
+	switch bytesFit, entriesFit := d.table.Fits(req.pages.Size(), 1); {
+	case !bytesFit:
 		return fmt.Errorf("%w: %d pinned bytes are in use, and %d more would pass %s; deregister some, or raise the limit",
-			pool.ErrNoResources, d.stats.PinnedBytes, size(req.pages), d.describeLimit())
-	case d.count >= d.maxEntries:
+			pool.ErrNoResources, d.table.Stats.Bytes, req.pages.Size(), d.describeLimit())
+	case !entriesFit:
 		return fmt.Errorf("%w: all %d entries that %s allows are in use; deregister some, or raise the limit",
-			pool.ErrNoResources, d.count, maxEntries.Name())
+			pool.ErrNoResources, d.limits.Items, maxEntries.Name())
 	}
 	if req.flags&pool.Bypass == 0 {
-		d.flight = flight{pages: req.pages, pooled: d.allocated(req.pages)}
+		d.pending = pending{pages: req.pages, pooled: d.allocated(req.pages) || d.isWatched(req.buf)}
 	}
 	return nil
 }
 
-// pin calls the registrar, ends the flight and refers to the new entry.
+// pin calls the registrar, and refers to the new entry.
 func (d *driver) pin(req request, from origin) (pool.Registration, error) {
-	handle, err := d.registrar.Register(uintptr(req.pages.Start), uintptr(size(req.pages)), req.access)
+	handle, err := d.registrar.Register(uintptr(req.pages.Start), uintptr(req.pages.Size()), req.access)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.flight
-	d.flight = flight{}
+	f := d.pending
+	d.pending = pending{}
 	switch {
 	case errors.Is(err, pool.ErrNoResources):
 		return pool.Registration{}, fmt.Errorf("the registrar refuses, with %d pinned bytes in use and none idle; deregister some, or raise its limit (often RLIMIT_MEMLOCK): %w",
-			d.stats.PinnedBytes, err)
+			d.table.Stats.Bytes, err)
 	case err != nil:
 		return pool.Registration{}, fmt.Errorf("the registrar: %w", err)
 	}
 
-	e := entry{
-		pages: req.pages, handle: handle, access: req.access, state: detached,
-		lasting: d.leavePinned && req.flags == 0,
-	}
+	e := d.table.Add(req.pages, pinned{handle: handle, access: req.access})
+	e.Lasting = d.leavePinned && req.flags == 0
 	switch {
 	case from == goHeap:
-		e.voucher, e.owner = byObject, weak.Make(req.first)
+		e.Value.voucher, e.Value.owner = byObject, weak.Make(&req.buf[0])
 	case from == foreign && !f.pooled && !d.manual:
-		e.voucher, e.lasting = byReference, false
+		e.Value.voucher, e.Lasting = byReference, false
 	}
-	id := d.add(e)
-	d.idle.reserve()
-	d.stats.PinnedBytes += size(req.pages)
 	if !d.canRefer() { // hits took the last ones meanwhile
-		d.discard(id)
+		d.table.Discard(e)
 		return pool.Registration{}, errReferences
 	}
-	r := d.refer(id, req.first, req.pages)
+	r := d.refer(e, &req.buf[0], req.pages)
 	if req.flags&pool.Bypass == 0 && !f.released {
-		d.publish(id)
-		if e.voucher == byObject && e.lasting {
-			d.details[id].cleanup = runtime.AddCleanup(req.first, d.ownerCollected, d.key(id))
+		d.table.Publish(e)
+		if e.Value.voucher == byObject && e.Lasting {
+			e.Value.cleanup = runtime.AddCleanup(&req.buf[0], d.ownerCollected, e)
 		}
 	}
 	return r, nil
 }
 
-// makeRoom reports whether there is garbage to unpin, evicting the oldest idle
-// entry if there was none.
-func (d *driver) makeRoom() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.garbage) > 0 {
-		return true
-	}
-	id := d.idle.oldest()
-	if id == 0 {
-		return false
-	}
-	if !d.entries[id].collected() {
-		d.stats.Evicted++
-	}
-	d.discard(id)
-	return true
+func (d *driver) Evict() bool {
+	d.pinning.Lock()
+	defer d.pinning.Unlock()
+	return d.evict()
 }
 
-func everything(entryID) bool { return true }
+// evict unpins the garbage, or else the oldest idle entry, and reports whether there was
+// any. The caller holds pinning.
+func (d *driver) evict() bool {
+	d.mu.Lock()
+	if e := d.table.Oldest(); e != nil && !d.table.HasGarbage() {
+		if d.table.Discard(e); !collected(e) {
+			d.table.Stats.Evictions++
+		}
+	}
+	evicted := d.table.HasGarbage()
+	d.mu.Unlock()
+	logUnpin(d.unpinGarbage(nil))
+	return evicted
+}
 
 // unpinNow is unpinGarbage for a caller that holds no lock.
-func (d *driver) unpinNow(chosen func(entryID) bool) error {
+func (d *driver) unpinNow(chosen func(*entry) bool) error {
 	d.pinning.Lock()
 	defer d.pinning.Unlock()
 	return d.unpinGarbage(chosen)
 }
 
-// unpinGarbage unpins the chosen part of the garbage, including any that the
+// unpinGarbage unpins the chosen part of the garbage, or all of it for nil, including any that the
 // registrar adds meanwhile. The caller holds pinning; chosen runs under mu.
-func (d *driver) unpinGarbage(chosen func(entryID) bool) error {
+func (d *driver) unpinGarbage(chosen func(*entry) bool) error {
 	var errs []error
 	for {
-		batch := d.takeGarbage(chosen)
+		d.mu.Lock()
+		batch := d.table.TakeGarbage(chosen)
+		d.mu.Unlock()
 		if len(batch) == 0 {
 			return errors.Join(errs...)
 		}
-		for _, id := range batch {
-			errs = append(errs, d.unpin(id))
+		for _, e := range batch {
+			errs = append(errs, d.unpin(e))
 		}
 	}
 }
 
-func (d *driver) takeGarbage(chosen func(entryID) bool) (batch []entryID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.garbage = slices.DeleteFunc(d.garbage, func(id entryID) bool {
-		take := chosen(id)
-		if take {
-			batch = append(batch, id)
-		}
-		return take
-	})
-	return batch
-}
-
 // unpin forgets the entry even if the registrar fails, for a handle must not be
 // given back twice.
-func (d *driver) unpin(id entryID) error {
-	// These fields never change, and holding pinning keeps the table in place.
-	handle, pages := d.entries[id].handle, d.entries[id].pages
-	err := d.registrar.Deregister(handle)
-
+func (d *driver) unpin(e *entry) error {
+	err := d.registrar.Deregister(e.Value.handle)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.stats.PinnedBytes -= size(pages)
-	d.remove(id)
+	e.Value.cleanup.Stop()
+	d.table.Remove(e)
 	if err != nil {
-		return fmt.Errorf("the registrar could not unpin %v: %w", pages, err)
+		return fmt.Errorf("the registrar could not unpin %v: %w", e.Range, err)
 	}
 	return nil
 }

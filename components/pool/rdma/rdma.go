@@ -7,36 +7,32 @@ import (
 	"os"
 	"sync"
 
-	_ "github.com/gomca/gomca/components/cache/vb" // the default cache
-	"github.com/gomca/gomca/components/registrar/mlock"
+	_ "github.com/gomca/gomca/components/cache/vb"        // the default cache
+	_ "github.com/gomca/gomca/components/registrar/mlock" // the default registrar
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/registrar"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 )
 
-const (
-	maxReferences = 1 << 24
-	unlimited     = math.MaxUint64
-)
+const maxReferences = 1 << 24
 
 var (
-	cacheName = params.String("pool_rdma_rcache_name", "",
-		"the cache that indexes registrations, such as vb or flat; empty leaves the choice to the parameter cache",
-		params.Synonyms("rcache_name"))
+	cacheName = cache.NameParam("pool_rdma_rcache_name", "the cache component that finds registrations, such as vb or flat")
 	sizeLimit = params.Size("pool_rdma_size_limit", 1<<30, 0, math.MaxInt,
-		"most bytes pinned at one time; 0 means no limit; the default is lowered to RLIMIT_MEMLOCK where that applies",
-		params.Synonyms("size_limit", "mpool_rdma_rcache_size_limit"))
+		"the most bytes that may be pinned at one time; 0 means no limit; the default is lowered to RLIMIT_MEMLOCK where that applies",
+		params.Shared("size_limit"), params.Synonyms("mpool_rdma_rcache_size_limit"))
 	maxEntries = params.Int("pool_rdma_max_entries", 1<<15, 0, maxReferences,
-		"most ranges pinned at one time; 0 means no limit")
+		"the most ranges that may be pinned at one time; 0 means no limit")
 	leavePinned = params.Bool("pool_rdma_leave_pinned", true,
-		"keep memory pinned after its last reference goes, for the next request",
-		params.Synonyms("leave_pinned", "mpi_leave_pinned"))
+		"keep memory pinned after its use, so that the next use is fast",
+		params.Shared("leave_pinned", "mpi_leave_pinned"))
 	printStats = params.Bool("pool_rdma_print_stats", false,
-		"print the counters to standard error at Close",
-		params.Synonyms("print_stats"))
+		"print the cache's counters to standard error at Close",
+		params.Shared("print_stats"))
 	foreignMode = params.Enum("pool_rdma_foreign", "unpin", []string{"unpin", "manual"},
-		"memory that is neither Go's nor the pool's: unpin it after use, or leave it pinned until the program calls ReleaseMemory")
+		"what to do with memory that is neither Go's nor the pool's: unpin it after use, or leave it pinned until the program calls ReleaseMemory")
 )
 
 func init() {
@@ -52,30 +48,22 @@ func init() {
 
 // settings are the parameters of one pool.
 type settings struct {
-	maxBytes    uint64
-	byRlimit    bool // maxBytes is RLIMIT_MEMLOCK
-	maxEntries  uint64
+	limits      cache.Limits
+	byRlimit    bool // the limit on bytes is RLIMIT_MEMLOCK
 	leavePinned bool
 	manual      bool
 	printStats  bool
 }
 
 func readSettings(set *params.Set) settings {
-	orUnlimited := func(n int) uint64 {
-		if n == 0 {
-			return unlimited
-		}
-		return uint64(n)
-	}
 	s := settings{
-		maxBytes:    orUnlimited(sizeLimit.Get(set)),
-		maxEntries:  orUnlimited(maxEntries.Get(set)),
+		limits:      cache.Limits{Bytes: uint64(sizeLimit.Get(set)), Items: uint64(maxEntries.Get(set))},
 		leavePinned: leavePinned.Get(set),
 		manual:      foreignMode.Get(set) == "manual",
 		printStats:  printStats.Get(set),
 	}
-	if limit := memlockLimit(); !sizeLimit.IsSet(set) && limit < s.maxBytes {
-		s.maxBytes, s.byRlimit = limit, true
+	if limit := memlockLimit(); !sizeLimit.IsSet(set) && limit < s.limits.Bytes {
+		s.limits.Bytes, s.byRlimit = max(limit, 1), true // 0 would mean no limit
 	}
 	return s
 }
@@ -83,6 +71,8 @@ func readSettings(set *params.Set) settings {
 // A driver is one pool. Its locks are taken in the order declared.
 type driver struct {
 	settings
+	watched *pool.Pool // nil if there is none
+	undo    func() error
 
 	// pinning is held around every call of the registrar. Only its holder adds
 	// entries to the table or removes them.
@@ -90,22 +80,15 @@ type driver struct {
 	registrar pool.Registrar
 
 	// mu guards what follows. It is never held across a call of the registrar.
-	mu     sync.Mutex
-	closed bool
-	clock  uint64 // advances whenever an entry becomes idle
-	stats  pool.Stats
-	table
-	refs    []reference // refs[0] is unused
-	freeRef uint32      // heads the list of unused references; 0 if there is none
-	starts  startIndex  // the cached entries
-	garbage []entryID   // hidden for good, out of use, and still pinned
-
-	index    *cache.Cache  // the cached and retired entries; nil once it has failed
-	scratch  []cache.Entry // for its answers
-	idle     idleQueue
-	flight   flight
-	mappings []mapping // live allocations, by address
-	reaping  bool      // a goroutine is on its way to unpin collected entries
+	mu              sync.Mutex
+	closed          bool
+	table           *cache.Table[pinned]
+	found, notFound uint64
+	refs            []reference // refs[0] is unused
+	freeRef         uint32      // heads the list of unused references; 0 if there is none
+	pending         pending
+	mappings        []mapping // live allocations, by address
+	reaping         bool      // a goroutine is on its way to unpin collected entries
 }
 
 func newDriver(c pool.Config) (*driver, error) {
@@ -113,53 +96,56 @@ func newDriver(c pool.Config) (*driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", cacheName.Name(), err)
 	}
-	d := &driver{
-		settings:  readSettings(c.Params),
-		registrar: c.Registrar,
-		table:     newTable(),
-		refs:      make([]reference, 1, 16),
-		starts:    newStartIndex(),
-		index:     index,
+	d := &driver{settings: readSettings(c.Params), registrar: c.Registrar, watched: c.Watched, refs: make([]reference, 1, 16)}
+	if c.Registrar == nil {
+		if d.registrar, err = registrar.Open(c.Params, ""); err != nil {
+			return nil, errors.Join(err, index.Close())
+		}
 	}
-	d.idle.table = &d.table
-	if d.registrar == nil {
-		d.registrar = mlock.New()
+	d.table = cache.NewTable[pinned]("pool rdma", d.limits, func() (*cache.Cache, error) { return index, nil })
+	d.table.Stats.Index = index.Name()
+	stopWatching := func() {}
+	if c.Watched != nil {
+		stopWatching = c.Watched.Watch(d.onWatchedFree)
+	}
+	d.undo = func() error {
+		if stopWatching(); c.Registrar != nil {
+			return index.Close()
+		}
+		return errors.Join(index.Close(), registrar.Close(d.registrar))
 	}
 	return d, nil
+}
+
+func (d *driver) Registrar() pool.Registrar { return d.registrar }
+
+func (d *driver) Cache() cache.Stats {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.table.Stats
 }
 
 func (d *driver) Stats() pool.Stats {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.stats
+	s := &d.table.Stats
+	return pool.Stats{Hits: s.Hits, Misses: s.Misses, Evicted: s.Evictions, PinnedBytes: s.Bytes, Found: d.found, NotFound: d.notFound}
 }
 
 func (d *driver) Close() error {
 	d.pinning.Lock()
 	defer d.pinning.Unlock()
-
 	d.mu.Lock()
-	d.closed = true
-	d.garbage = d.garbage[:0]
-	for id := range d.all() {
-		d.garbage = append(d.garbage, id)
+	if s := d.table.Stats; d.printStats {
+		fmt.Fprintf(os.Stderr, "gomca: pool rdma: hits=%d misses=%d found=%d not_found=%d evicted=%d bytes_held=%d index=%s\n",
+			s.Hits, s.Misses, d.found, d.notFound, s.Evictions, s.Bytes, s.Index)
 	}
+	errs, mappings := []error{d.table.Close(true)}, d.mappings
+	d.closed, d.refs, d.mappings = true, nil, nil
 	d.mu.Unlock()
-	errs := []error{d.unpinGarbage(everything)}
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.index != nil {
-		errs = append(errs, d.index.Close())
-	}
-	for _, m := range d.mappings {
+	errs = append(errs, d.unpinGarbage(nil), d.undo())
+	for _, m := range mappings {
 		errs = append(errs, m.unmap())
-	}
-	d.table, d.starts, d.idle = table{}, startIndex{}, idleQueue{}
-	d.refs, d.mappings, d.index = nil, nil, nil
-	if s := d.stats; d.printStats {
-		fmt.Fprintf(os.Stderr, "gomca: pool rdma: hits=%d misses=%d found=%d not_found=%d evicted=%d\n",
-			s.Hits, s.Misses, s.Found, s.NotFound, s.Evicted)
 	}
 	return errors.Join(errs...)
 }

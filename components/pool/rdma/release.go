@@ -18,20 +18,18 @@ func (d *driver) ReleaseMemory(buf []byte) error {
 	return d.invalidate(pagesOf(buf))
 }
 
-// invalidate detaches every entry that overlaps pages, and the one in flight.
+// invalidate detaches every entry that overlaps pages, and the one being pinned.
 // The caller holds mu.
 func (d *driver) invalidate(pages cache.Range) error {
 	busy := 0
-	if f := &d.flight; size(f.pages) > 0 && !f.released && f.pages.Overlaps(pages) {
+	if f := &d.pending; f.pages.Size() > 0 && !f.released && f.pages.Overlaps(pages) {
 		f.released = true
 		busy++
 	}
-	for _, c := range d.overlaps(pages) {
-		id := entryID(c.ID)
-		if d.entries[id].refs > 0 {
+	for _, e := range d.table.Overlapping(pages) {
+		if d.table.Discard(e); e.InUse() {
 			busy++
 		}
-		d.detach(id)
 	}
 	if busy > 0 {
 		return fmt.Errorf("%w: %d on the pages %v, which stay pinned until the last Deregister", pool.ErrBusy, busy, pages)
@@ -41,17 +39,14 @@ func (d *driver) invalidate(pages cache.Range) error {
 
 // ownerCollected runs some time after an entry's object has been collected. It
 // only tidies up: lookups have been refusing the entry since then.
-func (d *driver) ownerCollected(key entryKey) {
+func (d *driver) ownerCollected(e *entry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed || d.key(key.id) != key {
+	if e.InUse() {
+		d.table.Hide(e) // a neighbour is using it
 		return
 	}
-	if d.entries[key.id].refs > 0 {
-		d.retire(key.id) // a neighbour is using it
-		return
-	}
-	d.detach(key.id)
+	d.table.Discard(e)
 	if !d.reaping {
 		d.reaping = true
 		go d.reap() // the registrar may be slow, and other cleanups are waiting
@@ -64,5 +59,20 @@ func (d *driver) reap() {
 	d.mu.Lock()
 	d.reaping = false
 	d.mu.Unlock()
-	logUnpin(d.unpinGarbage(func(id entryID) bool { return d.entries[id].collected() }))
+	logUnpin(d.unpinGarbage(collected))
+}
+
+func (d *driver) isWatched(buf []byte) bool {
+	if d.watched == nil {
+		return false
+	}
+	_, ok := d.watched.Locate(buf)
+	return ok
+}
+
+// onWatchedFree unpins an allocation that the watched pool is about to free. An entry
+// that is in use is a neighbour's on the same page, which therefore stays.
+func (d *driver) onWatchedFree(buf []byte) {
+	_ = d.ReleaseMemory(buf)
+	logUnpin(d.unpinNow(nil))
 }

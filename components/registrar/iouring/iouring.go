@@ -7,6 +7,9 @@
 // request's address may be anywhere in the registered slice. Hold the
 // [pool.Registration] until the request completes.
 //
+// Importing the package also registers the component "iouring", which takes the ring's
+// descriptor from the parameter registrar_iouring_fd.
+//
 // The kernel (Linux 5.19 or later) sets these limits:
 //
 //   - A table has at most 16,384 slots, and a buffer at most 1 GiB.

@@ -19,7 +19,18 @@ import (
 	"sync"
 
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/registrar"
+	"github.com/gomca/gomca/params"
 )
+
+func init() {
+	registrar.Register(registrar.Component{
+		Name:     "mlock",
+		Priority: 50,
+		Help:     "keeps pages in RAM with mlock, and needs no device",
+		New:      func(*params.Set) (pool.Registrar, error) { return New(), nil },
+	})
+}
 
 // process holds the counts of every Registrar. Its lock is held across the
 // system calls, so that an unlock cannot overtake another's lock of a page.

@@ -4,7 +4,6 @@ package report
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -213,17 +212,6 @@ func (f *Framework) narrow(component string) error {
 		names = append(names, c.Name)
 	}
 	return fmt.Errorf("no %s component is named %q; there are: %s", f.Name, component, cmp.Or(strings.Join(names, ", "), "none"))
-}
-
-// Err returns what is wrong with the lists of the report's frameworks.
-func (r *Report) Err() error {
-	var errs []error
-	for _, f := range r.Frameworks {
-		if f.Error != "" {
-			errs = append(errs, errors.New(f.Error))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // WriteJSON writes the report as one JSON object.

@@ -36,7 +36,6 @@ func collect(t *testing.T, list, framework, component string) (*Report, error) {
 func TestText(t *testing.T) {
 	r, err := collect(t, "^far", "", "")
 	require.NoError(t, err)
-	require.NoError(t, r.Err())
 	var out strings.Builder
 	require.NoError(t, r.WriteText(&out))
 	for _, want := range []string{
@@ -93,5 +92,5 @@ func TestABadListStillGivesAReport(t *testing.T) {
 	r, err := collect(t, "openib", "", "")
 	require.NoError(t, err)
 	assert.Len(t, r.Frameworks[0].Components, 3)
-	assert.ErrorContains(t, r.Err(), `no transport component is named "openib"`)
+	assert.Contains(t, r.Frameworks[0].Error, `no transport component is named "openib"`)
 }

@@ -1,0 +1,66 @@
+// Package registrar is the framework of the components that pin memory for the rdma pool.
+//
+// A component makes a [pool.Registrar] from parameters alone. The parameter registrar
+// chooses one for each pool that was not given its own by [pool.WithRegistrar].
+//
+//	func init() {
+//		registrar.Register(registrar.Component{Name: "gpu", Priority: 5, New: open})
+//	}
+//
+// Package registrartest checks a component against the contract.
+package registrar
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/registry"
+)
+
+// A Constructor makes the registrar of one pool. If that is an [io.Closer], it is closed
+// after its last Deregister. An error that matches [registry.ErrUnavailable] makes the
+// component step aside.
+type Constructor func(set *params.Set) (pool.Registrar, error)
+
+// A Component describes a registrar to [Register].
+type Component = registry.Component[Constructor]
+
+var framework = registry.New[Constructor](registry.Spec{
+	Name:    "registrar",
+	Help:    "pin memory for the rdma pool",
+	Version: 1,
+})
+
+// Register adds a component. Call it from init.
+func Register(c Component) { framework.Register(c) }
+
+// Open makes a registrar with the named component. Given "", it takes the one of highest
+// priority that the parameter registrar allows and that can run here.
+func Open(set *params.Set, name string) (pool.Registrar, error) {
+	set, err := params.Resolve(set)
+	if err != nil {
+		return nil, err
+	}
+	components, err := framework.Candidates(set, name)
+	for _, c := range components {
+		r, openErr := c.New(set)
+		if openErr == nil {
+			return r, nil
+		}
+		if err = errors.Join(err, fmt.Errorf("registrar %s: %w", c.Name, openErr)); !errors.Is(openErr, registry.ErrUnavailable) {
+			break
+		}
+	}
+	return nil, err
+}
+
+// Close closes a registrar from Open.
+func Close(r pool.Registrar) error {
+	if closer, ok := r.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
