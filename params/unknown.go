@@ -20,7 +20,8 @@ var (
 	parts = strings.Fields(`comm netconn plugin
 		transport transport_self transport_sm transport_vader transport_tcp transport_verbs
 		pool pool_rdma pool_shared cache cache_vb cache_vma cache_flat
-		coll coll_basic coll_tuned registrar registrar_mlock registrar_iouring`)
+		coll coll_basic coll_tuned registrar registrar_mlock registrar_iouring registrar_ibv
+		singlecopy singlecopy_attach singlecopy_cma singlecopy_xpmem`)
 	// bareNames are the names that they declare without a prefix.
 	bareNames = strings.Fields(`rank size rendezvous secret init_timeout host_id spin verbose
 		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned single_copy_mechanism log_attach_align`)

@@ -184,6 +184,9 @@ func (f *Framework[T]) aliasSynonyms(c Component[T]) {
 	}
 }
 
+// Can reports whether the component declares an ability.
+func (c Component[T]) Can(a Ability) bool { return slices.Contains(c.Abilities, a) }
+
 func (c Component[T]) clone() Component[T] {
 	c.Synonyms, c.Params, c.Abilities = slices.Clone(c.Synonyms), slices.Clone(c.Params), slices.Clone(c.Abilities)
 	return c

@@ -74,6 +74,12 @@ func (f *Framework[T]) Candidates(set *params.Set, name string) ([]Component[T],
 	return []Component[T]{c}, nil
 }
 
+// Narrowed reports whether the framework's list names the components to use.
+func (f *Framework[T]) Narrowed(set *params.Set) bool {
+	l, err := f.readList(set, f.visible(set))
+	return err == nil && l.include
+}
+
 // CheckSelections reports each setting that selects a missing component, in any framework,
 // whether or not the program goes on to use that framework.
 func CheckSelections(set *params.Set) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gomca/gomca/cmd/gomca/internal/conform"
 	"github.com/gomca/gomca/cmd/gomca/internal/mcaflag"
+	"github.com/gomca/gomca/testsuite/singlecopytest"
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
@@ -32,6 +33,7 @@ The exit status is 0 if no case failed, 1 if any did, and 2 if none could run.`,
 	mca := mcaflag.Add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		transporttest.ServePeer()
+		singlecopytest.ServePeer()
 		args, err := mca.Parse(args)
 		if err != nil {
 			return conform.NotRun(err)

@@ -20,7 +20,7 @@ import (
 	"github.com/gomca/gomca/registry"
 )
 
-var poolName = params.String("comm_pool", "shared", "pool component behind Alloc")
+var poolName = pool.NameParam("comm_pool", "shared", "the pool component behind Alloc")
 
 func init() { params.Declare(poolName) }
 
@@ -72,6 +72,9 @@ func (s *startup) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := registry.CheckSelections(s.set); err != nil {
+		return err
+	}
 	if s.modules, err = coll.Open(s.set); err != nil {
 		return err
 	}
@@ -103,7 +106,7 @@ func (s *startup) run(ctx context.Context) error {
 
 func (s *startup) openTransports(components []transport.Component, job *boot.Job) error {
 	c := &s.mesh
-	env := transport.Env{Params: s.set, Secret: job.Secret, Host: job.Host, MultiHost: job.MultiHost, Memory: s.memory}
+	env := transport.Env{Params: s.set, Secret: job.Secret, Host: job.Host, MultiHost: job.MultiHost, Memory: s.memory, Launcher: job.Launcher}
 	if job.SocketPrefix != "" {
 		env.SocketPrefix = job.SocketPrefix + "." + strconv.Itoa(job.Rank)
 	}

@@ -29,6 +29,7 @@ func init() { params.Declare(verbose, linger) }
 type job struct {
 	set      *params.Set
 	mesh     *link.Mesh
+	routes   []link.Route
 	heap     *heap.Heap
 	messages *p2p.Endpoint
 	windows  *rma.Table
@@ -43,7 +44,7 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	config := s.mesh
 	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
 	config.Verbose, config.OnGone = verbose.Get(s.set), lossRecorder(config.Rank, config.Size)
-	j := &job{set: s.set, mesh: link.New(config), heap: heap.New(s.memory), stopDumping: func() {}}
+	j := &job{set: s.set, mesh: link.New(config), routes: config.Routes, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
 
@@ -71,6 +72,9 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 func (j *job) close() (err error) {
 	j.closing.Do(func() {
 		defer j.stopDumping()
+		if printStats.Get(j.set) {
+			j.printStats()
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), linger.Get(j.set))
 		defer cancel()
 		err = errors.Join(j.messages.Close(), j.windows.Close(ctx), j.mesh.Close(ctx), j.heap.Close())

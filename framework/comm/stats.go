@@ -3,8 +3,13 @@ package comm
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"strings"
 
+	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
 )
 
 // Stats is a snapshot of a rank's counters.
@@ -13,6 +18,11 @@ type Stats struct {
 	Peers []PeerStats
 	// Collectives names the coll component that supplies each call, such as "Bcast".
 	Collectives map[string]string
+	// Caches describes each registration cache of the transports: its index, hits, misses,
+	// evictions and the bytes that it holds.
+	Caches []cache.Stats
+	// Allocations and AllocBytes count the memory from Alloc that has not been freed.
+	Allocations, AllocBytes int
 
 	_ struct{}
 }
@@ -37,7 +47,32 @@ func (c *Comm) Stats() Stats {
 	for rank := range stats.Peers {
 		stats.Peers[rank] = c.members.Stats(rank)
 	}
+	stats.Caches = c.job.caches()
+	stats.Allocations, stats.AllocBytes = c.job.heap.InUse()
 	return stats
+}
+
+func (j *job) caches() (all []cache.Stats) {
+	for _, route := range j.routes {
+		if owner, ok := route.Transport.(transport.CacheOwner); ok {
+			all = append(all, owner.Caches()...)
+		}
+	}
+	return all
+}
+
+var printStats = params.Bool("comm_print_stats", false,
+	"at Close, print each registration cache's counters and the Alloc memory in use to standard error", params.Shared("print_stats"))
+
+func init() { params.Declare(printStats) }
+
+func (j *job) printStats() {
+	var text strings.Builder
+	for _, stats := range j.caches() {
+		fmt.Fprintf(&text, "gomca: rank %d: %v\n", j.mesh.Rank(), stats)
+	}
+	allocations, bytes := j.heap.InUse()
+	fmt.Fprintf(os.Stderr, "%sgomca: rank %d: Alloc: allocations=%d bytes_in_use=%d\n", &text, j.mesh.Rank(), allocations, bytes)
 }
 
 // Var returns the rank's live [Stats] as a variable for package expvar:

@@ -69,6 +69,13 @@ func (v *View) Close() error {
 
 // renumber gives the owner of a window its rank in c, if an error names it.
 func (c *Comm) renumber(err error) error {
+	if err == nil {
+		return nil
+	}
+	return c.renumberPeer(err)
+}
+
+func (c *Comm) renumberPeer(err error) error {
 	peerErr, ok := err.(*PeerError) //nolint:errorlint // it comes unwrapped
 	if !ok {
 		return err

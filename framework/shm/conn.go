@@ -33,6 +33,9 @@ type Limits struct {
 	// preferred region. A shorter one is streamed if its sender is waiting and
 	// cannot help with the copy.
 	PullMin int
+	// KeepBytes and KeepWindows bound how much of the peer's memory the framework may keep
+	// attached unasked, to speed up the calls that take a key.
+	KeepBytes, KeepWindows int
 
 	_ struct{}
 }

@@ -37,6 +37,8 @@ type Region struct {
 	Size int
 	// Mechanism is how the peer will reach it.
 	Mechanism Mechanism
+	// Variant tells the transport's ways apart, if it has several. It is below [MaxVariants].
+	Variant uint8
 	// Preferred says that a direct copy beats frames even while both sides are
 	// running. Otherwise it is kept for when the owner is busy or asleep.
 	Preferred bool
@@ -45,6 +47,9 @@ type Region struct {
 
 	_ struct{}
 }
+
+// MaxVariants is the number of values that a region's Variant can have.
+const MaxVariants = 16
 
 // ErrIndirect from [Direct] or [Attacher] says that this memory cannot be
 // reached that way and that nothing was written. The framework then moves the
@@ -70,6 +75,20 @@ type Attacher interface {
 	// Attach returns the region's own bytes. They stay mapped until detach,
 	// whoever closes or dies; detach may be called once, from any goroutine.
 	Attach(r Region, writable bool) (mem []byte, detach func(), err error)
+}
+
+// Atomics is a [Direct] connection that can work on a word of the peer's memory even
+// where it cannot attach that memory for good.
+type Atomics interface {
+	// UseWord calls use once, with the word at offset in the region. If the word's address
+	// is not a multiple of 8, the error matches [ErrIndirect].
+	UseWord(r Region, offset int, use func(word *atomic.Int64)) error
+}
+
+// Namer is a [Direct] connection that has names of its own for comm's Stats.
+type Namer interface {
+	// Variants returns a name for each Variant of its regions.
+	Variants() []string
 }
 
 // Latcher is a [Direct] connection whose ends share words that both can change

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
@@ -26,6 +27,8 @@ type Env struct {
 	SocketPrefix string
 	// Memory is the pool behind comm's Alloc. It may be nil.
 	Memory *pool.Pool
+	// Launcher is the pid of the process that started the job's ranks on this host, or 0.
+	Launcher int
 	// Guests is set, for a component that declares [Upgrade], when the transport
 	// will serve only as an [Upgrader]. Its peers may be any user, so it must not
 	// listen, and must show a peer nothing but that connection's own memory.
@@ -57,6 +60,12 @@ type Upgrader interface {
 	// too, one of them as the dialer. It may block until the socket is closed. On
 	// success the connection owns the socket.
 	Upgrade(sock *net.UnixConn, dialer bool) (Conn, error)
+}
+
+// CacheOwner is a [Transport] with registration caches to show in comm's Stats.
+type CacheOwner interface {
+	// Caches may be called at any time, also after Close.
+	Caches() []cache.Stats
 }
 
 // MaxAddr is the length of the longest address.

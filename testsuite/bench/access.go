@@ -1,25 +1,27 @@
 package main
 
-import (
-	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
-)
+import "github.com/gomca/gomca/testsuite/bench/internal/protocol"
 
-// accessCases lists a handover of each size beside one of 4 KiB, then a Get of each size beside a copy.
-func accessCases(sizes []int) []benchCase {
-	var cases []benchCase
-	for _, family := range []struct {
-		op   protocol.Op
-		peer string
-	}{{protocol.Handover, "4KiB"}, {protocol.Get, "copy"}} {
+// accessCases lists accesses of a word beside Open MPI's, longer ones beside a copy, and a handover
+// of each size beside one of 4 KiB.
+func accessCases(sizes []int) (cases []benchCase) {
+	add := func(op protocol.Op, size int, peers ...string) {
+		cases = append(cases, benchCase{
+			Name:     string(op) + "/" + formatSize(size),
+			Workload: protocol.Workload{Op: op, Size: size, Window: 1, Alloc: true},
+			units:    1,
+			only:     append(peers, "gomca"),
+		})
+	}
+	add(protocol.FetchAdd, 8, "sm")
+	for _, op := range []protocol.Op{protocol.Put, protocol.Get} {
+		add(op, 8, "sm", "key")
 		for _, size := range sizes {
-			c := benchCase{
-				Name:     string(family.op) + "/" + formatSize(size),
-				Workload: protocol.Workload{Op: family.op, Size: size, Window: 1, Alloc: true},
-				units:    1,
-				only:     []string{"gomca", family.peer},
-			}
-			cases = append(cases, c)
+			add(op, size, "copy")
 		}
+	}
+	for _, size := range sizes {
+		add(protocol.Handover, size, "4KiB")
 	}
 	return cases
 }

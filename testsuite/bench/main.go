@@ -13,7 +13,7 @@
 //	patterns     exchanges, wildcards, probes, many tags, bursts and changing sizes
 //	crowd        with other ranks, many posted receives or many goroutines, beside without
 //	collectives  collective calls on two ranks beside Open MPI's
-//	access       handing over a frame by Attach beside the same with 4 KiB, and Get beside a copy
+//	access       Put, Get and FetchAdd beside Open MPI and a copy, and handing over a frame by Attach
 //	netconn      a client and a server beside the same two over a Unix socket
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
 //	tcp          two ranks on loopback beside Open MPI's tcp

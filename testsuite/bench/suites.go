@@ -84,10 +84,10 @@ var suites = map[string]suite{
 		cases:      collectiveCases,
 	},
 	"access": {
-		contenders: map[string]contender{"gomca": launchGomca, "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")},
+		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "key": baseline("-by-key"), "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")},
 		subject:    "gomca",
-		peers:      "4KiB,copy",
-		unit:       "one frame exposed, attached, released and answered (handover) or one Get of Alloc memory (get)",
+		peers:      "sm,key,4KiB,copy",
+		unit:       "one frame exposed, attached, released and answered (handover) or one completed access to Alloc memory through a Remote",
 		sizes:      []int{4 * kib, mib, 64 * mib},
 		cases:      accessCases,
 	},

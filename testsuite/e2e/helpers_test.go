@@ -49,7 +49,7 @@ var (
 	pathSM      = path{"sm", "sm", "auto"}
 	pathAuto    = path{"vader", "vader", "auto"}
 	pathTCP     = path{"tcp", "tcp", "auto"}
-	sharedPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"none", "vader", "none"}}
+	sharedPaths = []path{pathSM, pathAuto, {"attach", "vader", "attach"}, {"cma", "vader", "cma"}, {"xpmem", "vader", "xpmem"}, {"none", "vader", "none"}}
 	mainPaths   = []path{pathAuto, pathSM, pathTCP}
 	allPaths    = append(slices.Clip(sharedPaths), pathTCP)
 )
@@ -84,6 +84,9 @@ func onPaths(t *testing.T, test func(*testing.T, path), paths ...path) {
 		t.Run(p.name, func(t *testing.T) {
 			if p.mechanism == "cma" {
 				suite.Need(t, "process_vm_readv", tryCMA())
+			}
+			if err := unix.Access("/dev/xpmem", unix.W_OK); p.mechanism == "xpmem" && err != nil {
+				t.Skipf("needs /dev/xpmem, whose module no package has: %v", err)
 			}
 			test(t, p)
 		})

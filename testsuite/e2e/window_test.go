@@ -86,12 +86,12 @@ func (p path) windowPaths(alloc bool) []string {
 	switch {
 	case p.transport != "vader", p.mechanism == "none", p.mechanism == "attach" && !alloc:
 		return []string{"pipeline"}
-	case p.mechanism == "cma":
-		return []string{"cma"}
+	case p.mechanism == "cma", p.mechanism == "xpmem":
+		return []string{p.mechanism}
 	case alloc:
 		return []string{"attach"}
 	}
-	return []string{"cma", "pipeline"}
+	return []string{"xpmem", "cma", "pipeline"}
 }
 
 func TestPutAndGetGiveTheSameBytesOnEveryPath(t *testing.T) {

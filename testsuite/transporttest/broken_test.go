@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gomca/gomca/testsuite/internal/puppet"
+
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/gomca/gomca/components/cache/vb"
@@ -286,7 +288,7 @@ func init() {
 }
 
 func outcome(t *testing.T, s subject, name string) (result suite.Result) {
-	cases := slices.DeleteFunc(s.cases(narrowedArgs(t.Name())), func(c suite.Case) bool { return c.Name != name })
+	cases := slices.DeleteFunc(s.cases(puppet.TestArgs(t.Name())), func(c suite.Case) bool { return c.Name != name })
 	require.Len(t, cases, 1)
 	suite.Run(t.Context(), cases, func(r suite.Result) { result = r })
 	return result
@@ -322,5 +324,5 @@ func TestOnlyUndeclaredAbilitiesAreSkipped(t *testing.T) {
 func TestPuppetRunsOnlyTheCallingTest(t *testing.T) {
 	defer func(args []string) { os.Args = args }(os.Args)
 	os.Args = []string{"x.test", "-test.v", "-test.cpuprofile", "cpu.out", "-test.run=Other", "-device", "eth0", "-test.short"}
-	require.Equal(t, []string{`-test.run=^TestA$/^b\(1\)$`, "-device", "eth0", "-test.short"}, narrowedArgs("TestA/b(1)"))
+	require.Equal(t, []string{`-test.run=^TestA$/^b\(1\)$`, "-device", "eth0", "-test.short"}, puppet.TestArgs("TestA/b(1)"))
 }

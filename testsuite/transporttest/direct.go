@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"github.com/gomca/gomca/testsuite/internal/suite"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/pool"
@@ -47,8 +49,8 @@ func (f *fixture) eachWindow(access pool.Access, check func(*window)) {
 	require.Implements(f, (*transport.Direct)(nil), e.Conn)
 	for _, heap := range []bool{true, false} {
 		w := &window{fixture: f, end: e, direct: e.Conn.(transport.Direct), owner: owner, heap: heap}
-		owner.begin(order{Verb: doExport, Heap: heap, Seed: firstSeed, Access: access})
-		switch got := owner.answer(); {
+		owner.Begin(order{Verb: doExport, Heap: heap, Seed: firstSeed, Access: access})
+		switch got := owner.Answer(); {
 		case got.Indirect:
 			w.excuse(got.Err)
 		case got.Err != "":
@@ -92,7 +94,7 @@ func getReads(f *fixture) {
 			w.owner.do(order{Verb: doPaint, Seed: seed})
 			got, want := make([]byte, n+2), make([]byte, n+2)
 			if w.reached(w.direct.Get(w.region, span[0], got[1:1+n])) {
-				copy(want[1:], paint(make([]byte, span[1]), seed)[span[0]:])
+				copy(want[1:], suite.Paint(make([]byte, span[1]), seed)[span[0]:])
 			}
 			require.True(f, bytes.Equal(want, got), "Get of %v gave wrong bytes, or wrote where it should not", span)
 		}
@@ -103,10 +105,10 @@ func putWrites(f *fixture) {
 	f.eachWindow(pool.ReadWrite, func(w *window) {
 		for _, span := range spans {
 			w.owner.do(order{Verb: doPaint, Seed: firstSeed})
-			if w.reached(w.direct.Put(w.region, span[0], paint(make([]byte, span[1]-span[0]), 7))) {
+			if w.reached(w.direct.Put(w.region, span[0], suite.Paint(make([]byte, span[1]-span[0]), 7))) {
 				w.expect(span[0], span[1], 7)
 				// With the old bytes put back, any other change is a stray write.
-				f.must(w.direct.Put(w.region, span[0], paint(make([]byte, span[1]), firstSeed)[span[0]:]))
+				f.must(w.direct.Put(w.region, span[0], suite.Paint(make([]byte, span[1]), firstSeed)[span[0]:]))
 			}
 			w.expect(0, regionSize, firstSeed)
 		}
@@ -164,12 +166,12 @@ func getFromDead(f *fixture) {
 		if w.heap || !w.reached(w.direct.Get(w.region, 0, got)) {
 			return // the owner can die only once
 		}
-		w.owner.kill()
+		w.owner.Kill()
 		clear(got)
 		if err := w.direct.Get(w.region, 0, got); err != nil {
 			require.ErrorIs(f, err, transport.ErrGone)
 		} else {
-			f.must(painted(got, firstSeed))
+			f.must(suite.Painted(got, firstSeed))
 		}
 	})
 }
@@ -182,7 +184,7 @@ func (f *fixture) eachView(access pool.Access, check func(w *window, mem []byte)
 		if w.reached(err) {
 			defer detach()
 			require.Equal(f, regionSize, len(mem), "length of the attached memory")
-			f.must(painted(mem, firstSeed))
+			f.must(suite.Painted(mem, firstSeed))
 			check(w, mem)
 		}
 	})
@@ -194,15 +196,15 @@ func attachShares(f *fixture) {
 		f.must(err)
 		detach() // must leave the first in place
 		w.owner.do(order{Verb: doPaint, Seed: 2})
-		require.NoError(f, painted(mem, 2), "the owner's stores")
-		paint(mem, 3)
+		require.NoError(f, suite.Painted(mem, 2), "the owner's stores")
+		suite.Paint(mem, 3)
 		w.expect(0, regionSize, 3)
 	})
 }
 
 func attachReadOnly(f *fixture) {
 	f.eachView(pool.Read, func(w *window, mem []byte) {
-		err := guarded(func() error {
+		err := suite.Guarded(func() error {
 			mem[0]++
 			return nil
 		})
@@ -216,12 +218,12 @@ func attachOutlives(f *fixture) {
 		if w.heap {
 			return // the owner can die only once
 		}
-		w.owner.kill()
+		w.owner.Kill()
 		f.must(w.end.ended())
 		f.must(w.end.Close())
 		runtime.GC()
-		f.must(painted(mem, firstSeed))
-		f.must(painted(paint(mem, 2), 2))
+		f.must(suite.Painted(mem, firstSeed))
+		f.must(suite.Painted(suite.Paint(mem, 2), 2))
 	})
 }
 
@@ -247,12 +249,12 @@ func latchesShared(f *fixture) {
 	}
 	hold(ours, 0, "at first")
 	hold(theirs, 0, "at first")
-	peer.begin(order{Verb: doCount, Run: run{Count: times}})
+	peer.Begin(order{Verb: doCount, Run: run{Count: times}})
 	countUp(ours, 10, times)
 	countUp(theirs, 20, times)
 	peer.finish()
 	r := e.mixed(100) // frames and latches must not share memory
-	peer.begin(order{Verb: doReceive, Run: r})
+	peer.Begin(order{Verb: doReceive, Run: r})
 	f.must(e.send(r))
 	peer.finish()
 	hold(ours, (10+2)*times, "of ours after both counted")

@@ -1,46 +1,15 @@
 package transporttest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"runtime/debug"
-	"sync"
 	"time"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 
 	"github.com/gomca/gomca/framework/transport"
 )
-
-// noise has a prime length, so that no misplaced block of it looks right.
-var noise = sync.OnceValue(func() []byte {
-	b := make([]byte, 65521)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
-	return b
-})
-
-// paint fills buf with the bytes that belong to a seed, and returns it.
-func paint(buf []byte, seed int) []byte {
-	from := noise()[seed*131%len(noise()):]
-	for rest := buf; len(rest) > 0; from = noise() {
-		rest = rest[copy(rest, from):]
-	}
-	return buf
-}
-
-// painted returns an error unless buf is as paint leaves it.
-func painted(buf []byte, seed int) error {
-	from := noise()[seed*131%len(noise()):]
-	for at := 0; at < len(buf); from = noise() {
-		n := min(len(from), len(buf)-at)
-		if !bytes.Equal(buf[at:at+n], from[:n]) {
-			return fmt.Errorf("wrong bytes between offsets %d and %d of %d", at, at+n, len(buf))
-		}
-		at += n
-	}
-	return nil
-}
 
 // A run is a numbered series of frames that both ends can work out.
 type run struct {
@@ -177,7 +146,7 @@ func (e *end) send(r run) error {
 		if !e.spoil || cap(buf) < size {
 			buf = make([]byte, size)
 		}
-		if err := e.put(h, paint(buf[:size], i)); err != nil {
+		if err := e.put(h, suite.Paint(buf[:size], i)); err != nil {
 			return fmt.Errorf("send frame %d of %d bytes: %w", i, size, err)
 		}
 		if e.spoil {
@@ -208,7 +177,7 @@ func (r run) check(i int, h transport.Header, p []byte) error {
 	case len(p) != size:
 		return fmt.Errorf("got %d bytes, not %d", len(p), size)
 	}
-	return painted(p, i)
+	return suite.Painted(p, i)
 }
 
 // fill extends a run of equal frames until Send refuses one.
@@ -216,7 +185,7 @@ func (e *end) fill(r *run) error {
 	for r.Count*(r.Size+16) < 256<<20 {
 		i := r.First + r.Count
 		h, size := r.frame(i)
-		switch err := e.Send(h, paint(make([]byte, size), i)); {
+		switch err := e.Send(h, suite.Paint(make([]byte, size), i)); {
 		case err == transport.ErrFull: //nolint:errorlint // the contract says unwrapped
 			return nil
 		case errors.Is(err, transport.ErrFull):
@@ -236,7 +205,7 @@ func (e *end) leave() (run, error) {
 	err := e.send(r)
 	for err == nil && r.Count < 4 {
 		h, size := r.frame(r.Count)
-		if err = e.Send(h, paint(make([]byte, size), r.Count)); err == nil {
+		if err = e.Send(h, suite.Paint(make([]byte, size), r.Count)); err == nil {
 			r.Count++
 		}
 	}
@@ -265,15 +234,4 @@ func (e *end) ended() error {
 		}
 	}
 	return nil
-}
-
-// guarded turns a panic or a memory fault in step into an error.
-func guarded(step func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
-		}
-	}()
-	return step()
 }

@@ -3,6 +3,8 @@ package transporttest
 import (
 	"fmt"
 
+	"github.com/gomca/gomca/testsuite/internal/suite"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -22,7 +24,7 @@ func fillingKeepsFrames(f *fixture) {
 			return len(dst) == 0, nil
 		})
 	}
-	sent, got := paint(make([]byte, frames*size), seed), make([]byte, frames*size)
+	sent, got := suite.Paint(make([]byte, frames*size), seed), make([]byte, frames*size)
 	f.together(func() error {
 		for i := range frames {
 			if err := a.put(h, sent[i*size:][:size]); err != nil {
@@ -46,7 +48,7 @@ func fillingKeepsFrames(f *fixture) {
 		}
 		return fill(got[2*size:])
 	})
-	f.must(painted(got, seed))
+	f.must(suite.Painted(got, seed))
 	n, _ := filler.Fill(h, got)
 	require.Zero(f, n, "Fill took a frame with another header")
 	f.must(b.receive(behind))

@@ -151,7 +151,7 @@ func (f *fixture) together(steps ...func() error) {
 	f.Helper()
 	results := make(chan error, len(steps))
 	for _, step := range steps {
-		go func() { results <- guarded(step) }()
+		go func() { results <- suite.Guarded(step) }()
 	}
 	var err error
 	for range steps {

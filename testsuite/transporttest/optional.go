@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/gomca/gomca/testsuite/internal/suite"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -33,14 +35,14 @@ func extractCopies(f *fixture) {
 	extractor := offered[transport.Extractor](f, b, "Extractor")
 	for i := range 300 {
 		size := min(i*i, a.Limits().MaxFrame)
-		f.must(a.put(transport.Header{}, paint(make([]byte, size), i)))
+		f.must(a.put(transport.Header{}, suite.Paint(make([]byte, size), i)))
 		_, p, err := b.next()
 		f.must(err)
 		dst := make([]byte, max(0, size+i%3-1))
 		n := extractor.Extract(dst, p)
 		b.Release()
 		require.Equal(f, min(size, len(dst)), n, "Extract of %d bytes into %d", size, len(dst))
-		require.Equal(f, paint(make([]byte, size), i)[:n], dst[:n], "Extract of %d bytes", size)
+		require.Equal(f, suite.Paint(make([]byte, size), i)[:n], dst[:n], "Extract of %d bytes", size)
 		require.Equal(f, make([]byte, len(dst)-n), dst[n:], "Extract wrote past the payload")
 	}
 }

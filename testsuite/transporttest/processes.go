@@ -23,11 +23,11 @@ var processes = []behaviour{
 
 func remoteOrder(f *fixture) {
 	t, peer := f.openWith(f.env), f.spawn()
-	peer.begin(order{Verb: doDial, Addr: t.Addr()}) // the other cases dial from here
+	peer.Begin(order{Verb: doDial, Addr: t.Addr()}) // the other cases dial from here
 	e := f.joined(peer)(t.Accept(f.patient()))
 	r := e.mixed(2000)
-	peer.begin(order{Verb: doReceive, Run: r})
-	peer.begin(order{Verb: doSend, Run: r})
+	peer.Begin(order{Verb: doReceive, Run: r})
+	peer.Begin(order{Verb: doSend, Run: r})
 	f.must(e.send(r))
 	peer.finish()
 	f.must(e.receive(r))
@@ -39,7 +39,7 @@ func remoteBackPressure(f *fixture) {
 	e, peer := f.remotePair()
 	for _, size := range []int{e.Limits().MaxFrame, transport.MinFrame} {
 		woken, r := f.parkSender(e, size)
-		peer.begin(order{Verb: doReceive, Run: r})
+		peer.Begin(order{Verb: doReceive, Run: r})
 		f.must(woken.await(f.Patience))
 		peer.finish()
 		f.must(e.receive(peer.do(order{Verb: doFill, Run: run{Size: size}}).Run))
@@ -57,7 +57,7 @@ func remoteWake(f *fixture) {
 	}
 	parked()
 	e.strict = true
-	peer.begin(order{Verb: doEcho, Run: run{Count: rounds}})
+	peer.Begin(order{Verb: doEcho, Run: run{Count: rounds}})
 	f.must(serve(e, rounds))
 	peer.finish()
 	parked()
@@ -75,8 +75,8 @@ func remoteClose(f *fixture) {
 func remoteExit(f *fixture) {
 	e, peer := f.remotePair()
 	last := peer.do(order{Verb: doLeave}).Run
-	peer.begin(order{Verb: doExit})
-	if err := peer.wait(); !errors.Is(err, exec.ErrWaitDelay) { // its plugin may still hold its output
+	peer.Begin(order{Verb: doExit})
+	if err := peer.Wait(); !errors.Is(err, exec.ErrWaitDelay) { // its plugin may still hold its output
 		f.must(err)
 	}
 	f.must(e.receive(last))
@@ -88,7 +88,7 @@ func remoteDeath(f *fixture) {
 	sender, _ := f.parkSender(e, e.Limits().MaxFrame)
 	receiver := f.parkReceiver(e)
 	t := f.openWith(f.env) // opened later, it could be given the dead peer's port
-	peer.kill()
+	peer.Kill()
 	require.NoError(f, receiver.await(f.Patience), "Readable")
 	require.NoError(f, sender.await(f.Patience), "Writable")
 	f.must(e.ended())
@@ -106,10 +106,10 @@ func remoteDeath(f *fixture) {
 
 func remoteDeathInStream(f *fixture) {
 	e, peer := f.remotePair()
-	peer.begin(order{Verb: doSend, Run: e.mixed(1 << 40)})
+	peer.Begin(order{Verb: doSend, Run: e.mixed(1 << 40)})
 	r := e.mixed(200)
 	f.must(e.receive(r))
-	peer.kill()
+	peer.Kill()
 	r.First, r.Count = r.Count, 1<<40
 	if err := e.receive(r); !errors.Is(err, transport.ErrGone) {
 		f.must(fmt.Errorf("whole frames and then ErrGone were due: %w", err))

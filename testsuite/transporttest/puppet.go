@@ -2,24 +2,18 @@ package transporttest
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
+
+	"github.com/gomca/gomca/testsuite/internal/puppet"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// The puppet is the second process. It finds its subject in the environment,
-// reads orders from one pipe, and writes a reply to each on another. It exits
-// when the first pipe ends, whatever it is doing, so it cannot outlive its parent.
-const (
-	puppetVariable = "GOMCATEST_TRANSPORT_PUPPET"
-	ordersFd       = 3
-	repliesFd      = 4
-)
+const puppetVariable = "GOMCATEST_TRANSPORT_PUPPET"
 
 type verb string
 
@@ -69,49 +63,22 @@ const (
 	regionSize = 300_001
 )
 
-// becomePuppet returns false in an ordinary process. In a puppet it serves and
-// exits; only if the subject is not registered yet does it return true, leaving
-// the work to a later call.
+// becomePuppet is [puppet.Serve] for a transport.
 func becomePuppet() bool {
-	spec := os.Getenv(puppetVariable)
-	if spec == "" {
-		return false
-	}
-	// Looking the subject up may start a plugin, which must inherit none of this.
-	syscall.CloseOnExec(ordersFd)
-	syscall.CloseOnExec(repliesFd)
-	_ = os.Unsetenv(puppetVariable)
-	var s subject
-	err := json.Unmarshal([]byte(spec), &s)
-	p := &puppet{}
-	if err == nil {
-		p.job, err = newJob(s, "")
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "transporttest: second process:", err)
-		_ = os.Setenv(puppetVariable, spec)
-		return true
-	}
-	orders := make(chan order, 16)
-	go func() {
-		for in := json.NewDecoder(os.NewFile(ordersFd, "orders")); ; {
-			var o order
-			if in.Decode(&o) != nil {
-				os.Exit(0)
+	return puppet.Serve(puppetVariable, func(s subject) (func(order) reply, error) {
+		j, err := newJob(s, "")
+		p := &peer{job: j}
+		return func(o order) (r reply) {
+			if err := p.obey(o, &r); err != nil {
+				r.Err, r.Indirect = err.Error(), errors.Is(err, transport.ErrIndirect)
 			}
-			orders <- o
-		}
-	}()
-	for out := json.NewEncoder(os.NewFile(repliesFd, "replies")); ; {
-		var r reply
-		if err := p.obey(<-orders, &r); err != nil {
-			r.Err, r.Indirect = err.Error(), errors.Is(err, transport.ErrIndirect)
-		}
-		_ = out.Encode(r) // if the parent has gone, the orders end too
-	}
+			return r
+		}, err
+	})
 }
 
-type puppet struct {
+// A peer is the state of the second process.
+type peer struct {
 	job
 	transport transport.Transport
 	end       *end
@@ -119,7 +86,7 @@ type puppet struct {
 	memory    []byte // exported, with its margins
 }
 
-func (p *puppet) obey(o order, r *reply) (err error) {
+func (p *peer) obey(o order, r *reply) (err error) {
 	switch o.Verb {
 	case doOpen:
 		p.env.Secret = []byte(o.Secret)
@@ -156,10 +123,10 @@ func (p *puppet) obey(o order, r *reply) (err error) {
 	case doExport:
 		r.Region, err = p.export(o)
 	case doPaint:
-		paint(p.exported(), o.Seed)
+		suite.Paint(p.exported(), o.Seed)
 	case doExpect:
-		err = errors.Join(painted(p.exported()[o.Span[0]:o.Span[1]], o.Seed),
-			painted(p.memory[:margin], marginSeed), painted(p.memory[margin+regionSize:], marginSeed))
+		err = errors.Join(suite.Painted(p.exported()[o.Span[0]:o.Span[1]], o.Seed),
+			suite.Painted(p.memory[:margin], marginSeed), suite.Painted(p.memory[margin+regionSize:], marginSeed))
 	case doCount:
 		ours, theirs := p.end.Conn.(transport.Latcher).Latches()
 		countUp(ours, 1, o.Run.Count)
@@ -170,21 +137,21 @@ func (p *puppet) obey(o order, r *reply) (err error) {
 	return err
 }
 
-func (p *puppet) adopt(c transport.Conn, err error) error {
+func (p *peer) adopt(c transport.Conn, err error) error {
 	p.end = newEnd(c, p.Patience)
 	return err
 }
 
-func (p *puppet) exported() []byte { return p.memory[margin : margin+regionSize] }
+func (p *peer) exported() []byte { return p.memory[margin : margin+regionSize] }
 
-func (p *puppet) export(o order) (_ transport.Region, err error) {
+func (p *peer) export(o order) (_ transport.Region, err error) {
 	const size = regionSize + 2*margin
 	if o.Heap {
 		p.memory = make([]byte, size)
 	} else if p.memory, _, err = p.env.Memory.Alloc(size, 0, pool.ReadWrite, 0); err != nil {
 		return transport.Region{}, err
 	}
-	paint(p.memory[:margin], marginSeed)
-	paint(p.memory[margin+regionSize:], marginSeed)
-	return p.end.Conn.(transport.Direct).Export(paint(p.exported(), o.Seed), o.Access)
+	suite.Paint(p.memory[:margin], marginSeed)
+	suite.Paint(p.memory[margin+regionSize:], marginSeed)
+	return p.end.Conn.(transport.Direct).Export(suite.Paint(p.exported(), o.Seed), o.Access)
 }

@@ -35,6 +35,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gomca/gomca/testsuite/internal/puppet"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/params"
@@ -50,7 +52,7 @@ func Run(t *testing.T, name string, opts ...params.Option) {
 	if becomePuppet() {
 		return
 	}
-	suite.Test(t, newSubject(name, opts).cases(narrowedArgs(t.Name())))
+	suite.Test(t, newSubject(name, opts).cases(puppet.TestArgs(t.Name())))
 }
 
 // Check runs the same cases as [Run] outside go test, and calls report, unless it

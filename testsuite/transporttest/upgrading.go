@@ -5,6 +5,8 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/gomca/gomca/testsuite/internal/suite"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -134,7 +136,7 @@ func upgradeGarbage(f *fixture) {
 	h := f.openHost()
 	for _, dialer := range []bool{false, true} {
 		ours, theirs := f.sockets()
-		_, err := theirs.Write(noise()[:4096])
+		_, err := theirs.Write(suite.Paint(make([]byte, 65521), 0)[:4096])
 		f.must(err)
 		f.unusable(h, ours, dialer, theirs.CloseWrite)
 	}

@@ -18,6 +18,8 @@ import (
 	_ "github.com/gomca/gomca/framework/comm"
 	_ "github.com/gomca/gomca/framework/netconn"
 	_ "github.com/gomca/gomca/framework/plugin"
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/registrar"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
@@ -41,6 +43,7 @@ func init() {
 	transport.Register(verbsdecl.Component(nil, func(transport.Env) (transport.Transport, error) {
 		return nil, errors.ErrUnsupported
 	}))
+	registrar.Register(verbsdecl.Registrar(nil, func(*params.Set) (pool.Registrar, error) { return nil, errors.ErrUnsupported }))
 }
 
 func main() {

@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"errors"
 	"io/fs"
 	"math"
 	"os"
@@ -10,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/shm"
 )
 
 // machineMemory returns the most bytes that this process could ever touch.
@@ -57,4 +60,25 @@ func lowestLimit(root fs.FS, mount, group, file string) int {
 			return lowest
 		}
 	}
+}
+
+func strictOvercommit() bool {
+	mode, _ := os.ReadFile("/proc/sys/vm/overcommit_memory")
+	return strings.TrimSpace(string(mode)) == "2"
+}
+
+// allocatePages leaves the segment as it was if it fails. A signal makes the kernel start over,
+// so it goes in pieces.
+func allocatePages(segment *shm.Segment, offset, length int) error {
+	for done := 0; done < length; {
+		n := min(length-done, 1<<20)
+		switch err := unix.Fallocate(segment.Fd(), 0, int64(offset+done), int64(n)); {
+		case err == nil:
+			done += n
+		case !errors.Is(err, unix.EINTR):
+			_ = unix.Fallocate(segment.Fd(), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(offset), int64(done)) // only to save memory
+			return err
+		}
+	}
+	return nil
 }

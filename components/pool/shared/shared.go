@@ -68,6 +68,8 @@ func init() {
 type driver struct {
 	newSegment func(name string, size int) (*shm.Segment, error)
 
+	strict bool // vm.overcommit_memory is 2
+
 	// arenas[:count] are in use. Storing count, under mu, publishes an arena.
 	arenas [pool.MaxSegments]*arena
 	count  atomic.Int32
@@ -79,7 +81,7 @@ type driver struct {
 }
 
 func newDriver(limit int) *driver {
-	return &driver{newSegment: shm.NewSegment, limit: limit, nextSize: firstSegment}
+	return &driver{newSegment: shm.NewSegment, strict: strictOvercommit(), limit: limit, nextSize: firstSegment}
 }
 
 // footprint returns the bytes that an allocation takes, and their alignment.
@@ -111,10 +113,29 @@ func (d *driver) Alloc(size, align int) ([]byte, error) {
 			}
 		}
 		if buf, ok := d.arenas[i].take(length, align); ok {
+			if err := d.commit(i, buf); err != nil {
+				return nil, err
+			}
 			d.used += length
 			return buf[:size:size], nil
 		}
 	}
+}
+
+// commit gives a new allocation its pages at once where the kernel accounts strictly. There a
+// page that cannot be had at its first use would raise SIGBUS.
+func (d *driver) commit(index int, buf []byte) error {
+	a := d.arenas[index]
+	if !d.strict || a.segment == nil {
+		return nil
+	}
+	offset := int(address(buf) - a.base)
+	err := allocatePages(a.segment, offset, len(buf))
+	if err != nil {
+		a.free.put(offset, offset+len(buf))
+		return fmt.Errorf("%w: the kernel will not commit %d more bytes under vm.overcommit_memory=2: %w", pool.ErrNoResources, len(buf), err)
+	}
+	return nil
 }
 
 // admit checks that length more bytes stay within the limit.

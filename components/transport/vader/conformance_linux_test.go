@@ -7,23 +7,29 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/gomca/gomca/components/cache/vb"
+	"github.com/gomca/gomca/framework/singlecopy"
+	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
 func needCMA(t *testing.T) {
-	if err := probeCMA(); err != nil {
+	set, err := params.Load(params.Isolated(), params.With("single_copy_mechanism", "cma"))
+	require.NoError(t, err)
+	mechanisms, err := singlecopy.Open(transport.Env{Params: set})
+	if err != nil {
 		require.Empty(t, os.Getenv("CI_REQUIRE_ALL"), "%v", err)
 		t.Skip(err)
 	}
+	require.NoError(t, mechanisms.Close())
 }
 
 func TestConformance(t *testing.T) { transporttest.Run(t, "vader") }
 
 func TestConformanceWithEachMechanism(t *testing.T) {
-	for _, name := range []string{useAttach, useCMA, useNone} {
+	for _, name := range []string{"attach", "cma", "none"} {
 		t.Run(name, func(t *testing.T) {
-			if name == useCMA {
+			if name == "cma" {
 				needCMA(t)
 			}
 			transporttest.Run(t, "vader", params.With("single_copy_mechanism", name))

@@ -14,6 +14,11 @@ import (
 
 // start opens a transport with parameters given as names and values.
 func start(t *testing.T, settings ...string) transport.Transport {
+	tr, _ := startWithMemory(t, settings...)
+	return tr
+}
+
+func startWithMemory(t *testing.T, settings ...string) (transport.Transport, *pool.Pool) {
 	opts := []params.Option{params.Isolated()}
 	for ; len(settings) > 0; settings = settings[2:] {
 		opts = append(opts, params.With("transport_vader_"+settings[0], settings[1]))
@@ -25,7 +30,7 @@ func start(t *testing.T, settings ...string) transport.Transport {
 	tr, err := open(transport.Env{Params: set, Memory: memory})
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = tr.Close(), memory.Close() })
-	return tr
+	return tr, memory
 }
 
 type noPins struct{}
@@ -99,18 +104,18 @@ func TestMechanismFollowsSettingAndMemory(t *testing.T) {
 		want      transport.Mechanism
 		preferred bool
 	}{
-		{useAuto, true, transport.Mapped, true}, {useAuto, false, transport.Kernel, false},
-		{useAttach, true, transport.Mapped, true}, {useAttach, false, 0, false},
-		{useCMA, true, transport.Kernel, true}, {useCMA, false, transport.Kernel, true},
-		{useNone, true, 0, false}, {useNone, false, 0, false},
+		{"auto", true, transport.Mapped, true}, {"auto", false, transport.Kernel, false},
+		{"attach", true, transport.Mapped, true}, {"attach", false, 0, false},
+		{"cma", true, transport.Kernel, true}, {"cma", false, transport.Kernel, true},
+		{"none", true, 0, false}, {"emulated", false, 0, false},
 	} {
 		t.Run(fmt.Sprintf("%s/alloc=%t", c.setting, c.alloc), func(t *testing.T) {
 			if c.want == transport.Kernel {
 				needCMA(t)
 			}
-			tr := start(t, "single_copy_mechanism", c.setting)
+			tr, memory := startWithMemory(t, "single_copy_mechanism", c.setting)
 			owner, reader := link(t, tr, tr)
-			buf, _, err := owner.endpoint.memory.Alloc(5, 0, pool.ReadWrite, 0)
+			buf, _, err := memory.Alloc(5, 0, pool.ReadWrite, 0)
 			require.NoError(t, err)
 			if !c.alloc {
 				buf = make([]byte, 5)
@@ -132,35 +137,6 @@ func TestMechanismFollowsSettingAndMemory(t *testing.T) {
 			require.NoError(t, reader.Put(r, 0, []byte("j")))
 			require.Equal(t, []byte("jello"), buf)
 		})
-	}
-}
-
-func TestCMATellsARecycledPIDFromThePeer(t *testing.T) {
-	needCMA(t)
-	tr := start(t, "single_copy_mechanism", useCMA)
-	owner, other := link(t, tr, tr)
-	buf := []byte("mine")
-	r, err := owner.Export(buf, pool.ReadWrite)
-	require.NoError(t, err)
-	other.process.identity[1]++
-	require.ErrorIs(t, other.Get(r, 0, make([]byte, 4)), transport.ErrGone)
-	require.ErrorIs(t, other.Put(r, 0, []byte("ours")), transport.ErrGone)
-	require.Equal(t, []byte("mine"), buf)
-}
-
-func TestUnseenPeerIsIndirectUnlessCMAWasForced(t *testing.T) {
-	needCMA(t)
-	for _, setting := range []string{useAuto, useCMA} {
-		tr := start(t, "single_copy_mechanism", setting)
-		_, c := link(t, tr, tr)
-		c.process.pid = 0
-		err := c.Get(transport.Region{Size: 1, Mechanism: transport.Kernel}, 0, make([]byte, 1))
-		require.ErrorContains(t, err, "PID namespace")
-		if setting == useAuto {
-			require.ErrorIs(t, err, transport.ErrIndirect)
-		} else {
-			require.NotErrorIs(t, err, transport.ErrIndirect)
-		}
 	}
 }
 

@@ -171,8 +171,10 @@ type completionQueue struct {
 
 // open leaves the rest to destroy if it fails.
 func (q *completionQueue) open(p *port, depth int) (err error) {
-	if q.channel, err = C.ibv_create_comp_channel(p.pd.context); q.channel == nil {
-		return fmt.Errorf("ibv_create_comp_channel: %w", err)
+	if q.channel == nil { // an earlier try may have left one
+		if q.channel, err = C.ibv_create_comp_channel(p.pd.context); q.channel == nil {
+			return fmt.Errorf("ibv_create_comp_channel: %w", err)
+		}
 	}
 	if q.cq, err = C.ibv_create_cq(p.pd.context, C.int(depth), nil, q.channel, 0); q.cq == nil {
 		return fmt.Errorf("ibv_create_cq of %d entries: %w", depth, err)

@@ -25,16 +25,8 @@ func checksum(r transport.Region) uint64 {
 	return sum
 }
 
-// register keeps Alloc memory out of the cache, whatever pool_rdma_foreign says:
-// freeing it replaces its pages, and nothing tells our pool.
 func (c *conn) register(buf []byte, access pool.Access) (pool.Registration, *ibv.Region, error) {
-	var flags pool.Flags
-	if c.env.Memory != nil {
-		if _, ok := c.env.Memory.Locate(buf); ok {
-			flags = pool.Bypass
-		}
-	}
-	r, err := c.pool.Register(buf, access, flags)
+	r, err := c.pool.Register(buf, access, 0)
 	if err != nil {
 		return r, nil, fmt.Errorf("verbs: %w: %w", transport.ErrIndirect, err)
 	}

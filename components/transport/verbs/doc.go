@@ -10,8 +10,7 @@
 // credits for receives that the peer has posted. Long messages, Put and Get move
 // by RDMA between the program's own buffers, registered through the same pool,
 // so leave_pinned, size_limit and rcache_name apply. What cannot be registered
-// goes in frames. Memory from comm's Alloc is registered afresh for each
-// transfer, because Free gives its pages away without telling this pool.
+// goes in frames.
 //
 // Each connection's counters pool_hits, pool_misses, pool_evicted and
 // pool_pinned_bytes are those of the pool, which all of a rank's connections share.

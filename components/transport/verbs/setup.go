@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"syscall"
 
 	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/components/registrar/ibv"
@@ -63,10 +64,12 @@ func (c *conn) establish(dialer bool) error {
 func (c *conn) openQueues() (hello, error) {
 	slots, p := verbsdecl.Slots.Get(c.env.Params), &c.port
 	depth := slots + maxNotes
-	if err := c.cq.open(p, 2*depth+2); err != nil {
-		return hello{}, err
-	}
-	if err := errors.Join(c.frames.open(p, &c.cq, depth, depth), c.initiator.open(p, &c.cq, 1, 1), c.target.open(p, &c.cq, 1, 1)); err != nil {
+	if err := c.withRoom(
+		func() error { return c.cq.open(p, 2*depth+2) },
+		func() error { return c.frames.open(p, &c.cq, depth, depth) },
+		func() error { return c.initiator.open(p, &c.cq, 1, 1) },
+		func() error { return c.target.open(p, &c.cq, 1, 1) },
+	); err != nil {
 		return hello{}, err
 	}
 	return hello{
@@ -74,6 +77,20 @@ func (c *conn) openQueues() (hello, error) {
 		Frames: c.frames.number(), Initiator: c.initiator.number(), Target: c.target.number(),
 		Sequence: rand.Uint32(), Slots: uint32(slots), MaxFrame: uint32(verbsdecl.FrameSize.Get(c.env.Params)),
 	}, nil
+}
+
+// withRoom creates queues. They count as locked memory, so idle registrations give way to them.
+func (c *conn) withRoom(steps ...func() error) error {
+	for _, create := range steps {
+		err := create()
+		for (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)) && c.pool.Evict() {
+			err = create()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // join connects a queue pair for the n-th time. Each time has other sequence

@@ -13,6 +13,7 @@ import (
 	"github.com/gomca/gomca/components/internal/verbsdecl"
 	_ "github.com/gomca/gomca/components/pool/rdma" // registers every buffer
 	"github.com/gomca/gomca/components/registrar/ibv"
+	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -80,11 +81,11 @@ func open(env transport.Env) (transport.Transport, error) {
 	if a.registrar, a.port, err = openPort(set); err != nil {
 		return nil, err
 	}
-	if a.pool, err = pool.Open(set, pool.WithComponent("rdma"), pool.WithRegistrar(a.registrar)); err != nil {
+	if a.pool, err = pool.Open(set, pool.WithComponent("rdma"), pool.WithRegistrar(a.registrar), pool.WithWatched(env.Memory)); err != nil {
 		return nil, errors.Join(fmt.Errorf("verbs: %w", err), a.registrar.Close())
 	}
 	a.refs.Store(1)
-	l := &listener{adapter: a, link: 'I'}
+	l := &listener{adapter: a, pool: a.pool, link: 'I'}
 	if a.port.ethernet {
 		l.link = 'E'
 	}
@@ -102,12 +103,20 @@ func open(env transport.Env) (transport.Transport, error) {
 type listener struct {
 	transport.Transport
 	link byte
+	pool *pool.Pool
 
 	mu      sync.Mutex
 	adapter *adapter // nil once closed
 }
 
 func (l *listener) Addr() []byte { return append([]byte{l.link}, l.Transport.Addr()...) }
+
+// Caches implements [transport.CacheOwner].
+func (l *listener) Caches() []cache.Stats {
+	stats, _ := l.pool.Cache() // an rdma pool has one
+	stats.Name = "transport verbs"
+	return []cache.Stats{stats}
+}
 
 func (l *listener) Reaches(addr []byte) bool {
 	return len(addr) > 0 && addr[0] == l.link && l.Transport.Reaches(addr[1:])

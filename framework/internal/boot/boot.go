@@ -61,6 +61,8 @@ type Job struct {
 	// a suffix.
 	SocketPrefix string
 
+	// Launcher is the process that started the ranks on this host, or 0 if that is unknown.
+	Launcher int
 	// Timeout is how long each step of the start may take.
 	Timeout time.Duration
 
@@ -89,6 +91,11 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
 		return j, nil
+	}
+	if list := ancestors(); len(list) > 0 {
+		if i := setter(list, env, s.marks...); i < len(list) {
+			j.Launcher = list[i].pid
+		}
 	}
 	open := dialRendezvous
 	if s.pmi != nil {

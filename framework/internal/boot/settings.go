@@ -39,6 +39,7 @@ type settings struct {
 	secret     []byte // empty: it is in the file beside the socket
 	timeout    time.Duration
 	host       string
+	marks      []string     // the variables by which the launcher gave us our place
 	pmi        *pmiSettings // not nil: the ranks meet through it, and address is empty
 }
 
@@ -50,6 +51,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		secret:  []byte(secretParam.Get(set)),
 		timeout: timeoutParam.Get(set),
 		host:    hostParam.Get(set),
+		marks:   []string{"GOMCA_RANK", "GOMCA_RENDEZVOUS"},
 	}
 	if s.host == "" {
 		var err error
@@ -59,6 +61,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 	}
 
 	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !set.Isolated() {
+		s.marks = []string{l.rank, l.size, "PMIX_NAMESPACE"}
 		if err := l.place(&s, env); err != nil || s.size == 1 {
 			return s, err
 		}

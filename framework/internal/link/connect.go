@@ -256,6 +256,10 @@ func (l *Link) adopt(in transport.Conn, g greeted) {
 	}
 	if l.direct, _ = g.conn.(transport.Direct); l.direct != nil {
 		l.limits.DirectMin = max(1, limits.DirectMin)
+		l.limits.KeepBytes, l.limits.KeepWindows = limits.KeepBytes, limits.KeepWindows
+		if namer, ok := g.conn.(transport.Namer); ok {
+			l.variants = namer.Variants()
+		}
 		if latcher, ok := g.conn.(transport.Latcher); ok {
 			l.words.ours, l.words.theirs = latcher.Latches()
 		}

@@ -72,6 +72,21 @@ func (l *Link) Attach(r transport.Region, writable bool) (mem []byte, detach fun
 	return l.direct.(transport.Attacher).Attach(r, writable)
 }
 
+// UseWord works on a word of the peer's memory, or returns [transport.ErrIndirect].
+func (l *Link) UseWord(r transport.Region, offset int, use func(*atomic.Int64)) error {
+	if err := l.lockDirect(); err != nil {
+		return err
+	}
+	defer l.sendMu.Unlock()
+	if words, ok := l.direct.(transport.Atomics); ok {
+		return words.UseWord(r, offset, use)
+	}
+	return transport.ErrIndirect
+}
+
+// Variants returns the transport's names for its ways of copying, also after it has closed.
+func (l *Link) Variants() []string { return l.variants }
+
 // A StateWord is a word of shared memory in which the two ends of a link settle a
 // race without a round trip. It belongs to one transfer or lease at a time:
 //
@@ -113,8 +128,11 @@ func (w StateWord) Has(flags uint64) bool {
 // Raise adds flags to a word that cannot have been reused, and returns the old ones.
 func (w StateWord) Raise(flags uint64) (old uint64) { return w.word.Or(flags) }
 
-// Lower removes flags from a word that cannot have been reused, and returns the old ones.
-func (w StateWord) Lower(flags uint64) (old uint64) { return w.word.And(^flags) }
+// Lower removes a flag that is set from a word that cannot have been reused, and returns the others.
+func (w StateWord) Lower(flag uint64) (rest uint64) { return w.word.Add(-flag) }
+
+// SetFirst adds flags to a word that has none, and reports whether it was such a word.
+func (w StateWord) SetFirst(flags uint64) bool { return w.word.CompareAndSwap(w.ID<<8, w.ID<<8|flags) }
 
 type wordTable struct {
 	ours, theirs []atomic.Uint64

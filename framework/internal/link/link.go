@@ -64,6 +64,7 @@ type Link struct {
 	words     wordTable
 	limits    Limits
 	route     string
+	variants  []string
 	counters  map[string]uint64 // the connection's, as it closed
 	holds     int               // see Hold
 	goodbye   goodbye
@@ -95,7 +96,7 @@ type Limits struct {
 	// of at most Chunk between them.
 	Short, Chunk int
 	// As in [transport.Limits]. DirectMin is beyond any size if there are no direct copies.
-	DirectMin, PullMin int
+	DirectMin, PullMin, KeepBytes, KeepWindows int
 }
 
 // SetHandlers is called before the mesh starts.

@@ -10,16 +10,19 @@ const (
 	byPipeline
 )
 
-func directPath(r transport.Region) path { return 1<<9 + path(r.Mechanism) }
+func directPath(r transport.Region) path { return 1<<16 | path(r.Variant)<<8 | path(r.Mechanism) }
 
-func (p path) String() string {
-	switch p {
-	case 0:
+// name takes the transport's names for its variants, if it has any.
+func (p path) name(variants []string) string {
+	switch variant := int(uint8(p >> 8)); {
+	case p == 0:
 		return ""
-	case byEager:
+	case p == byEager:
 		return "eager"
-	case byPipeline:
+	case p == byPipeline:
 		return "pipeline"
+	case variant < len(variants):
+		return variants[variant]
 	}
 	return transport.Mechanism(p).String()
 }
@@ -31,12 +34,12 @@ func (p *peer) notePath(by path) {
 }
 
 // NoteAccess records how a one-sided access to a rank moved: through a region, or in
-// frames if that is zero.
-func (e *Endpoint) NoteAccess(rank int, r transport.Region) {
-	if r.Size == 0 {
+// frames if that is nil.
+func (e *Endpoint) NoteAccess(rank int, r *transport.Region) {
+	if r == nil {
 		e.peers[rank].notePath(byPipeline)
 	} else {
-		e.peers[rank].notePath(directPath(r))
+		e.peers[rank].notePath(directPath(*r))
 	}
 }
 
@@ -67,7 +70,7 @@ func (g *Group) Stats(rank int) PeerStats {
 	p.link.LockSend()
 	defer p.link.UnlockSend()
 	return PeerStats{
-		Rank: rank, Transport: p.link.Route(), CopyPath: path(p.lastPath.Load()).String(), Gone: g.Gone(rank),
+		Rank: rank, Transport: p.link.Route(), CopyPath: path(p.lastPath.Load()).name(p.link.Variants()), Gone: g.Gone(rank),
 		MessagesSent: p.messagesSent, MessagesReceived: p.messagesReceived,
 		BytesSent: p.bytesSent, BytesReceived: p.bytesReceived,
 		AttachHits: counters["attach_hits"], AttachMisses: counters["attach_misses"], Counters: counters,

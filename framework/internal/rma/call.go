@@ -19,6 +19,7 @@ type call struct {
 	asked  bool // the Access frame has gone
 
 	writable bool // of the lease or view that it asks for
+	forCache bool // the lease is for the calls that take a key
 	result   wire.Result
 	lease    *lease
 	view     *View
@@ -130,12 +131,12 @@ func (p *peer) onResult(result wire.Result) error {
 	}
 	var err error
 	switch c.result = result; {
-	case result.Outcome == wire.Closed || result.Outcome == wire.Denied:
+	case result.Outcome != wire.Done && result.Outcome != wire.Indirect:
 		err = refusal(result.Outcome, p.link.Rank())
 	case c.access.Op == wire.OpView:
 		c.view, err = p.newView(result, c.writable)
 	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:
-		c.lease = p.newLease(result, word, c.writable)
+		c.lease = p.newLease(result, word, c)
 	}
 	c.finish(err)
 	return nil

@@ -39,7 +39,7 @@ const (
 	keySize      = 36
 )
 
-func (k key) encode() []byte {
+func (k *key) encode() []byte {
 	b, le := make([]byte, keySize), binary.LittleEndian
 	le.PutUint16(b, keyMagic)
 	b[keyVersionAt], b[keyAccessAt] = keyVersion, byte(k.access)
@@ -72,12 +72,16 @@ func parseKey(b []byte, job uint64, ranks int) (key, error) {
 var errCorruptKey = fmt.Errorf("comm: %w: it is corrupt", ErrKey)
 
 // allows checks a use of the window against what the key says of it.
-func (k key) allows(need pool.Access, offset, length int) error {
+func (k *key) allows(need pool.Access, offset, length int) error {
+	if k.access&need == need && offset >= 0 && length <= k.size-offset {
+		return nil
+	}
+	return k.refusal(need, offset, length)
+}
+
+func (k *key) refusal(need pool.Access, offset, length int) error {
 	if k.access&need != need {
 		return fmt.Errorf("comm: %w: rank %d exposed it for %v, and this needs %v", ErrAccess, k.rank, k.access, need)
 	}
-	if offset < 0 || offset > k.size || length > k.size-offset {
-		return fmt.Errorf("comm: %w: %d bytes at offset %d lie outside its %d", ErrAccess, length, offset, k.size)
-	}
-	return nil
+	return fmt.Errorf("comm: %w: %d bytes at offset %d lie outside its %d", ErrAccess, length, offset, k.size)
 }

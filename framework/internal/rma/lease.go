@@ -3,6 +3,7 @@ package rma
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/internal/link"
@@ -25,11 +26,11 @@ type lease struct {
 	ended  error
 }
 
-func (p *peer) newLease(result wire.Result, word link.StateWord, writable bool) *lease {
+func (p *peer) newLease(result wire.Result, word link.StateWord, c *call) *lease {
 	l := &lease{peer: p, id: result.ID, region: result.Region, word: word}
-	if result.Region.Mechanism == transport.Mapped && p.link.CanAttach() {
+	if result.Region.Mechanism == transport.Mapped && p.link.CanAttach() && (!c.forCache || p.mayKeepMapped(l.region.Size)) {
 		var err error
-		l.mem, l.detach, err = p.link.Attach(result.Region, writable)
+		l.mem, l.detach, err = p.link.Attach(result.Region, c.writable)
 		l.mapped = err == nil // if not, the transport may still have a way to copy
 	}
 	p.leases[l.id] = l
@@ -65,7 +66,7 @@ func (l *lease) enter() error {
 	}
 	l.mu.Lock()
 	err := l.ended
-	if err == nil && (l.word.Number == 0 || l.word.Set(busy, revoked)) {
+	if err == nil && (l.word.Number == 0 || l.word.SetFirst(busy)) {
 		return nil
 	}
 	l.unlock()
@@ -107,12 +108,40 @@ func (l *lease) copyPiece(offset int, buf []byte, put bool) error {
 		lines.Write(buf, l.mem[offset:])
 	}
 	l.leave()
-	switch {
-	case err == nil:
-	case errors.Is(err, transport.ErrIndirect):
+	if err != nil {
+		return l.explain(err)
+	}
+	return nil
+}
+
+// explain takes the error of a direct call.
+func (l *lease) explain(err error) error {
+	if errors.Is(err, transport.ErrIndirect) {
 		l.lockAndEnd(transport.ErrIndirect)
-	default:
+		return err
+	}
+	return l.peer.blame(err)
+}
+
+// update performs an atomic operation, or returns [transport.ErrIndirect] if the owner must.
+func (l *lease) update(op *wire.Access) (old int64, err error) {
+	if err := l.enter(); err != nil {
+		return 0, err
+	}
+	defer l.leave()
+	if !l.mapped {
+		return l.updateUnmapped(*op)
+	}
+	if word := wordAt(l.mem[op.Offset:]); word != nil {
+		return updateWord(word, op), nil
+	}
+	return 0, errUnaligned
+}
+
+func (l *lease) updateUnmapped(op wire.Access) (old int64, err error) {
+	err = l.peer.link.UseWord(l.region, op.Offset, func(word *atomic.Int64) { old = updateWord(word, &op) })
+	if err != nil && !errors.Is(err, transport.ErrIndirect) {
 		err = l.peer.blame(err)
 	}
-	return err
+	return old, err
 }

@@ -19,7 +19,7 @@ type peer struct {
 	leases map[uint64]*lease
 	// The remotes behind the calls that take a key, the latest used last.
 	cached []*Remote
-	recent atomic.Pointer[Remote] // the last of those; read without the lock
+	recent [maxCached]atomic.Pointer[Remote] // some of those, by window number; read without the lock
 
 	// The peer's, by id.
 	grants  map[uint64]*grant
@@ -97,8 +97,9 @@ func (p *peer) endAccesses(cause error) {
 	for _, l := range p.leases {
 		l.end(cause)
 	}
-	p.cached = nil
-	p.recent.Store(nil)
+	for len(p.cached) > 0 {
+		p.uncache(0)
+	}
 }
 
 func (p *peer) endGrants(views bool) {

@@ -2,10 +2,8 @@ package rma
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/heap"
@@ -34,11 +32,11 @@ func (t *Table) Open(ctx context.Context, rawKey []byte) (*Remote, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.open(ctx, k, true)
+	return t.open(ctx, k, false)
 }
 
-// open asks the owner for a lease. Where there can be none, it asks only if verify is set.
-func (t *Table) open(ctx context.Context, k key, verify bool) (*Remote, error) {
+// open asks the owner for a lease. If that is for the cache and there can be none, it does not ask.
+func (t *Table) open(ctx context.Context, k key, forCache bool) (*Remote, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -52,10 +50,10 @@ func (t *Table) open(ctx context.Context, k key, verify bool) (*Remote, error) {
 	l.Lock()
 	indirect := l.Connected() && !l.Direct()
 	l.Unlock()
-	if indirect && !verify {
+	if indirect && forCache {
 		return r, nil
 	}
-	c := &call{access: wire.Access{Op: wire.OpLease, Window: k.window}, writable: k.access&pool.Write != 0}
+	c := &call{access: wire.Access{Op: wire.OpLease, Window: k.window}, writable: k.access&pool.Write != 0, forCache: forCache}
 	if err := r.peer.perform(ctx, c); err != nil {
 		return nil, err
 	}
@@ -97,7 +95,7 @@ func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool)
 	}
 	err := r.lease.copyPiece(offset, buf, put)
 	if err == nil {
-		r.table.noteCopy(r.key.rank, r.lease.region)
+		r.table.noteCopy(r.key.rank, &r.lease.region)
 	} else if errors.Is(err, transport.ErrIndirect) {
 		return r.transferLong(ctx, offset, buf, put)
 	}
@@ -123,7 +121,7 @@ func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put b
 		if errors.Is(err, transport.ErrIndirect) {
 			break
 		}
-		r.table.noteCopy(r.key.rank, r.lease.region)
+		r.table.noteCopy(r.key.rank, &r.lease.region)
 		if offset, buf = offset+n, buf[n:]; err != nil || len(buf) == 0 {
 			return err
 		}
@@ -136,7 +134,7 @@ func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put b
 		c.access.Op = wire.OpPutEnd
 	}
 	err := r.peer.perform(ctx, c)
-	r.table.noteCopy(r.key.rank, transport.Region{})
+	r.table.noteCopy(r.key.rank, nil)
 	return err
 }
 
@@ -171,79 +169,4 @@ func (r *Remote) ownOutcome(outcome wire.Outcome) error {
 		return link.ErrClosed
 	}
 	return refusal(outcome, r.key.rank)
-}
-
-// maxCached is how many of a peer's windows stay looked up for the calls that take a key.
-const maxCached = 32
-
-// Transfer is a Put or a Get by key.
-func (t *Table) Transfer(ctx context.Context, rawKey []byte, offset int, buf []byte, put bool) error {
-	r := t.recent(rawKey)
-	if r == nil {
-		k, err := parseKey(rawKey, t.job, len(t.peers))
-		if err == nil {
-			err = k.allows(accessFor(put), offset, len(buf))
-		}
-		if err == nil {
-			r, err = t.lookUp(ctx, k)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return r.Transfer(ctx, offset, buf, put)
-}
-
-// recent returns the remote of a key, if that is the latest that was used with its rank.
-func (t *Table) recent(rawKey []byte) *Remote {
-	if len(rawKey) != keySize {
-		return nil
-	}
-	rank := binary.LittleEndian.Uint32(rawKey[keyRankAt:])
-	if uint64(rank) >= uint64(len(t.peers)) {
-		return nil
-	}
-	if r := t.peers[rank].recent.Load(); r != nil && r.rawKey == [keySize]byte(rawKey) {
-		return r
-	}
-	return nil
-}
-
-func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
-	p := &t.peers[k.rank]
-	if r := p.cache(k, nil); r != nil {
-		return r, nil
-	}
-	r, err := t.open(ctx, k, false)
-	if err != nil {
-		return nil, err
-	}
-	cached := p.cache(k, r)
-	if cached != r {
-		r.Close()
-	}
-	return cached, nil
-}
-
-// cache returns the remote for a key and makes it the latest. If there is none it
-// adds the given one, which may be nil.
-func (p *peer) cache(k key, r *Remote) *Remote {
-	p.link.Lock()
-	defer p.link.Unlock()
-	if i := slices.IndexFunc(p.cached, func(r *Remote) bool { return r.key == k }); i >= 0 {
-		r = p.cached[i]
-		p.cached = slices.Delete(p.cached, i, i+1)
-	}
-	if r == nil {
-		return nil
-	}
-	if len(p.cached) == maxCached {
-		if l := p.cached[0].lease; l != nil {
-			l.end(transport.ErrIndirect) // a transfer that is using it goes on in frames
-		}
-		p.cached = slices.Delete(p.cached, 0, 1)
-	}
-	p.cached = append(p.cached, r)
-	p.recent.Store(r)
-	return r
 }

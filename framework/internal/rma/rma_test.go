@@ -18,7 +18,7 @@ import (
 func newScene(t *testing.T) (*Table, meshtest.Script) {
 	j := meshtest.NewJob(2)
 	mesh := j.Mesh(0)
-	table := New(mesh, heap.New(nil), 1, func(int, transport.Region) {})
+	table := New(mesh, heap.New(nil), 1, func(int, *transport.Region) {})
 	mesh.Link(1).SetHandlers(meshtest.Ignore, table.Handler(1))
 	mesh.Link(1).Connect()
 	t.Cleanup(func() {

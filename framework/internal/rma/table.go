@@ -59,7 +59,7 @@ type Table struct {
 	heap     *heap.Heap
 	job      uint64 // tells this job's keys from any other's
 	peers    []peer
-	noteCopy func(rank int, r transport.Region)
+	noteCopy func(rank int, r *transport.Region)
 	closed   atomic.Bool // set under mu
 
 	mu         sync.Mutex
@@ -69,8 +69,8 @@ type Table struct {
 }
 
 // New returns a table whose handlers must be given to the mesh's links. It tells
-// noteCopy how each access moved: through a region, or in frames if that is zero.
-func New(mesh *link.Mesh, h *heap.Heap, job uint64, noteCopy func(rank int, r transport.Region)) *Table {
+// noteCopy how each access moved: through a region, or in frames if that is nil.
+func New(mesh *link.Mesh, h *heap.Heap, job uint64, noteCopy func(rank int, r *transport.Region)) *Table {
 	t := &Table{
 		mesh: mesh, heap: h, job: job, peers: make([]peer, mesh.Size()), noteCopy: noteCopy,
 		windows: map[uint64]*Window{}, readOnly: map[int]*ownMapping{},
@@ -132,7 +132,10 @@ func (t *Table) Dump() (windows int, pending []string) {
 
 // refusal returns the error for an outcome that is not Done.
 func refusal(outcome wire.Outcome, owner int) error {
-	if outcome == wire.Denied {
+	switch outcome {
+	case wire.Unaligned:
+		return errUnaligned
+	case wire.Denied:
 		return fmt.Errorf("comm: %w: rank %d refuses this access or range", ErrAccess, owner)
 	}
 	return fmt.Errorf("comm: %w: rank %d has closed the window", ErrKey, owner)

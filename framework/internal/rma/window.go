@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/link"
@@ -153,29 +151,4 @@ func (w *Window) use(need pool.Access, offset, length int, f func(mem []byte)) w
 	}
 	f(w.buf[offset : offset+length])
 	return wire.Done
-}
-
-// update performs an atomic operation, and returns the word as it was before.
-func (w *Window) update(op wire.Access) (old int64, outcome wire.Outcome) {
-	aligned := false
-	outcome = w.use(pool.ReadWrite, op.Offset, 8, func(mem []byte) { old, aligned = updateWord(mem, op) })
-	if outcome == wire.Done && !aligned {
-		outcome = wire.Denied
-	}
-	return old, outcome
-}
-
-// updateWord performs an atomic operation on the first 8 bytes of mem, if they are aligned.
-func updateWord(mem []byte, op wire.Access) (old int64, aligned bool) {
-	if heap.Address(mem)%8 != 0 {
-		return 0, false
-	}
-	word := (*atomic.Int64)(unsafe.Pointer(&mem[0]))
-	if op.Op == wire.OpAdd {
-		return word.Add(op.New) - op.New, true
-	}
-	if word.CompareAndSwap(op.Old, op.New) {
-		return op.Old, true
-	}
-	return ^op.Old, true // any other value says that it failed
 }

@@ -59,10 +59,11 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Done     Outcome = iota
-	Closed           // there is no such window
-	Denied           // it lacks the access or the range
-	Indirect         // there can be no lease or view, but frames work
+	Done      Outcome = iota
+	Closed            // there is no such window
+	Denied            // it lacks the access or the range
+	Unaligned         // the word of an atomic operation
+	Indirect          // there can be no lease or view, but frames work
 )
 
 // A Result is the owner's answer to an [Access].

@@ -105,7 +105,7 @@ func number(h transport.Header) uint64 { return h.A >> 8 }
 func (f *Frame) add(words ...uint64) { f.count += copy(f.words[f.count:], words) }
 
 func (f *Frame) addRegion(r transport.Region) {
-	f.add(uint64(r.Size)<<8|uint64(r.Mechanism&127)<<1|bit(r.Preferred), r.Ref[0], r.Ref[1], r.Ref[2])
+	f.add(uint64(r.Size)<<8|uint64(r.Variant%transport.MaxVariants)<<4|uint64(r.Mechanism&7)<<1|bit(r.Preferred), r.Ref[0], r.Ref[1], r.Ref[2])
 }
 
 func (f Frame) withText(text string) Frame {
@@ -157,7 +157,7 @@ func (r *reader) size() int {
 func (r *reader) region() transport.Region {
 	word := r.word()
 	return transport.Region{
-		Size: int(word >> 8), Mechanism: transport.Mechanism(word >> 1 & 127), Preferred: word&1 != 0,
+		Size: int(word >> 8), Variant: uint8(word) >> 4, Mechanism: transport.Mechanism(word >> 1 & 7), Preferred: word&1 != 0,
 		Ref: [3]uint64{r.word(), r.word(), r.word()},
 	}
 }

@@ -51,7 +51,7 @@ func parse(h transport.Header, p []byte) (encoder, error) {
 
 var (
 	envelope = Envelope{Context: 1<<24 - 1, Tag: 1<<31 - 1}
-	region   = transport.Region{Size: MaxSize, Mechanism: transport.Kernel, Preferred: true, Ref: [3]uint64{1, 2, 3}}
+	region   = transport.Region{Size: MaxSize, Mechanism: transport.Kernel, Variant: transport.MaxVariants - 1, Preferred: true, Ref: [3]uint64{1, 2, 3}}
 	samples  = []encoder{
 		Hello{7, MaxCredit}, Bye{"\x81", true}, Answer{3, true, false}, Signal{KindTaken, 1 << 63},
 		Offer{Envelope: envelope, ID: 1, Size: 5}, Offer{envelope, 2, MaxSize, 9, region, 4096, true},

@@ -365,6 +365,46 @@ static void check_messages(const struct command *c)
 		fail("a message arrived with stale cache lines");
 }
 
+/* The window of the one-sided loops has one word on each rank. */
+static MPI_Win window = MPI_WIN_NULL;
+static unsigned char *window_word;
+
+static void access_word(const struct command *c, int iters)
+{
+	if (c->size != 8)
+		fail("one-sided access is timed only at 8 bytes");
+	if (window == MPI_WIN_NULL) {
+		MPI_Win_allocate(LINE, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window_word, &window);
+		MPI_Win_lock_all(0, window);
+	}
+	int put = is(c, "put"), get = is(c, "get");
+	int64_t one = 1;
+	for (int i = 0; rank == 0 && i < iters; i++) {
+		if (put)
+			MPI_Put(sendbuf, 8, MPI_BYTE, peer, 0, 8, MPI_BYTE, window);
+		else if (get)
+			MPI_Get(recvbuf, 8, MPI_BYTE, peer, 0, 8, MPI_BYTE, window);
+		else
+			MPI_Fetch_and_op(&one, recvbuf, MPI_INT64_T, peer, 0, MPI_SUM, window);
+		MPI_Win_flush(peer, window);
+	}
+	rank == 0 ? send_empty() : recv_empty();
+}
+
+static void fill_word(const struct command *c)
+{
+	fill_messages(c);
+	memcpy(window_word, sendbuf, 8);
+}
+
+static void check_word(const struct command *c)
+{
+	if (is(c, "put") && rank == 1)
+		memcpy(recvbuf, window_word, 8);
+	if (rank == is(c, "put"))
+		check_messages(c);
+}
+
 static const struct loop {
 	const char *op;
 	void (*run)(const struct command *, int iters);
@@ -387,6 +427,9 @@ static const struct loop {
 	{"allgather", allgather, fill_blocks, check_blocks, 0},
 	{"alltoall", alltoall, fill_blocks, check_blocks, 0},
 	{"bcast", bcast, fill_messages, check_messages, 0},
+	{"put", access_word, fill_word, check_word, 0},
+	{"get", access_word, fill_word, check_word, 0},
+	{"fetchadd", access_word, NULL, NULL, 0},
 };
 
 static void measure(const struct command *c)
@@ -464,6 +507,10 @@ int main(int argc, char **argv)
 		    c.size < 1 || c.iters < 1 || c.window < 1 || (c.alloc != 0 && c.alloc != 1))
 			fail("malformed command");
 		measure(&c);
+	}
+	if (window != MPI_WIN_NULL) {
+		MPI_Win_unlock_all(window);
+		MPI_Win_free(&window);
 	}
 	release(&sends[1], 1);
 	release(&recvs[1], 1);

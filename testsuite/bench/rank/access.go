@@ -109,30 +109,51 @@ func checkFrame(frame []byte, size int, stamp uint64) error {
 	return nil
 }
 
-func (r *runner) getTrial(ctx context.Context, c protocol.Command) (trial, error) {
+// accessTrial has rank 0 use all of a window of rank 1.
+func (r *runner) accessTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	frame, err := r.frame(c.Size)
+	if err == nil {
+		r.recv, err = r.heap.recv.reserve(c.Size, nil)
+	}
+	if err != nil {
+		return trial{}, err
+	}
 	if r.rank == 1 {
-		return r.ownerTrial(ctx, c)
+		return r.ownerTrial(ctx, c, frame)
 	}
 	key, _, err := r.comm.RecvBytes(ctx, r.peer, tagData)
 	if err != nil {
 		return trial{}, err
 	}
-	if r.recv, err = r.heap.recv.reserve(c.Size, nil); err != nil {
+	remote, err := r.comm.Open(ctx, key)
+	if err != nil {
 		return trial{}, err
 	}
-	t := trial{check: func() error { return r.check(c) }}
-	get := func() error { return r.comm.Get(ctx, key, 0, r.recv) }
-	if r.localCopy {
-		own, err := r.frame(c.Size)
-		if err != nil {
-			return trial{}, err
-		}
-		t.refresh = func() { fill(own, c.Seed, r.peer, 0) }
-		get = func() error { copy(r.recv, own); return nil }
+	t, buf := trial{close: remote.Close}, r.recv
+	var access func() error
+	switch put := c.Op == protocol.Put; {
+	case c.Op == protocol.FetchAdd:
+		access = func() error { _, err := remote.FetchAdd(ctx, 0, 1); return err }
+	case put && r.localCopy:
+		access = func() error { copy(frame, buf); return nil }
+	case put && r.byKey:
+		access = func() error { return r.comm.Put(ctx, key, 0, buf) }
+	case put:
+		access = func() error { return remote.Put(ctx, 0, buf) }
+	case r.localCopy:
+		access = func() error { copy(buf, frame); return nil }
+	case r.byKey:
+		access = func() error { return r.comm.Get(ctx, key, 0, buf) }
+	default:
+		access = func() error { return remote.Get(ctx, 0, buf) }
+	}
+	if t.refresh = func() { fill(buf, c.Seed, r.rank, 0) }; c.Op == protocol.Get {
+		t.refresh = func() { fill(frame, c.Seed, r.peer, 0) }
+		t.check = func() error { return r.check(c) }
 	}
 	t.run = func(iters int) error {
 		for range iters {
-			if err := get(); err != nil {
+			if err := access(); err != nil {
 				return err
 			}
 		}
@@ -141,25 +162,35 @@ func (r *runner) getTrial(ctx context.Context, c protocol.Command) (trial, error
 	return t, nil
 }
 
-// ownerTrial is the other side of getTrial: it keeps a window open, and waits for each loop to end.
-func (r *runner) ownerTrial(ctx context.Context, c protocol.Command) (trial, error) {
-	frame, err := r.frame(c.Size)
-	if err != nil {
-		return trial{}, err
-	}
-	window, err := r.comm.Expose(frame, pool.Read)
+// ownerTrial is the other side of accessTrial: it keeps a window open, and waits for each loop to end.
+func (r *runner) ownerTrial(ctx context.Context, c protocol.Command, frame []byte) (trial, error) {
+	window, err := r.comm.Expose(frame, pool.ReadWrite)
 	if err != nil {
 		return trial{}, err
 	}
 	if err := r.comm.Send(ctx, r.peer, tagData, window.Key()); err != nil {
 		return trial{}, errors.Join(err, window.Close())
 	}
+	var before uint64
 	return trial{
 		run: func(int) error {
 			_, err := r.comm.Recv(ctx, r.peer, tagSync, nil)
 			return err
 		},
-		refresh: func() { fill(frame, c.Seed, r.rank, 0) },
-		close:   window.Close,
+		refresh: func() {
+			fill(frame, c.Seed, r.rank, 0)
+			before = binary.NativeEndian.Uint64(frame)
+		},
+		check: func() error {
+			if c.Op == protocol.FetchAdd && binary.NativeEndian.Uint64(frame)-before != uint64(c.Iters) {
+				return errors.New("the counter has missed additions")
+			}
+			if c.Op == protocol.Put && !r.localCopy {
+				r.recv = frame
+				return r.check(c)
+			}
+			return nil
+		},
+		close: window.Close,
 	}, nil
 }

@@ -48,7 +48,9 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Alltoall:   (*runner).blocksTrial,
 	protocol.Bcast:      (*runner).bcastTrial,
 	protocol.Handover:   (*runner).handoverTrial,
-	protocol.Get:        (*runner).getTrial,
+	protocol.Get:        (*runner).accessTrial,
+	protocol.Put:        (*runner).accessTrial,
+	protocol.FetchAdd:   (*runner).accessTrial,
 }
 
 // runner is one rank's state.
@@ -62,6 +64,7 @@ type runner struct {
 
 	frameSize int  // if positive, every handover is of this size
 	localCopy bool // a copy within the process stands in for Get or a message
+	byKey     bool // Put and Get take a key, not a Remote
 	oneThread bool // one goroutine does the work of many
 	bareLine  bool // a shared cache line stands in for a message
 	greeted   int  // messages that every rank sends every other before the work begins

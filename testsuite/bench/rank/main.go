@@ -22,6 +22,7 @@ import (
 func main() {
 	r := &runner{frames: map[int][]byte{}}
 	flag.IntVar(&r.frameSize, "frame-size", 0, "hand over frames of this many bytes, whatever the command says")
+	flag.BoolVar(&r.byKey, "by-key", false, "call Put and Get with a key instead of through a Remote")
 	flag.BoolVar(&r.localCopy, "local-copy", false, "copy within this process instead of calling Get or sending")
 	flag.BoolVar(&r.bareLine, "line", false, "pass one shared cache line instead of sending")
 	flag.BoolVar(&r.pair, "pair", false, "only ranks 0 and 1 work; the others connect to them and wait")

@@ -14,6 +14,7 @@ package suite
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,9 @@ import (
 
 // DefaultTimeout is how long a case may take unless it says otherwise.
 const DefaultTimeout = time.Minute
+
+// Patience is how long one step that must happen may take.
+const Patience = 20 * time.Second
 
 // T is a case's view of its run; testify's assert and require accept it. The
 // methods mean what those of [testing.T] do, and are safe from any goroutine.
@@ -110,4 +114,19 @@ func Check(ctx context.Context, cases []Case, report func(Result)) error {
 		return fmt.Errorf("%w in %d of %d cases", conformance.ErrFailed, failed, ran)
 	}
 	return nil
+}
+
+// ExpectFailure runs the named case, which a broken component must fail, and returns its messages.
+func ExpectFailure(t *testing.T, cases []Case, name string) string {
+	t.Helper()
+	i := slices.IndexFunc(cases, func(c Case) bool { return c.Name == name })
+	if i < 0 {
+		t.Fatalf("there is no case %s", name)
+	}
+	result := runCase(t.Context(), cases[i])
+	messages := strings.Join(result.Messages, "\n")
+	if t.Log(messages); !result.Failed {
+		t.Fatalf("%s passed a broken component", name)
+	}
+	return messages
 }

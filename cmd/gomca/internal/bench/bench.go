@@ -41,8 +41,10 @@ type Result struct {
 	Size   int      `json:"size"`
 	Rounds int      `json:"rounds"`
 	Slices Figures  `json:"slices"`          // comm, on ordinary slices
-	Alloc  *Figures `json:"alloc,omitempty"` // comm, on Alloc memory, where the platform has it
-	Socket Figures  `json:"unix_socket"`
+	Alloc  *Figures `json:"alloc,omitempty"` // comm, on Alloc memory
+	// Uncached is Alloc with leave_pinned off, at sizes where that matters.
+	Uncached *Figures `json:"alloc_without_leave_pinned,omitempty"`
+	Socket   Figures  `json:"unix_socket"`
 }
 
 // Report is a whole measurement.

@@ -39,12 +39,17 @@ func (r *Report) WriteTable(w io.Writer) error {
 				fmt.Sprintf("%.1fx", speedup(res.Slices, res.Socket)), path)
 		}
 	}
-	section("Latency: half a round trip",
-		func(f Figures) string { return formatScaled(f.Latency, "ns", "µs", "ms", "s") },
+	section("Latency: half a round trip", formatLatency,
 		func(ours, socket Figures) float64 { return socket.Latency / ours.Latency })
 	section("Bandwidth: one way, back to back",
 		func(f Figures) string { return formatScaled(f.Bandwidth, "B/s", "kB/s", "MB/s", "GB/s") },
 		func(ours, socket Figures) float64 { return ours.Bandwidth / socket.Bandwidth })
+	fmt.Fprintf(&b, "\nleave_pinned: half a round trip on Alloc memory\n%8s %11s %11s\n", "size", "on", "off")
+	for _, res := range r.Results {
+		if res.Uncached != nil {
+			fmt.Fprintf(&b, "%8s %11s %11s\n", formatSize(res.Size), formatLatency(*res.Alloc), formatLatency(*res.Uncached))
+		}
+	}
 	b.WriteString("\nThe speed-up is that of ordinary slices over the socket. Every round's bytes were checked.\n")
 	_, err := io.WriteString(w, b.String())
 	return err
@@ -61,6 +66,8 @@ func showProgress(terminal io.Writer, done int) {
 	}
 	fmt.Fprint(terminal, "\r\x1b[K"+line)
 }
+
+func formatLatency(f Figures) string { return formatScaled(f.Latency, "ns", "µs", "ms", "s") }
 
 func formatSize(size int) string {
 	switch {

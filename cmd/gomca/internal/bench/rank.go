@@ -11,16 +11,19 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/params"
 )
 
-// The lanes, in order. The last is absent where Alloc is.
+// The lanes, in order. The last runs only at sizes that are copied once.
 const (
 	laneSlices = iota
 	laneSocket
 	laneAlloc
+	laneUncached // Alloc memory in a second job, with leave_pinned off
 )
 
 const (
+	uncachedFrom  = 256 << 10
 	roundsPerSize = 15 // what the budget is divided for
 	maxGrowth     = 32 // of the iteration count in one step, since a short run is a poor guide
 	maxIters      = 1 << 24
@@ -50,12 +53,22 @@ func Rank(ctx context.Context, out io.Writer, budget time.Duration) (err error) 
 	}
 	viaComm := commLink{c, 1 - c.Rank()}
 	p := &player{comm: c, lanes: []*lane{laneSlices: newLane(viaComm, heap), laneSocket: newLane(socketLink{conn}, heap)}}
-	switch shared, allocErr := c.Alloc(2 * largest); {
-	case allocErr == nil:
+	set, err := params.Load(params.With("singlecopy_leave_pinned", "false"))
+	if err != nil {
+		return err
+	}
+	uncached, err := comm.Init(ctx, comm.WithParams(set))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, uncached.Close()) }()
+	for _, c := range []*comm.Comm{c, uncached} {
+		shared, allocErr := c.Alloc(2 * largest)
+		if allocErr != nil {
+			return allocErr
+		}
 		defer func() { err = errors.Join(err, c.Free(shared)) }()
-		p.lanes = append(p.lanes, newLane(viaComm, shared))
-	case !errors.Is(allocErr, errors.ErrUnsupported):
-		return allocErr
+		p.lanes = append(p.lanes, newLane(commLink{c, 1 - c.Rank()}, shared))
 	}
 
 	if c.Rank() == 0 {
@@ -145,6 +158,9 @@ func (p *player) measure(ctx context.Context, size int, share time.Duration) (Re
 	end := time.Now().Add(share)
 	var all []*series // for each lane, there and back, then streamed
 	for i := range p.lanes {
+		if i == laneUncached && size < uncachedFrom {
+			break
+		}
 		for _, stream := range []bool{false, true} {
 			all = append(all, &series{next: order{Lane: uint32(i), Stream: stream, Size: uint32(size), Iters: 1}})
 		}
@@ -179,8 +195,9 @@ func (p *player) measure(ctx context.Context, size int, share time.Duration) (Re
 		}
 	}
 	result.Slices, result.Socket = figures(laneSlices), figures(laneSocket)
-	if len(p.lanes) > laneAlloc {
-		result.Alloc = new(figures(laneAlloc))
+	result.Alloc = new(figures(laneAlloc))
+	if size >= uncachedFrom {
+		result.Uncached = new(figures(laneUncached))
 	}
 	return result, nil
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/gomca/gomca/testsuite/colltest"
 	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/pooltest"
+	"github.com/gomca/gomca/testsuite/registrartest"
+	"github.com/gomca/gomca/testsuite/singlecopytest"
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
@@ -74,10 +76,12 @@ func Run(ctx context.Context, w io.Writer, request Request) error {
 }
 
 var suites = map[string]func(context.Context, string, func(conformance.Result), ...params.Option) error{
-	"cache":     cachetest.Check,
-	"coll":      colltest.Check,
-	"pool":      pooltest.Check,
-	"transport": transporttest.Check,
+	"cache":      cachetest.Check,
+	"coll":       colltest.Check,
+	"pool":       pooltest.Check,
+	"registrar":  registrartest.Check,
+	"singlecopy": singlecopytest.Check,
+	"transport":  transporttest.Check,
 }
 
 // find turns FRAMEWORK/NAME, in which either may be a synonym, into the proper

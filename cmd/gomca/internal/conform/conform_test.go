@@ -101,7 +101,7 @@ func TestBadRequestRunsNothing(t *testing.T) {
 	for says, request := range map[string]Request{
 		"needs a component.*cache/vb.*pool/rdma.*transport/self": {},
 		`"vader" names no.*transport/vader`:                      {Component: "vader"},
-		`"registrar/mlock" names no`:                             {Component: "registrar/mlock"},
+		`"device/mlock" names no`:                                {Component: "device/mlock"},
 		`"tree".*vb`:                                             {Component: "cache/tree"},
 		`"huge".*rdma`:                                           {Component: "pool/huge"},
 		`"openib".*self`:                                         {Component: "transport/openib"},

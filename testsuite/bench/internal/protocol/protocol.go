@@ -74,6 +74,8 @@ const (
 	// and answers. Rank 0 closes the window.
 	Handover Op = "handover"
 	Get      Op = "get" // rank 0 reads all of rank 1's window into its heap
+	Put      Op = "put" // rank 0 writes all of it from there
+	FetchAdd Op = "fetchadd"
 )
 
 // The timed loops of a registration cache. An iteration registers and releases the next of Window

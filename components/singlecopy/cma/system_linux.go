@@ -1,10 +1,10 @@
-package vader
+package cma
 
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -40,28 +40,15 @@ func call(number uintptr, pid int, local []unix.Iovec, remote []unix.RemoteIovec
 	return int(n), nil
 }
 
-// peerPID returns the peer's pid in our namespace, or 0.
-func peerPID(sock *net.UnixConn) (pid int) {
-	raw, err := sock.SyscallConn()
-	if err != nil {
-		return 0
-	}
-	_ = raw.Control(func(fd uintptr) {
-		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-			pid = int(cred.Pid)
-		}
-	})
-	return pid
-}
-
 // yamaScope returns kernel.yama.ptrace_scope, or "" without Yama.
 func yamaScope() string {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	return string(bytes.TrimSpace(scope))
 }
 
-// checkYama reports a scope under which no peer can admit us.
-func checkYama() error {
+// checkSystem reports a scope of Yama under which no peer can admit us. It does not try cma,
+// since a filter may kill the process for that.
+func checkSystem() error {
 	if scope := yamaScope(); scope == "3" || scope == "2" && !hasPtraceCapability() {
 		return fmt.Errorf("kernel.yama.ptrace_scope is %s", scope)
 	}
@@ -74,10 +61,28 @@ func hasPtraceCapability() bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_PTRACE) != 0
 }
 
-// admitSiblings lets the other ranks of a launcher use cma on us where Yama
-// allows it only to ancestors. Init is never named: everything descends from it.
-func admitSiblings() {
-	if parent := os.Getppid(); parent > 1 && yamaScope() == "1" {
-		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(parent), 0, 0, 0) // if it fails, peers use frames
+// tracer counts the open mechanisms that need our one grant to a tracer.
+var tracer struct {
+	sync.Mutex
+	users int
+}
+
+// admitTracer lets a process and its descendants use cma on us, where Yama allows it only to our
+// ancestors. If it reports true, dismissTracer must follow. If not, peers may have to use frames.
+func admitTracer(pid int) bool {
+	tracer.Lock()
+	defer tracer.Unlock()
+	if yamaScope() != "1" || unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0) != nil {
+		return false
+	}
+	tracer.users++
+	return true
+}
+
+func dismissTracer() {
+	tracer.Lock()
+	defer tracer.Unlock()
+	if tracer.users--; tracer.users == 0 {
+		_ = unix.Prctl(unix.PR_SET_PTRACER, 0, 0, 0, 0) // clearing cannot fail
 	}
 }

@@ -1,15 +1,15 @@
-package vader
+package cma
 
 import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"syscall"
 	"unsafe"
 
+	"github.com/gomca/gomca/framework/singlecopy"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -41,16 +41,11 @@ type process struct {
 	probed bool
 	// Why reading, and why writing, does not work. A filter can be installed, or
 	// the peer can change its user, at any time; either is taken to be for good.
-	unreadable, unwritable *denial
+	unreadable, unwritable error
 }
 
-// A denial is the system's refusal of cma, as opposed to a fault in one copy.
-type denial struct{ error }
-
-func (d *denial) Unwrap() error { return d.error }
-
 // failure interprets the error of a system call, noting a denial in *denied.
-func failure(call string, err error, denied **denial) error {
+func failure(call string, err error, denied *error) error {
 	if errors.Is(err, syscall.ESRCH) {
 		return transport.ErrGone
 	}
@@ -58,21 +53,14 @@ func failure(call string, err error, denied **denial) error {
 	if errors.Is(err, syscall.EFAULT) {
 		return err
 	}
-	*denied = &denial{err} // a filter may choose any errno
+	*denied = singlecopy.Denied(err) // a filter may choose any errno
 	return *denied
 }
 
-func newProcess(sock *net.UnixConn, identity [2]uint64) process {
-	return process{pid: peerPID(sock), identity: identity}
-}
-
-// probeCMA reports why this process may not use cma at all.
-func probeCMA() error {
+// probe reports why this process may not use cma even on itself.
+func probe() error {
 	self := process{pid: os.Getpid(), identity: identity()}
-	if err := self.reachable(); err != nil {
-		return err
-	}
-	return checkYama() // which never keeps a process from itself
+	return self.reachable()
 }
 
 // reachable reports why cma cannot be used on the peer. A dead peer is not such
@@ -81,15 +69,12 @@ func (p *process) reachable() error {
 	if !p.probed {
 		p.probed = true
 		if p.pid == 0 {
-			p.unreadable = &denial{errors.New("the peer is in a PID namespace that we cannot see")}
+			p.unreadable = singlecopy.Denied(errors.New("the peer is in a PID namespace that we cannot see"))
 		} else if err := p.read(0, nil); err != nil && !errors.Is(err, transport.ErrGone) {
-			p.unreadable = &denial{err}
+			p.unreadable = singlecopy.Denied(err)
 		}
 	}
-	if p.unreadable != nil {
-		return p.unreadable
-	}
-	return nil
+	return p.unreadable
 }
 
 // read fills dst, and then checks that the bytes were the peer's.

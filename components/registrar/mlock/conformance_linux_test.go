@@ -1,0 +1,11 @@
+package mlock_test
+
+import (
+	"testing"
+
+	"github.com/gomca/gomca/testsuite/registrartest"
+)
+
+func TestConformance(t *testing.T) {
+	registrartest.Run(t, "mlock")
+}

@@ -1,0 +1,57 @@
+package boot
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// An ancestor is a process from which ours descends.
+type ancestor struct {
+	pid int
+	env []string // as it was when the process started; nil if we may not read it
+}
+
+// ancestors lists our parent, its parent, and so on, short of process 1. It is empty without
+// a /proc that shows our own PID namespace.
+func ancestors() (list []ancestor) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil
+	}
+	for pid := os.Getppid(); pid > 1 && len(list) < maxAncestors; pid = parentOf(pid) {
+		a := ancestor{pid: pid}
+		if env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)); err == nil {
+			a.env = strings.Split(string(env), "\x00")
+		}
+		list = append(list, a)
+	}
+	return list
+}
+
+const maxAncestors = 32
+
+// parentOf returns 0 if the process has gone.
+func parentOf(pid int) (parent int) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	var state string
+	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
+	return parent
+}
+
+// setter returns the position of the nearest ancestor that did not itself start with our values
+// of some variables. That one set them, and those before it are wrappers such as a shell.
+func setter(list []ancestor, env environment, variables ...string) int {
+	variables = slices.DeleteFunc(variables, func(name string) bool { return env(name) == "" })
+	if len(variables) == 0 {
+		return 0
+	}
+	for i, a := range list {
+		if slices.ContainsFunc(variables, func(name string) bool { return !slices.Contains(a.env, name+"="+env(name)) }) {
+			return i
+		}
+	}
+	return len(list)
+}
