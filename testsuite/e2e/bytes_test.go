@@ -67,8 +67,8 @@ func (p path) copyPaths(size int, s style) []string {
 	}
 	switch {
 	case p.transport != "vader", p.mechanism == "none", size < singleCopyMin:
-	case p.mechanism == "cma":
-		return []string{"cma"}
+	case p.mechanism == "cma", p.mechanism == "xpmem":
+		return []string{p.mechanism}
 	case s.allocSource && p.mechanism == "auto" && size < pullMin && (!s.immediate || size <= eagerLimit):
 		return []string{frames, "pipeline", "attach"} // as the receive is early or late, and the sender's copies fast or slow
 	case s.allocSource:

@@ -92,7 +92,7 @@ func TestSentMessagesOutliveTheSender(t *testing.T) {
 						return
 					}
 					for tag, size := range sizes {
-						if tag == 1 && p.mechanism != "cma" { // where long sends wait for their receives
+						if tag == 1 && p.mechanism != "cma" && p.mechanism != "xpmem" { // where long sends wait for their receives
 							r.eventually("the sender is gone", func() bool { return r.Stats().Peers[0].Gone })
 						}
 						r.expect([]int{0, comm.AnySource}[tag%2], comm.AnyTag, size, tag)

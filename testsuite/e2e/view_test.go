@@ -133,7 +133,7 @@ func TestAttachSaysWhyItCannot(t *testing.T) {
 			switch p.name {
 			case "sm", "tcp":
 				cannot(1-r.Rank(), true, "transport "+p.name)
-			case "cma", "none":
+			case "cma", "xpmem", "none":
 				cannot(1-r.Rank(), true, "single_copy_mechanism")
 			default:
 				cannot(1-r.Rank(), false, "Alloc")

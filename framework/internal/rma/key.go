@@ -73,15 +73,15 @@ var errCorruptKey = fmt.Errorf("comm: %w: it is corrupt", ErrKey)
 
 // allows checks a use of the window against what the key says of it.
 func (k *key) allows(need pool.Access, offset, length int) error {
-	if k.access&need == need && offset >= 0 && length <= k.size-offset {
+	if k.permits(need, offset, length) {
 		return nil
 	}
-	return k.refusal(need, offset, length)
-}
-
-func (k *key) refusal(need pool.Access, offset, length int) error {
 	if k.access&need != need {
 		return fmt.Errorf("comm: %w: rank %d exposed it for %v, and this needs %v", ErrAccess, k.rank, k.access, need)
 	}
 	return fmt.Errorf("comm: %w: %d bytes at offset %d lie outside its %d", ErrAccess, length, offset, k.size)
+}
+
+func (k *key) permits(need pool.Access, offset, length int) bool {
+	return k.access&need == need && offset >= 0 && length <= k.size-offset
 }

@@ -65,10 +65,10 @@ func (l *lease) enter() error {
 		l.peer.link.Lock()
 	}
 	l.mu.Lock()
-	err := l.ended
-	if err == nil && (l.word.Number == 0 || l.word.SetFirst(busy)) {
+	if l.beginLocked() {
 		return nil
 	}
+	err := l.ended
 	l.unlock()
 	if err == nil {
 		err = refusal(wire.Closed, l.peer.link.Rank())
@@ -76,11 +76,20 @@ func (l *lease) enter() error {
 	return err
 }
 
+// beginLocked marks the lease busy, unless it has ended or been revoked.
+func (l *lease) beginLocked() bool {
+	return l.ended == nil && (l.word.Number == 0 || l.word.SetFirst(busy))
+}
+
+// finishLocked undoes that, and reports whether the owner is waiting for the lease to end.
+func (l *lease) finishLocked() bool { return l.word.Number != 0 && l.word.Lower(busy)&revoked != 0 }
+
+func (l *lease) endRevoked() { l.lockAndEnd(refusal(wire.Closed, l.peer.link.Rank())) }
+
 func (l *lease) leave() {
-	awaited := l.word.Number != 0 && l.word.Lower(busy)&revoked != 0
-	l.unlock()
-	if awaited {
-		l.lockAndEnd(refusal(wire.Closed, l.peer.link.Rank()))
+	awaited := l.finishLocked()
+	if l.unlock(); awaited {
+		l.endRevoked()
 	}
 }
 
@@ -99,19 +108,24 @@ func (l *lease) copyPiece(offset int, buf []byte, put bool) error {
 		return err
 	}
 	switch {
-	case !l.mapped && len(buf) > 0:
+	case l.mapped:
+		l.copyMapped(offset, buf, put)
+	case len(buf) > 0:
 		err = l.peer.link.Copy(l.region, offset, buf, put)
-	case !l.mapped:
-	case put:
-		lines.Write(l.mem[offset:], buf)
-	default:
-		lines.Write(buf, l.mem[offset:])
 	}
 	l.leave()
 	if err != nil {
 		return l.explain(err)
 	}
 	return nil
+}
+
+func (l *lease) copyMapped(offset int, buf []byte, put bool) {
+	dst, src := buf, l.mem[offset:][:len(buf)]
+	if put {
+		dst, src = src, dst
+	}
+	lines.Write(dst, src)
 }
 
 // explain takes the error of a direct call.
@@ -128,14 +142,15 @@ func (l *lease) update(op *wire.Access) (old int64, err error) {
 	if err := l.enter(); err != nil {
 		return 0, err
 	}
-	defer l.leave()
 	if !l.mapped {
-		return l.updateUnmapped(*op)
+		old, err = l.updateUnmapped(*op)
+	} else if word := wordAt(l.mem[op.Offset:]); word != nil {
+		old = updateWord(word, op)
+	} else {
+		err = errUnaligned
 	}
-	if word := wordAt(l.mem[op.Offset:]); word != nil {
-		return updateWord(word, op), nil
-	}
-	return 0, errUnaligned
+	l.leave()
+	return old, err
 }
 
 func (l *lease) updateUnmapped(op wire.Access) (old int64, err error) {

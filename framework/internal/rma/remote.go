@@ -87,19 +87,25 @@ func (r *Remote) check(ctx context.Context, need pool.Access, offset, length int
 
 // Transfer is a Put or a Get.
 func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool) error {
-	if err := r.check(ctx, accessFor(put), offset, len(buf)); err != nil {
+	l := r.lease
+	if l == nil || !l.mapped || len(buf) > link.CopyPiece || !r.key.permits(accessFor(put), offset, len(buf)) {
+		return r.transferLong(ctx, offset, buf, put)
+	}
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if r.lease == nil || len(buf) > link.CopyPiece {
-		return r.transferLong(ctx, offset, buf, put)
+	l.mu.Lock()
+	if !l.beginLocked() {
+		l.mu.Unlock()
+		return r.transferLong(ctx, offset, buf, put) // which finds out why
 	}
-	err := r.lease.copyPiece(offset, buf, put)
-	if err == nil {
-		r.table.noteCopy(r.key.rank, &r.lease.region)
-	} else if errors.Is(err, transport.ErrIndirect) {
-		return r.transferLong(ctx, offset, buf, put)
+	l.copyMapped(offset, buf, put)
+	awaited := l.finishLocked()
+	if l.mu.Unlock(); awaited {
+		l.endRevoked()
 	}
-	return err
+	r.table.noteCopy(r.key.rank, &l.region)
+	return nil
 }
 
 func accessFor(put bool) pool.Access {
@@ -109,8 +115,11 @@ func accessFor(put bool) pool.Access {
 	return pool.Read
 }
 
-// transferLong is for a transfer that takes several pieces, or has to wait.
+// transferLong is for any transfer but one piece of mapped memory.
 func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put bool) error {
+	if err := r.check(ctx, accessFor(put), offset, len(buf)); err != nil {
+		return err
+	}
 	defer r.table.heap.Hold(buf).Release()
 	if r.peer == nil {
 		return r.transferOwn(ctx, offset, buf, put)
