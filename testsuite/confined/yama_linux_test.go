@@ -57,11 +57,6 @@ func TestYamaGrantLastsFromTheFirstPeerToClose(t *testing.T) {
 	require.False(t, mayRead(), "after Close")
 }
 
-func (*Jail) PID(_ None, pid *int) error {
-	*pid = os.Getpid()
-	return nil
-}
-
 // MayRead reports whether the kernel gets as far as finding that address 0 is not mapped.
 func (*Jail) MayRead(pid int, may *bool) error {
 	_, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: new(byte), Len: 1}}, []unix.RemoteIovec{{Len: 1}}, 0)

@@ -139,7 +139,7 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 			stats := r.Stats().Peers[1-r.Rank()]
 			want := [2][4]uint64{{uint64(messages), uint64(total), 0, 0}, {0, 0, uint64(messages), uint64(total)}}
 			require.Equal(t, want[r.Rank()], [4]uint64{stats.MessagesSent, stats.BytesSent, stats.MessagesReceived, stats.BytesReceived})
-			if attaches := p == pathAuto || p.mechanism == "attach"; !attaches {
+			if attaches := p == pathAuto || p.mechanism == "attach" || p.mechanism == "xpmem"; !attaches {
 				require.Zero(t, stats.AttachHits+stats.AttachMisses)
 			} else if r.Rank() == 1 {
 				require.Positive(t, stats.AttachMisses)

@@ -218,6 +218,10 @@ func TestPeersBuffersComeAndGoInBoundedMemory(t *testing.T) {
 			batches = fullCount / churnBatch
 		}
 		opts := p.with("transport_vader_attach_max_count", strconv.Itoa(maxCached))
+		faultedAround := 0
+		if p.mechanism == "xpmem" { // at a fault its module brings in the next pages too, free or not
+			faultedAround = 2 * mib
+		}
 		if p.mechanism == "attach" { // a mapping for each page, so that the cap is reached
 			opts = append(opts, commtest.WithParam("log_attach_align", "12"))
 		}
@@ -239,7 +243,7 @@ func TestPeersBuffersComeAndGoInBoundedMemory(t *testing.T) {
 			if r.Rank() == 1 && p.mechanism == "attach" {
 				require.Greater(t, r.Stats().Peers[0].AttachMisses, uint64(10*maxMappings))
 			}
-			r.eventually("the freed pages are back with the system", func() bool { return r.poolBytes() == 0 })
+			r.eventually("the freed pages are back with the system", func() bool { return r.poolBytes() <= faultedAround })
 			r.staysWithin(before)
 			r.barrier()
 		})

@@ -1,6 +1,7 @@
 package xpmem
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -37,6 +38,10 @@ type kernel int
 
 func openDevice() (device, error) {
 	fd, err := unix.Open(devicePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	// The module reports a signal that interrupts its set-up as EFAULT.
+	for tries := 0; errors.Is(err, unix.EFAULT) && tries < 1000; tries++ {
+		fd, err = unix.Open(devicePath, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", devicePath, err)
 	}
