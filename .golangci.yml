@@ -157,11 +157,12 @@ linters:
           files:
             - $all
             - "!${base-path}/framework/plugin/**"
+            - "!${base-path}/framework/rpc/**"
             - "!${base-path}/testsuite/bench/**" # modules of their own
             - "!${base-path}/testsuite/interop/**"
           deny:
             - {pkg: github.com/hashicorp/go-plugin, desc: "only framework/plugin imports go-plugin"}
-            - {pkg: google.golang.org/grpc, desc: "only framework/plugin imports gRPC"}
+            - {pkg: google.golang.org/grpc, desc: "only framework/plugin and framework/rpc import gRPC"}
 
   exclusions:
     rules:

@@ -114,7 +114,7 @@ func (f *Framework[T]) prepare(set *params.Set) (*params.Set, []member[T], error
 	}
 	members := f.ranked(set)
 	if len(members) == 0 && !f.spec.Optional {
-		return nil, nil, fmt.Errorf("no %s component is registered; add %s to the program", f.spec.Name, importAll)
+		return nil, nil, Unavailable("no %s component is registered; add %s to the program", f.spec.Name, importAll)
 	}
 	return set, members, Validate(set)
 }

@@ -18,7 +18,7 @@ import (
 
 var (
 	verbose = params.Bool("comm_verbose", false,
-		"log connections, failed dials, lack of credit and deaths through log/slog", params.Synonyms("verbose"))
+		"log connections, failed dials, lack of credit and deaths through log/slog", params.Shared("verbose"))
 	linger = params.Duration("comm_linger", 30*time.Second, 0, 24*time.Hour,
 		"how long Close may wait for sent messages to leave this process, and for peers to stop using its windows")
 )

@@ -144,10 +144,12 @@ func (p *puppet) step(o order, r *report) (err error) {
 	case "accept":
 		err = p.connect(o.N, p.listener.Accept)
 	case "dial":
-		option := using(o.Transports)
-		err = p.connect(o.N, func() (net.Conn, error) { return netconn.Dial(context.Background(), o.Path, option) })
+		options := atOnce(o.Transports)
+		err = p.connect(o.N, func() (net.Conn, error) { return netconn.Dial(context.Background(), o.Path, options...) })
 	case "send":
 		err = send(p.newest(), o.N)
+	case "dial by default":
+		err = p.connect(1, func() (net.Conn, error) { return netconn.Dial(context.Background(), o.Path) })
 	case "receive":
 		err = receive(p.newest(), o.N)
 	case "become":

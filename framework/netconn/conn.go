@@ -3,35 +3,58 @@ package netconn
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 )
-
-// handshakeTimeout bounds the making of a connection, once the socket has one.
-const handshakeTimeout = 30 * time.Second
 
 // A Conn is what [Dial] and a listener's Accept return. It behaves as a
 // [net.UnixConn] does, and its methods are safe from any number of goroutines.
 // Bytes that Write has accepted are delivered even if this process then exits.
 type Conn struct {
-	carrier       carrier
+	in, out       atomic.Pointer[stream] // set when that direction has left the socket
+	read, written atomic.Uint64
+
+	sock          socket
+	endpoint      *endpoint
 	local, remote net.Addr
 	peer          Credentials
-	transport     string
-	fallback      error
+	dialer        *dialer    // set if we are the client, and the server offers upgrades
+	listener      *Listener  // set if we are the server
+	upgraded      chan error // for a listener that requires shared memory
+	clientName    string     // under which the listener knows us
+
+	readMu, writeMu sync.Mutex // held for a call on the socket, and taken before mu
+
+	mu                          sync.Mutex // guards what follows, and polling the stream until peerSwitched
+	stream                      *stream
+	upgrading                   bool
+	abortUpgrade                context.CancelFunc
+	peerReady, peerSwitched     bool
+	fallback                    error // nil once peerReady
+	rawUse, shut, closed        bool
+	readDeadline, writeDeadline time.Time
 }
 
-// A carrier is a stream or a socket.
-type carrier interface {
-	io.ReadWriteCloser
-	CloseWrite() error
-	SetReadDeadline(time.Time) error
-	SetWriteDeadline(time.Time) error
+// unnamed is the address of a client.
+var unnamed = &net.UnixAddr{Name: "@", Net: "unix"}
+
+// newConn takes over a socket.
+func newConn(e *endpoint, sock *net.UnixConn, peerIsNetconn bool, local, remote net.Addr) (*Conn, error) {
+	peer, err := credentials(sock)
+	raw, rawErr := sock.SyscallConn()
+	if err = errors.Join(err, rawErr); err != nil {
+		return nil, errors.Join(err, sock.Close())
+	}
+	c := &Conn{sock: socket{UnixConn: sock, raw: raw}, endpoint: e, local: local, remote: remote, peer: peer, fallback: errQuiet}
+	if !peerIsNetconn {
+		c.sock.unchecked, c.fallback = true, errPlainPeer
+	}
+	return c, nil
 }
 
 // Credentials say who a process is, as the kernel saw it when it connected or
@@ -42,102 +65,98 @@ type Credentials struct {
 	_ struct{}
 }
 
-// Dial connects to a listener of this package. The address is a socket path,
-// with or without unix://. The context covers only the dial.
-func Dial(ctx context.Context, address string, opts ...Option) (net.Conn, error) {
-	path := socketPath(address)
-	c, err := dial(ctx, path, opts)
-	if err != nil {
-		return nil, &net.OpError{Op: "dial", Net: "netconn", Addr: &net.UnixAddr{Name: path, Net: "unix"}, Err: err}
-	}
-	return c, nil
-}
-
-func dial(ctx context.Context, path string, opts []Option) (*Conn, error) {
-	e, err := newEndpoint(opts)
-	if err != nil {
-		return nil, err
-	}
-	defer e.close()
-	sock, err := unixsock.Dial(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	return e.connect(ctx, sock, true, &net.UnixAddr{Name: "@", Net: "unix"}, &net.UnixAddr{Name: path, Net: "unix"})
-}
-
-var errSilent = fmt.Errorf("the other end has not finished the handshake in %v: both must use netconn: %w",
-	handshakeTimeout, context.DeadlineExceeded)
-
-// connect runs the handshake on a socket, which it takes over.
-func (e *endpoint) connect(ctx context.Context, sock *net.UnixConn, dialer bool, local, remote net.Addr) (*Conn, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errSilent)
-	defer cancel()
-	h := negotiation{endpoint: e, sock: sock, dialer: dialer, watch: func(c io.Closer) func() bool {
-		return interrupt.ByClosing(ctx, c)
-	}}
+func credentials(sock *net.UnixConn) (Credentials, error) {
 	peer, err := unixsock.PeerCredentials(sock)
-	if err != nil {
-		return nil, errors.Join(err, sock.Close())
-	}
-	stop := h.watch(sock)
-	conn, name, fallback, err := h.run()
-	if stop(); ctx.Err() != nil {
-		err = context.Cause(ctx)
-	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = fmt.Errorf("the other end hung up in the handshake; does it use netconn? (%w)", err)
-	}
-	if err != nil || conn != nil {
-		_ = sock.Close()
-	}
-	if err != nil {
-		if conn != nil {
-			_ = conn.Close()
-		}
-		return nil, err
-	}
-	c := &Conn{
-		carrier: &socket{UnixConn: sock}, local: local, remote: remote, transport: "socket", fallback: fallback,
-		peer: Credentials{PID: peer.PID, UID: peer.UID, GID: peer.GID},
-	}
-	if conn != nil {
-		c.carrier, c.transport = newStream(conn, e.set), name
-	}
-	return c, nil
+	return Credentials{PID: peer.PID, UID: peer.UID, GID: peer.GID}, err
 }
 
-// wrap gives a stream's error the form that a socket's has.
+// wrap gives an error the form that a socket's has, with our own addresses.
 func (c *Conn) wrap(op string, err error) error {
-	if _, wrapped := err.(*net.OpError); err == nil || err == io.EOF || wrapped { //nolint:errorlint // as they were returned
+	if err == nil || err == io.EOF { //nolint:errorlint // as it was returned
 		return err
+	}
+	if inner, ok := err.(*net.OpError); ok { //nolint:errorlint // the same
+		err = inner.Err
 	}
 	return &net.OpError{Op: op, Net: "netconn", Source: c.local, Addr: c.remote, Err: err}
 }
 
 // Read returns [io.EOF] after the last byte of a peer that has closed or died.
-func (c *Conn) Read(b []byte) (int, error) {
-	n, err := c.carrier.Read(b)
+func (c *Conn) Read(b []byte) (n int, err error) {
+	s := c.in.Load()
+	if s == nil {
+		if n, s, err = c.readSocket(b); n > 0 && c.dialer != nil {
+			c.noteTraffic(n)
+		}
+	}
+	if s != nil {
+		n, err = s.Read(b)
+	}
+	c.read.Add(uint64(n))
 	return n, c.wrap("read", err)
 }
 
 // Write blocks until all of b is on its way. Concurrent Writes do not interleave.
-func (c *Conn) Write(b []byte) (int, error) {
-	n, err := c.carrier.Write(b)
+func (c *Conn) Write(b []byte) (n int, err error) {
+	s := c.out.Load()
+	if s == nil {
+		if n, s, err = c.writeSocket(b); n > 0 && c.dialer != nil {
+			c.noteTraffic(n)
+		}
+	}
+	if s != nil {
+		n, err = s.Write(b)
+	}
+	c.written.Add(uint64(n))
 	return n, c.wrap("write", err)
 }
 
 // CloseWrite makes the peer's Read return [io.EOF] after what has been written.
 // It does not wait for the peer. Blocked and later Writes fail with EPIPE.
-func (c *Conn) CloseWrite() error { return c.wrap("close", c.carrier.CloseWrite()) }
+func (c *Conn) CloseWrite() error {
+	c.mu.Lock()
+	c.shut = true
+	c.mu.Unlock()
+	err := c.sock.CloseWrite()
+	if s := c.out.Load(); s != nil {
+		err = s.CloseWrite()
+	}
+	return c.wrap("close", err)
+}
 
 // Close ends the connection. Blocked calls return [net.ErrClosed].
-func (c *Conn) Close() error { return c.wrap("close", c.carrier.Close()) }
+func (c *Conn) Close() error {
+	c.mu.Lock()
+	again, s, shared := c.closed, c.stream, c.peerReady
+	if c.closed = true; c.upgrading {
+		c.abortUpgrade()
+	}
+	c.mu.Unlock()
+	if again {
+		return c.wrap("close", net.ErrClosed)
+	}
+	if c.listener != nil {
+		c.listener.forget(c, shared)
+	}
+	err := c.sock.Close()
+	if s != nil {
+		err = errors.Join(err, s.Close())
+	}
+	return c.wrap("close", err)
+}
 
 // LocalAddr returns the socket's path at the listener's end, and "@" at the other.
 func (c *Conn) LocalAddr() net.Addr { return c.local }
 
 // RemoteAddr returns the peer's LocalAddr.
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+func (c *Conn) address() string {
+	if c.listener != nil {
+		return c.local.String()
+	}
+	return c.remote.String()
+}
 
 // SetDeadline implements [net.Conn].
 func (c *Conn) SetDeadline(t time.Time) error {
@@ -148,16 +167,61 @@ func (c *Conn) SetDeadline(t time.Time) error {
 }
 
 // SetReadDeadline implements [net.Conn].
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.wrap("set", c.carrier.SetReadDeadline(t)) }
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	if s := c.in.Load(); s != nil {
+		return c.wrap("set", s.reader.setDeadline(t))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.readDeadline = t; c.stream != nil {
+		_ = c.stream.reader.setDeadline(t) // if it is closed, so is the socket
+	}
+	return c.wrap("set", c.sock.SetReadDeadline(t))
+}
 
 // SetWriteDeadline implements [net.Conn].
 func (c *Conn) SetWriteDeadline(t time.Time) error {
-	return c.wrap("set", c.carrier.SetWriteDeadline(t))
+	if s := c.out.Load(); s != nil {
+		return c.wrap("set", s.writer.setDeadline(t))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.writeDeadline = t; c.stream != nil {
+		_ = c.stream.writer.setDeadline(t)
+	}
+	return c.wrap("set", c.sock.SetWriteDeadline(t))
 }
 
-// Transport names the component that carries the connection. If the name is
-// "socket", fallback says why shared memory could not be used.
-func (c *Conn) Transport() (name string, fallback error) { return c.transport, c.fallback }
+// Transport names the component that carries the connection. If the name is "socket", fallback
+// says why it is not shared memory. That can change to a component's name, and never back.
+func (c *Conn) Transport() (name string, fallback error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pollLocked(); c.peerReady {
+		return c.stream.name, nil
+	}
+	return "socket", c.fallback
+}
 
 // Peer returns the credentials of the other process.
 func (c *Conn) Peer() Credentials { return c.peer }
+
+// Stats is a snapshot of one connection's counters.
+type Stats struct {
+	// Transport and Fallback are the results of [Conn.Transport], as text.
+	Transport, Fallback string
+	// BytesRead and BytesWritten count what Read and Write have moved.
+	BytesRead, BytesWritten uint64
+
+	_ struct{}
+}
+
+// Stats returns the counters so far. It works after Close too.
+func (c *Conn) Stats() Stats {
+	name, fallback := c.Transport()
+	stats := Stats{Transport: name, BytesRead: c.read.Load(), BytesWritten: c.written.Load()}
+	if fallback != nil {
+		stats.Fallback = fallback.Error()
+	}
+	return stats
+}

@@ -49,6 +49,14 @@ func using(list string) netconn.Option {
 	return netconn.WithParams(set)
 }
 
+// atOnce is using, with no wait for the connection to get busy.
+func atOnce(list string) []netconn.Option {
+	if list == "socket" || list == "later" {
+		return []netconn.Option{using(strings.TrimPrefix(list, "later"))}
+	}
+	return []netconn.Option{using(list), netconn.RequireSharedMemory()}
+}
+
 func eachCarrier(t *testing.T, check func(t *testing.T, carrier string)) {
 	t.Parallel()
 	for _, carrier := range []string{"vader", "sm", "socket"} {
@@ -89,7 +97,7 @@ func dial(t *testing.T, address, transports string) *netconn.Conn {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	c, err := netconn.Dial(ctx, address, using(transports))
+	c, err := netconn.Dial(ctx, address, atOnce(transports)...)
 	require.NoError(t, err)
 	keep(t, c)
 	return c.(*netconn.Conn)

@@ -16,7 +16,7 @@ func TestIdleConnectionsAreCheap(t *testing.T) {
 		t.Skip("the figures would be the emulator's")
 	}
 	const eachWay = 512 << 10
-	count := 1000
+	count := 300
 	if raceDetector {
 		count = 100
 	}

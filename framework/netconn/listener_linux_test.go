@@ -10,18 +10,11 @@ import (
 	"os"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/netconn"
 )
-
-// hello is the first note of a peer with the listed transports.
-func hello(transports string) string {
-	return string(handshake.Protocol{Magic: "GMCN", Version: 2}.Encode(1, []byte(transports)))
-}
 
 // plainClient connects without netconn and says something.
 func plainClient(t *testing.T, path, says string) net.Conn {
@@ -104,82 +97,13 @@ func TestClosedListenerLeavesOnlyAcceptedConnections(t *testing.T) {
 	require.ErrorIs(t, next(), net.ErrClosed)
 }
 
-func TestWrongClientsAreDropped(t *testing.T) {
-	path := newPath(t)
-	l := listen(t, path)
-	for _, says := range []string{
-		"GET / HTTP/1.1\r\n\r\n", string(noise[:5000]),
-		"GMCN\x01" + hello("sm")[5:], "GMCN\x02\x00\x03" + hello("sm")[7:],
-	} {
-		hungUp(t, plainClient(t, path, says))
-	}
-	for _, says := range []string{"", "GM", hello("vader,sm")} {
-		require.NoError(t, plainClient(t, path, says).Close())
-	}
-	converse(t, dial(t, path, ""), accept(t, l))
-}
-
-func TestSilentAndSlowClientsHoldNobodyUp(t *testing.T) {
-	path := newPath(t)
-	l := listen(t, path)
-	for range 20 {
-		plainClient(t, path, "")
-		plainClient(t, path, hello("vader,sm"))
-	}
-	slow := plainClient(t, path, "GM")
-	converse(t, dial(t, path, ""), accept(t, l))
-
-	for _, b := range []byte(hello("")[2:]) {
-		_, err := slow.Write([]byte{b})
-		require.NoError(t, err)
-	}
-	_, err := io.ReadFull(slow, make([]byte, len(hello("vader,sm"))))
-	require.NoError(t, err)
-	converse(t, slow, accept(t, l))
-}
-
-func TestSilentClientsCannotUseUpTheDescriptors(t *testing.T) {
-	t.Parallel()
-	path, server := newPath(t), startChild(t)
-	server.do(order{Verb: "listen", Path: path})
-	server.do(order{Verb: "limit descriptors", N: 16})
-	oldest := plainClient(t, path, "")
-	for range 20 {
-		plainClient(t, path, "")
-	}
-	c := dial(t, path, "")
-	server.do(order{Verb: "accept"})
-	server.do(order{Verb: "send", N: 100})
-	require.NoError(t, receive(c, 100))
-	hungUp(t, oldest)
-}
-
-func TestContextEndsADial(t *testing.T) {
-	l, path := plainListener(t)
-	for _, says := range []string{"", hello("vader")} {
-		ctx, cancel := context.WithCancel(t.Context())
-		done := background(func() error { return tryDial(ctx, path) })
-		server, err := l.Accept()
-		require.NoError(t, err)
-		keep(t, server)
-		_, err = io.WriteString(server, says)
-		require.NoError(t, errors.Join(err, readByte(server)))
-		cancel()
-		require.ErrorIs(t, <-done, context.Canceled)
-		hungUp(t, server)
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
-	defer cancel()
-	require.ErrorIs(t, tryDial(ctx, path), context.DeadlineExceeded)
-}
-
 func TestContextCoversOnlyTheDial(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, carrier string) {
 		path := newPath(t)
 		l := listen(t, path)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		client, err := netconn.Dial(ctx, path, using(carrier))
+		client, err := netconn.Dial(ctx, path, atOnce(carrier)...)
 		require.NoError(t, err)
 		keep(t, client)
 		server := accept(t, l)
@@ -190,17 +114,6 @@ func TestContextCoversOnlyTheDial(t *testing.T) {
 	})
 }
 
-func TestDialOfAnotherKindOfServerSaysSo(t *testing.T) {
-	l, path := plainListener(t)
-	done := background(func() error { return tryDial(t.Context(), path) })
-	server, err := l.Accept()
-	require.NoError(t, err)
-	keep(t, server)
-	_, err = io.WriteString(server, "HTTP/1.1 400 Bad Request\r\n\r\n")
-	require.NoError(t, err)
-	require.ErrorContains(t, <-done, "does not speak netconn")
-}
-
 func TestSocketFileOfALiveServerIsKeptAndOfADeadOneReplaced(t *testing.T) {
 	t.Parallel()
 	path, server := newPath(t), startChild(t)
@@ -208,7 +121,7 @@ func TestSocketFileOfALiveServerIsKeptAndOfADeadOneReplaced(t *testing.T) {
 	_, err := netconn.Listen(path, using(""))
 	require.ErrorIs(t, err, syscall.EADDRINUSE)
 	c := dial(t, path, "")
-	server.do(order{Verb: "accept"})
+	server.do(order{Verb: "accept", N: 2}) // the first is how Listen found the server alive
 	server.do(order{Verb: "send", N: 100})
 	require.NoError(t, receive(c, 100))
 

@@ -3,6 +3,7 @@ package netconn_test
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,7 +54,7 @@ func TestAnotherUserGetsOnlyItsOwnSegments(t *testing.T) {
 			talk(t, c, guest)
 
 			after := guest.usage()
-			require.LessOrEqual(t, after.Descriptors, before.Descriptors+2, "it holds a socket, and the process an eventfd")
+			require.LessOrEqual(t, after.Descriptors, before.Descriptors+3, "it holds two sockets, and the process an eventfd")
 			require.Equal(t, carrier == "socket", len(after.Segments) == 0)
 			for _, inode := range after.Segments {
 				require.Contains(t, []int{0, uid}, owners[inode], "two guests map segment %s", inode)
@@ -74,7 +75,11 @@ func TestTransportIsOneThatBothAllow(t *testing.T) {
 	} {
 		path := newPath(t)
 		l := listen(t, path, using(c.server))
-		client, server := dial(t, path, c.client), accept(t, l)
+		conn, err := netconn.Dial(t.Context(), path, using(c.client))
+		require.NoError(t, err)
+		keep(t, conn)
+		client, server := conn.(*netconn.Conn), accept(t, l)
+		keepBusy(t, func() { converse(t, client, server) }, client, server)
 		carriedBy(t, c.want, client, server)
 		if _, fallback := client.Transport(); c.want == "socket" {
 			require.ErrorContains(t, fallback, "no shared-memory transport in common")
@@ -91,12 +96,20 @@ func meetLimited(t *testing.T, childDials bool, limit order) (ours *netconn.Conn
 		// Go's poller takes descriptors at its first use, and cannot do without them.
 		peer.do(order{Verb: "listen", Path: newPath(t)})
 		peer.do(limit)
-		theirs, ours = peer.do(order{Verb: "dial", Path: path}), accept(t, l)
+		theirs, ours = peer.do(order{Verb: "dial", Path: path, Transports: "later"}), accept(t, l)
 	} else {
 		peer.do(order{Verb: "listen", Path: path})
 		peer.do(limit)
-		ours, theirs = dial(t, path, ""), peer.do(order{Verb: "accept"})
+		ours, theirs = dial(t, path, "later"), peer.do(order{Verb: "accept"})
 	}
+	// Only the client is sure to learn how its attempt ended.
+	for quiet := true; quiet; {
+		talk(t, ours, peer)
+		theirs = peer.do(order{Verb: "clock"})
+		quiet = strings.Contains(map[bool]string{true: theirs.Fallback, false: ours.Stats().Fallback}[childDials], "busy enough")
+	}
+	talk(t, ours, peer)
+	theirs = peer.do(order{Verb: "clock"})
 	carriedBy(t, theirs.Transport, ours)
 	talk(t, ours, peer)
 	return ours, theirs
@@ -108,9 +121,7 @@ func TestSideThatCannotMakeSegmentsFallsBack(t *testing.T) {
 		t.Run(fmt.Sprint("dialer=", childDials), func(t *testing.T) {
 			ours, theirs := meetLimited(t, childDials, order{Verb: "limit file size"})
 			require.Equal(t, "socket", theirs.Transport)
-			require.Contains(t, theirs.Fallback, "file too large")
-			_, fallback := ours.Transport()
-			require.Regexp(t, "file too large|in common", fallback.Error())
+			require.Contains(t, theirs.Fallback+ours.Stats().Fallback, "file too large")
 		})
 	}
 }
@@ -120,13 +131,13 @@ func TestSideThatRunsOutOfDescriptorsFallsBack(t *testing.T) {
 	t.Parallel()
 	for _, childDials := range []bool{false, true} {
 		t.Run(fmt.Sprint("dialer=", childDials), func(t *testing.T) {
-			for spare := 1; ; spare++ {
-				_, theirs := meetLimited(t, childDials, order{Verb: "limit descriptors", N: spare})
+			for spare := 2; ; spare++ { // with one, the server could not even hear the request
+				ours, theirs := meetLimited(t, childDials, order{Verb: "limit descriptors", N: spare})
 				if theirs.Transport != "socket" {
-					require.Greater(t, spare, 1, "the limit had no effect")
+					require.Greater(t, spare, 2, "the limit had no effect")
 					return
 				}
-				require.Regexp(t, "too many open files|RLIMIT_NOFILE", theirs.Fallback, "with %d descriptors", spare)
+				require.Regexp(t, "too many open files|RLIMIT_NOFILE", theirs.Fallback+ours.Stats().Fallback, "with %d descriptors", spare)
 				require.Less(t, spare, 12, "shared memory is never used")
 			}
 		})

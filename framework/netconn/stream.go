@@ -21,6 +21,8 @@ import (
 const (
 	frameData = 1 + iota
 	frameEnd  // CloseWrite
+	frameReady
+	frameSwitch
 )
 
 // lingerTime bounds Close on a transport whose frames take time to leave.
@@ -30,6 +32,8 @@ const lingerTime = 10 * time.Second
 // for the whole of a Read or Write, so the connection has one sender and one
 // receiver. Close wakes both and takes both locks.
 type stream struct {
+	name    string // of the transport
+	cost    charge
 	conn    transport.Conn
 	budget  progress.Budget
 	copyOut func(dst, payload []byte) int
@@ -41,11 +45,12 @@ type stream struct {
 	readErr error  // final
 
 	writer half
+	wrote  atomic.Bool // since a Read last returned bytes
 	shut   atomic.Bool // CloseWrite has been called
 }
 
-func newStream(conn transport.Conn, set *params.Set) *stream {
-	s := &stream{conn: conn, copyOut: lines.Read, chunk: conn.Limits().BestChunk()}
+func newStream(name string, conn transport.Conn, set *params.Set, cost charge) *stream {
+	s := &stream{name: name, cost: cost, conn: conn, copyOut: lines.Read, chunk: conn.Limits().BestChunk()}
 	if e, ok := conn.(transport.Extractor); ok {
 		s.copyOut = e.Extract
 	}
@@ -62,12 +67,22 @@ func (s *stream) Read(b []byte) (int, error) {
 	h := &s.reader
 	h.enter()
 	defer h.leave()
+	// A reader that follows a Write is waiting for the peer. Otherwise it may have handed its last
+	// bytes to another goroutine, which needs the processor to answer them.
+	if s.wrote.Load() {
+		h.spin.Patient()
+	} else {
+		h.spin.Generous()
+	}
 	for {
 		if err := h.check(); err != nil || len(b) == 0 {
 			return 0, err
 		}
 		if n := s.drain(b); n > 0 {
 			h.spin.Found()
+			if s.wrote.Load() {
+				s.wrote.Store(false)
+			}
 			return n, nil
 		}
 		if s.readErr != nil {
@@ -125,6 +140,9 @@ func (s *stream) Write(b []byte) (n int, err error) {
 	h := &s.writer
 	h.enter()
 	defer h.leave()
+	if !s.wrote.Load() {
+		s.wrote.Store(true)
+	}
 	for {
 		if err = h.check(); err == nil && s.shut.Load() {
 			err = errBrokenPipe
@@ -202,9 +220,13 @@ func (s *stream) Close() error {
 	}
 	s.rest = nil
 	s.budget.Close()
+	defer s.cost.release()
 	return errors.Join(err, s.conn.Close())
 }
 
-func (s *stream) SetReadDeadline(t time.Time) error { return s.reader.setDeadline(t) }
-
-func (s *stream) SetWriteDeadline(t time.Time) error { return s.writer.setDeadline(t) }
+// sendControl sends a frame that comes before any data, when there is room for it.
+func (s *stream) sendControl(kind uint64) error {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	return s.conn.Send(transport.Header{A: kind}, nil)
+}

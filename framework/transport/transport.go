@@ -160,7 +160,8 @@ type Filler interface {
 }
 
 // Counter is a [Conn] with figures to show in comm's Stats. The names
-// "attach_hits" and "attach_misses" have fields of their own there.
+// "attach_hits" and "attach_misses" have fields of their own there, and netconn
+// counts "mapped_bytes" against its limit on shared memory.
 type Counter interface {
 	// Count calls add once for each counter.
 	Count(add func(name string, value uint64))

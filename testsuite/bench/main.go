@@ -14,6 +14,7 @@
 //	crowd        with other ranks, many posted receives or many goroutines, beside without
 //	collectives  collective calls on two ranks beside Open MPI's
 //	access       Put, Get and FetchAdd beside Open MPI and a copy, and handing over a frame by Attach
+//	rpc          a unary call through package rpc beside stock gRPC on a Unix socket
 //	netconn      a client and a server beside the same two over a Unix socket
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
 //	tcp          two ranks on loopback beside Open MPI's tcp

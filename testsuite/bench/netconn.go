@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,13 @@ func netconnCases(sizes []int) []benchCase {
 	}
 	http := plain("http", protocol.HTTP, 64)
 	cases := slices.Concat(echoes, []benchCase{plain("bulk/64KiB", protocol.Bulk, 64*kib), http, plain("grpc", protocol.GRPC, 1)})
+	cases = append(cases, plain("connect", protocol.Connect, 64))
+	for _, microseconds := range []int{1, 10, 50} {
+		cases = append(cases, plain(fmt.Sprintf("work/%dus", microseconds), protocol.Work, microseconds))
+	}
+	one, many := plain("bystander/1conn/maxprocs1", protocol.Bystander, 64), plain("bystander/16conns", protocol.Bystander, 64)
+	one.setting, many.Workload.Window = oneProc, 16
+	cases = append(cases, one, many)
 	for _, hard := range []struct {
 		name    string
 		conns   int
@@ -39,6 +47,23 @@ func netconnCases(sizes []int) []benchCase {
 		}
 	}
 	return cases
+}
+
+// rpcCases lists a unary call with one caller, with many, and with one that calls every millisecond.
+func rpcCases([]int) []benchCase {
+	return []benchCase{
+		{Name: "unary", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 1}, units: 1},
+		{Name: "unary/16callers", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 16}, units: 16},
+		{Name: "unary/paced", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 1, Pause: time.Millisecond}, units: 1},
+	}
+}
+
+func launchRPC(ctx context.Context, t *toolbox) (launch, error) {
+	return t.launchPair(ctx, t.cpuProfile, "-rpc")
+}
+
+func launchRPCOnSocket(ctx context.Context, t *toolbox) (launch, error) {
+	return t.launchPair(ctx, "", "-rpc", "-socket")
 }
 
 func launchNetconn(ctx context.Context, t *toolbox) (launch, error) {

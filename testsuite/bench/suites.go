@@ -99,6 +99,14 @@ var suites = map[string]suite{
 		sizes:      []int{64},
 		cases:      netconnCases,
 	},
+	"rpc": {
+		contenders: map[string]contender{"rpc": launchRPC, "rpc-socket": launchRPCOnSocket, "grpc": launchSocket},
+		subject:    "rpc",
+		peers:      "grpc",
+		unit:       "one unary call; with 16 callers, the elapsed time over all their calls",
+		sizes:      []int{1},
+		cases:      rpcCases,
+	},
 	"tcp": {
 		contenders: map[string]contender{"gomca": launchGomcaTCP, "ompi": launchOpenMPITCP},
 		subject:    "gomca",

@@ -32,7 +32,7 @@ func TestStrictOvercommitFailsAllocAndRaisesNoSignal(t *testing.T) {
 			require.ErrorContains(t, err, "overcommit_memory")
 			return
 		}
-		defer c.Free(buf)
+		t.Cleanup(func() { require.NoError(t, c.Free(buf)) })
 		for i := 0; i < len(buf); i += 4096 {
 			buf[i] = 1
 		}

@@ -121,16 +121,20 @@ func (r rank) netconnPair(p path) net.Conn {
 	r.t.Helper()
 	set, err := params.Load(params.Isolated(), params.With("transport", p.transport))
 	r.ok(err)
+	opts := []netconn.Option{netconn.WithParams(set)}
+	if p != pathTCP {
+		opts = append(opts, netconn.RequireSharedMemory())
+	}
 	var conn net.Conn
 	if r.Rank() == 0 {
 		address := "@gomca-test-" + rand.Text()
-		listener, err := netconn.Listen(address, netconn.WithParams(set))
+		listener, err := netconn.Listen(address, opts...)
 		r.ok(err)
 		r.ok(r.Send(r.ctx, 1, 0, []byte(address)))
 		conn, err = listener.Accept()
 		r.ok(errors.Join(err, listener.Close()))
 	} else {
-		conn, err = netconn.Dial(r.ctx, string(r.keyFrom(0)), netconn.WithParams(set))
+		conn, err = netconn.Dial(r.ctx, string(r.keyFrom(0)), opts...)
 		r.ok(err)
 	}
 	return conn

@@ -24,6 +24,7 @@ import (
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/netconn"
+	"github.com/gomca/gomca/params"
 )
 
 const (
@@ -38,6 +39,7 @@ var servers = map[string]func(net.Listener) error{
 	"http":  serveHTTP,
 	"https": serveHTTPS,
 	"tls":   serveTLS,
+	"rpc":   serveRPC,
 }
 
 func TestMain(m *testing.M) {
@@ -94,10 +96,21 @@ func eachTransport(t *testing.T, test func(*testing.T, *link)) {
 	}
 }
 
+// params are the present test's. Those that netconn reads by itself would be the first test's.
+func (l *link) params() *params.Set {
+	set, err := params.Load()
+	assert.NoError(l.t, err)
+	return set
+}
+
 // dial refuses a connection on another transport, so that a fallback cannot pass
 // for shared memory.
 func (l *link) dial(ctx context.Context, address string) (net.Conn, error) {
-	conn, err := netconn.Dial(ctx, address)
+	var opts []netconn.Option
+	if l.transport != "socket" {
+		opts = append(opts, netconn.RequireSharedMemory())
+	}
+	conn, err := netconn.Dial(ctx, address, append(opts, netconn.WithParams(l.params()))...)
 	if err != nil {
 		return nil, err
 	}

@@ -72,7 +72,6 @@ func open(env transport.Env) (transport.Transport, error) {
 		Greeting: mechanisms.Greeting(), Finish: e.finish,
 	}
 	if env.Guests {
-		ext.BoxThreshold = 0                   // each such peer has a budget to itself
 		return smcore.Open(env, settings, ext) // it has no mechanisms to close
 	}
 	if e.Transport, err = smcore.Open(env, settings, ext); err != nil {
@@ -123,7 +122,5 @@ func (c *conn) Close() error { return errors.Join(c.copier.Close(), c.Conn.Close
 
 func (c *conn) Count(add func(string, uint64)) {
 	c.copier.Count(add)
-	if size := c.BoxBytes(); size > 0 {
-		add("fast_box_bytes", uint64(size))
-	}
+	c.Conn.Count(add)
 }

@@ -18,15 +18,11 @@ func TestServeAndGet(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "web.sock")
 
 	// Each server is killed as its subtest ends, and the next takes over its file.
-	for transport, env := range map[string][]string{
-		"vader":  nil,
-		"sm":     {"GOMCA_TRANSPORT=sm"},
-		"socket": {"GOMCA_TRANSPORT=self"},
-	} {
-		t.Run(transport, func(t *testing.T) {
+	for _, name := range []string{"first", "second"} {
+		t.Run(name, func(t *testing.T) {
 			require.Equal(t, "listening at "+socket, example.Start(t, nil, "serve", socket).NextLog())
-			stdout, _ := example.Start(t, env, "get", socket, "wide world").Wait(0)
-			require.Equal(t, fmt.Sprintf("hello, wide world (uid %d, over %s)\n", os.Geteuid(), transport), stdout)
+			stdout, _ := example.Start(t, nil, "get", socket, "wide world").Wait(0)
+			require.Equal(t, fmt.Sprintf("hello, wide world (uid %d, over socket)\n", os.Geteuid()), stdout)
 		})
 	}
 

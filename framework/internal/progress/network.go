@@ -39,8 +39,9 @@ type networkPoller struct {
 
 // A networkUser is the record of one budget's turns.
 type networkUser struct {
-	last atomic.Int64
-	seen atomic.Uint32
+	last    atomic.Int64
+	seen    atomic.Uint32
+	crowded atomic.Bool // in its last period there were more pollers than processors
 }
 
 // share lets other goroutines and the network poller run, once in each period.
@@ -51,7 +52,9 @@ func (u *networkUser) share(now time.Duration) {
 	u.last.Store(int64(now))
 	// With fewer pollers than processors, an idle processor watches the network.
 	turn := network.turns.Add(1)
-	if pollers := turn - u.seen.Swap(turn); int(pollers) >= runtime.GOMAXPROCS(0) && !network.poll(now) {
+	spare := runtime.GOMAXPROCS(0) - int(turn-u.seen.Swap(turn))
+	u.crowded.Store(spare < 0)
+	if spare <= 0 && !network.poll(now) {
 		runtime.Gosched()
 	}
 }

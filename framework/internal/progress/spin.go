@@ -22,6 +22,8 @@ const (
 	// firstYield is how long a wait spins before it lets other goroutines run. The
 	// interval then doubles.
 	firstYield = 5 * time.Microsecond
+	// patientYield is the same for a patient wait. A yield may wake a thread, which takes microseconds.
+	patientYield = 64 * time.Microsecond
 
 	sleepCost  = 25 * time.Microsecond // about what a sleep and its wake-up take
 	probeEvery = 256                   // sleeps between full spins, while spinning does not pay
@@ -68,7 +70,7 @@ func (b *Budget) Begin() Spin {
 	if b.waits.Add(1)%busyStride == 0 {
 		b.share()
 	}
-	return Spin{budget: b}
+	return Spin{budget: b, firstYield: firstYield}
 }
 
 //go:noinline
@@ -88,8 +90,19 @@ type Spin struct {
 	empty, busy int  // polls in a row that found nothing, and all that found work
 	exclusive   bool // it has set budget.spinning
 
-	start, allowed, nextYield time.Duration
+	firstYield, start, allowed, nextYield time.Duration
 }
+
+// Patient says that no goroutine of this process is likely to have work that the wait depends on.
+// It then yields late, unless more goroutines are polling than there are processors.
+func (s *Spin) Patient() {
+	if s.firstYield = patientYield; s.budget.network.crowded.Load() {
+		s.firstYield = 0
+	}
+}
+
+// Generous says the opposite, so the wait yields at once.
+func (s *Spin) Generous() { s.firstYield = 0 }
 
 // An Action is what a waiter does after a poll that found nothing.
 type Action uint8
@@ -128,7 +141,7 @@ func (s *Spin) consultClock() Action {
 	s.exclusive = true
 	now := Now()
 	if s.empty == clockStride {
-		s.start, s.allowed, s.nextYield = now, 0, firstYield
+		s.start, s.allowed, s.nextYield = now, 0, s.firstYield
 		if b.solvent() {
 			s.allowed = b.limit
 		}
@@ -140,7 +153,7 @@ func (s *Spin) consultClock() Action {
 		return Sleep
 	}
 	if spun >= s.nextYield {
-		s.nextYield = 2 * spun
+		s.nextYield = max(2*spun, time.Microsecond)
 		runtime.Gosched()
 	}
 	b.network.share(now)

@@ -3,30 +3,30 @@ package unixsock
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// ListenMode is Listen for a socket file with exactly these permissions.
-func ListenMode(address string, mode fs.FileMode) (*Listener, error) {
+func (c ListenConfig) listenWithMode(address string) (*Listener, error) {
 	switch {
+	case c.Mode == nil:
+		return c.listen(address)
 	case IsAbstract(address):
-		return nil, fmt.Errorf("listen on %q: an abstract name has no permissions; give a path", address)
-	case mode != mode.Perm():
-		return nil, fmt.Errorf("listen on %q: mode %v has more than permission bits", address, mode)
+		return nil, errors.New("an abstract name has no permissions; give a path")
+	case *c.Mode != c.Mode.Perm():
+		return nil, fmt.Errorf("mode %v has more than permission bits", *c.Mode)
 	}
-	l, err := Listen(address)
+	l, err := c.listen(address)
 	if err != nil {
 		return nil, err
 	}
-	if err = os.Chmod(l.path, mode); err == nil {
+	if err = os.Chmod(l.path, *c.Mode); err == nil {
 		err = l.turnAway()
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("listen on %q: %w", address, err), l.Close())
+		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }

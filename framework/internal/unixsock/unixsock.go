@@ -30,7 +30,7 @@ func checkAddress(address string) error {
 	switch {
 	case address == "" || address == "@" || strings.ContainsRune(address, 0):
 		return fmt.Errorf("%w: give a path or @name", unix.EINVAL)
-	case IsAbstract(address) && !hasAbstract:
+	case IsAbstract(address) && !HasAbstract:
 		return fmt.Errorf("%w: abstract names need Linux; give a path", errors.ErrUnsupported)
 	case IsAbstract(address) && len(address) > maxAddress:
 		return fmt.Errorf("%w: an abstract name has at most %d bytes", unix.ENAMETOOLONG, maxAddress)
@@ -52,15 +52,27 @@ type Listener struct {
 // replaced. A live one, or a file of another kind, is left alone and gives an
 // error matching EADDRINUSE. To tell live from dead, Listen connects, so a live
 // listener sees a connection that closes at once.
-func Listen(address string) (*Listener, error) {
-	l, err := listen(address)
+func Listen(address string) (*Listener, error) { return ListenConfig{}.Listen(address) }
+
+// A ListenConfig has the options of [Listen].
+type ListenConfig struct {
+	// Mode, unless it is nil, is the exact permissions of the socket file.
+	Mode *fs.FileMode
+	// Spelling is put before the last element of the path that is bound, which is what clients see
+	// as their peer's name. It must not change the path's meaning.
+	Spelling string
+}
+
+// Listen is [Listen] with the options.
+func (c ListenConfig) Listen(address string) (*Listener, error) {
+	l, err := c.listenWithMode(address)
 	if err != nil {
 		return nil, fmt.Errorf("listen on %q: %w", address, err)
 	}
 	return l, nil
 }
 
-func listen(address string) (*Listener, error) {
+func (c ListenConfig) listen(address string) (*Listener, error) {
 	if err := checkAddress(address); err != nil {
 		return nil, err
 	}
@@ -86,11 +98,13 @@ func listen(address string) (*Listener, error) {
 	if err := removeStale(address); err != nil {
 		return nil, err
 	}
-	bindPath := bind
-	if len(address) > maxAddress {
-		bindPath = bindLong
+	var ul *net.UnixListener
+	var err error
+	if folder, base := filepath.Split(address); len(address)+len(c.Spelling) > maxAddress {
+		ul, err = bindLong(address, c.Spelling)
+	} else {
+		ul, err = bind(folder + c.Spelling + base)
 	}
-	ul, err := bindPath(address)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +155,7 @@ func removeStale(path string) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return fmt.Errorf("%w by a file that is not a socket; remove it or choose another path", unix.EADDRINUSE)
 	}
-	c, err := connect(context.Background(), path)
+	c, err := connect(context.Background(), "", path)
 	switch {
 	case err == nil:
 		_ = c.Close()
@@ -177,20 +191,25 @@ func (l *Listener) Close() error {
 // again, until ctx ends. With no listener it fails at once, with an error
 // matching ENOENT or ECONNREFUSED.
 func Dial(ctx context.Context, address string) (*net.UnixConn, error) {
-	c, err := dial(ctx, address)
+	return DialFrom(ctx, "", address)
+}
+
+// DialFrom is Dial from a socket that is bound to an abstract name, unless that is empty.
+func DialFrom(ctx context.Context, name, address string) (*net.UnixConn, error) {
+	c, err := dial(ctx, name, address)
 	if err != nil {
 		return nil, fmt.Errorf("dial %q: %w", address, err)
 	}
 	return c, nil
 }
 
-func dial(ctx context.Context, address string) (*net.UnixConn, error) {
+func dial(ctx context.Context, name, address string) (*net.UnixConn, error) {
 	if err := checkAddress(address); err != nil {
 		return nil, err
 	}
 	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
 		// A local connect never waits, so ctx is checked here alone.
-		c, err := connect(context.WithoutCancel(ctx), address)
+		c, err := connect(context.WithoutCancel(ctx), name, address)
 		if !errors.Is(err, unix.EAGAIN) {
 			return c, err
 		}
@@ -203,7 +222,7 @@ func dial(ctx context.Context, address string) (*net.UnixConn, error) {
 	return nil, ctx.Err()
 }
 
-func connect(ctx context.Context, address string) (*net.UnixConn, error) {
+func connect(ctx context.Context, name, address string) (*net.UnixConn, error) {
 	if len(address) > maxAddress {
 		short, release, err := shorten(address)
 		if err != nil {
@@ -213,7 +232,11 @@ func connect(ctx context.Context, address string) (*net.UnixConn, error) {
 		address = short
 	}
 	var d net.Dialer
-	c, err := d.DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: address, Net: "unix"})
+	var from *net.UnixAddr
+	if name != "" {
+		from = &net.UnixAddr{Name: name, Net: "unix"}
+	}
+	c, err := d.DialUnix(ctx, "unix", from, &net.UnixAddr{Name: address, Net: "unix"})
 	return c, cause(err)
 }
 

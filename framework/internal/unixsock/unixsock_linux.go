@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const hasAbstract = true
+// HasAbstract reports whether this system has abstract names.
+const HasAbstract = true
 
 // shorten returns a short name for an existing path, valid until release.
 func shorten(path string) (short string, release func(), err error) {
@@ -23,20 +24,20 @@ func shorten(path string) (short string, release func(), err error) {
 }
 
 // bindLong binds a path that does not fit sun_path.
-func bindLong(path string) (*net.UnixListener, error) {
+func bindLong(path, spelling string) (*net.UnixListener, error) {
 	dir, base := filepath.Split(path)
 	short, release, err := shorten(dir + ".")
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	if name := short + "/" + base; len(name) <= maxAddress {
+	if name := short + "/" + spelling + base; len(name) <= maxAddress {
 		return bind(name)
 	}
 
 	// The last element alone is too long. Sockets are found by inode, so a
 	// second link serves as well as the name that was bound.
-	temp := short + "/.gomca-" + rand.Text()
+	temp := short + "/" + spelling + ".gomca-" + rand.Text()
 	ul, err := bind(temp)
 	if err != nil {
 		return nil, err
@@ -58,4 +59,10 @@ func peerCredentials(fd int) (Credentials, error) {
 		return Credentials{}, err
 	}
 	return Credentials{PID: int(u.Pid), UID: int(u.Uid), GID: int(u.Gid)}, nil
+}
+
+// Unread returns a number that grows with what a socket has sent and its peer has not read.
+func Unread(fd uintptr) int {
+	n, _ := unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) // 0 if it is closed
+	return n
 }

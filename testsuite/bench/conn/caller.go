@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/gomca/gomca/framework/netconn"
+	"github.com/gomca/gomca/framework/rpc"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -32,14 +33,28 @@ type caller struct {
 }
 
 func newCaller(ctx context.Context, n network, w protocol.Workload) (*caller, error) {
-	conn, err := n.dial(ctx, w.Op)
+	service := w.Op
+	switch {
+	case w.Op == protocol.Connect:
+		return &caller{request: func(int) error { return echoOnce(ctx, n, w.Size) }}, nil
+	case w.Op == protocol.RPC && n.ownRPC:
+		conn, err := rpc.Dial(ctx, n.path(w.Op), rpc.WithDialer(func(ctx context.Context, _ string) (net.Conn, error) { return n.dial(ctx, w.Op) }))
+		return &caller{request: checkHealth(ctx, conn)}, err
+	case w.Op == protocol.RPC:
+		service = protocol.GRPC
+	case w.Op == protocol.Bystander:
+		service = protocol.Echo
+	}
+	conn, err := n.dial(ctx, service)
 	if err != nil {
 		return nil, err
 	}
 	k := &caller{conn: conn}
-	switch w.Op {
+	switch service {
+	case protocol.Work:
+		err = k.useEcho(64, byte(w.Size))
 	case protocol.Echo:
-		err = k.useEcho(w.Size)
+		err = k.useEcho(w.Size, 0)
 	case protocol.Bulk:
 		err = k.useBulk(w.Size)
 	case protocol.HTTP:
@@ -54,15 +69,10 @@ func newCaller(ctx context.Context, n network, w protocol.Workload) (*caller, er
 
 // path names what carries the connection.
 func (k *caller) path() string {
-	conn, ok := k.conn.(*netconn.Conn)
-	if !ok {
-		return "unix"
+	if conn, ok := k.conn.(*netconn.Conn); ok {
+		return conn.Stats().Transport
 	}
-	name, fallback := conn.Transport()
-	if fallback != nil {
-		return fmt.Sprintf("%s (%v)", name, fallback)
-	}
-	return name
+	return ""
 }
 
 // handOver is a library's dialer. It works once, so a connection that is not kept alive fails the run.
@@ -97,8 +107,22 @@ func expect(r io.Reader, got, want []byte) error {
 	return nil
 }
 
-func (k *caller) useEcho(size int) error {
+func echoOnce(ctx context.Context, n network, size int) error {
+	conn, err := n.dial(ctx, protocol.Echo)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	k := caller{conn: conn}
+	if err := k.useEcho(size, 0); err != nil {
+		return err
+	}
+	return k.request(0)
+}
+
+func (k *caller) useEcho(size int, microseconds byte) error {
 	block, answer := noise(size), make([]byte, size)
+	block[min(1, size-1)] = microseconds
 	k.request = func(int) error {
 		block[0]++
 		if _, err := k.conn.Write(block); err != nil {
@@ -156,13 +180,17 @@ func (k *caller) useGRPC(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	k.request = checkHealth(ctx, channel)
+	return nil
+}
+
+func checkHealth(ctx context.Context, channel grpc.ClientConnInterface) func(int) error {
 	service := grpc_health_v1.NewHealthClient(channel)
-	k.request = func(int) error {
+	return func(int) error {
 		response, err := service.Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 		if err == nil && response.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 			err = fmt.Errorf("the health service answered %v", response.GetStatus())
 		}
 		return err
 	}
-	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
@@ -25,6 +26,10 @@ type client struct {
 func (c *client) measure(ctx context.Context, cmd protocol.Command) (protocol.Reply, error) {
 	callers := c.callers[cmd.Workload]
 	for len(callers) < cmd.Window {
+		if cmd.Op == protocol.RPC && len(callers) > 0 {
+			callers = append(callers, callers[0])
+			continue
+		}
 		k, err := newCaller(ctx, c.network, cmd.Workload)
 		if err != nil {
 			return protocol.Reply{}, err
@@ -39,7 +44,16 @@ func (c *client) measure(ctx context.Context, cmd protocol.Command) (protocol.Re
 	if err != nil {
 		return protocol.Reply{}, err
 	}
-	elapsed, err := runAll(callers, cmd.Iters, cmd.Pause)
+	var elapsed time.Duration
+	switch cmd.Op {
+	case protocol.Bystander:
+		elapsed, err = c.bystand(ctx, callers, cmd.Iters)
+	case protocol.Work:
+		elapsed, err = median(cmd.Iters, func() error { return callers[0].request(0) })
+		elapsed -= time.Duration(cmd.Iters*cmd.Size) * time.Microsecond
+	default:
+		elapsed, err = runAll(callers, cmd.Iters, cmd.Pause)
+	}
 	if err != nil {
 		return protocol.Reply{}, err
 	}
@@ -47,11 +61,39 @@ func (c *client) measure(ctx context.Context, cmd protocol.Command) (protocol.Re
 	if err != nil {
 		return protocol.Reply{}, err
 	}
-	path := callers[0].path()
-	if i := slices.IndexFunc(callers, func(k *caller) bool { return k.path() != path }); i >= 0 {
-		return protocol.Reply{}, fmt.Errorf("connection 0 uses %s, but connection %d uses %s", path, i, callers[i].path())
+	return protocol.Reply{Kind: protocol.Done, Value: int64(elapsed), CPU: after - before, Text: callers[0].path()}, nil
+}
+
+// median returns the time of iters steps if each took the median time.
+func median(iters int, step func() error) (time.Duration, error) {
+	laps := make([]time.Duration, iters)
+	for i := range laps {
+		start := time.Now()
+		if err := step(); err != nil {
+			return 0, err
+		}
+		laps[i] = time.Since(start)
 	}
-	return protocol.Reply{Kind: protocol.Done, Value: int64(elapsed), CPU: after - before, Text: path}, nil
+	slices.Sort(laps)
+	return laps[iters/2] * time.Duration(iters), nil
+}
+
+// bystand times the server's plain socket while the callers keep it busy.
+func (c *client) bystand(ctx context.Context, callers []*caller, iters int) (time.Duration, error) {
+	var stop atomic.Bool
+	var all sync.WaitGroup
+	errs := make([]error, len(callers))
+	for i, k := range callers {
+		all.Go(func() {
+			for errs[i] == nil && !stop.Load() {
+				errs[i] = k.request(0)
+			}
+		})
+	}
+	elapsed, err := median(iters, func() error { _, err := c.cpu(ctx); return err })
+	stop.Store(true)
+	all.Wait()
+	return elapsed, errors.Join(append(errs, err)...)
 }
 
 // cpu is the CPU time of both processes so far.

@@ -21,6 +21,7 @@ import (
 // A network makes the connections of one client and its server.
 type network struct {
 	prefix string // of the sockets' paths
+	ownRPC bool   // package rpc instead of gRPC
 	socket bool   // plain Unix sockets instead of netconn
 }
 
@@ -43,6 +44,7 @@ func (n network) dial(ctx context.Context, service protocol.Op) (net.Conn, error
 func main() {
 	n := network{prefix: os.Getenv(protocol.SocketEnv)}
 	flag.BoolVar(&n.socket, "socket", false, "use plain Unix sockets")
+	flag.BoolVar(&n.ownRPC, "rpc", false, "use package rpc for the operation rpc")
 	oneCore := flag.Bool("one-core", false, "run on the first core that this process may use")
 	flag.Parse()
 	if *oneCore {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/gomca/gomca/framework/rpc"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -24,13 +25,16 @@ const cpuService protocol.Op = "cpu"
 
 // startServer serves each operation on a socket of its own, until the process exits.
 func startServer(n network) error {
-	rpc := grpc.NewServer()
-	grpc_health_v1.RegisterHealthServer(rpc, health.NewServer())
+	stock, own := grpc.NewServer(), rpc.NewServer()
+	grpc_health_v1.RegisterHealthServer(stock, health.NewServer())
+	grpc_health_v1.RegisterHealthServer(own, health.NewServer())
 	for service, serve := range map[protocol.Op]func(net.Listener) error{
 		protocol.Echo: serveEach(echo),
 		protocol.Bulk: serveEach(sink),
 		protocol.HTTP: (&http.Server{Handler: http.HandlerFunc(page)}).Serve,
-		protocol.GRPC: rpc.Serve,
+		protocol.GRPC: stock.Serve,
+		protocol.RPC:  own.Serve,
+		protocol.Work: serveEach(work),
 		cpuService:    serveEach(tellCPU),
 	} {
 		listener, err := n.listen(service)
@@ -67,6 +71,17 @@ func serveEach(step func(conn net.Conn, block []byte) error) func(net.Listener) 
 			}()
 		}
 	}
+}
+
+// work is echo, after computing for as many microseconds as the block's second byte says.
+func work(conn net.Conn, block []byte) error {
+	if _, err := io.ReadFull(conn, block); err != nil {
+		return err
+	}
+	for start := time.Now(); time.Since(start) < time.Duration(block[1])*time.Microsecond; { //nolint:revive // the loop is the work
+	}
+	_, err := conn.Write(block)
+	return err
 }
 
 func echo(conn net.Conn, block []byte) error {

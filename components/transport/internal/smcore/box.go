@@ -11,8 +11,8 @@ import (
 // for one, but a rank's budget allows it to use only a few at a time. So boxes follow
 // the traffic. A connection gets one after its first few frames, if the budget allows.
 // If not, it takes the place of a connection that has sent nothing during all the time
-// in which it has itself sent enough to pay for the page faults. A box that falls idle
-// is given back too.
+// in which it has itself sent enough to pay for the page faults. A box with little
+// traffic is given back too, since its pages would only pile up.
 //
 // The sender moves between its queue and its box with a note in the ring that it is
 // leaving. So order holds, and the receiver polls only one cache line. The receiver is
@@ -20,13 +20,15 @@ import (
 
 // A box is the state of one connection's fast box. It is the sender's.
 type box struct {
-	held     bool
-	uses     uint64 // how often the connection has had it
-	written  uint64 // its ring's position when the store last looked
-	lastUsed uint64 // the store's epoch in which that last moved
+	held      bool
+	uses      uint64 // how often the connection has had it
+	written   uint64 // its ring's position when the store last looked
+	trimmedAt uint64 // its position at the latest trim
+	lastUsed  uint64 // the store's epoch in which that last moved
 
 	// While it is not held:
 	frames, traffic int
+	trims           uint64 // the store's, when frames began to count
 	since           uint64 // the epoch from which traffic counts; 0 until the budget has refused
 }
 
@@ -52,6 +54,9 @@ func (c *Conn) BoxBytes() int {
 // askForBox moves to the fast box if the connection deserves it, and reports whether it did.
 func (c *Conn) askForBox() bool {
 	b, s := &c.box, c.store
+	if trims := s.trims.Load(); b.uses > 0 && b.trims != trims {
+		b.trims, b.frames = trims, 0 // to get its box back, it must send that many between two trims
+	}
 	if c.ours.box == nil || s.boxBudget < c.boxSize() || b.frames < s.boxThreshold || c.Err() != nil ||
 		c.theirs.boxesReturned.Load() != b.uses {
 		return false
@@ -104,15 +109,30 @@ func (s *store) newEpochLocked() uint64 {
 // the rest have at most so many bytes.
 func (s *store) reclaimBoxesLocked(epoch uint64, keep int) {
 	s.eachQuietHolderLocked(func(c *Conn) {
-		if c.box.lastUsed >= epoch || int(s.boxBytes.Load()) <= keep {
-			return
-		}
-		c.Out.Trim() // in case the peer is slow to read the note
-		if c.SendNote(transport.Header{}, note{kind: toQueue}.encode(&c.note)) == nil {
-			c.Out, c.Divert = c.queue, c.sendWithoutBox
-			c.forgetBoxLocked()
+		if c.box.lastUsed < epoch && int(s.boxBytes.Load()) > keep {
+			c.returnBoxLocked()
 		}
 	})
+}
+
+// minBoxTraffic is what a box must carry between two trims, in bytes of its ring.
+const minBoxTraffic = 32 << 10
+
+func (s *store) reclaimQuietBoxesLocked() {
+	s.eachQuietHolderLocked(func(c *Conn) {
+		if c.box.written-c.box.trimmedAt < minBoxTraffic {
+			c.returnBoxLocked()
+		}
+		c.box.trimmedAt = c.box.written
+	})
+}
+
+func (c *Conn) returnBoxLocked() {
+	c.Out.Trim() // in case the peer is slow to read the note
+	if c.SendNote(transport.Header{}, note{kind: toQueue}.encode(&c.note)) == nil {
+		c.Out, c.Divert = c.queue, c.sendWithoutBox
+		c.forgetBoxLocked()
+	}
 }
 
 // forgetBoxLocked returns the box to the budget.

@@ -148,3 +148,11 @@ func (c *Conn) release() error {
 	c.store.leave(&c.ledger, c.Bell.Gone())
 	return errors.Join(c.Bell.Close(), shm.Unmap(c.mem), shm.Unmap(c.peerFragments))
 }
+
+// Count implements [transport.Counter].
+func (c *Conn) Count(add func(string, uint64)) {
+	add("mapped_bytes", uint64(len(c.mem)+len(c.peerFragments)+c.store.size))
+	if size := c.BoxBytes(); size > 0 {
+		add("fast_box_bytes", uint64(size))
+	}
+}

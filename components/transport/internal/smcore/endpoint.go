@@ -99,7 +99,7 @@ const maxUntrustedSegment = 64 << 20
 
 // Open starts a transport.
 func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, error) {
-	s, err := p.newStore(env.Params, ext)
+	s, err := p.newStore(env, ext)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, err
 		s.close() // it has shown that the parameters work
 		return transport.ListenLocal(env, p.name, func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
 			// Each untrusted peer gets fragments of its own, which last as long as its connection.
-			s, err := p.newStore(env.Params, ext)
+			s, err := p.newStore(env, ext)
 			if err != nil {
 				return nil, err
 			}
@@ -123,13 +123,21 @@ func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, err
 	return e, nil
 }
 
-func (p *Params) newStore(set *params.Set, ext Extension) (*store, error) {
+// maxUntrustedFragments gives each untrusted peer about as much as a socket's buffer.
+const maxUntrustedFragments = 32
+
+func (p *Params) newStore(env transport.Env, ext Extension) (*store, error) {
+	set := env.Params
+	most := p.listMax.Get(set)
+	if env.Guests {
+		most = min(most, maxUntrustedFragments)
+	}
 	small, large := p.eagerLimit.Get(set), p.maxSendSize.Get(set)
 	if small > large {
 		return nil, fmt.Errorf("%s: %s (%d) is above %s (%d): lower the first or raise the second",
 			p.name, p.eagerLimit.Name(), small, p.maxSendSize.Name(), large)
 	}
-	s, err := newStore("gomca-"+p.name+"-fragments", small, large, p.listNum.Get(set), p.listInc.Get(set), p.listMax.Get(set))
+	s, err := newStore("gomca-"+p.name+"-fragments", small, large, p.listNum.Get(set), p.listInc.Get(set), most)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
 	}
@@ -231,6 +239,9 @@ func (e *endpoint) connect(sock *net.UnixConn, side int, h hello, pair, fragment
 	c, err := newConn(e.name, e.store, sock, mem, h.side(mem, side), h.side(mem, 1-side), peerFragments)
 	if err != nil {
 		return nil, errors.Join(err, shm.Unmap(mem), shm.Unmap(peerFragments))
+	}
+	if e.untrusted {
+		c.box.frames = e.store.boxThreshold // it has shown on its socket that it is busy
 	}
 	if e.ext.Finish == nil {
 		return c, nil

@@ -14,9 +14,11 @@ import (
 type store struct {
 	segment                 *shm.Segment
 	mem                     []byte
+	size                    int // of mem, while it is mapped
 	boxBudget, boxThreshold int
 
 	boxBytes atomic.Int64 // changed under mu
+	trims    atomic.Uint64
 
 	// mu guards what follows, and every connection's ledger.
 	mu           sync.Mutex
@@ -28,7 +30,6 @@ type store struct {
 	abandoned    bool // a peer may yet read fragments of which no ledger knows
 
 	trimTimer *time.Timer // nil unless there may be something to trim
-	trimEpoch uint64      // began at the latest trim
 	taken     bool        // a fragment has been taken since then
 
 	closing chan struct{}  // closed with the store
@@ -83,6 +84,7 @@ func newStore(name string, small, large, initial, inc, most int) (*store, error)
 		_ = s.segment.Close()
 		return nil, err
 	}
+	s.size = len(s.mem)
 	return s, nil
 }
 
@@ -121,7 +123,6 @@ const trimInterval = time.Second
 
 func (s *store) scheduleTrimLocked() {
 	if s.trimTimer == nil {
-		s.trimEpoch = s.newEpochLocked()
 		s.trimTimer = time.AfterFunc(trimInterval, s.trim)
 	}
 }
@@ -132,7 +133,8 @@ func (s *store) trim() {
 	if s.trimTimer = nil; s.mem == nil {
 		return
 	}
-	s.reclaimBoxesLocked(s.trimEpoch, 0)
+	s.trims.Add(1)
+	s.reclaimQuietBoxesLocked()
 	idle := !s.taken && s.collectLocked()
 	if idle && !s.abandoned {
 		_ = shm.Punch(s.mem)

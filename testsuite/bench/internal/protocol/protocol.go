@@ -94,6 +94,14 @@ const (
 	Bulk Op = "bulk" // a Write of Size bytes; only the loop's last is answered
 	HTTP Op = "http" // a GET by net/http on a connection kept alive, answered with Size bytes
 	GRPC Op = "grpc" // a unary call of gRPC's health service; Size is ignored
+	// Work is an echo of 64 bytes, for which the server computes for Size microseconds. That is not timed.
+	Work Op = "work"
+	// Connect dials, echoes Size bytes and closes.
+	Connect Op = "connect"
+	// Bystander is the median echo on a plain socket, while Window other connections echo without pause.
+	Bystander Op = "bystander"
+	// RPC is GRPC with Window callers on one client.
+	RPC Op = "rpc"
 )
 
 // Workload says what one iteration does.
