@@ -117,11 +117,11 @@ func (s *stream) drain(b []byte) (n int) {
 func (s *stream) borrow() bool {
 	h, payload, ok, err := s.conn.Poll()
 	switch {
-	case errors.Is(err, transport.ErrGone):
-		s.readErr = io.EOF
+	case !ok && err == nil:
 	case err != nil:
-		s.readErr = err
-	case !ok:
+		if s.readErr = err; errors.Is(err, transport.ErrGone) {
+			s.readErr = io.EOF
+		}
 	case h.A == frameData:
 		s.rest = payload
 		return true

@@ -28,6 +28,11 @@ const (
 	sleepCost  = 25 * time.Microsecond // about what a sleep and its wake-up take
 	probeEvery = 256                   // sleeps between full spins, while spinning does not pay
 	maxSavings = 4                     // full spins that a budget can hold
+
+	maxTurns    = 16
+	slowTurns   = 500 * time.Microsecond
+	turnPenalty = 8  // the successes that one failure cancels
+	turnPause   = 64 // waits that do not try, once failures outweigh successes
 )
 
 // Epoch is the time at which Now was 0.
@@ -45,10 +50,15 @@ func Now() time.Duration { return time.Since(Epoch) }
 // a full spin. Each sleep earns a little, so that now and then a full spin finds
 // out whether things have changed.
 //
+// A wait that does not spin takes turns instead: a few times it gives its processor away and
+// then polls. That is much cheaper than a sleep when the other side needs our core, or when more
+// goroutines are polling than there are processors. It too is tried only while it pays.
+//
 // One wait at a time may spin beyond the first reading of the clock.
 type Budget struct {
 	limit    time.Duration
 	balance  atomic.Int64
+	turnDebt atomic.Int32 // while positive, the number of waits that sleep without taking turns
 	spinning atomic.Bool
 	waits    atomic.Uint32
 	network  networkUser
@@ -88,18 +98,15 @@ func (b *Budget) earn() {
 type Spin struct {
 	budget      *Budget
 	empty, busy int  // polls in a row that found nothing, and all that found work
+	turns       int  // that it has given to others
 	exclusive   bool // it has set budget.spinning
 
 	firstYield, start, allowed, nextYield time.Duration
 }
 
-// Patient says that no goroutine of this process is likely to have work that the wait depends on.
-// It then yields late, unless more goroutines are polling than there are processors.
-func (s *Spin) Patient() {
-	if s.firstYield = patientYield; s.budget.network.crowded.Load() {
-		s.firstYield = 0
-	}
-}
+// Patient says that no goroutine of this process is likely to have work that the wait depends on,
+// so it yields late.
+func (s *Spin) Patient() { s.firstYield = patientYield }
 
 // Generous says the opposite, so the wait yields at once.
 func (s *Spin) Generous() { s.firstYield = 0 }
@@ -117,6 +124,9 @@ const (
 
 // Empty is called after each poll that found nothing.
 func (s *Spin) Empty() Action {
+	if s.budget.network.crowded.Load() {
+		s.empty |= clockStride - 1 // others are waiting for the processor
+	}
 	if s.empty++; s.empty%clockStride != 0 {
 		return Poll
 	}
@@ -142,13 +152,19 @@ func (s *Spin) consultClock() Action {
 	now := Now()
 	if s.empty == clockStride {
 		s.start, s.allowed, s.nextYield = now, 0, s.firstYield
-		if b.solvent() {
+		if b.solvent() && !b.network.crowded.Load() {
 			s.allowed = b.limit
 		}
 	}
+	if s.allowed == 0 && s.takeTurn() {
+		b.network.share(now)
+		return Survey
+	}
 	spun := now - s.start
 	if spun >= s.allowed {
-		b.balance.Add(int64(b.limit/probeEvery - s.allowed))
+		if s.allowed > 0 || !b.solvent() {
+			b.balance.Add(int64(b.limit/probeEvery - s.allowed))
+		}
 		s.empty = 0
 		return Sleep
 	}
@@ -160,11 +176,57 @@ func (s *Spin) consultClock() Action {
 	return Survey
 }
 
+// takeTurn lets others run, and reports whether the wait should then poll again.
+func (s *Spin) takeTurn() bool {
+	b, crowded := s.budget, s.budget.network.crowded.Load()
+	switch {
+	case b.limit == 0:
+		return false
+	case s.turns == 0 && b.turnDebt.Load() > 0:
+		b.turnDebt.Add(-1)
+		return false
+	case s.turns == maxTurns:
+		s.turns = 0
+		b.failTurns()
+		return false
+	}
+	if s.turns++; crowded {
+		runtime.Gosched()
+	}
+	if !crowded || s.turns > 1 {
+		yieldProcessor()
+	}
+	return true
+}
+
+func (b *Budget) failTurns() {
+	if b.turnDebt.Add(turnPenalty) > 0 {
+		b.turnDebt.Store(turnPause)
+	}
+}
+
+func (s *Spin) earn() {
+	b := s.budget
+	switch {
+	case s.turns == 0:
+		b.earn()
+	case Now()-s.start > slowTurns && !b.network.crowded.Load():
+		b.failTurns() // the processor went to a stranger, whom a wake-up would have displaced
+	default:
+		if !b.solvent() {
+			b.balance.Add(int64(b.limit / probeEvery / 4))
+		}
+		if b.turnDebt.Load() > -4*turnPenalty {
+			b.turnDebt.Add(-1)
+		}
+	}
+	s.empty, s.turns = 0, 0
+}
+
 // Found is called after each poll that found work.
 func (s *Spin) Found() {
 	if s.empty > 0 {
-		s.empty = 0
-		s.budget.earn()
+		s.earn()
 	}
 	if s.busy++; s.busy%busyStride == 0 {
 		s.budget.share()
@@ -173,7 +235,7 @@ func (s *Spin) Found() {
 
 // End lets another goroutine spin. It is called before each sleep too.
 func (s *Spin) End() {
-	s.empty = 0
+	s.empty, s.turns = 0, 0
 	if s.exclusive {
 		s.exclusive = false
 		s.budget.spinning.Store(false)

@@ -44,3 +44,6 @@ func increment(fd uintptr) { _, _ = unix.Write(int(fd), one) }
 // thread, which preempts goroutines, sleeps with an idle process until a system call
 // passes through the scheduler. A wake-up by shared memory makes none, so this does.
 func Resumed() { _, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0) }
+
+// yieldProcessor lets the kernel run another thread on this core.
+func yieldProcessor() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

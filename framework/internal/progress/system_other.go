@@ -12,3 +12,5 @@ func increment(uintptr) {}
 
 // Resumed does nothing here, where every wake-up comes by a system call.
 func Resumed() {}
+
+func yieldProcessor() {}
