@@ -14,9 +14,10 @@
 //  2. /etc/gomca/params.conf;
 //  3. gomca/params.conf in the user's configuration folder;
 //  4. the file named by [File] (--config), or else by GOMCA_CONFIG;
-//  5. GOMCA_<NAME> variables;
-//  6. [Flag] (--mca name value);
-//  7. [With].
+//  5. the program's own configuration, given by [Koanf];
+//  6. GOMCA_<NAME> variables;
+//  7. [Flag] (--mca name value);
+//  8. [With].
 //
 // The highest source that mentions a parameter wins, under whichever of its
 // names. Within a source the last mention wins; the environment has no order,

@@ -1,6 +1,7 @@
 package params
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -8,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/knadh/koanf/providers/env/v2"
 )
 
 const (
@@ -21,17 +24,25 @@ const (
 	maxFlagsSize  = 64 << 10 // Linux allows one variable 128 KiB
 )
 
-func readVariables() []entry {
-	var entries []entry
-	// Sorted backwards, so that GOMCA_RANK wins over GOMCA_rank.
-	for _, pair := range slices.Backward(slices.Sorted(slices.Values(os.Environ()))) {
-		variable, value, _ := strings.Cut(pair, "=")
-		suffix, ours := strings.CutPrefix(variable, variablePrefix)
-		if name, ok := cleanName(suffix); ours && ok && variable != configVariable {
-			entries = append(entries, entry{name, value, Origin{Source: SourceEnvironment, Name: variable}})
-		}
-	}
-	return entries
+// loadEnvironment loads the variables, and then the flags that a launcher has passed in one.
+func (l *loader) loadEnvironment() {
+	l.load(env.Provider(".", env.Opt{
+		Prefix: variablePrefix,
+		// Sorted backwards, so that GOMCA_RANK wins over GOMCA_rank.
+		EnvironFunc: func() []string {
+			return slices.SortedFunc(slices.Values(os.Environ()), func(a, b string) int { return strings.Compare(b, a) })
+		},
+		TransformFunc: func(variable, value string) (string, any) {
+			name, ok := cleanName(strings.TrimPrefix(variable, variablePrefix))
+			if !ok || variable == configVariable {
+				return "", nil
+			}
+			return name, l.keyed(entry{Name: name, Text: value, Origin: Origin{Source: SourceEnvironment, Name: variable}})[name]
+		},
+	}), nil)
+	inherited, err := decodeFlags(os.Getenv(flagsVariable))
+	l.err = cmp.Or(l.err, err)
+	l.loadEntries(inherited)
 }
 
 // Environ returns the "NAME=value" variables that make a child's [Load] see the
@@ -46,16 +57,16 @@ func Environ(opts ...Option) ([]string, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	if r.isolated || len(r.code) > 0 {
+	if r.isolated || len(r.code)+len(r.koanf) > 0 {
 		return nil, errors.New("params.Environ: only File and Flag options can be passed to a child")
 	}
-	var env []string
+	var variables []string
 	if r.file != "" {
 		path, err := shareablePath(r.file)
 		if err != nil {
 			return nil, err
 		}
-		env = append(env, configVariable+"="+path)
+		variables = append(variables, configVariable+"="+path)
 	}
 	if len(r.flags) > 0 {
 		inherited, err := decodeFlags(os.Getenv(flagsVariable))
@@ -66,9 +77,9 @@ func Environ(opts ...Option) ([]string, error) {
 		if len(text) > maxFlagsSize {
 			return nil, fmt.Errorf("--mca: the flags take more than %s; move them to a file given with --config", formatSize(maxFlagsSize))
 		}
-		env = append(env, flagsVariable+"="+text)
+		variables = append(variables, flagsVariable+"="+text)
 	}
-	return env, nil
+	return variables, nil
 }
 
 // shareablePath returns a name for a well-formed file that any number of
@@ -77,7 +88,7 @@ func shareablePath(path string) (string, error) {
 	if info, err := os.Stat(path); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0 {
 		return "", fmt.Errorf("parameter file %s is a pipe, which only one process can read; save it to a file", path)
 	}
-	if _, err := readFile(path); err != nil {
+	if _, err := gather([]Option{Isolated(), File(path)}); err != nil {
 		return "", err
 	}
 	abs, err := filepath.Abs(path)
@@ -90,7 +101,7 @@ func shareablePath(path string) (string, error) {
 func encodeFlags(flags []entry) string {
 	pairs := make([]string, len(flags))
 	for i, e := range flags {
-		pairs[i] = e.name + "=" + url.QueryEscape(e.text)
+		pairs[i] = e.Name + "=" + url.QueryEscape(e.Text)
 	}
 	return strings.Join(pairs, "&")
 }
@@ -107,7 +118,7 @@ func decodeFlags(text string) ([]entry, error) {
 		if !paired || !named || err != nil {
 			return nil, fmt.Errorf("%s is damaged: only gomca run should set it, so unset it", flagsVariable)
 		}
-		flags = append(flags, entry{name, value, Origin{Source: SourceFlag}})
+		flags = append(flags, entry{Name: name, Text: value, Origin: Origin{Source: SourceFlag}})
 	}
 	return flags, nil
 }

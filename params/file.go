@@ -1,8 +1,7 @@
 package params
 
 import (
-	"bytes"
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	"github.com/knadh/koanf/providers/rawbytes"
+	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Limits on one parameter file.
@@ -23,62 +25,44 @@ const byteOrderMark = "\ufeff"
 
 // Errors about a file never quote a value or a whole line: it may be a secret.
 
-func readFile(path string) ([]entry, error) {
+func (l *loader) loadFile(path string) {
 	f, err := os.Open(path)
+	var data []byte
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("parameter file: %w", err)
+		l.err = cmp.Or(l.err, fmt.Errorf("parameter file: %w", err))
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, fmt.Errorf("parameter file: %w", err)
-	}
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("%s: a parameter file may hold at most %s", path, formatSize(maxFileSize))
-	}
-	return parseFile(path, data)
+	l.load(rawbytes.Provider(data), fileParser{l, path})
 }
 
-func parseFile(path string, data []byte) ([]entry, error) {
-	text, err := decodeText(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	switch strings.ToLower(filepath.Ext(path)) {
-	case ".yaml", ".yml":
-		return parseYAML(path, text)
-	default:
-		return parseConf(path, text)
-	}
+// A fileParser is the [koanf.Parser] of both formats. Unlike koanf's own, it keeps each
+// value's line and spelling.
+type fileParser struct {
+	loader *loader
+	path   string
 }
+
+func (fileParser) Marshal(map[string]any) ([]byte, error) { return nil, errors.ErrUnsupported }
 
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// decodeText returns data without a byte order mark, with UTF-16 turned into
-// UTF-8 and with "\n" ending every line.
-func decodeText(data []byte) (string, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
+func (p fileParser) Unmarshal(data []byte) (map[string]any, error) {
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: a parameter file may hold at most %s", p.path, formatSize(maxFileSize))
 	}
-	text := string(data)
-	if order != nil {
-		if len(data)%2 != 0 {
-			return "", errors.New("the UTF-16 text ends in half a character; save it as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
+	text, _, err := transform.Bytes(xunicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", p.path, err)
 	}
-	if strings.Contains(text, "\x00") {
-		return "", errors.New("it holds NUL bytes, so it is not text in a known encoding; save it as UTF-8")
+	parse := parseConf
+	if ext := strings.ToLower(filepath.Ext(p.path)); ext == ".yaml" || ext == ".yml" {
+		parse = parseYAML
 	}
-	return newlines.Replace(strings.TrimPrefix(text, byteOrderMark)), nil
+	entries, err := parse(p.path, newlines.Replace(string(text)))
+	return p.loader.keyed(entries...), err
 }
 
 func fileOrigin(path string, line int) Origin {
@@ -92,9 +76,19 @@ func tooManySettings(at Origin) error {
 // parseConf reads "name = value" lines.
 func parseConf(path, text string) ([]entry, error) {
 	var entries []entry
+	commentFrom := 0 // the line of a /* that is open
 	for i, line := range strings.Split(text, "\n") {
 		// Files joined with cat have marks in the middle.
 		line = strings.TrimSpace(strings.TrimPrefix(line, byteOrderMark))
+		for line != "" && (commentFrom != 0 || strings.HasPrefix(line, "/*")) {
+			if commentFrom == 0 {
+				commentFrom, line = i+1, line[2:]
+			}
+			_, rest, closed := strings.Cut(line, "*/")
+			if line = strings.TrimSpace(rest); closed {
+				commentFrom = 0
+			}
+		}
 		if line == "" || line[0] == '#' || line[0] == ';' || strings.HasPrefix(line, "//") {
 			continue
 		}
@@ -105,36 +99,18 @@ func parseConf(path, text string) ([]entry, error) {
 		left, right, paired := strings.Cut(line, "=")
 		name, named := cleanName(left)
 		if !paired || !named {
-			return nil, fmt.Errorf(`%s: want "name = value": %s`, at, diagnose(line))
+			return nil, fmt.Errorf(`%s: want "name = value" or a comment; %s`, at, nameRule)
 		}
 		value, err := confValue(right)
 		if err != nil {
 			return nil, fmt.Errorf("%s: the value of %s %w", at, name, err)
 		}
-		entries = append(entries, entry{name, value, at})
+		entries = append(entries, entry{Name: name, Text: value, Origin: at})
+	}
+	if commentFrom != 0 {
+		return nil, fmt.Errorf("%s: the comment has no closing */", fileOrigin(path, commentFrom))
 	}
 	return entries, nil
-}
-
-// diagnose says what is wrong with a line that is neither blank nor a setting.
-func diagnose(line string) string {
-	first := strings.Fields(line)[0]
-	switch {
-	case first == "export" || first == "set" || first == "setenv":
-		return fmt.Sprintf("this is not a shell script, so drop %q and any %s before the name", first, variablePrefix)
-	case first == "-x":
-		return "-x is mpirun's flag for passing on a variable; ranks inherit the environment, so remove the line"
-	case first == "--mca" || first == "-mca":
-		return first + ` belongs on the command line; drop it, and put "=" after the name`
-	case line[0] == '[':
-		return "there are no sections; write each name in full"
-	case line[0] == '{' || first == "---" || strings.Contains(first, ":"):
-		return "if this is YAML, end the file's name in .yaml"
-	case !strings.Contains(line, "="):
-		return `there is no "="; a comment starts with #`
-	default:
-		return nameRule
-	}
 }
 
 // quotes includes the pairs that word processors and web pages substitute.

@@ -25,6 +25,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	files := map[string]string{
 		"quotes.conf":   "demo_limit = \"4k\" # x\npool_demo_label='é#1'\npool_demo_hosts = “a,b”",
 		"comments.conf": "# a\n; b\n// c\n# caf\xe9\n\n" + strings.ReplaceAll(conf, "\n", " \t# why\n"),
+		"block.conf":    "/* a\n demo_limit = junk **/ /**/ " + conf + "/*/ demo_limit = junk */",
 		"repeated.conf": "demo_limit = junk\n" + conf,
 		"empty.conf":    "pool_demo_pin =\npool = # later\n" + conf,
 		"upper.conf":    strings.ReplaceAll(conf, "demo_", "DEMO-"),
@@ -59,24 +60,20 @@ func TestFaultyFilesGetTheLineAndTheCause(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d {a: *a%d, b: *a%[2]d, c: *a%[2]d, d: *a%[2]d, e: *a%[2]d}\n", i, i-1)
 	}
 	for _, c := range []struct{ ext, text, want string }{
-		{"conf", "\r\nexport GOMCA_SECRET=hunter2", `:2: want "name = value": this is not a shell script`},
-		{"conf", "-x KEY=hunter2", "-x is mpirun's flag"},
-		{"conf", "--mca secret hunter2", "--mca belongs on the command line"},
-		{"conf", "[pool]", "there are no sections"},
-		{"conf", "secret: hunter2", "if this is YAML"},
-		{"conf", "secret hunter2", `there is no "="`},
+		{"conf", "\r\nexport GOMCA_SECRET=hunter2", `:2: want "name = value"`},
+		{"conf", "secret hunter2", `:1: want "name = value"`},
+		{"conf", "\n/* secret = hunter2\n", ":2: the comment has no closing */"},
 		{"conf", "= hunter2", "a name is a letter"},
 		{"conf", `secret = "hunter2`, ":1: the value of secret has no closing quote"},
 		{"conf", `a = "b","c"`, "goes on after its closing quote"},
 		{"conf", "\n\ndemo_limit = 4q", `:3: bad value "4q"`},
-		{"conf", inUTF16(binary.LittleEndian, "a=b"), "save it as UTF-8"},
-		{"conf", "\xff\xfea", "half a character"},
+		{"conf", inUTF16(binary.LittleEndian, "a=b"), `want "name = value"`},
 		{"conf", strings.Repeat("#", maxFileSize+1), "at most 1MiB"},
 		{"conf", strings.Repeat("a=b\n", maxSettings+1), "at most 4096 settings"},
 		{"yaml", strings.Repeat("a: b\n", maxSettings+1), "at most 4096 settings"},
 		{"yaml", "secret = hunter2", `:1: want "name: value"`},
-		{"yaml", "a:\n\tb: 1", "line 2 is indented with a tab"},
-		{"yaml", "```yaml\na: 1\n```", "line 1 is a Markdown fence"},
+		{"yaml", "a:\n\tb: 1", "line 2"},
+		{"yaml", "```yaml\na: 1\n```", "cannot start any token"},
 		{"yaml", "a: 1\nb c: 2", ":2: bad parameter name"},
 		{"yaml", "a: [[b]]", "only plain values"},
 		{"yaml", "pool:\n  demo_size_limit: -1", `:2: bad value "-1"`},
@@ -97,13 +94,13 @@ func fuzzFile(f *testing.F, path string, seeds ...string) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		entries, err := parseFile(path, data)
+		entries, err := fileParser{new(loader), path}.Unmarshal(data)
 		if err != nil {
 			require.ErrorContains(t, err, path)
 		}
-		for _, e := range entries {
-			require.Equal(t, mustName(e.name), e.name)
-			require.Positive(t, e.origin.Line)
+		for name, e := range entries {
+			require.Equal(t, mustName(name), name)
+			require.Positive(t, e.(entry).Origin.Line)
 		}
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/knadh/koanf/providers/confmap"
+	"github.com/knadh/koanf/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -77,6 +79,7 @@ func TestLoadErrorsNameTheSource(t *testing.T) {
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.ErrorContains(t, err, "GOMCA_CONFIG")
 
+	t.Setenv("GOMCA_CONFIG", "")
 	t.Setenv(flagsVariable, "nonsense")
 	_, err = Load()
 	assert.ErrorContains(t, err, "GOMCA__MCA is damaged")
@@ -182,4 +185,23 @@ func FuzzDecodeFlags(f *testing.F) {
 
 func TestNilSetIsNotIsolated(t *testing.T) {
 	assert.False(t, (*Set)(nil).Isolated())
+}
+
+func TestKoanfIsASourceAboveTheFiles(t *testing.T) {
+	emptyMachine(t)
+	k := koanf.New("/")
+	require.NoError(t, k.Load(confmap.Provider(map[string]any{
+		"other": "x", "app": map[string]any{"pool": map[string]any{"demo": map[string]any{"hosts": []any{"a", 2}, "size_limit": 4096.0}}},
+		"app/pool_demo_label": "flat", "app/empty": map[string]any{},
+	}, ""), nil))
+	t.Setenv("GOMCA_POOL_DEMO_HOSTS", "c")
+	s := load(t, Koanf(k, "app"), File(tempFile(t, "f.conf", "demo_limit = 1k")))
+	assert.Equal(t, Value{Text: "4KiB", Origin: Origin{Source: SourceKoanf, Name: "app/pool/demo/size_limit"}}, limit.Value(s))
+	assert.Equal(t, []string{"flat", "c"}, append([]string{label.Get(s)}, hosts.Get(s)...))
+	assert.Empty(t, s.Unused())
+	assert.Equal(t, []string{"a", "2"}, hosts.Get(load(t, Isolated(), Koanf(k.Cut("app"), ""))))
+
+	require.NoError(t, k.Set("app/pool_demo_pin", "perhaps"))
+	_, err := Load(Koanf(k, "app"))
+	assert.ErrorContains(t, err, "koanf key app/pool_demo_pin: bad value")
 }

@@ -6,7 +6,9 @@ import "strings"
 // how many typing mistakes lie between the two.
 func nearest(name string, known []string) (best string, typos int) {
 	// A variable's name, pasted where a parameter's belongs.
-	name = strings.TrimPrefix(strings.TrimPrefix(name, "gomca_"), "ompi_mca_")
+	for _, prefix := range []string{"gomca_", "ompi_", "mca_"} {
+		name = strings.TrimPrefix(name, prefix)
+	}
 
 	typos = min(4, max(1, len(name)/4)) + 1
 	for _, k := range known {

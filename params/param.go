@@ -1,6 +1,7 @@
 package params
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,6 +55,7 @@ type declaration struct {
 	help     string
 	synonyms []string
 	shared   []string // those of its synonyms that other parameters may have too
+	meanings map[string]string
 	secret   bool
 }
 
@@ -76,6 +78,12 @@ func Shared(names ...string) DeclOption {
 			d.synonyms, d.shared = append(d.synonyms, mustName(name)), append(d.shared, mustName(name))
 		}
 	}
+}
+
+// Accepts lets a parameter take further values, each of which means one of its own. The keys are
+// in lower case.
+func Accepts(meanings map[string]string) DeclOption {
+	return func(d *declaration) { d.meanings = meanings }
 }
 
 // Secret keeps a parameter's value out of every listing and error.
@@ -108,15 +116,24 @@ func (p *Param[T]) Name() string { return p.decl.name }
 // bad value, which [Load] reports for parameters declared before it and
 // [Set.Validate] for the rest. To see the errors of a nil s, use [Resolve].
 func (p *Param[T]) Get(s *Set) T {
+	v, _ := p.resolve(s)
+	return v
+}
+
+func (p *Param[T]) resolve(s *Set) (T, Origin) {
 	if e, ok := s.find(&p.decl); ok {
-		if v, ok := p.parse(e.text); ok {
-			return v
+		if v, ok := p.read(e.Text); ok {
+			return v, e.Origin
 		}
 	}
 	if p.clone != nil {
-		return p.clone(p.def)
+		return p.clone(p.def), Origin{}
 	}
-	return p.def
+	return p.def, Origin{}
+}
+
+func (p *Param[T]) read(text string) (T, bool) {
+	return p.parse(cmp.Or(p.decl.meanings[strings.ToLower(strings.TrimSpace(text))], text))
 }
 
 // IsSet reports whether a source gives the parameter a value in s, even one
@@ -144,12 +161,8 @@ func (p *Param[T]) Describe() Description {
 
 // Value returns what Get would, as text, and where it came from.
 func (p *Param[T]) Value(s *Set) Value {
-	if e, ok := s.find(&p.decl); ok {
-		if v, ok := p.parse(e.text); ok {
-			return Value{Text: p.show(v), Origin: e.origin}
-		}
-	}
-	return Value{Text: p.show(p.def)}
+	v, origin := p.resolve(s)
+	return Value{Text: p.show(v), Origin: origin}
 }
 
 func (p *Param[T]) show(v T) string {
@@ -167,17 +180,17 @@ func (p *Param[T]) check(s *Set) error {
 	if !ok {
 		return nil
 	}
-	if _, ok := p.parse(e.text); ok {
+	if _, ok := p.read(e.Text); ok {
 		return nil
 	}
-	name, shown := p.decl.name, fmt.Sprintf("%.80q", e.text)
-	if e.name != name {
-		name = fmt.Sprintf("%s (%s)", e.name, name)
+	name, shown := p.decl.name, fmt.Sprintf("%.80q", e.Text)
+	if e.Name != name {
+		name = fmt.Sprintf("%s (%s)", e.Name, name)
 	}
 	if p.decl.secret {
 		shown = mask
 	}
-	return fmt.Errorf("%s: bad value %s for parameter %s: want %s", e.origin, shown, name, p.decl.expect)
+	return fmt.Errorf("%s: bad value %s for parameter %s: want %s", e.Origin, shown, name, p.decl.expect)
 }
 
 const maxNameLen = 200

@@ -3,10 +3,9 @@ package params
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
-
-	"github.com/knadh/koanf/v2"
 )
 
 // Source is a kind of place that values come from.
@@ -16,14 +15,15 @@ type Source int
 const (
 	SourceDefault Source = iota
 	SourceFile
+	SourceKoanf
 	SourceEnvironment
 	SourceFlag
 	SourceCode
 )
 
-// String returns default, file, environment, flag or code.
+// String returns default, file, koanf, environment, flag or code.
 func (s Source) String() string {
-	names := [...]string{"default", "file", "environment", "flag", "code"}
+	names := [...]string{"default", "file", "koanf", "environment", "flag", "code"}
 	if s < 0 || int(s) >= len(names) {
 		return fmt.Sprintf("Source(%d)", int(s))
 	}
@@ -33,17 +33,19 @@ func (s Source) String() string {
 // Origin says where a value was written. The zero Origin is the default.
 type Origin struct {
 	Source Source
-	Name   string // the file's path or the variable's name
+	Name   string // the file's path, the koanf key or the variable's name
 	Line   int    // in a file, from 1
 	_      struct{}
 }
 
-// String returns "default", "path:line", the variable's name, "--mca" or
+// String returns "default", "path:line", the key, the variable's name, "--mca" or
 // "params.With".
 func (o Origin) String() string {
 	switch o.Source {
 	case SourceFile:
 		return fmt.Sprintf("%s:%d", o.Name, o.Line)
+	case SourceKoanf:
+		return "koanf key " + o.Name
 	case SourceEnvironment:
 		return o.Name
 	case SourceFlag:
@@ -55,49 +57,23 @@ func (o Origin) String() string {
 	}
 }
 
-// An entry is one setting as the user wrote it, with its name cleaned.
+// An entry is one setting as the user wrote it. It is the value that koanf holds under the
+// cleaned name, and has exported fields because koanf copies it.
 type entry struct {
-	name, text string
-	origin     Origin
+	Name, Text string
+	Origin     Origin
+	Order      int // rises with precedence, over all sources
 }
 
 // A Set is an immutable snapshot of every source. The zero Set has only defaults.
 type Set struct {
-	entries  []entry        // in rising order of precedence
-	winners  map[string]int // for each name, the index of its highest entry
+	entries  map[string]entry // the highest for each name
 	isolated bool
 }
 
 // Isolated reports whether s was loaded with [Isolated]. Whoever would take
 // something else from the environment on its behalf should then refrain.
 func (s *Set) Isolated() bool { return s != nil && s.isolated }
-
-// layer gives koanf one source as flat keys. The values are indexes into
-// Set.entries, which is how a setting keeps its origin through the merge.
-type layer map[string]any
-
-func (l layer) Read() (map[string]any, error) { return l, nil }
-func (layer) ReadBytes() ([]byte, error)      { return nil, errors.ErrUnsupported }
-
-// merge layers sources, lowest first.
-func merge(sources [][]entry) (*Set, error) {
-	s := &Set{winners: map[string]int{}}
-	k := koanf.New(".") // no clean name has a dot
-	for _, source := range sources {
-		l := layer{}
-		for _, e := range source {
-			l[e.name] = len(s.entries)
-			s.entries = append(s.entries, e)
-		}
-		if err := k.Load(l, nil); err != nil {
-			return nil, fmt.Errorf("merging parameters: %w", err)
-		}
-	}
-	for _, name := range k.Keys() {
-		s.winners[name] = k.Int(name)
-	}
-	return s, nil
-}
 
 // find returns the entry that decides d's value, or false for the default.
 func (s *Set) find(d *declaration) (entry, bool) {
@@ -107,22 +83,14 @@ func (s *Set) find(d *declaration) (entry, bool) {
 			return entry{}, false
 		}
 	}
-	best := -1
+	var best entry
 	for _, name := range table.namesOf(d) {
-		i, ok := s.winners[name]
-		if !ok || i < best {
-			continue
+		// Variables have no order, so among them the first of d's names holds.
+		if e := s.entries[name]; e.Order > best.Order && (e.Origin.Source != SourceEnvironment || best.Origin.Source != SourceEnvironment) {
+			best = e
 		}
-		// Variables have no order, so the first of d's names holds.
-		if best >= 0 && s.entries[best].origin.Source == SourceEnvironment && s.entries[i].origin.Source == SourceEnvironment {
-			continue
-		}
-		best = i
 	}
-	if best < 0 || strings.TrimSpace(s.entries[best].text) == "" {
-		return entry{}, false
-	}
-	return s.entries[best], true
+	return best, strings.TrimSpace(best.Text) != ""
 }
 
 // checkValues reports the bad value of each declared parameter that has one.
@@ -138,10 +106,7 @@ func (s *Set) checkValues() error {
 func (s *Set) Format(f fmt.State, _ rune) {
 	var names []string
 	if s != nil {
-		for name := range s.winners {
-			names = append(names, name)
-		}
+		names = slices.Sorted(maps.Keys(s.entries))
 	}
-	slices.Sort(names)
 	fmt.Fprintf(f, "params.Set%v", names)
 }

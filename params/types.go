@@ -11,13 +11,13 @@ import (
 )
 
 // Int returns a parameter that takes a decimal or 0x number from lo to hi,
-// both included.
+// both included. As in Open MPI, it may have the unit of a size.
 func Int(name string, def, lo, hi int, help string, opts ...DeclOption) *Param[int] {
 	allowed := span(lo, hi, math.MaxInt, strconv.Itoa)
 	p := &Param[int]{
 		decl:   declaration{typeName: "int", min: int64(lo), max: int64(hi), allowed: allowed, expect: "a whole number, " + allowed},
 		def:    def,
-		parse:  within(lo, hi, parseInt),
+		parse:  within(lo, hi, parseSize),
 		format: strconv.Itoa,
 	}
 	return p.named(name, help, opts)
@@ -168,12 +168,13 @@ func formatSize(n int) string {
 
 func parseBool(text string) (value, ok bool) {
 	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "1", "t", "true", "yes", "on", "enabled":
+	case "t", "true", "y", "yes", "on", "enabled":
 		return true, true
-	case "0", "f", "false", "no", "off", "disabled":
+	case "f", "false", "n", "no", "off", "disabled":
 		return false, true
 	}
-	return false, false
+	n, ok := parseInt(strings.TrimSpace(text)) // as in Open MPI
+	return n != 0, ok
 }
 
 func parseDuration(text string) (time.Duration, bool) {

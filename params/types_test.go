@@ -31,8 +31,8 @@ func TestValueForms(t *testing.T) {
 		map[string]int{"4096": 4096, "4k": 4096, "4KiB": 4096, "4 KB": 4096, "0x1000": 4096, "0x1b": 27, "7B": 7, "3m": 3 << 20, "2G": 2 << 30, "1t": 1 << 40},
 		"-1", "-1k", "k", "1.5M", "4,096", "4kk", "4ib", "16777216t")
 	checkForms(t, Bool("x", false, ""),
-		map[string]bool{"1": true, "T": true, "True": true, "yes": true, "ON": true, "enabled": true, "0": false, "f": false, "false": false, "No": false, "off": false, "disabled": false},
-		"2", "maybe")
+		map[string]bool{"1": true, "T": true, "True": true, "yes": true, "ON": true, "enabled": true, "0": false, "f": false, "false": false, "No": false, "off": false, "disabled": false, "-1": true, "n": false},
+		"1.0", "maybe")
 	checkForms(t, Enum("x", "auto", []string{"auto", "cma"}, ""), map[string]string{"CMA ": "cma"}, "xpmem")
 	checkForms(t, Duration("x", time.Second, 0, time.Hour, ""),
 		map[string]time.Duration{"0": 0, "50us": 50 * time.Microsecond, "2 S": 2 * time.Second, "1m30s": 90 * time.Second},

@@ -1,9 +1,11 @@
 package params
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -16,15 +18,11 @@ func init() { Declare(strict) }
 // One file or environment serves programs that link different parts of gomca.
 // These tables tell the names of an absent part from mistakes.
 var (
-	// parts are the prefixes under which gomca's own packages declare names.
-	parts = strings.Fields(`comm netconn plugin
-		transport transport_self transport_sm transport_vader transport_tcp transport_verbs
-		pool pool_rdma pool_shared cache cache_vb cache_vma cache_flat
-		coll coll_basic coll_tuned registrar registrar_mlock registrar_iouring registrar_ibv
-		singlecopy singlecopy_attach singlecopy_cma singlecopy_xpmem`)
+	// parts are the first words of the names that gomca's own packages declare.
+	parts = strings.Fields(`comm netconn plugin transport pool cache coll registrar singlecopy`)
 	// bareNames are the names that they declare without a prefix.
 	bareNames = strings.Fields(`rank size rendezvous secret init_timeout host_id spin verbose
-		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned single_copy_mechanism log_attach_align`)
+		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned opal_leave_pinned single_copy_mechanism log_attach_align`)
 	// openMPIPrefixes are Open MPI's projects and frameworks.
 	openMPIPrefixes = strings.Fields(`accelerator allocator bml btl coll ess fbtl fcoll fs hook hwloc io iof
 		mca memory mpi mpool mtl odls ompi oob op opal orte osc oshmem part plm pmix pml prte ras rcache
@@ -59,6 +57,8 @@ func (u Unused) String() string {
 		return fmt.Sprintf("%s: parameter %s is meant for Open MPI", u.Origin, u.Name)
 	case u.Kind == NotLinked:
 		return fmt.Sprintf("%s: parameter %s is for a part of gomca that is not in this program", u.Origin, u.Name)
+	case u.Nearest != "" && u.Origin.Source == SourceEnvironment:
+		return fmt.Sprintf("%s: unknown parameter %s; did you mean %s? Its variable is %s", u.Origin, u.Name, u.Nearest, variablePrefix+strings.ToUpper(u.Nearest))
 	case u.Nearest != "":
 		return fmt.Sprintf("%s: unknown parameter %s; did you mean %s?", u.Origin, u.Name, u.Nearest)
 	default:
@@ -80,8 +80,8 @@ func (s *Set) Unused() []Unused {
 		known = append(known, table.namesOf(d.declared())...)
 	}
 	var unused []Unused
-	for i, e := range s.entries {
-		if s.winners[e.name] == i && !slices.Contains(known, e.name) {
+	for _, e := range slices.SortedFunc(maps.Values(s.entries), func(a, b entry) int { return a.Order - b.Order }) {
+		if !slices.Contains(known, e.Name) {
 			unused = append(unused, classify(e, known))
 		}
 	}
@@ -89,32 +89,27 @@ func (s *Set) Unused() []Unused {
 }
 
 func classify(e entry, known []string) Unused {
-	u := Unused{Name: e.name, Origin: e.origin}
-	if slices.Contains(bareNames, e.name) || inAbsentPart(e.name, known) {
-		u.Kind = NotLinked
-		return u
+	nearest, typos := nearest(e.Name, known)
+	u := Unused{Name: e.Name, Origin: e.Origin, Nearest: nearest}
+	declaredUnder := func(prefix string) bool {
+		return slices.ContainsFunc(known, func(k string) bool { return hasWords(k, prefix) })
 	}
-	var typos int
-	u.Nearest, typos = nearest(e.name, known)
-	// Open MPI has many names that resemble ours, so only a near miss is a mistake.
-	foreign := slices.ContainsFunc(openMPIPrefixes, func(prefix string) bool { return hasWords(e.name, prefix) })
-	if foreign && (u.Nearest == "" || typos > min(2, len(e.name)/6)) {
+	words := strings.SplitN(e.Name, "_", 3)
+	ours := slices.ContainsFunc(parts, func(part string) bool { return slices.Contains(table.namesOf(&declaration{name: part}), words[0]) })
+	// Open MPI and absent components have many names that resemble ours, so only a near miss is a mistake.
+	nearMiss := nearest != "" && typos <= min(2, len(e.Name)/6)
+	switch {
+	case slices.Contains(bareNames, e.Name), ours && !declaredUnder(words[0]):
+		u.Kind, u.Nearest = NotLinked, ""
+	case nearMiss:
+	case strings.HasPrefix(e.Origin.Name, variablePrefix+"MCA_"): // after Open MPI's OMPI_MCA_
+		u.Nearest = cmp.Or(nearest, strings.TrimPrefix(e.Name, "mca_"))
+	case slices.Contains(openMPIPrefixes, words[0]):
 		u.Kind, u.Nearest = ForOpenMPI, ""
+	case ours && len(words) == 3 && !declaredUnder(words[0]+"_"+words[1]) && !abbreviates(e.Name, nearest):
+		u.Kind, u.Nearest = NotLinked, "" // another component's
 	}
 	return u
-}
-
-// inAbsentPart reports whether name belongs to a part of gomca that has
-// declared none of the known names.
-func inAbsentPart(name string, known []string) bool {
-	for _, part := range parts {
-		prefixes := table.namesOf(&declaration{name: part})
-		within := slices.ContainsFunc(prefixes, func(prefix string) bool { return hasWords(name, prefix) })
-		if within && !slices.ContainsFunc(known, func(k string) bool { return hasWords(k, part) }) {
-			return true
-		}
-	}
-	return false
 }
 
 // warned holds the names that this process has warned about.

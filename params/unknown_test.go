@@ -23,22 +23,23 @@ func captureWarnings(t *testing.T) *bytes.Buffer {
 
 func TestUnusedNamesAreToldApart(t *testing.T) {
 	for name, want := range map[string]Unused{
-		"pool_demo_lable":           {Nearest: "pool_demo_label"},
-		"mpool_demo_lable":          {Nearest: "mpool_demo_label"},
-		"gomca_demo_limit":          {Nearest: "demo_limit"},
-		"ompi_mca_mpool":            {Nearest: "mpool"},
-		"pool_hosts":                {Nearest: "pool_demo_hosts"},
-		"stritc":                    {Nearest: "strict"},
-		"wholly_different":          {},
-		"pml":                       {Kind: ForOpenMPI},
-		"mpool_hugepage_page_size":  {Kind: ForOpenMPI},
-		"rank":                      {Kind: NotLinked},
-		"secret":                    {Kind: NotLinked},
-		"btl":                       {Kind: NotLinked},
-		"transport_sm_eager_limit":  {Kind: NotLinked},
-		"mpool_rdma_rcache_name":    {Kind: NotLinked},
-		"comm_anything_whatsoever":  {Kind: NotLinked},
-		"pool_elsewhere_everything": {},
+		"pool_demo_lable":          {Nearest: "pool_demo_label"},
+		"mpool_demo_lable":         {Nearest: "mpool_demo_label"},
+		"gomca_demo_limit":         {Nearest: "demo_limit"},
+		"ompi_mca_mpool":           {Nearest: "mpool"},
+		"pool_hosts":               {Nearest: "pool_demo_hosts"},
+		"stritc":                   {Nearest: "strict"},
+		"wholly_different":         {},
+		"pml":                      {Kind: ForOpenMPI},
+		"mpool_hugepage_page_size": {Kind: ForOpenMPI},
+		"rank":                     {Kind: NotLinked},
+		"secret":                   {Kind: NotLinked},
+		"btl":                      {Kind: NotLinked},
+		"transport_sm_eager_limit": {Kind: NotLinked},
+		"pool_rdma_rcache_name":    {Kind: NotLinked},
+		"comm_anything_whatsoever": {Kind: NotLinked},
+		"pool_dmeo_label":          {Nearest: "pool_demo_label"},
+		"pool_demo_everything":     {},
 	} {
 		want.Name, want.Origin = name, Origin{Source: SourceFlag}
 		assert.Equal(t, []Unused{want}, load(t, Isolated(), Flag(name, "1"), Flag("demo_limit", "1")).Unused())
@@ -76,4 +77,14 @@ func TestAParameterMayBeDeclaredAfterLoad(t *testing.T) {
 	assert.Equal(t, 3, late.Get(good))
 	assert.ErrorContains(t, bad.Validate(), "want a whole number, 0 to 9")
 	assert.Empty(t, logged.String())
+}
+
+func TestAVariableInOpenMPIsStyleGetsItsRightName(t *testing.T) {
+	emptyMachine(t)
+	logged := captureWarnings(t)
+	t.Setenv("GOMCA_MCA_mpool", "demo")
+	t.Setenv("GOMCA_MCA_btl", "tcp")
+	require.NoError(t, load(t).Validate())
+	assert.Contains(t, logged.String(), "GOMCA_MCA_mpool: unknown parameter mca_mpool; did you mean mpool? Its variable is GOMCA_MPOOL")
+	assert.Contains(t, logged.String(), "Its variable is GOMCA_BTL")
 }

@@ -33,7 +33,7 @@ func parseYAML(path, text string) ([]entry, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return w.entries, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w%s", path, err, yamlHint(text))
+			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		for _, root := range doc.Content {
 			if isNull(root) {
@@ -44,19 +44,6 @@ func parseYAML(path, text string) ([]entry, error) {
 			}
 		}
 	}
-}
-
-// yamlHint names the usual causes of a syntax error, which the parser does not.
-func yamlHint(text string) string {
-	for i, line := range strings.Split(text, "\n") {
-		switch line = strings.TrimLeft(line, " "); {
-		case strings.HasPrefix(line, "\t") && strings.TrimSpace(line) != "":
-			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", i+1)
-		case strings.HasPrefix(line, "```"):
-			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", i+1)
-		}
-	}
-	return ""
 }
 
 type yamlWalk struct {
@@ -159,6 +146,6 @@ func (w *yamlWalk) pair(prefix string, key, value *yaml.Node, depth int) error {
 	if len(w.entries) == maxSettings {
 		return tooManySettings(at)
 	}
-	w.entries = append(w.entries, entry{name, text, at})
+	w.entries = append(w.entries, entry{Name: name, Text: text, Origin: at})
 	return nil
 }

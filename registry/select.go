@@ -157,8 +157,8 @@ func (f *Framework[T]) missing(name string, members []member[T]) error {
 		present[i] = m.Name
 	}
 	slices.Sort(present)
-	return fmt.Errorf("no %s component is named %.80q; this program has %s: name one of those, import the package that registers it, or set plugin_path if it is a plugin",
-		f.spec.Name, name, cmp.Or(strings.Join(present, ", "), "none"))
+	return fmt.Errorf("no %s component is named %.80q; this program has %s: %s", f.spec.Name, name, cmp.Or(strings.Join(present, ", "), "none"),
+		cmp.Or(f.spec.Remedies[name], "name one of those, import the package that registers it, or set plugin_path if it is a plugin"))
 }
 
 // A list is the parsed value of a framework's own parameter.

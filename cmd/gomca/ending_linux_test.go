@@ -1,12 +1,16 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -122,4 +126,77 @@ func TestRankThatCausedTheFailuresIsNamedThoughItExitsLast(t *testing.T) {
 	lines, status := job.finish()
 	require.Equal(t, 7, status)
 	require.Equal(t, "gomca: rank 0 exited with status 7", lines[len(lines)-1])
+}
+
+func TestAPanicIsPrintedAndBlamedThoughItsRankEndsLast(t *testing.T) {
+	job := newJob(t, "panic")
+	job.start()
+	lines, status := job.finish()
+	require.Contains(t, lines, "panic: the first cause")
+	require.Equal(t, "gomca: rank 1 exited with status 2", lines[len(lines)-1])
+	require.Equal(t, 2, status)
+}
+
+func TestARankThatExitsBeforeInitFailsTheOthersAtOnce(t *testing.T) {
+	job := newJob(t, "shirk", "--mca", "init_timeout", "1h")
+	job.start()
+	lines, status := job.finish()
+	require.Equal(t, 3, status)
+	require.Contains(t, starting(lines, "failed: ")[0], "rank 2 exited with status 0 before the job had started")
+}
+
+func TestARanksChildIsAJobOfItsOwn(t *testing.T) {
+	job := newProcess(t, slices.Concat([]string{"run", "-np", "3", "sh", "-c", `"$@"; exit`, "wrapper"}, self(t, "rank", "parent"))...)
+	job.start()
+	lines, status := job.finish()
+	require.Zero(t, status, "%q", lines)
+	require.ElementsMatch(t, []string{"size 1", "size 1", "again 3", "again 3", "again 3"}, lines)
+}
+
+func TestASignalSentTwiceLeavesRanksTheirGrace(t *testing.T) {
+	job := newProcess(t, "run", "-n", "1", "sh", "-c", `trap 'echo asked; read -r line; echo tidy; exit 0' TERM; echo up; while :; do sleep 1 & wait; done`)
+	input, err := job.StdinPipe()
+	require.NoError(t, err)
+	job.start()
+	require.Equal(t, "up", job.line())
+	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGQUIT} { // two of one kind might merge
+		require.NoError(t, job.Process.Signal(sig))
+		if sig == syscall.SIGTERM {
+			require.Equal(t, "asked", job.line())
+		}
+	}
+	require.NoError(t, input.Close())
+	lines, status := job.finish()
+	require.Equal(t, []string{"tidy"}, lines)
+	require.Zero(t, status)
+
+	job = newProcess(t, "run", "-n", "1", "--grace", "1ms", "sh", "-c", `trap '' TERM; echo up; sleep 5; echo survived`)
+	job.start()
+	require.Equal(t, "up", job.line())
+	require.NoError(t, job.Process.Signal(syscall.SIGTERM))
+	_, status = job.finish()
+	require.Equal(t, 128+int(syscall.SIGKILL), status)
+}
+
+func TestARedrawnLineShowsAndANonBlockingStdoutLosesNothing(t *testing.T) {
+	job := newProcess(t, "run", "-n", "1", "--tag-output", "sh", "-c", `printf '1%%\r2%%'; read -r line; head -c 1000000 /dev/zero`)
+	input, err := job.StdinPipe()
+	require.NoError(t, err)
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer r.Close()
+	shared := int(w.Fd())
+	require.NoError(t, unix.SetNonblock(shared, false))
+	job.Stdout = w
+	require.NoError(t, job.Start())
+	const progress = "[0] 1%\r[0] 2%"
+	got := make([]byte, len(progress))
+	_, err = io.ReadFull(r, got)
+	require.NoError(t, err)
+	require.Equal(t, progress, string(got))
+
+	require.NoError(t, errors.Join(unix.SetNonblock(shared, true), w.Close(), input.Close()))
+	rest, err := io.ReadAll(iotest.HalfReader(r))
+	require.NoError(t, errors.Join(err, job.Wait()))
+	require.Len(t, rest, 1000001)
 }

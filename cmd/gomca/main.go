@@ -10,9 +10,12 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gomca/gomca/cmd/gomca/internal/launch"
 	_ "github.com/gomca/gomca/components/all"
 	_ "github.com/gomca/gomca/framework/plugin"
 )
@@ -20,7 +23,12 @@ import (
 func main() {
 	log.SetFlags(0) // log/slog's default handler writes through log; a terminal needs no dates
 	if err := newRootCommand().Execute(); err != nil {
-		os.Exit(reportFailure(os.Stderr, err))
+		status := reportFailure(launch.Blocking(os.Stderr), err)
+		if errors.Is(err, launch.ErrInterrupted) {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+			time.Sleep(time.Second) // another thread may take the signal
+		}
+		os.Exit(status)
 	}
 }
 

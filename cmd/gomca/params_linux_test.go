@@ -101,7 +101,7 @@ func TestFilesAsPeopleSaveThemReachEveryRank(t *testing.T) {
 
 func TestFaultyFileIsNamedOnceAndStartsNoRank(t *testing.T) {
 	for text, cause := range map[string]string{
-		"comm_linger 5s":      `there is no "="`,
+		"comm_linger 5s":      `want "name = value"`,
 		"comm_linger = \"5s":  "no closing quote",
 		"comm_linger = later": `"later"`,
 	} {

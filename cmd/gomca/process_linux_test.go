@@ -8,9 +8,11 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,7 +50,7 @@ const (
 )
 
 // beRank is a rank that goes as far as a stage, or that does one of the tasks
-// "report", "fail" and "cascade".
+// below.
 func beRank(task string) error {
 	ctx := context.Background()
 	rank, _ := strconv.Atoi(os.Getenv("GOMCA_RANK"))
@@ -67,7 +69,9 @@ func beRank(task string) error {
 			return nil, registry.ErrUnavailable
 		},
 	})
-	reach(stageArriving, last)
+	if reach(stageArriving, last); task == "shirk" && last {
+		return nil
+	}
 	c, err := comm.Init(ctx)
 	if err != nil {
 		return err
@@ -80,6 +84,12 @@ func beRank(task string) error {
 		err = report(rank)
 	case "fail":
 		err = failInTurn(ctx, c)
+	case "size":
+		fmt.Println("size", c.Size())
+	case "parent":
+		err = runChild(ctx, c)
+	case "panic":
+		panicLate(ctx, c)
 	case "cascade":
 		cascade(ctx, c)
 	case stageIdle:
@@ -149,6 +159,53 @@ func cascade(ctx context.Context, c *comm.Comm) {
 	}
 	_, _ = c.Recv(ctx, c.Rank()-1, 0, nil)
 	os.Exit(10 + c.Rank())
+}
+
+// runChild has every rank but the last run another gomca program, and then join the job again.
+func runChild(ctx context.Context, c *comm.Comm) error {
+	if c.Rank() < c.Size()-1 {
+		argv := append(strings.Fields(os.Getenv("GOMCATEST_EXEC")), os.Args[0], "rank", "size")
+		child := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		child.Stdout = os.Stdout
+		if err := child.Run(); err != nil {
+			return err
+		}
+	}
+	if err := c.Close(); err != nil {
+		return err
+	}
+	return beRankAgain(ctx)
+}
+
+func beRankAgain(ctx context.Context) error {
+	c, err := comm.Init(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Println("again", c.Size())
+	return c.Close()
+}
+
+// panicLate has rank 1 panic. Its deferred calls close the job, and end only when the
+// launcher has told rank 0 to stop. Rank 2 fails at once.
+func panicLate(ctx context.Context, c *comm.Comm) {
+	switch fifo := "terminated"; c.Rank() {
+	case 0:
+		stop := make(chan os.Signal, 1)
+		signal.Notify(stop, syscall.SIGTERM)
+		_ = syscall.Mkfifo(fifo, 0o600)
+		_ = c.Send(ctx, 1, 0, nil)
+		<-stop
+		_ = os.WriteFile(fifo, nil, 0)
+	case 1:
+		defer func() { _, _ = os.ReadFile(fifo) }()
+		defer c.Close()
+		_, _ = c.Recv(ctx, 0, 0, nil)
+		panic("the first cause")
+	default:
+		_, _ = c.Recv(ctx, 1, 0, nil)
+	}
+	os.Exit(10)
 }
 
 // self returns the words that start the test binary with some arguments.

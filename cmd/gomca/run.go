@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,6 +32,7 @@ job and sets the exit status: its own, or 128 plus the signal that killed it.`,
 	flags.BoolVar(&cfg.Bind, "bind", false, "bind each rank to a core")
 	flags.BoolVar(&cfg.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
 	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "begin each line of output with its rank")
+	grace := flags.Duration("grace", 10*time.Second, "how long ranks that were told to stop have before they are killed; after a failure the default is 2s")
 	mca := mcaflag.Add(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -45,6 +47,9 @@ job and sets the exit status: its own, or 128 plus the signal that killed it.`,
 		}
 		if cfg.Env, err = rankEnviron(mca.Options()); err != nil {
 			return err
+		}
+		if flags.Changed("grace") {
+			cfg.Grace = grace
 		}
 		cfg.Program, cfg.Args = args[0], args[1:]
 		cfg.Stdin, cfg.Stdout, cfg.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()

@@ -20,6 +20,7 @@ var framework = registry.New[Constructor](registry.Spec{
 	Synonyms: []string{"rcache"},
 	Help:     "indexes of address ranges, for registrations and attached memory",
 	Version:  1,
+	Foreign:  []string{"gpusm", "grdma", "rgpusm", "udreg"},
 })
 
 // Register adds a component. Call it from init; it panics on a duplicate or a
@@ -73,4 +74,11 @@ func open(set *params.Set, component Component) (*Cache, error) {
 // cache. The bare name rcache_name sets every such parameter.
 func NameParam(name, help string, opts ...params.DeclOption) *params.Param[string] {
 	return framework.NameParam(name, "", help+"; empty leaves the choice to the parameter cache", append(opts, params.Shared("rcache_name"))...)
+}
+
+// LeavePinnedParam returns a parameter that says whether one registration cache keeps what is
+// idle. The bare name leave_pinned sets every such parameter.
+func LeavePinnedParam(name, help string) *params.Param[bool] {
+	return params.Bool(name, true, help, params.Shared("leave_pinned", "mpi_leave_pinned", "opal_leave_pinned"),
+		params.Accepts(map[string]string{"auto": "true"}))
 }

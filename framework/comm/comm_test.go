@@ -71,7 +71,7 @@ func TestBadParametersNameTheRemedy(t *testing.T) {
 	for _, bad := range [][]string{ // name, value, what the error adds
 		{"comm_credit", "lots", "comm_credit", "4KiB"},
 		{"comm_eager_limit", "1g", "comm_eager_limit", "16MiB"},
-		{"single_copy_mechanism", "knem", "attach"},
+		{"single_copy_mechanism", "magic", "attach"},
 		{"transport", "self,vadre", "vadre", "vader"},
 		{"comm_pool", "sharde", "sharde", "shared"},
 		{"size", "2", "rendezvous"},

@@ -46,8 +46,9 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 	}
 	s := startup{set: set}
 	if err := s.run(ctx); err != nil {
-		s.undo()
+		defer s.undo()
 		if gone, ok := errors.AsType[*boot.GoneError](err); ok {
+			s.launcher.noteLoss(gone.Rank)
 			return nil, &PeerError{Rank: gone.Rank, Err: fmt.Errorf("%w: %w", ErrPeerGone, err)}
 		}
 		return nil, fmt.Errorf("comm: %w", rlimit.Explain(err))
@@ -59,6 +60,7 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 type startup struct {
 	set      *params.Set
 	mesh     link.Config
+	launcher *launcher
 	memory   *pool.Pool
 	modules  []coll.Module
 	hosts    []int
@@ -81,7 +83,7 @@ func (s *startup) run(ctx context.Context) error {
 	if s.memory, err = pool.Open(s.set, pool.WithComponent(poolName.Get(s.set))); err != nil {
 		return err
 	}
-	job, err := boot.Join(ctx, s.set)
+	job, err := s.join(ctx)
 	if err != nil {
 		return err
 	}
@@ -102,6 +104,26 @@ func (s *startup) run(ctx context.Context) error {
 		return err
 	}
 	return s.readAddresses(lists)
+}
+
+// join waits for the other ranks. None can have left Init by then, so an exit ends the wait.
+func (s *startup) join(ctx context.Context) (*boot.Job, error) {
+	place, err := boot.Locate(s.set)
+	if err != nil {
+		return nil, err
+	}
+	ctx, exited := context.WithCancelCause(ctx)
+	defer exited(nil)
+	s.launcher = connectLauncher(ctx, place, exited)
+	job, err := place.Join(ctx)
+	if _, gone := errors.AsType[*boot.GoneError](err); gone && s.launcher != nil {
+		// That rank may only have heard of an exit before we did.
+		connectLauncher(ctx, place, exited).close()
+	}
+	if gone, ok := errors.AsType[*boot.GoneError](context.Cause(ctx)); ok && err != nil {
+		return nil, gone
+	}
+	return job, err
 }
 
 func (s *startup) openTransports(components []transport.Component, job *boot.Job) error {
@@ -164,6 +186,7 @@ func (s *startup) readAddresses(lists [][]byte) error {
 }
 
 func (s *startup) undo() {
+	s.launcher.close()
 	for _, route := range s.mesh.Routes {
 		_ = route.Transport.Close()
 	}

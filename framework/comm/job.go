@@ -28,6 +28,7 @@ func init() { params.Declare(verbose, linger) }
 // A job is what all of a rank's communicators share.
 type job struct {
 	set      *params.Set
+	launcher *launcher
 	mesh     *link.Mesh
 	routes   []link.Route
 	heap     *heap.Heap
@@ -43,8 +44,8 @@ type job struct {
 func (s *startup) start(ctx context.Context) (*Comm, error) {
 	config := s.mesh
 	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
-	config.Verbose, config.OnGone = verbose.Get(s.set), lossRecorder(config.Rank, config.Size)
-	j := &job{set: s.set, mesh: link.New(config), routes: config.Routes, heap: heap.New(s.memory), stopDumping: func() {}}
+	config.Verbose, config.OnGone = verbose.Get(s.set), s.launcher.noteLoss
+	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
 
@@ -72,6 +73,7 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 func (j *job) close() (err error) {
 	j.closing.Do(func() {
 		defer j.stopDumping()
+		defer j.launcher.close()
 		if printStats.Get(j.set) {
 			j.printStats()
 		}

@@ -42,6 +42,7 @@ type Config struct {
 var framework = registry.New[Constructor](registry.Spec{
 	Name:     "pool",
 	Synonyms: []string{"mpool"},
+	Foreign:  []string{"grdma", "hugepage", "memkind", "sm"},
 	Help:     "memory pools, which allocate memory for devices and other processes",
 	Version:  1,
 	Params:   []params.Decl{debugMode},

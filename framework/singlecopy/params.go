@@ -10,7 +10,9 @@ import (
 var (
 	mechanism = params.Enum("singlecopy_mechanism", "auto", []string{"auto", "attach", "xpmem", "cma", "none", "emulated"},
 		"the one mechanism to use, which is an error if it cannot work; auto picks for each peer, size and kind of memory, and emulated means none",
-		params.Synonyms("single_copy_mechanism", "transport_vader_single_copy_mechanism"))
+		params.Synonyms("single_copy_mechanism", "transport_vader_single_copy_mechanism"),
+		// Open MPI also numbers its mechanisms, and has knem.
+		params.Accepts(map[string]string{"0": "xpmem", "1": "cma", "2": "auto", "knem": "auto", "3": "none", "4": "none"}))
 	cacheName = cache.NameParam("singlecopy_rcache_name", "the cache component that finds mappings of a peer's memory",
 		params.Synonyms("transport_vader_rcache_name"))
 	sizeLimit = params.Size("singlecopy_size_limit", 4<<30, 0, math.MaxInt,
@@ -19,12 +21,10 @@ var (
 	maxEntries = params.Int("singlecopy_max_entries", 64, 1, 1<<16,
 		"the most mappings of one peer's memory that stay between uses",
 		params.Synonyms("transport_vader_attach_max_count"))
-	leavePinned = params.Bool("singlecopy_leave_pinned", true,
-		"keep a peer's memory mapped after its use, so that the next use is fast",
-		params.Shared("leave_pinned", "mpi_leave_pinned"))
-	logAlign = params.Int("singlecopy_log_attach_align", 21, 12, 30,
+	leavePinned = cache.LeavePinnedParam("singlecopy_leave_pinned", "keep a peer's memory mapped after its use, so that the next use is fast")
+	logAlign    = params.Int("singlecopy_log_attach_align", 21, 12, 30,
 		"mappings of a peer's memory are rounded out to 2 to this power",
-		params.Synonyms("log_attach_align", "transport_vader_log_attach_align"))
+		params.Synonyms("log_attach_align", "transport_vader_log_attach_align", "transport_vader_log_align", "singlecopy_xpmem_log_align"))
 )
 
 // Allowed reports whether single_copy_mechanism lets the named mechanism be used. A component's

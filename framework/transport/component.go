@@ -33,6 +33,10 @@ var framework = registry.New[Constructor](registry.Spec{
 	Help:     "carry frames between processes",
 	Version:  1,
 	Always:   []string{"self"},
+	Remedies: map[string]string{
+		"openib": "gomca's transport for InfiniBand and RoCE is named verbs, and needs a build with cgo and -tags verbs",
+		"verbs":  "build the program with cgo and -tags verbs",
+	},
 })
 
 // Register adds a transport. Call it from init.

@@ -16,9 +16,15 @@ import (
 	"github.com/gomca/gomca/registry"
 )
 
+// An address is one of ours, with its subnet.
+type address struct {
+	netip.Prefix
+	zone string // the interface
+}
+
 // prefixes returns the addresses to publish, IPv4 first. A job on one host gets
 // loopback, whatever the lists say of other interfaces.
-func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
+func (n Network) prefixes(multiHost bool) ([]address, error) {
 	for _, entry := range slices.Concat(n.Include, n.Exclude) {
 		if _, err := netip.ParsePrefix(entry); err != nil && (strings.Contains(entry, "/") || net.ParseIP(entry) != nil) {
 			return nil, fmt.Errorf("%q in if_include or if_exclude is neither an interface's name nor a prefix such as 10.0.0.0/8", entry)
@@ -31,23 +37,23 @@ func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
 	if err != nil {
 		return nil, registry.Unavailable("cannot list the network interfaces: %v", err)
 	}
-	var chosen, loopback []netip.Prefix
+	var chosen, loopback []address
 	var seen []string
 	for _, ifc := range interfaces {
 		addrs, _ := ifc.Addrs()
 		for _, a := range addrs {
 			p, err := netip.ParsePrefix(a.String())
-			if err != nil || ifc.Flags&net.FlagUp == 0 || p.Addr().IsLinkLocalUnicast() {
+			if err != nil || ifc.Flags&net.FlagUp == 0 {
 				continue
 			}
 			seen = append(seen, ifc.Name+" "+p.String())
 			if p.Addr().IsLoopback() {
-				loopback = append(loopback, p)
+				loopback = append(loopback, address{p, ifc.Name})
 			}
-			// Across hosts, loopback is used only if it is asked for.
-			wanted := matches(n.Include, ifc.Name, p.Addr()) || len(n.Include) == 0 && p.Addr().IsLoopback() != multiHost
+			// Across hosts, loopback and link-local addresses are used only if they are asked for.
+			wanted := matches(n.Include, ifc.Name, p.Addr()) || len(n.Include) == 0 && p.Addr().IsLoopback() != multiHost && !p.Addr().IsLinkLocalUnicast()
 			if wanted && !matches(n.Exclude, ifc.Name, p.Addr()) && (multiHost || p.Addr().IsLoopback()) {
-				chosen = append(chosen, p)
+				chosen = append(chosen, address{p, ifc.Name})
 			}
 		}
 	}
@@ -59,7 +65,7 @@ func (n Network) prefixes(multiHost bool) ([]netip.Prefix, error) {
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("if_include %q and if_exclude %q leave none of the addresses %q", n.Include, n.Exclude, seen)
 	}
-	slices.SortStableFunc(chosen, func(a, b netip.Prefix) int { return a.Addr().BitLen() - b.Addr().BitLen() })
+	slices.SortStableFunc(chosen, func(a, b address) int { return a.Addr().BitLen() - b.Addr().BitLen() })
 	return chosen, nil
 }
 

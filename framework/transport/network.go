@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -33,7 +35,7 @@ type Network struct {
 // call setup. Nothing is encrypted. It listens on loopback alone unless the job
 // spans hosts.
 func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn, dialer bool) (Conn, error)) (Transport, error) {
-	t := &network{place: env.Host + "/" + networkNamespace(), timeout: n.Timeout}
+	t := &network{place: env.Host + "/" + networkNamespace(), timeout: n.Timeout, worked: map[netip.Addr]bool{}}
 	if t.timeout <= 0 {
 		t.timeout = time.Minute
 	}
@@ -76,23 +78,29 @@ type network struct {
 	listener[*net.TCPConn]
 	place    string
 	port     uint16
-	prefixes []netip.Prefix
+	prefixes []address
 	timeout  time.Duration
+
+	mu     sync.Mutex
+	worked map[netip.Addr]bool // the addresses at which a peer has answered
 }
 
 func (t *network) owns(addr netip.Addr) bool {
-	return slices.ContainsFunc(t.prefixes, func(p netip.Prefix) bool { return p.Addr() == addr })
+	return slices.ContainsFunc(t.prefixes, func(p address) bool { return p.Addr() == addr })
 }
+
+// maxKeepAlive is the longest time that Linux takes for a keep-alive.
+const maxKeepAlive = 32767 * time.Second
 
 // admit readies a socket, and refuses one that came in by an address not chosen.
 func (t *network) admit(sock *net.TCPConn) error {
 	local := sock.LocalAddr().(*net.TCPAddr).AddrPort()
-	if local.Port() == t.port && !t.owns(local.Addr().Unmap()) {
+	if local.Port() == t.port && !t.owns(local.Addr().Unmap().WithZone("")) {
 		return errors.New("the connection came by an address that if_include or if_exclude rules out")
 	}
 	// Probes start halfway, and the kernel gives up at the time-out.
-	interval := max(time.Second, t.timeout/8)
-	err := sock.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: max(time.Second, t.timeout/2), Interval: interval, Count: 4})
+	clamp := func(d time.Duration) time.Duration { return min(max(time.Second, d), maxKeepAlive) }
+	err := sock.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: clamp(t.timeout / 2), Interval: clamp(t.timeout / 8), Count: 4})
 	return errors.Join(err, limitSilence(sock, t.timeout))
 }
 
@@ -116,10 +124,16 @@ func (t *network) candidates(addr []byte) []netip.AddrPort {
 		case err != nil:
 			return nil
 		case ip.IsLoopback() && !beside:
+		case ip.Is6() && ip.IsLinkLocalUnicast(): // it may be on any link of ours that has such an address
+			for _, p := range t.prefixes {
+				if p.Contains(ip) {
+					far = append(far, netip.AddrPortFrom(ip.WithZone(p.zone), uint16(port)))
+				}
+			}
 		case fields[0] != t.place && t.owns(ip) && len(fields) > 4:
 			// Both hosts have it, as with a container bridge; it is the last resort.
 			far = append(far, netip.AddrPortFrom(ip, uint16(port)))
-		case slices.ContainsFunc(t.prefixes, func(p netip.Prefix) bool { return p.Contains(ip) }):
+		case slices.ContainsFunc(t.prefixes, func(p address) bool { return p.Contains(ip) }):
 			near = append(near, netip.AddrPortFrom(ip, uint16(port)))
 		default:
 			far = slices.Insert(far, 0, netip.AddrPortFrom(ip, uint16(port)))
@@ -130,23 +144,84 @@ func (t *network) candidates(addr []byte) []netip.AddrPort {
 
 func (t *network) Reaches(addr []byte) bool { return len(t.candidates(addr)) > 0 }
 
+// stagger is the head start that each of a peer's addresses has over the next.
+const stagger = 150 * time.Millisecond
+
+// Dial races the peer's addresses, since some may lead nowhere.
 func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	candidates := t.candidates(addr)
 	if len(candidates) == 0 {
 		return nil, fmt.Errorf("%s: %q is no address that we can reach", t.name, addr)
 	}
-	dialer := net.Dialer{Timeout: t.timeout / time.Duration(len(candidates))}
-	var failures error
-	for _, to := range candidates {
-		conn, err := t.dial(ctx, addr, func() (*net.TCPConn, error) { return dialBesideSpares(ctx, dialer, to) })
-		if err == nil || ctx.Err() != nil {
-			return conn, err
+	if len(candidates) == 1 {
+		conn, err := t.dialOne(ctx, addr, candidates[0])
+		if err != nil {
+			err = cmp.Or(ctx.Err(), err)
 		}
-		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
-			// It must not pass for the end of the caller's own context.
-			err = fmt.Errorf("%s: no answer from %v in %v", t.name, to, dialer.Timeout)
-		}
-		failures = errors.Join(failures, err)
+		return conn, err
 	}
-	return nil, failures
+	t.mu.Lock()
+	known := slices.IndexFunc(candidates, func(to netip.AddrPort) bool { return t.worked[to.Addr()] })
+	t.mu.Unlock()
+	if known > 0 {
+		candidates[0], candidates[known] = candidates[known], candidates[0]
+	}
+	race, end := context.WithCancel(ctx)
+	defer end()
+	type outcome struct {
+		to   netip.AddrPort
+		conn Conn
+		err  error
+	}
+	outcomes := make(chan outcome)
+	var winner Conn
+	var failures error
+	for started, running := 0, 0; running > 0 || started < len(candidates) && race.Err() == nil; {
+		var next <-chan time.Time
+		if started < len(candidates) && race.Err() == nil {
+			go func(to netip.AddrPort) {
+				conn, err := t.dialOne(race, addr, to)
+				outcomes <- outcome{to, conn, err}
+			}(candidates[started])
+			started, running, next = started+1, running+1, time.After(stagger)
+		}
+		select {
+		case <-next:
+		case o := <-outcomes:
+			switch running--; {
+			case o.err != nil:
+				// Where the peer's host is known to answer, a refusal is the peer's end.
+				if failures = errors.Join(failures, o.err); known >= 0 && o.to == candidates[0] && errors.Is(o.err, ErrGone) {
+					end()
+				}
+			case winner != nil:
+				_ = o.conn.Close()
+			default:
+				winner = o.conn
+				end()
+				t.noteWorked(o.to.Addr())
+			}
+		}
+	}
+	if winner != nil {
+		return winner, nil
+	}
+	return nil, cmp.Or(ctx.Err(), failures)
+}
+
+// noteWorked leaves out an address of our own, which another host may have too.
+func (t *network) noteWorked(addr netip.Addr) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.worked[addr] = !t.owns(addr)
+}
+
+func (t *network) dialOne(ctx context.Context, addr []byte, to netip.AddrPort) (Conn, error) {
+	dialer := net.Dialer{Timeout: t.timeout}
+	conn, err := t.dial(ctx, addr, func() (*net.TCPConn, error) { return dialBesideSpares(ctx, dialer, to) })
+	if err != nil && (ctx.Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)) {
+		// It must not pass for the end of the caller's own context.
+		err = fmt.Errorf("%s: no answer from %v", t.name, to)
+	}
+	return conn, err
 }

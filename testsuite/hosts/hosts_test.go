@@ -147,6 +147,7 @@ func TestClientWithoutTheSecretIsRefused(t *testing.T) {
 				return err
 			}
 			defer client.Close()
+			// The target has one address, which Dial tries on this thread, and so in its namespace.
 			conn, err := client.Dial(t.Context(), target.Addr)
 			if err != nil {
 				return err
@@ -180,4 +181,36 @@ func TestRankWithAnotherSecretIsRefusedAndTheJobStarts(t *testing.T) {
 	}
 	j.exchange()
 	j.finish()
+}
+
+// Each host also has idle bridges, before and after its real address, and a route that swallows
+// whatever is sent to the other's.
+func TestAddressesThatLeadNowhereDelayNobody(t *testing.T) {
+	hosts := twoHosts(t)
+	address(hosts, front.v4)
+	for i, h := range hosts {
+		h.must("ip address add 172.%d.0.1/16 dev %s", 17+i, back.name)
+		h.must("ip address add 203.0.113.%d/24 dev %s", 1+i, back.name)
+		h.must("ip neighbour add 203.0.113.%d lladdr 02:00:00:00:00:99 dev %s", 2-i, back.name)
+		h.must("ip route add default via 203.0.113.%d", 2-i)
+	}
+	// The real addresses are on routed subnets, so they are not the likeliest.
+	for i, h := range hosts {
+		h.must("ip address del %s/24 dev %s", h.in(front.v4), front.name)
+		h.must("ip address add %s/32 dev %s", h.in(front.v4), front.name)
+		h.must("ip route add %s dev %s", hosts[1-i].in(front.v4), front.name)
+	}
+	startJob(hosts, front.v4, "transport_tcp_timeout", "1h").exchange()
+}
+
+func TestANamedInterfaceIsUsedWithOnlyLinkLocalAddresses(t *testing.T) {
+	for _, format := range []string{"169.254.7.%d/16 dev back", "fe80::7:%d/64 dev back nodad"} {
+		hosts := twoHosts(t)
+		address(hosts, front.v4)
+		for i, h := range hosts {
+			h.must("ip address flush dev back")
+			h.must("ip address add "+format, 1+i)
+		}
+		startJob(hosts, front.v4, "transport_tcp_if_include", back.name).exchange()
+	}
 }

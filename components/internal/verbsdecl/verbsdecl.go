@@ -21,11 +21,17 @@ const (
 // The component's parameters.
 var (
 	Device = params.String("transport_verbs_device", "",
-		"the RDMA device, such as mlx5_0; empty means the first with an active port")
+		"the RDMA device, such as mlx5_0; empty means the one with the fastest active port")
 	Port = params.Int("transport_verbs_port", 0, 0, 255,
-		"the device's port; 0 means the first that is active")
+		"the device's port; 0 means the fastest that is active")
 	GIDIndex = params.Int("transport_verbs_gid_index", -1, -1, 255,
 		"the port's GID to send from; -1 means routing by LID on InfiniBand, and on Ethernet prefers RoCE v2 over IPv4")
+	PartitionKey = params.Int("transport_verbs_pkey", 0, 0, 0xffff,
+		"the InfiniBand partition, such as 0x8001; 0 means the first in the port's table")
+	ServiceLevel = params.Int("transport_verbs_service_level", 0, 0, 15,
+		"the service level of packets, which on Ethernet is their VLAN priority")
+	TrafficClass = params.Int("transport_verbs_traffic_class", 0, 0, 255,
+		"the traffic class of packets that carry GIDs; under RoCE v2 its upper six bits are the DSCP")
 	FrameSize = params.Size("transport_verbs_max_send_size", 8<<10, transport.MinFrame, MaxFrame,
 		"longest payload of a frame")
 	Slots = params.Int("transport_verbs_buffers", 16, MinSlots, MaxSlots,
@@ -48,7 +54,7 @@ func Component(check func(*params.Set) error, open transport.Constructor) transp
 		Name:      "verbs",
 		Priority:  30,
 		Help:      "InfiniBand or RoCE through libibverbs, with RDMA on the program's own memory",
-		Params:    []params.Decl{Device, Port, GIDIndex, FrameSize, Slots, RDMAMin, AckTimeout, Include, Exclude, Timeout},
+		Params:    []params.Decl{Device, Port, GIDIndex, PartitionKey, ServiceLevel, TrafficClass, FrameSize, Slots, RDMAMin, AckTimeout, Include, Exclude, Timeout},
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet},
 		Check:     check,
 		New:       open,
@@ -68,4 +74,11 @@ func Registrar(check func(*params.Set) error, open registrar.Constructor) regist
 		Check:    check,
 		New:      open,
 	}
+}
+
+// Speed returns a port's rate in Mbit/s, from the active_speed and active_width of its attributes.
+func Speed(speed, width uint8) int {
+	lane := map[uint8]int{1: 2500, 2: 5000, 4: 10_000, 8: 10_000, 16: 14_000, 32: 25_000, 64: 50_000, 128: 100_000}
+	lanes := map[uint8]int{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	return lane[speed] * lanes[width]
 }

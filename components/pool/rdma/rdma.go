@@ -25,10 +25,8 @@ var (
 		params.Shared("size_limit"), params.Synonyms("mpool_rdma_rcache_size_limit"))
 	maxEntries = params.Int("pool_rdma_max_entries", 1<<15, 0, maxReferences,
 		"the most ranges that may be pinned at one time; 0 means no limit")
-	leavePinned = params.Bool("pool_rdma_leave_pinned", true,
-		"keep memory pinned after its use, so that the next use is fast",
-		params.Shared("leave_pinned", "mpi_leave_pinned"))
-	printStats = params.Bool("pool_rdma_print_stats", false,
+	leavePinned = cache.LeavePinnedParam("pool_rdma_leave_pinned", "keep memory pinned after its use, so that the next use is fast")
+	printStats  = params.Bool("pool_rdma_print_stats", false,
 		"print the cache's counters to standard error at Close",
 		params.Shared("print_stats"))
 	foreignMode = params.Enum("pool_rdma_foreign", "unpin", []string{"unpin", "manual"},

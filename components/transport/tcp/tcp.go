@@ -14,6 +14,7 @@
 package tcp
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -30,6 +31,8 @@ var (
 		"lowest port to listen on; with port_max 0 too, the system picks", params.Synonyms("btl_tcp_port_min_v4"))
 	portMax = params.Int("transport_tcp_port_max", 0, 0, 65535,
 		"highest port to listen on")
+	portRange = params.Int("transport_tcp_port_range", 0, 0, 65535,
+		"how many ports, from port_min or else from 1024, may be listened on; 0 leaves that to port_max", params.Synonyms("btl_tcp_port_range_v4"))
 	timeout = params.Duration("transport_tcp_timeout", time.Minute, time.Second, 24*time.Hour,
 		"how long a peer's host may stay silent before the peer counts as dead")
 )
@@ -39,13 +42,18 @@ func init() {
 		Name:      "tcp",
 		Priority:  10,
 		Help:      "TCP over IPv4 or IPv6, authenticated but not encrypted",
-		Params:    []params.Decl{include, exclude, portMin, portMax, timeout},
+		Params:    []params.Decl{include, exclude, portMin, portMax, portRange, timeout},
 		Abilities: []registry.Ability{transport.Processes},
 		New: func(env transport.Env) (transport.Transport, error) {
 			set := env.Params
+			first, last := portMin.Get(set), portMax.Get(set)
+			if count := portRange.Get(set); count > 0 {
+				first = cmp.Or(first, 1024)
+				last = min(cmp.Or(last, 65535), first+count-1)
+			}
 			return listen(env, transport.Network{
 				Include: include.Get(set), Exclude: exclude.Get(set),
-				PortMin: portMin.Get(set), PortMax: portMax.Get(set), Timeout: timeout.Get(set),
+				PortMin: first, PortMax: last, Timeout: timeout.Get(set),
 			})
 		},
 	})

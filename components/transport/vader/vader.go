@@ -31,6 +31,8 @@ var (
 		"size of a fast box")
 	boxBudget = params.Size("transport_vader_fbox_budget", 1792<<10, 0, 1<<40,
 		"bytes that a rank may spend on fast boxes, one per busy peer; 0 turns them off")
+	boxCount = params.Int("transport_vader_fbox_max", 1<<16, 0, 1<<30,
+		"the most fast boxes that a rank may have, within that budget")
 	boxThreshold = params.Int("transport_vader_fbox_threshold", 16, 0, 1<<30,
 		"frames sent to a peer before it gets a fast box")
 	chunkSize = params.Size("transport_vader_pipeline_chunk", 32<<10, 256, 4<<20,
@@ -46,7 +48,7 @@ func init() {
 		Name:      "vader",
 		Priority:  50,
 		Help:      "shared memory, with fast boxes and single copies",
-		Params:    append(settings.Decls(), boxSize, boxBudget, boxThreshold, chunkSize, directMin, pullMin),
+		Params:    append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin, pullMin),
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
 		Check:     smcore.Check,
 		New:       open,
@@ -68,8 +70,9 @@ func open(env transport.Env) (transport.Transport, error) {
 	}
 	e := &endpoint{set: env.Params, mechanisms: mechanisms}
 	ext := smcore.Extension{
-		BoxSize: boxSize.Get(e.set) &^ 63, BoxBudget: boxBudget.Get(e.set), BoxThreshold: boxThreshold.Get(e.set),
-		Greeting: mechanisms.Greeting(), Finish: e.finish,
+		BoxSize: boxSize.Get(e.set) &^ 63, BoxBudget: min(boxBudget.Get(e.set), boxCount.Get(e.set)*boxSize.Get(e.set)),
+		BoxThreshold: boxThreshold.Get(e.set),
+		Greeting:     mechanisms.Greeting(), Finish: e.finish,
 	}
 	if env.Guests {
 		return smcore.Open(env, settings, ext) // it has no mechanisms to close

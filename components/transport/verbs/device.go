@@ -52,6 +52,7 @@ static void take_events(struct ibv_comp_channel *channel) {
 import "C"
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -61,7 +62,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/components/registrar/ibv"
+	"github.com/gomca/gomca/params"
 )
 
 func failure(call string, code C.int) error {
@@ -85,10 +88,15 @@ type port struct {
 	lid        uint16
 	mtu        uint8 // an enum ibv_mtu
 	maxMessage int
+	speed      int
+
+	pkeyIndex                  uint16
+	serviceLevel, trafficClass uint8
 }
 
-// findPort returns the active port with a number, or the first for 0.
-func findPort(r *ibv.Registrar, number, gid int) (port, error) {
+// findPort returns the fastest active port that the parameters allow.
+func findPort(r *ibv.Registrar, set *params.Set) (best port, reasons error) {
+	number, gid := verbsdecl.Port.Get(set), verbsdecl.GIDIndex.Get(set)
 	pd := (*C.struct_ibv_pd)(r.Domain())
 	if pd.context.device.transport_type != C.IBV_TRANSPORT_IB {
 		return port{}, errors.New("the device is neither InfiniBand nor RoCE")
@@ -105,15 +113,40 @@ func findPort(r *ibv.Registrar, number, gid int) (port, error) {
 		p := port{
 			pd: pd, number: uint8(n), ethernet: a.link_layer == C.IBV_LINK_LAYER_ETHERNET,
 			lid: uint16(a.lid), mtu: uint8(a.active_mtu), maxMessage: int(a.max_msg_sz),
+			speed:        verbsdecl.Speed(uint8(a.active_speed), uint8(a.active_width)),
+			serviceLevel: uint8(verbsdecl.ServiceLevel.Get(set)), trafficClass: uint8(verbsdecl.TrafficClass.Get(set)),
 		}
 		p.global = p.ethernet || gid >= 0 || a.flags&C.IBV_QPF_GRH_REQUIRED != 0
-		err := p.chooseGID(gid, min(int(a.gid_tbl_len), 256))
-		return p, err
+		err := errors.Join(p.chooseGID(gid, min(int(a.gid_tbl_len), 256)), p.choosePartition(verbsdecl.PartitionKey.Get(set), int(a.pkey_tbl_len)))
+		if reasons = errors.Join(reasons, err); err == nil && (best.pd == nil || p.speed > best.speed) {
+			best = p
+		}
 	}
-	if number != 0 {
-		return port{}, fmt.Errorf("port %d of %d is not active", number, device.phys_port_cnt)
+	switch {
+	case best.pd != nil:
+		return best, nil
+	case reasons != nil:
+		return best, reasons
+	case number != 0:
+		return best, fmt.Errorf("port %d of %d is not active", number, device.phys_port_cnt)
 	}
-	return port{}, errors.New("no port is active")
+	return best, errors.New("no port is active")
+}
+
+// choosePartition ignores a key's top bit, which says only whether membership is full.
+func (p *port) choosePartition(wanted, entries int) error {
+	for i := 0; wanted != 0; i++ {
+		if i == entries {
+			return fmt.Errorf("port %d is not in partition %#x", p.number, wanted)
+		}
+		var key [2]byte
+		if C.ibv_query_pkey(p.pd.context, C.uint8_t(p.number), C.int(i), (*C.__be16)(unsafe.Pointer(&key))) == 0 &&
+			(int(binary.BigEndian.Uint16(key[:]))^wanted)&0x7fff == 0 {
+			p.pkeyIndex = uint16(i)
+			break
+		}
+	}
+	return nil
 }
 
 // chooseGID takes the wanted entry, or else the first of those that route furthest.
@@ -268,17 +301,17 @@ func (q *queuePair) reset() error {
 // Both directions start at the same packet sequence number.
 func (q *queuePair) connect(p *port, peer *hello, number, sequence uint32, ackTimeout int) error {
 	a := C.struct_ibv_qp_attr{
-		qp_state: C.IBV_QPS_INIT, port_num: C.uint8_t(p.number),
+		qp_state: C.IBV_QPS_INIT, port_num: C.uint8_t(p.number), pkey_index: C.uint16_t(p.pkeyIndex),
 		qp_access_flags: C.IBV_ACCESS_REMOTE_READ | C.IBV_ACCESS_REMOTE_WRITE,
 		path_mtu:        uint32(min(p.mtu, peer.MTU)), dest_qp_num: C.uint32_t(number),
 		rq_psn: C.uint32_t(sequence & 0xffffff), sq_psn: C.uint32_t(sequence & 0xffffff),
 		max_dest_rd_atomic: 1, max_rd_atomic: 1, min_rnr_timer: 12,
 		timeout: C.uint8_t(ackTimeout), retry_cnt: 7, rnr_retry: 6,
 	}
-	a.ah_attr.dlid, a.ah_attr.port_num = C.uint16_t(peer.LID), a.port_num
+	a.ah_attr.dlid, a.ah_attr.port_num, a.ah_attr.sl = C.uint16_t(peer.LID), a.port_num, C.uint8_t(p.serviceLevel)
 	if p.global || peer.Global {
 		a.ah_attr.is_global = 1
-		a.ah_attr.grh = C.struct_ibv_global_route{dgid: peer.GID, sgid_index: C.uint8_t(p.gidIndex), hop_limit: 64}
+		a.ah_attr.grh = C.struct_ibv_global_route{dgid: peer.GID, sgid_index: C.uint8_t(p.gidIndex), hop_limit: 64, traffic_class: C.uint8_t(p.trafficClass)}
 	}
 	if err := q.modify("INIT", a, C.IBV_QP_PKEY_INDEX|C.IBV_QP_PORT|C.IBV_QP_ACCESS_FLAGS); err != nil {
 		return err

@@ -57,21 +57,31 @@ func openPort(set *params.Set) (*ibv.Registrar, port, error) {
 		names = []string{name}
 	}
 	var reasons error
+	var owner *ibv.Registrar
+	var best port
 	for _, name := range names {
 		r, err := ibv.Open(name)
-		if err == nil {
-			var p port
-			if p, err = findPort(r, verbsdecl.Port.Get(set), verbsdecl.GIDIndex.Get(set)); err == nil {
-				return r, p, nil
-			}
-			err = errors.Join(fmt.Errorf("%s: %w", name, err), r.Close())
+		if err != nil {
+			reasons = errors.Join(reasons, err)
+			continue
 		}
-		reasons = errors.Join(reasons, err)
+		if p, err := findPort(r, set); err != nil {
+			reasons = errors.Join(reasons, fmt.Errorf("%s: %w", name, err))
+		} else if owner == nil || p.speed > best.speed {
+			r, owner, best = owner, r, p
+		}
+		if r != nil {
+			_ = r.Close() // nothing is registered with it
+		}
 	}
-	if verbsdecl.Device.Get(set) == "" && verbsdecl.Port.Get(set) == 0 && verbsdecl.GIDIndex.Get(set) < 0 {
+	if owner != nil {
+		return owner, best, nil
+	}
+	if verbsdecl.Device.Get(set) == "" && verbsdecl.Port.Get(set) == 0 && verbsdecl.GIDIndex.Get(set) < 0 && verbsdecl.PartitionKey.Get(set) == 0 {
 		return nil, port{}, registry.Unavailable("%v", reasons)
 	}
-	return nil, port{}, fmt.Errorf("verbs: check %s, %s and %s: %w", verbsdecl.Device.Name(), verbsdecl.Port.Name(), verbsdecl.GIDIndex.Name(), reasons)
+	return nil, port{}, fmt.Errorf("verbs: check %s, %s, %s and %s: %w",
+		verbsdecl.Device.Name(), verbsdecl.Port.Name(), verbsdecl.GIDIndex.Name(), verbsdecl.PartitionKey.Name(), reasons)
 }
 
 func open(env transport.Env) (transport.Transport, error) {

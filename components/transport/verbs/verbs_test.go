@@ -222,3 +222,12 @@ func TestReadOfWithdrawnMemoryIsSurvived(t *testing.T) {
 		owner.Unexport(region)
 	}
 }
+
+func TestPartitionServiceLevelAndTrafficClass(t *testing.T) {
+	spawn(t, func(r rank) { r.pass(make([]byte, 1<<20), 1) },
+		"transport_verbs_pkey", "0x7fff", "transport_verbs_service_level", "15", "transport_verbs_traffic_class", "255")
+	set, err := params.Load(params.Isolated(), params.With("transport_verbs_pkey", "0x8123"))
+	require.NoError(t, err)
+	_, err = comm.Init(t.Context(), comm.WithParams(set))
+	require.ErrorContains(t, err, "not in partition 0x8123")
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // An ancestor is a process from which ours descends.
@@ -14,6 +15,9 @@ type ancestor struct {
 	pid int
 	env []string // as it was when the process started; nil if we may not read it
 }
+
+// lineage is read once, since an ancestor that exits would change it.
+var lineage = sync.OnceValue(ancestors)
 
 // ancestors lists our parent, its parent, and so on, short of process 1. It is empty without
 // a /proc that shows our own PID namespace.
@@ -44,7 +48,7 @@ func parentOf(pid int) (parent int) {
 // setter returns the position of the nearest ancestor that did not itself start with our values
 // of some variables. That one set them, and those before it are wrappers such as a shell.
 func setter(list []ancestor, env environment, variables ...string) int {
-	variables = slices.DeleteFunc(variables, func(name string) bool { return env(name) == "" })
+	variables = slices.DeleteFunc(slices.Clone(variables), func(name string) bool { return env(name) == "" })
 	if len(variables) == 0 {
 		return 0
 	}
@@ -54,4 +58,15 @@ func setter(list []ancestor, env environment, variables ...string) int {
 		}
 	}
 	return len(list)
+}
+
+// depth is setter among our own ancestors.
+func depth(env environment, variables ...string) int { return setter(lineage(), env, variables...) }
+
+// launcherPID returns the ancestor that set some variables, or our parent if none is set, or 0.
+func launcherPID(env environment, variables ...string) int {
+	if i := depth(env, variables...); i < len(lineage()) {
+		return lineage()[i].pid
+	}
+	return 0
 }

@@ -1,7 +1,7 @@
 // Package boot places a process in its job and lets the ranks swap addresses
 // before any transport exists.
 //
-// A start is two allgathers over one group. [Join] runs the first, which tells
+// A start is two allgathers over one group. [Place.Join] runs the first, which tells
 // every rank where the others are. The caller then opens its transports and
 // runs the second, [Job.Exchange], with their addresses. After that nothing of
 // the group is left, and the same settings can start another job.
@@ -69,22 +69,30 @@ type Job struct {
 	group group // nil once closed
 }
 
-// Join waits until every rank of the job that set describes has arrived, for
-// at most init_timeout. If set has neither rank nor size, a launcher's
-// variables give them; with no launcher either, Join returns a job of one rank
-// at once. The caller must call Exchange or Close.
-func Join(ctx context.Context, set *params.Set) (*Job, error) {
-	set, err := params.Resolve(set)
-	if err != nil {
-		return nil, err
-	}
-	return joinIn(ctx, set, os.Getenv)
+// A Place is where a process belongs, before it has met the others.
+type Place struct {
+	settings
+	Rank int
+	// FromEnvironment says that the variables GOMCA_RANK and GOMCA_SIZE gave the place.
+	FromEnvironment bool
 }
 
-func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error) {
-	s, err := readSettings(set, env)
+// Locate finds the job that set describes. If set has neither rank nor size, a launcher's
+// variables give them. With no launcher either, the job has one rank.
+func Locate(set *params.Set) (*Place, error) {
+	s, err := readSettings(set, os.Getenv)
 	if err != nil {
 		return nil, fmt.Errorf("job start: %w", err)
+	}
+	return &Place{s, s.rank, s.fromEnvironment}, nil
+}
+
+// Join waits until every rank has arrived, for at most init_timeout. The caller must call Exchange
+// or Close.
+func (p *Place) Join(ctx context.Context) (*Job, error) {
+	s := p.settings
+	if s.claim != "" {
+		_ = os.Setenv(claimVariable, s.claim) // the name and value are valid
 	}
 	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: []int{0}, Timeout: s.timeout}
 	if s.size == 1 {
@@ -92,11 +100,7 @@ func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error)
 		j.Secret, j.group = nonce[:], alone{}
 		return j, nil
 	}
-	if list := ancestors(); len(list) > 0 {
-		if i := setter(list, env, s.marks...); i < len(list) {
-			j.Launcher = list[i].pid
-		}
-	}
+	j.Launcher = s.launcher
 	open := dialRendezvous
 	if s.pmi != nil {
 		open = joinPMI

@@ -35,7 +35,16 @@ func join(ctx context.Context, pairs ...string) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Join(ctx, set)
+	return joinIn(ctx, set, os.Getenv)
+}
+
+func joinIn(ctx context.Context, set *params.Set, env environment) (*Job, error) {
+	s, err := readSettings(set, env)
+	if err != nil {
+		return nil, err
+	}
+	s.claim = "" // the ranks are goroutines
+	return (&Place{settings: s}).Join(ctx)
 }
 
 func joinAt(ctx context.Context, address string, rank, size int, more ...string) (*Job, error) {

@@ -17,6 +17,7 @@ type environment func(name string) string
 type launcher struct {
 	name       string
 	rank, size string // variables; size is empty if it sets none
+	job        string // one that tells its jobs apart, if there is one
 	// present, if not nil, must hold besides the rank's variable being set.
 	present func(environment) bool
 	// meet fills in how the ranks meet when the user has set no rendezvous. It
@@ -25,11 +26,10 @@ type launcher struct {
 	remedy string // what else would work, if meet is nil
 }
 
-// launchers has those that run inside others first, since a rank inherits the
-// variables of both.
+// launchers has those first that usually run inside others.
 var launchers = []launcher{
-	{name: "Open MPI's mpirun", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", meet: meetInJobFolder},
-	{name: "a PMI launcher", rank: "PMI_RANK", size: "PMI_SIZE", meet: meetByPMI},
+	{name: "Open MPI's mpirun", rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", job: "PMIX_NAMESPACE", meet: meetInJobFolder},
+	{name: "a PMI launcher", rank: "PMI_RANK", size: "PMI_SIZE", job: "PMI_FD", meet: meetByPMI},
 	{
 		name: "mpiexec with PMI_PORT, a form of PMI that gomca does not speak", rank: "PMI_ID",
 		present: func(env environment) bool { return env("PMI_PORT") != "" }, remedy: "drop -pmi-port",
@@ -37,7 +37,7 @@ var launchers = []launcher{
 	{name: "MVAPICH's mpirun_rsh", rank: "MV2_COMM_WORLD_RANK", size: "MV2_COMM_WORLD_SIZE"},
 	{name: "Flux without PMI-1", rank: "FLUX_TASK_RANK", size: "FLUX_JOB_SIZE"},
 	{name: "jsrun", rank: "JSM_NAMESPACE_RANK", size: "JSM_NAMESPACE_SIZE"},
-	{name: "srun without PMI-1", rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", present: inSlurmStep, remedy: "use srun --mpi=pmi2"},
+	{name: "srun without PMI-1", rank: "SLURM_PROCID", size: "SLURM_STEP_NUM_TASKS", job: "SLURM_STEP_ID", present: inSlurmStep, remedy: "use srun --mpi=pmi2"},
 	{name: "a launcher that offers only PMIx", rank: "PMIX_RANK"},
 	{name: "Cray's PALS", rank: "PALS_RANKID"},
 	{name: "Cray's aprun", rank: "ALPS_APP_PE"},
@@ -54,14 +54,26 @@ func inSlurmStep(env environment) bool {
 	return env("SLURM_STEP_NUM_TASKS") != "" && !reserved
 }
 
-func findLauncher(env environment) (launcher, bool) {
-	i := slices.IndexFunc(launchers, func(l launcher) bool {
-		return env(l.rank) != "" && (l.present == nil || l.present(env))
+func (l launcher) marks() []string { return []string{l.rank, l.size, l.job} }
+
+// innermostLauncher chooses among the launchers whose variables we have, since none removes those of
+// the launcher that started it. The innermost is the one whose variables the fewest ancestors have.
+// Where that cannot be told, a job of one rank is not chosen over a larger one: conflict says so.
+func innermostLauncher(env environment) (inner launcher, found bool, conflict error) {
+	present := slices.DeleteFunc(slices.Clone(launchers), func(l launcher) bool {
+		return env(l.rank) == "" || l.present != nil && !l.present(env)
 	})
-	if i < 0 {
-		return launcher{}, false
+	if len(present) == 0 {
+		return inner, false, nil
 	}
-	return launchers[i], true
+	inner = slices.MinFunc(present, func(a, b launcher) int { return depth(env, a.marks()...) - depth(env, b.marks()...) })
+	for _, other := range present {
+		if size := env(other.size); env(inner.size) == "1" && size != "1" && size != "" && depth(env, other.marks()...) == depth(env, inner.marks()...) {
+			conflict = fmt.Errorf("%s says that the job has 1 rank (%s), and %s that it has %.20s (%s); unset the outer launcher's variables before you run the inner one",
+				inner.name, inner.size, other.name, size, other.size)
+		}
+	}
+	return inner, true, conflict
 }
 
 // place takes the rank and size from the launcher, and the way to meet unless

@@ -137,3 +137,8 @@ func TestBadPMIDescriptorAndSecondStart(t *testing.T) {
 	_, err = joinIn(context.Background(), loadSet(t, ""), env)
 	require.ErrorContains(t, err, "already used PMI")
 }
+
+func TestAnOuterJobOfOneRankIsNotTakenForTheInnerOne(t *testing.T) {
+	_, err := readSettings(loadSet(t, ""), variables("PMI_RANK=0 PMI_SIZE=1 PMI_FD=5 SLURM_PROCID=2 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=3"))
+	require.ErrorContains(t, err, "1 rank (PMI_SIZE), and srun without PMI-1 that it has 3")
+}

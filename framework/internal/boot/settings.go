@@ -1,14 +1,19 @@
 package boot
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/monitor"
 	"github.com/gomca/gomca/params"
 )
 
@@ -34,13 +39,15 @@ func init() {
 
 // settings are the parameters of a start, checked against each other.
 type settings struct {
-	rank, size int
-	address    string
-	secret     []byte // empty: it is in the file beside the socket
-	timeout    time.Duration
-	host       string
-	marks      []string     // the variables by which the launcher gave us our place
-	pmi        *pmiSettings // not nil: the ranks meet through it, and address is empty
+	rank, size      int
+	address         string
+	secret          []byte // empty: it is in the file beside the socket
+	timeout         time.Duration
+	host            string
+	launcher        int    // its pid, or 0
+	claim           string // the value for claimVariable, if variables gave the place
+	fromEnvironment bool
+	pmi             *pmiSettings // not nil: the ranks meet through it, and address is empty
 }
 
 func readSettings(set *params.Set, env environment) (settings, error) {
@@ -51,7 +58,6 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		secret:  []byte(secretParam.Get(set)),
 		timeout: timeoutParam.Get(set),
 		host:    hostParam.Get(set),
-		marks:   []string{"GOMCA_RANK", "GOMCA_RENDEZVOUS"},
 	}
 	if s.host == "" {
 		var err error
@@ -60,14 +66,67 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		}
 	}
 
-	if l, ok := findLauncher(env); ok && !rankParam.IsSet(set) && !sizeParam.IsSet(set) && !set.Isolated() {
-		s.marks = []string{l.rank, l.size, "PMIX_NAMESPACE"}
-		if err := l.place(&s, env); err != nil || s.size == 1 {
-			return s, err
-		}
-		return s, s.checkAddress()
+	if set.Isolated() {
+		s.launcher = launcherPID(env)
+		return s, s.checkParams(set)
 	}
+	own := []string{"GOMCA_RANK", "GOMCA_SIZE", "GOMCA_RENDEZVOUS"}
+	inherited := func(p params.Decl) bool { return p.Value(set).Origin.Source == params.SourceEnvironment }
+	s.fromEnvironment = inherited(rankParam) && inherited(sizeParam)
+	l, found, conflict := innermostLauncher(env)
+	given := rankParam.IsSet(set) || sizeParam.IsSet(set)
+	inner := depth(env, l.marks()...) < depth(env, own...) || claimed(env, own) && !claimed(env, l.marks())
+	if found && inner && s.fromEnvironment && env(monitor.Variable)+env(claimVariable) != "" {
+		// A rank of an outer job has run the launcher. Where that job meets is not ours.
+		if given, s.fromEnvironment = false, false; inherited(rendezvousParam) && depth(env, "GOMCA_RENDEZVOUS") >= depth(env, own...) {
+			s.address = ""
+		}
+	}
+	marks := own
+	switch {
+	case found && !given:
+		marks = l.marks()
+	case !s.fromEnvironment:
+		marks = nil
+	}
+	if marks != nil {
+		if claimed(env, marks) {
+			return settings{size: 1, timeout: s.timeout, host: s.host}, nil
+		}
+		s.claim = fmt.Sprint(os.Getpid(), " ", digestOf(env, own), " ", digestOf(env, l.marks()))
+	}
+	if s.launcher = launcherPID(env, marks...); !found || given {
+		return s, s.checkParams(set)
+	}
+	if conflict != nil {
+		return s, conflict
+	}
+	if err := l.place(&s, env); err != nil || s.size == 1 {
+		return s, err
+	}
+	return s, s.checkAddress()
+}
 
+// claimVariable is set by a process that takes the place which variables describe. It holds its pid
+// and digests of those, so that its children know that the place is not theirs.
+const claimVariable = "GOMCARUN_CLAIMED"
+
+// claimed reports whether another process has taken a place while some variables had our values.
+func claimed(env environment, marks []string) bool {
+	fields := strings.Fields(env(claimVariable))
+	return slices.Contains(fields, digestOf(env, marks)) && fields[0] != strconv.Itoa(os.Getpid())
+}
+
+func digestOf(env environment, variables []string) string {
+	digest := sha256.New()
+	for _, name := range variables {
+		fmt.Fprintln(digest, name, env(name))
+	}
+	return hex.EncodeToString(digest.Sum(nil)[:8])
+}
+
+// checkParams is for a place that the parameters give.
+func (s *settings) checkParams(set *params.Set) error {
 	var missing []string
 	if !rankParam.IsSet(set) {
 		missing = append(missing, "GOMCA_RANK")
@@ -80,13 +139,13 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 	}
 	switch {
 	case sizeParam.IsSet(set) && s.rank >= s.size:
-		return s, fmt.Errorf("rank %d is out of range for size %d; set GOMCA_RANK from 0 to %d, or raise GOMCA_SIZE", s.rank, s.size, s.size-1)
+		return fmt.Errorf("rank %d is out of range for size %d; set GOMCA_RANK from 0 to %d, or raise GOMCA_SIZE", s.rank, s.size, s.size-1)
 	case len(missing) == 3, sizeParam.IsSet(set) && s.size == 1:
-		return s, nil
+		return nil
 	case len(missing) > 0:
-		return s, fmt.Errorf("the job's settings lack %s; set rank, size and rendezvous together, or none of them, or start the program with `gomca run`", strings.Join(missing, " and "))
+		return fmt.Errorf("the job's settings lack %s; set rank, size and rendezvous together, or none of them, or start the program with `gomca run`", strings.Join(missing, " and "))
 	}
-	return s, s.checkAddress()
+	return s.checkAddress()
 }
 
 func (s *settings) checkAddress() error {

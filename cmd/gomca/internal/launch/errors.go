@@ -19,11 +19,13 @@ type RankError struct {
 	Signal syscall.Signal // if it was killed
 }
 
-func (e *RankError) Error() string {
+func (e *RankError) Error() string { return fmt.Sprintf("rank %d %s", e.Rank, e.how()) }
+
+func (e *RankError) how() string {
 	if e.Signal != 0 {
-		return fmt.Sprintf("rank %d was killed by signal %d (%s)", e.Rank, int(e.Signal), unix.SignalName(e.Signal))
+		return fmt.Sprintf("was killed by signal %d (%s)", int(e.Signal), unix.SignalName(e.Signal))
 	}
-	return fmt.Sprintf("rank %d exited with status %d", e.Rank, e.Status)
+	return fmt.Sprintf("exited with status %d", e.Status)
 }
 
 // ExitCode returns the rank's status, or 128 plus the signal's number.
@@ -34,18 +36,21 @@ func (e *RankError) ExitCode() int {
 	return e.Status
 }
 
-// failureOf returns nil for a rank that succeeded.
-func failureOf(rank int, state *os.ProcessState) *RankError {
-	switch {
-	case state == nil: // the status was lost
-		return &RankError{Rank: rank, Status: 1}
-	case state.Success():
-		return nil
-	}
-	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
-		return &RankError{Rank: rank, Signal: status.Signal()}
-	}
-	return &RankError{Rank: rank, Status: state.ExitCode()}
+// ErrInterrupted says that the launcher should die of SIGINT too. Only then does a shell end the loop
+// or script that it is running.
+var ErrInterrupted = errors.New("interrupted")
+
+type interruption struct{ error }
+
+func (e interruption) Unwrap() []error { return []error{e.error, ErrInterrupted} }
+
+// diedOfIt reports whether a job's result is that of SIGINT, or of the SIGKILL that follows.
+func diedOfIt(err error) bool {
+	coded, ok := errors.AsType[interface {
+		error
+		ExitCode() int
+	}](err)
+	return ok && (coded.ExitCode() == 128+int(syscall.SIGINT) || coded.ExitCode() == 128+int(syscall.SIGKILL))
 }
 
 // The statuses that shells use.

@@ -7,15 +7,21 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 )
 
 const (
-	// settleTime is how long after a failure the ranks are left alone. The
-	// survivors of a killed rank often fail, and are seen to, before it is.
+	// settleTime is how long after a failure the ranks are left alone, to say what they have seen.
 	settleTime = 50 * time.Millisecond
+	// leaverTime is that time for a rank that has left the job. It may be the cause, with deferred
+	// calls to finish before its panic is printed.
+	leaverTime = 5 * time.Second
+	// echoTime is how long after a request to stop another is taken for its copy. A signal for our
+	// process group may follow one for our process, as timeout(1) sends them.
+	echoTime = 500 * time.Millisecond
 	// termGrace is the time from our own SIGTERM to SIGKILL.
 	termGrace = 2 * time.Second
 	// signalGrace is the time from a forwarded request to stop to SIGKILL.
@@ -33,41 +39,52 @@ type job struct {
 	cpus           [][]int // by rank; nil without Bind
 	stdout, stderr *sink
 	guard          *guard
-	losses         losses
+	watcher        *watcher
+	terminal       terminal
 
-	events  chan event  // has room for every event
+	events  chan event
 	groups  map[int]int // rank to process group, until the rank is finished
 	notices sync.WaitGroup
 
-	failures []*RankError // those that were not our own doing
+	failures []failure    // those that were not our own doing
+	asked    map[int]bool // the ranks that we have told to stop
 
-	err       error     // the first failure
-	failedAt  time.Time // when a rank made it
-	ending    bool      // no more ranks start, and failures are no longer news
-	asked     bool      // a signal has asked the job to stop
-	killed    bool      // SIGKILL has been sent
-	cancelled bool      // the context has ended
-	abandoned bool      // output is stuck, and the sinks must not be touched
+	err         error     // the first failure
+	ending      bool      // no more ranks start
+	signalled   time.Time // when a signal first asked the job to stop
+	interrupted bool      // SIGINT has
+	killed      bool      // SIGKILL has been sent
+	cancelled   bool      // the context has ended
+	abandoned   bool      // output is stuck, and the sinks must not be touched
 
-	settle, kill, abandon <-chan time.Time
+	settle, leavers, kill, abandon, loan <-chan time.Time
 }
 
-// An event says that a rank has exited or, later, that it is finished: its
+type failure struct {
+	*RankError
+	at time.Time
+}
+
+// An event says that a rank has been stopped by the terminal, or has failed, or is finished: its
 // group is gone and its output written.
 type event struct {
-	rank     int
-	finished bool
-	failure  *RankError
+	rank      int
+	stoppedBy syscall.Signal
+	failure   failure
+	finished  bool
 }
 
 // supervise starts the ranks, between other events, and follows them to the end.
 func (j *job) supervise(ctx context.Context) error {
 	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup, which the ranks then inherit
-		signal.Notify(signals, syscall.SIGHUP)
+	for _, sig := range []os.Signal{
+		syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT,
+	} {
+		if !signal.Ignored(sig) { // as under nohup, or after & in a script; the ranks inherit that
+			signal.Notify(signals, sig)
+		}
 	}
+	defer j.terminal.reclaim()
 	defer signal.Stop(signals)
 	// While SIGPIPE is caught, a closed stdout is an error from Write, not our death.
 	brokenPipe := make(chan os.Signal, 1)
@@ -95,15 +112,11 @@ func (j *job) supervise(ctx context.Context) error {
 			}
 			next++
 		case e := <-j.events:
-			if e.finished {
-				delete(j.groups, e.rank)
-			} else if e.failure != nil {
-				j.rankFailed(e.failure)
-			}
+			j.handle(e)
 		case s := <-signals:
 			sig := s.(syscall.Signal)
 			j.forward(sig)
-			if j.asked && next < j.cfg.N && j.err == nil {
+			if !j.signalled.IsZero() && next < j.cfg.N && j.err == nil {
 				j.err = startError{fmt.Errorf("%v after %d of %d ranks had started", sig, next, j.cfg.N), 128 + int(sig)}
 			}
 		case <-cancelled:
@@ -113,7 +126,11 @@ func (j *job) supervise(ctx context.Context) error {
 				j.killAll()
 			}
 		case <-j.settle:
+			j.terminateStayers()
+		case <-j.leavers:
 			j.terminate()
+		case <-j.loan:
+			j.terminal.reclaim()
 		case <-j.kill:
 			j.killAll()
 		case <-j.abandon:
@@ -123,23 +140,33 @@ func (j *job) supervise(ctx context.Context) error {
 	}
 }
 
-func (j *job) rankFailed(failure *RankError) {
-	if j.err == nil {
-		j.err, j.failedAt = failure, time.Now()
+func (j *job) handle(e event) {
+	switch {
+	case e.finished:
+		delete(j.groups, e.rank)
+	case e.stoppedBy != 0:
+		j.rankNeedsTerminal(e.rank, e.stoppedBy)
+	case e.failure.Signal == syscall.SIGINT && j.groups[e.rank] == j.terminal.borrower && j.signalled.IsZero():
+		// Ctrl-C has come during the loan, and was meant for all of the foreground.
+		j.terminal.reclaim()
+		_ = syscall.Kill(0, syscall.SIGINT)
+		j.forward(syscall.SIGINT)
+		fallthrough
+	default:
+		j.rankFailed(e.failure)
 	}
-	settling := j.settle != nil || !j.ending && time.Since(j.failedAt) < settleTime
-	if first, ok := j.err.(*RankError); ok && (settling || !j.ending) { //nolint:errorlint // never wrapped
-		if settling && first.Signal == 0 && failure.Signal != 0 && !j.losses.of(failure.Rank)(first.Rank) {
-			first = failure
-		}
-		j.failures = append(j.failures, failure)
-		j.err = j.losses.cause(first, j.failures)
+}
+
+func (j *job) rankFailed(f failure) {
+	if _, byRank := j.err.(*RankError); j.err == nil || byRank && !j.asked[f.Rank] { //nolint:errorlint // never wrapped
+		j.failures = append(j.failures, f)
+		j.err = j.watcher.firstCause(j.failures)
 	}
 	switch {
 	case j.ending:
 	case j.cfg.KeepGoing:
 		// Not from this goroutine, which must heed signals while stderr is blocked.
-		j.notices.Go(func() { j.stderr.notice(fmt.Sprintf("gomca run: %v; the others run on\n", failure)) })
+		j.notices.Go(func() { j.stderr.notice(fmt.Sprintf("gomca run: %v; the others run on\n", f.RankError)) })
 	default:
 		j.ending, j.settle = true, time.After(settleTime)
 	}
@@ -153,33 +180,64 @@ func (j *job) abort(err error) {
 	j.terminate()
 }
 
+// terminateStayers spares the ranks that have left the job, and sets no deadline while there are any.
+func (j *job) terminateStayers() {
+	for rank := range j.groups {
+		if _, left := j.watcher.lost(rank); !left {
+			j.askToStop(rank, syscall.SIGTERM)
+		} else if j.leavers == nil && !slices.ContainsFunc(j.failures, func(f failure) bool { return f.Rank == rank }) {
+			j.leavers = time.After(leaverTime)
+		}
+	}
+	if j.leavers == nil {
+		j.terminate()
+	}
+}
+
 func (j *job) terminate() {
-	j.ending, j.settle = true, nil
-	if j.kill == nil {
-		j.signal(syscall.SIGTERM)
-		j.signal(syscall.SIGCONT)
-		j.kill = time.After(termGrace)
+	for rank := range j.groups {
+		if !j.asked[rank] {
+			j.askToStop(rank, syscall.SIGTERM)
+		}
+	}
+	j.end(termGrace)
+}
+
+func (j *job) askToStop(rank int, sig syscall.Signal) {
+	j.asked[rank] = true
+	j.signalRank(rank, sig)
+	j.signalRank(rank, syscall.SIGCONT)
+}
+
+// end is called when every rank has been asked to stop.
+func (j *job) end(grace time.Duration) {
+	if j.cfg.Grace != nil {
+		grace = *j.cfg.Grace
+	}
+	if j.ending, j.settle, j.leavers = true, nil, nil; j.kill == nil {
+		j.kill = time.After(grace)
 	}
 }
 
 func (j *job) forward(sig syscall.Signal) {
 	switch sig {
 	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT:
-		if j.asked || j.killed {
-			j.asked = true
-			j.killAll()
-			return
+		j.interrupted = j.interrupted || sig == syscall.SIGINT
+		first := j.signalled.IsZero()
+		if first {
+			j.signalled = time.Now()
+			for rank := range j.groups {
+				j.askToStop(rank, sig)
+			}
+			j.end(signalGrace)
 		}
-		j.signal(sig)
-		j.signal(syscall.SIGCONT)
-		j.asked, j.ending, j.settle = true, true, nil
-		if j.kill == nil {
-			j.kill = time.After(signalGrace)
+		if j.killed || !first && time.Since(j.signalled) > echoTime {
+			j.killAll()
 		}
 	case syscall.SIGTSTP:
-		// Not SIGTSTP itself, which a rank in a session of its own would ignore.
-		j.signal(syscall.SIGSTOP)
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+		j.terminal.reclaim()
+		j.signal(sig)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // Go cannot restore SIGTSTP's own effect
 	default:
 		j.signal(sig)
 	}
@@ -188,15 +246,19 @@ func (j *job) forward(sig syscall.Signal) {
 func (j *job) killAll() {
 	j.killed = true
 	j.signal(syscall.SIGKILL)
-	if (j.asked || j.cancelled) && j.abandon == nil {
+	if (!j.signalled.IsZero() || j.cancelled) && j.abandon == nil {
 		j.abandon = time.After(outputGrace)
 	}
 }
 
 func (j *job) signal(sig syscall.Signal) {
-	for rank, group := range j.groups {
-		if j.guard.watches(rank) {
-			_ = syscall.Kill(-group, sig)
-		}
+	for rank := range j.groups {
+		j.signalRank(rank, sig)
+	}
+}
+
+func (j *job) signalRank(rank int, sig syscall.Signal) {
+	if j.guard.watches(rank) {
+		_ = syscall.Kill(-j.groups[rank], sig)
 	}
 }

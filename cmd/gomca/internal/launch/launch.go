@@ -17,6 +17,9 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"time"
+
+	"github.com/gomca/gomca/framework/monitor"
 )
 
 // MaxRanks is the size of the largest job.
@@ -32,6 +35,9 @@ type Config struct {
 	Bind      bool // give each rank a core
 	KeepGoing bool // let the others run on when a rank fails
 	TagOutput bool // begin each line with "[rank] "
+	// Grace is the time from a request to stop to SIGKILL. Nil means 10 s after a signal, and
+	// 2 s after a failure.
+	Grace *time.Duration
 
 	// Stdin goes to rank 0; nil is empty. Unless it is an *os.File, a Read may
 	// still be waiting when Run returns.
@@ -46,7 +52,8 @@ type Config struct {
 // good on a writer that blocks, and may leave that Write behind.
 //
 // The error for a failed rank is a *RankError. That, and the error for a
-// program that cannot be started, has a method ExitCode() int.
+// program that cannot be started, has a method ExitCode() int. If SIGINT has ended the job, the
+// error matches [ErrInterrupted].
 func Run(ctx context.Context, cfg Config) error {
 	if cfg.N < 1 || cfg.N > MaxRanks {
 		return fmt.Errorf("cannot start %d ranks; give -n a number from 1 to %d", cfg.N, MaxRanks)
@@ -55,7 +62,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	j := &job{cfg: cfg, path: path, groups: make(map[int]int), events: make(chan event, 2*cfg.N)}
+	j := &job{cfg: cfg, path: path, groups: map[int]int{}, asked: map[int]bool{}, events: make(chan event, 3*cfg.N)}
 	j.stdout, j.stderr = newSinks(cfg.Stdout, cfg.Stderr)
 	if cfg.Bind {
 		if j.cpus, err = planBinding(cfg.N); err != nil {
@@ -70,15 +77,21 @@ func Run(ctx context.Context, cfg Config) error {
 	if dir != "" {
 		defer func() { _ = os.RemoveAll(dir) }()
 	}
-	var table string
-	j.losses, table = newLosses(cfg.N)
-	defer j.losses.close()
+	secret := rand.Text()
+	j.watcher = newWatcher(cfg.N, secret)
+	stopWatching, err := monitor.Serve(monitor.AddressFor(address), j.watcher.serve)
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	j.env = slices.Concat(os.Environ(), cfg.Env, []string{
-		lossesVar + "=" + table,
+		monitor.Variable + "=" + monitor.AddressFor(address),
 		"GOMCA_SIZE=" + strconv.Itoa(cfg.N),
 		"GOMCA_RENDEZVOUS=" + address,
-		"GOMCA_SECRET=" + rand.Text(),
+		"GOMCA_SECRET=" + secret,
 	})
+	j.terminal = openTerminal()
+	defer j.terminal.close()
 	j.guard = startGuard(cfg.N, dir)
 	defer j.guard.stop()
 
@@ -91,7 +104,10 @@ func Run(ctx context.Context, cfg Config) error {
 		slackenTimers(cfg.N)
 		done <- j.supervise(ctx)
 	}()
-	if err = <-done; j.abandoned {
+	if err = <-done; j.interrupted && diedOfIt(err) {
+		err = interruption{err}
+	}
+	if j.abandoned {
 		return err
 	}
 	j.notices.Wait()

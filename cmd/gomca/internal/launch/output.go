@@ -6,18 +6,21 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	// maxLine is how much of an unfinished line a relay holds back.
 	maxLine = 64 << 20
-	// promptDelay is the silence after which a terminal is shown an unfinished
-	// line, such as a prompt.
+	// promptDelay is how long an unfinished line is held back if it is meant to be seen: on a
+	// terminal, as a prompt is, or when it redraws itself with a carriage return.
 	promptDelay = 200 * time.Millisecond
 	// maxPipe is the most that a pipe holds.
 	maxPipe = 1 << 20
@@ -50,7 +53,29 @@ func newSink(w io.Writer) *sink {
 		w = io.Discard
 	}
 	f, isFile := w.(*os.File)
-	return &sink{w: w, terminal: isFile && isTerminal(f)}
+	return &sink{w: Blocking(w), terminal: isFile && isTerminal(f)}
+}
+
+// Blocking returns a writer that waits for room, even if another process that shares the file
+// makes it non-blocking.
+func Blocking(w io.Writer) io.Writer {
+	if f, isFile := w.(*os.File); isFile {
+		return blockingFile{f}
+	}
+	return w
+}
+
+type blockingFile struct{ file *os.File }
+
+func (f blockingFile) Write(b []byte) (written int, err error) {
+	for {
+		n, err := f.file.Write(b[written:])
+		raw, rawErr := f.file.SyscallConn()
+		if written += n; !errors.Is(err, syscall.EAGAIN) || rawErr != nil {
+			return written, err
+		}
+		_ = raw.Control(func(fd uintptr) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1) })
+	}
 }
 
 func samePlace(a, b io.Writer) bool {
@@ -64,6 +89,8 @@ func samePlace(a, b io.Writer) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
+var redraw = regexp.MustCompile("\r([^\r\n])")
+
 // write writes text, with r's tag before each line. It reports whether the sink
 // still works.
 func (s *sink) write(r *relay, text []byte) bool {
@@ -76,6 +103,8 @@ func (s *sink) write(r *relay, text []byte) bool {
 		s.endLineLocked()
 	}
 	if r.tag != "" {
+		// A line that is redrawn needs its tag again.
+		text = redraw.ReplaceAll(text, []byte("\r"+r.tag+"$1"))
 		var tagged []byte
 		for line := range bytes.Lines(text) {
 			if len(tagged) > 0 || s.open == nil {
@@ -130,7 +159,8 @@ type relay struct {
 	to      *sink
 	tag     string
 	stopped atomic.Bool
-	held    []byte // an unfinished line
+	held    []byte    // an unfinished line
+	due     time.Time // when that is written all the same, or zero
 }
 
 // run copies until the stream ends or stop is called. If the sink breaks, it
@@ -138,13 +168,7 @@ type relay struct {
 func (r *relay) run() {
 	defer r.from.Close()
 	for {
-		if r.to.terminal {
-			var deadline time.Time
-			if len(r.held) > 0 {
-				deadline = time.Now().Add(promptDelay)
-			}
-			_ = r.from.SetReadDeadline(deadline)
-		}
+		_ = r.from.SetReadDeadline(r.due)
 		if r.stopped.Load() { // checked after the deadline is set, which may undo stop's
 			r.drain()
 			r.flush(len(r.held))
@@ -170,8 +194,15 @@ func (r *relay) run() {
 		case len(r.held) >= maxLine:
 			ready = len(r.held)
 		}
-		if ready > 0 && !r.flush(ready) {
-			return
+		fresh := r.held[max(old, ready):]
+		seen := len(fresh) > 0 && (r.to.terminal || bytes.IndexByte(fresh, '\r') >= 0)
+		if ready > 0 {
+			if r.due = (time.Time{}); !r.flush(ready) {
+				return
+			}
+		}
+		if seen && r.due.IsZero() {
+			r.due = time.Now().Add(promptDelay)
 		}
 	}
 }

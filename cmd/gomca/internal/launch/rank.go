@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -44,11 +45,6 @@ func (j *job) start(rank int) (err error) {
 	case rank != 0 || j.cfg.Stdin == nil:
 	case isFile:
 		cmd.Stdin = f
-		if isTerminal(f) {
-			// A background group that reads its controlling terminal is stopped.
-			// From another session, the same terminal is an ordinary device.
-			cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.Setsid = false, true
-		}
 	default:
 		// Package exec would copy too, but its Wait would wait for the Read.
 		r, w, err := os.Pipe()
@@ -72,12 +68,12 @@ func (j *job) start(rank int) (err error) {
 	}
 	j.groups[rank] = cmd.Process.Pid
 	j.guard.watch(rank, cmd.Process.Pid)
-	go j.follow(rank, cmd, ours)
-	return nil
+	go j.follow(rank, cmd.Process.Pid, ours)
+	return cmd.Process.Release() // package os cannot wait for a stop
 }
 
-// follow relays a rank's stdout and stderr, and sends its two events.
-func (j *job) follow(rank int, cmd *exec.Cmd, pipes []*os.File) {
+// follow relays a rank's stdout and stderr, and sends its events.
+func (j *job) follow(rank, pid int, pipes []*os.File) {
 	var tag string
 	if j.cfg.TagOutput {
 		tag = "[" + strconv.Itoa(rank) + "] "
@@ -90,11 +86,14 @@ func (j *job) follow(rank int, cmd *exec.Cmd, pipes []*os.File) {
 		wg.Go(r.run)
 	}
 
-	_ = cmd.Wait() // ProcessState has the outcome
-	j.events <- event{rank: rank, failure: failureOf(rank, cmd.ProcessState)}
+	end := j.await(rank, pid)
+	at := time.Now()
+	if j.watcher.noteExit(rank, end.how()); end.ExitCode() != 0 {
+		j.events <- event{rank: rank, failure: failure{end, at}}
+	}
 
 	sweep := sync.OnceFunc(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		_ = syscall.Kill(-pid, syscall.SIGKILL)
 		j.guard.forget(rank)
 		for _, r := range relays {
 			r.stop()
@@ -105,6 +104,24 @@ func (j *job) follow(rank int, cmd *exec.Cmd, pipes []*os.File) {
 	timer.Stop()
 	sweep()
 	j.events <- event{rank: rank, finished: true}
+}
+
+// await returns how a rank has ended. Meanwhile it reports each time that the terminal stops it.
+func (j *job) await(rank, pid int) *RankError {
+	for {
+		var status syscall.WaitStatus
+		switch _, err := syscall.Wait4(pid, &status, syscall.WUNTRACED, nil); {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil: // the status was lost
+			return &RankError{Rank: rank, Status: 1}
+		case status.Signaled():
+			return &RankError{Rank: rank, Signal: status.Signal()}
+		case status.Exited():
+			return &RankError{Rank: rank, Status: status.ExitStatus()}
+		case status.StopSignal() == syscall.SIGTTIN, status.StopSignal() == syscall.SIGTTOU:
+			j.events <- event{rank: rank, stoppedBy: status.StopSignal()}
+		}
+	}
 }
 
 func closeAll(files []*os.File) {

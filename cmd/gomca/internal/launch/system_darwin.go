@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"syscall"
 )
@@ -23,4 +24,8 @@ func bindThread([]int) error { return errNoBinding }
 
 func slackenTimers(int) {}
 
-func newLosses(int) (losses, string) { return losses{}, "" }
+// withoutSIGTTOU lets f change the terminal from the background. Here the signal stays ignored.
+func withoutSIGTTOU(f func()) {
+	signal.Ignore(syscall.SIGTTOU)
+	f()
+}

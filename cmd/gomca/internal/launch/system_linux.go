@@ -89,3 +89,12 @@ func slackenTimers(ranks int) {
 		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(min(time.Duration(each)*slackPerRank, maxSlack)), 0, 0, 0)
 	}
 }
+
+// withoutSIGTTOU calls f, on a locked thread, so that it may change the terminal from the background.
+func withoutSIGTTOU(f func()) {
+	var only, before unix.Sigset_t
+	only.Val[0] = 1 << (unix.SIGTTOU - 1)
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &only, &before) // it fails only for a bad argument
+	f()
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+}

@@ -77,7 +77,7 @@ func (f *Flags) parse(args []string, interspersed bool) ([]string, error) {
 var errIncomplete = errors.New("--mca takes a name and a value, as in --mca transport self,sm")
 
 // join rewrites each "--mca name value" as the one word "--mca=name=value". It
-// also takes "--mca name=value" and mpirun's "-mca".
+// also takes "--mca name=value" and mpirun's "-mca" and "-np".
 func join(flags *pflag.FlagSet, args []string, interspersed bool) ([]string, error) {
 	var out []string
 	for len(args) > 0 {
@@ -85,7 +85,9 @@ func join(flags *pflag.FlagSet, args []string, interspersed bool) ([]string, err
 		if arg == "--" || !interspersed && (arg == "-" || !strings.HasPrefix(arg, "-")) {
 			break
 		}
-		args = args[1:]
+		if args = args[1:]; (arg == "-np" || arg == "--np") && flags.ShorthandLookup("n") != nil {
+			arg = "-n"
+		}
 		setting, attached := strings.CutPrefix(arg, "--mca=")
 		if !attached && arg != "--mca" && arg != "-mca" {
 			out = append(out, arg)

@@ -52,7 +52,8 @@ func NewParams(name string) *Params {
 		listInc: params.Int(prefix+"free_list_inc", 8, 1, 1<<16,
 			"fragments added when a free list is empty"),
 		listMax: params.Int(prefix+"free_list_max", 256, 1, 1<<16,
-			"most small fragments; the list of large ones holds as many bytes"),
+			"most small fragments; the list of large ones holds as many bytes; -1 means the most that is allowed",
+			params.Accepts(map[string]string{"-1": "65536"})),
 	}
 }
 

@@ -1,0 +1,146 @@
+// Package monitor is the protocol between a launcher, such as gomca run, and its ranks. Programs
+// have no use for it.
+//
+// The launcher listens on a Unix socket, which it names in [Variable]. Package comm connects at the
+// start of each Init and stays until Close. Both ends send [Message]s, one JSON object to a line,
+// and ignore the fields that they do not know. A rank that cannot connect runs on without.
+package monitor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/interrupt"
+	"github.com/gomca/gomca/framework/internal/unixsock"
+)
+
+// Variable is the environment variable that holds the launcher's address.
+const Variable = "GOMCARUN_MONITOR"
+
+// AddressFor returns the launcher's address in the job that has this rendezvous.
+func AddressFor(rendezvous string) string { return rendezvous + ".monitor" }
+
+// A Message has one of its fields set, except for the launcher's first, which answers Hello and
+// may have any number.
+type Message struct {
+	// Hello is a rank's first message.
+	Hello *Hello `json:",omitempty"`
+	// Lost says that the rank has found a peer gone. The order of exits does not show which failure
+	// caused which, since a rank leaves its job before its process ends.
+	Lost *Lost `json:",omitempty"`
+
+	// Exited tells the ranks of the first that has exited, so that none waits for it in Init.
+	Exited *Exited `json:",omitempty"`
+}
+
+// Hello names a rank, and proves that the launcher started it.
+type Hello struct {
+	Rank   int
+	Secret string
+}
+
+// Lost names a peer.
+type Lost struct {
+	Peer int
+	At   time.Time
+}
+
+// Exited says how a rank ended, in words.
+type Exited struct {
+	Rank int
+	How  string
+}
+
+// A Conn is either end of a connection. Send and Close are safe for concurrent use.
+type Conn struct {
+	sock *net.UnixConn
+	in   *json.Decoder
+
+	mu  sync.Mutex
+	out *json.Encoder
+}
+
+func newConn(sock *net.UnixConn) (*Conn, error) {
+	if err := unixsock.RequireSameUser(sock); err != nil {
+		return nil, errors.Join(err, sock.Close())
+	}
+	return &Conn{sock: sock, in: json.NewDecoder(sock), out: json.NewEncoder(sock)}, nil
+}
+
+// patience bounds the wait for the other end, which may be stopped.
+const patience = 10 * time.Second
+
+// Send writes a message. If that fails, it closes the connection.
+func (c *Conn) Send(m Message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sock.SetWriteDeadline(time.Now().Add(patience)) != nil || c.out.Encode(m) != nil {
+		c.Close()
+	}
+}
+
+// Receive waits for a message. It reports false once the connection has ended.
+func (c *Conn) Receive() (m Message, ok bool) {
+	ok = c.in.Decode(&m) == nil
+	return m, ok
+}
+
+// Close ends the connection.
+func (c *Conn) Close() { _ = c.sock.Close() }
+
+// Dial connects to the launcher that gave this process a rank, and returns its answer. It returns a
+// nil Conn if there is no such launcher.
+func Dial(ctx context.Context, rank int) (*Conn, Message) {
+	address := os.Getenv(Variable)
+	// A rank may start a job of its own, whose ranks inherit the variable.
+	if address != AddressFor(os.Getenv("GOMCA_RENDEZVOUS")) || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) {
+		return nil, Message{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	sock, err := unixsock.Dial(ctx, address)
+	if err != nil {
+		return nil, Message{}
+	}
+	c, err := newConn(sock)
+	if err != nil {
+		return nil, Message{}
+	}
+	stop := interrupt.ByClosing(ctx, sock)
+	c.Send(Message{Hello: &Hello{Rank: rank, Secret: os.Getenv("GOMCA_SECRET")}})
+	answer, ok := c.Receive()
+	if !stop() || !ok {
+		c.Close()
+		return nil, Message{}
+	}
+	return c, answer
+}
+
+// Serve listens at an address, and calls handle on a new goroutine for each process of our own
+// user that connects, until stop is called.
+func Serve(address string, handle func(*Conn)) (stop func(), err error) {
+	l, err := unixsock.Listen(address)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			sock, err := l.AcceptUnix()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil {
+				time.Sleep(10 * time.Millisecond) // out of descriptors
+			} else if c, err := newConn(sock); err == nil {
+				go handle(c)
+			}
+		}
+	}()
+	return func() { _ = l.Close() }, nil
+}
