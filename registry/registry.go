@@ -165,6 +165,14 @@ func (f *Framework[T]) Register(c Component[T]) {
 	f.members = append(f.members, member[T]{Component: c.clone(), priority: priority})
 }
 
+// Registered returns a component as it was given to Register. It reads no parameters, so init may call it.
+func (f *Framework[T]) Registered(name string) (Component[T], bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	m, ok := find(f.members, name)
+	return m.clone(), ok
+}
+
 // NameParam returns a parameter, not yet declared, whose value names one of the framework's
 // components or is empty. [CheckSelections] reports a name that no component has.
 func (f *Framework[T]) NameParam(name, value, help string, opts ...params.DeclOption) *params.Param[string] {

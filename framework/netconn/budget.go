@@ -31,7 +31,7 @@ func (c *charge) raise(set *params.Set, bytes int64) error {
 func (c charge) release() { mapped.Add(-int64(c)) }
 
 func mappedBytes(conn transport.Conn) (bytes int64) {
-	if counter, ok := conn.(transport.Counter); ok {
+	if counter, ok := transport.As[transport.Counter](conn); ok {
 		counter.Count(func(name string, value uint64) {
 			if name == "mapped_bytes" {
 				bytes = int64(value)

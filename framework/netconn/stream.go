@@ -51,10 +51,10 @@ type stream struct {
 
 func newStream(name string, conn transport.Conn, set *params.Set, cost charge) *stream {
 	s := &stream{name: name, cost: cost, conn: conn, copyOut: lines.Read, chunk: conn.Limits().BestChunk()}
-	if e, ok := conn.(transport.Extractor); ok {
+	if e, ok := transport.As[transport.Extractor](conn); ok {
 		s.copyOut = e.Extract
 	}
-	if t, ok := conn.(transport.Trimmer); ok {
+	if t, ok := transport.As[transport.Trimmer](conn); ok {
 		t.ShareSendLock(&s.writer.mu)
 	}
 	s.budget.Open(set)

@@ -1,6 +1,5 @@
 // Package info prints what the command "gomca info" does, for the program that
-// calls it. The command sees only built-in components and plugins; a program that
-// links in others can offer the same report from a flag of its own.
+// calls it. So a program can offer the same report from a flag of its own.
 package info
 
 import (
@@ -15,8 +14,11 @@ import (
 // A Query narrows and shapes a report. The zero value asks for everything, as text.
 type Query struct {
 	// Framework is a framework's name, or "general" for the parameters of none.
-	// Component is the name of one of its components.
+	// Component is the name of one of its components. Without one, Framework
+	// may instead be a parameter's name, or part of one.
 	Framework, Component string
+	// Changed asks only for the parameters that something has set.
+	Changed bool
 	// JSON asks for a form to which later versions only add fields.
 	JSON bool
 
@@ -34,6 +36,9 @@ func Write(w io.Writer, set *params.Set, q Query) error {
 	r, err := report.Collect(set, q.Framework, q.Component)
 	if err != nil {
 		return err
+	}
+	if q.Changed {
+		r.KeepParameters(func(p report.Parameter) bool { return p.Source != params.SourceDefault.String() })
 	}
 	write := r.WriteText
 	if q.JSON {

@@ -67,13 +67,13 @@ func abilitiesImplemented(f *fixture) {
 	a, b := f.pair()
 	for _, e := range []*end{a, b} {
 		if f.can(transport.PutGet) || f.can(transport.Attach) || f.can(transport.Latches) {
-			require.Implements(f, (*transport.Direct)(nil), e.Conn)
+			require.NotNil(f, as[transport.Direct](e.Conn), "the connection is no transport.Direct")
 		}
 		if f.can(transport.Attach) {
-			require.Implements(f, (*transport.Attacher)(nil), e.Conn)
+			require.NotNil(f, as[transport.Attacher](e.Conn), "the connection is no transport.Attacher")
 		}
 		if f.can(transport.Latches) {
-			require.Implements(f, (*transport.Latcher)(nil), e.Conn)
+			require.NotNil(f, as[transport.Latcher](e.Conn), "the connection is no transport.Latcher")
 		}
 	}
 }

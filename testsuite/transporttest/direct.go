@@ -46,9 +46,9 @@ var spans = [][2]int{{0, regionSize}, {0, 1}, {regionSize - 1, regionSize}, {409
 // unless Export declines them.
 func (f *fixture) eachWindow(access pool.Access, check func(*window)) {
 	e, owner := f.remotePair()
-	require.Implements(f, (*transport.Direct)(nil), e.Conn)
+	require.NotNil(f, as[transport.Direct](e.Conn), "the connection is no transport.Direct")
 	for _, heap := range []bool{true, false} {
-		w := &window{fixture: f, end: e, direct: e.Conn.(transport.Direct), owner: owner, heap: heap}
+		w := &window{fixture: f, end: e, direct: as[transport.Direct](e.Conn), owner: owner, heap: heap}
 		owner.Begin(order{Verb: doExport, Heap: heap, Seed: firstSeed, Access: access})
 		switch got := owner.Answer(); {
 		case got.Indirect:
@@ -133,7 +133,7 @@ func corruptRegions(f *fixture) {
 		buf := make([]byte, 64)
 		try := func(r transport.Region) {
 			_ = w.direct.Get(r, regionSize-len(buf), buf)
-			if a, ok := w.end.Conn.(transport.Attacher); ok {
+			if a, ok := transport.As[transport.Attacher](w.end.Conn); ok {
 				if mem, detach, err := a.Attach(r, false); err == nil {
 					copy(buf, mem[max(0, len(mem)-len(buf)):])
 					detach()
@@ -179,8 +179,8 @@ func getFromDead(f *fixture) {
 // eachView is eachWindow for the memory that can be attached.
 func (f *fixture) eachView(access pool.Access, check func(w *window, mem []byte)) {
 	f.eachWindow(access, func(w *window) {
-		require.Implements(f, (*transport.Attacher)(nil), w.end.Conn)
-		mem, detach, err := w.end.Conn.(transport.Attacher).Attach(w.region, access == pool.ReadWrite)
+		require.NotNil(f, as[transport.Attacher](w.end.Conn), "the connection is no transport.Attacher")
+		mem, detach, err := as[transport.Attacher](w.end.Conn).Attach(w.region, access == pool.ReadWrite)
 		if w.reached(err) {
 			defer detach()
 			require.Equal(f, regionSize, len(mem), "length of the attached memory")
@@ -192,7 +192,7 @@ func (f *fixture) eachView(access pool.Access, check func(w *window, mem []byte)
 
 func attachShares(f *fixture) {
 	f.eachView(pool.ReadWrite, func(w *window, mem []byte) {
-		_, detach, err := w.end.Conn.(transport.Attacher).Attach(w.region, true)
+		_, detach, err := as[transport.Attacher](w.end.Conn).Attach(w.region, true)
 		f.must(err)
 		detach() // must leave the first in place
 		w.owner.do(order{Verb: doPaint, Seed: 2})
@@ -239,8 +239,8 @@ func countUp(words []atomic.Uint64, step, times int) {
 func latchesShared(f *fixture) {
 	const times = 200
 	e, peer := f.remotePair()
-	require.Implements(f, (*transport.Latcher)(nil), e.Conn)
-	ours, theirs := e.Conn.(transport.Latcher).Latches()
+	require.NotNil(f, as[transport.Latcher](e.Conn), "the connection is no transport.Latcher")
+	ours, theirs := as[transport.Latcher](e.Conn).Latches()
 	hold := func(words []atomic.Uint64, step int, when string) {
 		require.NotEmpty(f, words)
 		for i := range words {

@@ -23,7 +23,7 @@ var optional = []behaviour{
 // offered returns the connection as the interface I, or skips the case.
 func offered[I any](f *fixture, e *end, name string) I {
 	f.Helper()
-	offer, ok := e.Conn.(I)
+	offer, ok := transport.As[I](e.Conn)
 	if !ok {
 		f.Skipf("the connections of transport %s do not implement transport.%s", f.Name, name)
 	}
@@ -93,4 +93,10 @@ func countingIsHarmless(f *fixture) {
 		f.must(b.receive(one(i, i)))
 	}
 	f.must(b.idle())
+}
+
+// as returns nil if the connection lacks the interface I.
+func as[I any](c transport.Conn) I {
+	offer, _ := transport.As[I](c)
+	return offer
 }

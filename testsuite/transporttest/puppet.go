@@ -128,7 +128,7 @@ func (p *peer) obey(o order, r *reply) (err error) {
 		err = errors.Join(suite.Painted(p.exported()[o.Span[0]:o.Span[1]], o.Seed),
 			suite.Painted(p.memory[:margin], marginSeed), suite.Painted(p.memory[margin+regionSize:], marginSeed))
 	case doCount:
-		ours, theirs := p.end.Conn.(transport.Latcher).Latches()
+		ours, theirs := as[transport.Latcher](p.end.Conn).Latches()
 		countUp(ours, 1, o.Run.Count)
 		countUp(theirs, 2, o.Run.Count)
 	default:
@@ -153,5 +153,5 @@ func (p *peer) export(o order) (_ transport.Region, err error) {
 	}
 	suite.Paint(p.memory[:margin], marginSeed)
 	suite.Paint(p.memory[margin+regionSize:], marginSeed)
-	return p.end.Conn.(transport.Direct).Export(suite.Paint(p.exported(), o.Seed), o.Access)
+	return as[transport.Direct](p.end.Conn).Export(suite.Paint(p.exported(), o.Seed), o.Access)
 }

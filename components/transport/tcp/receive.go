@@ -3,6 +3,8 @@ package tcp
 import (
 	"io"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -61,7 +63,7 @@ func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 	c.discardPeeked()
 	// In the middle of a frame, asking by poll leaves the socket's lock to the
 	// kernel, which needs it to deliver the rest.
-	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !hasInput(uintptr(c.in.fd)) {
+	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !transport.Ready(c.in.fd, unix.POLLIN) {
 		return 0, false
 	}
 	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]

@@ -88,7 +88,7 @@ func (c *conn) writeFrame(p []byte) (err error) {
 	if err != nil || n > size || n == size && !short {
 		return err
 	}
-	defer c.watch(&c.writable, nil)
+	defer c.watcher.Finish()
 	if short {
 		c.cut = append(append(c.cut[:0], c.head[:headSize]...), p...)
 		c.rest, c.pending = c.cut[n:], true
@@ -116,10 +116,10 @@ func (c *conn) finishFrame() bool {
 	return true
 }
 
-func (c *conn) hasRoom(fd uintptr) bool {
+func (c *conn) drain() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.finishFrame() && has(fd, unix.POLLOUT)
+	return c.finishFrame()
 }
 
 // Flush waits until the peer's host has acknowledged every byte. No event tells
@@ -137,7 +137,7 @@ func (c *conn) Flush(ctx context.Context) error {
 			return err
 		case whole && unacknowledged(c.out.fd) == 0:
 			return nil
-		case has(uintptr(c.out.fd), 0): // it has been reset
+		case transport.Ready(c.out.fd, 0): // it has been reset
 			return gone(unix.ECONNRESET)
 		}
 		select {

@@ -132,7 +132,7 @@ func (l *Link) sendAhead(f wire.Frame) bool {
 	l.sendMu.Lock()
 	defer l.sendMu.Unlock()
 	l.scratch = f.AppendPayload(l.scratch[:0])
-	if reserver, ok := l.out.(transport.Reserver); ok && !l.paused {
+	if reserver, ok := transport.As[transport.Reserver](l.out); ok && !l.paused {
 		return reserver.SendReserved(f.Header, l.scratch) == nil
 	}
 	return l.SendLocked(f.Header, l.scratch)

@@ -247,20 +247,20 @@ func (l *Link) adopt(in transport.Conn, g greeted) {
 	if limits.ShortFrame > 0 {
 		l.limits.Short = min(limits.ShortFrame, l.limits.Chunk)
 	}
-	l.filler, _ = in.(transport.Filler)
-	if l.extractor, _ = in.(transport.Extractor); l.extractor == nil {
+	l.filler, _ = transport.As[transport.Filler](in)
+	if l.extractor, _ = transport.As[transport.Extractor](in); l.extractor == nil {
 		l.extractor = plainExtractor{}
 	}
-	if trimmer, ok := g.conn.(transport.Trimmer); ok {
+	if trimmer, ok := transport.As[transport.Trimmer](g.conn); ok {
 		trimmer.ShareSendLock(&l.sendMu)
 	}
-	if l.direct, _ = g.conn.(transport.Direct); l.direct != nil {
+	if l.direct, _ = transport.As[transport.Direct](g.conn); l.direct != nil {
 		l.limits.DirectMin = max(1, limits.DirectMin)
 		l.limits.KeepBytes, l.limits.KeepWindows = limits.KeepBytes, limits.KeepWindows
-		if namer, ok := g.conn.(transport.Namer); ok {
+		if namer, ok := transport.As[transport.Namer](g.conn); ok {
 			l.variants = namer.Variants()
 		}
-		if latcher, ok := g.conn.(transport.Latcher); ok {
+		if latcher, ok := transport.As[transport.Latcher](g.conn); ok {
 			l.words.ours, l.words.theirs = latcher.Latches()
 		}
 	}

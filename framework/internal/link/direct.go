@@ -59,7 +59,7 @@ func (l *Link) Copy(r transport.Region, offset int, buf []byte, put bool) error 
 
 // CanAttach reports whether the connection is a [transport.Attacher].
 func (l *Link) CanAttach() bool {
-	_, ok := l.direct.(transport.Attacher)
+	_, ok := transport.As[transport.Attacher](l.out)
 	return ok
 }
 
@@ -69,7 +69,8 @@ func (l *Link) Attach(r transport.Region, writable bool) (mem []byte, detach fun
 		return nil, nil, err
 	}
 	defer l.sendMu.Unlock()
-	return l.direct.(transport.Attacher).Attach(r, writable)
+	attacher, _ := transport.As[transport.Attacher](l.out)
+	return attacher.Attach(r, writable)
 }
 
 // UseWord works on a word of the peer's memory, or returns [transport.ErrIndirect].
@@ -78,7 +79,7 @@ func (l *Link) UseWord(r transport.Region, offset int, use func(*atomic.Int64)) 
 		return err
 	}
 	defer l.sendMu.Unlock()
-	if words, ok := l.direct.(transport.Atomics); ok {
+	if words, ok := transport.As[transport.Atomics](l.out); ok {
 		return words.UseWord(r, offset, use)
 	}
 	return transport.ErrIndirect

@@ -138,7 +138,7 @@ func (l *Link) activate() {
 
 // Counters returns the transport's own figures. It needs the receive lock.
 func (l *Link) Counters() map[string]uint64 {
-	counter, ok := l.out.(transport.Counter)
+	counter, ok := transport.As[transport.Counter](l.out)
 	if !ok {
 		return maps.Clone(l.counters)
 	}

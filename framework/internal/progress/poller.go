@@ -54,7 +54,8 @@ type Source struct {
 
 // A Poller polls sources on behalf of the goroutines that wait for events.
 type Poller struct {
-	budget Budget
+	budget  Budget
+	waiting stopwatch
 
 	// These change under mu, and are read without it. A reader may miss a source or
 	// meet it twice, and makes up for that in its next round.
@@ -303,7 +304,8 @@ func (p *Poller) Earn() { p.budget.earn() }
 // context. One goroutine at a time waits for an event.
 func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 	p.attend()
-	spin, since := Spin{budget: &p.budget}, p.ticks.Load()
+	spin, since := Spin{budget: &p.budget, firstYield: firstYield}, p.ticks.Load()
+	timed := false
 	for err == nil {
 		worked := false
 		for i := range p.active.count.Load() {
@@ -316,6 +318,10 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 		case p.completed.Load() == 0 && spin.Hasty():
 			continue
 		default:
+			if !timed {
+				timed = true
+				p.waiting.begin()
+			}
 			p.idle(ctx, e, &spin, since)
 		}
 		if e.Done() {
@@ -323,7 +329,9 @@ func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
 		}
 		err = ctx.Err()
 	}
-	spin.End()
+	if spin.End(); timed {
+		p.waiting.end()
+	}
 	if p.sleeping.Load() > 0 && p.completed.Load() == 0 && !p.relieving.Load() {
 		p.mu.Lock()
 		p.relieveLocked()

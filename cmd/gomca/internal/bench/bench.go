@@ -38,7 +38,9 @@ type Figures struct {
 
 // Result holds the figures of one message size.
 type Result struct {
-	Size   int      `json:"size"`
+	Size int `json:"size"`
+	// Delay is the share of the time for which a rank was ready to run and had no processor.
+	Delay  float64  `json:"delay"`
 	Rounds int      `json:"rounds"`
 	Slices Figures  `json:"slices"`          // comm, on ordinary slices
 	Alloc  *Figures `json:"alloc,omitempty"` // comm, on Alloc memory
@@ -49,20 +51,31 @@ type Result struct {
 
 // Report is a whole measurement.
 type Report struct {
-	Platform string   `json:"platform"`
-	Go       string   `json:"go"`
-	CPUs     int      `json:"cpus"`
-	Bound    bool     `json:"bound"` // each rank had a core of its own
-	Results  []Result `json:"results"`
+	Component string   `json:"component,omitempty"` // that the user named
+	Platform  string   `json:"platform"`
+	Go        string   `json:"go"`
+	CPUs      int      `json:"cpus"`
+	Bound     bool     `json:"bound"` // each rank had a core of its own
+	Results   []Result `json:"results"`
+}
+
+// Busy reports whether other work has spoilt the figures.
+func (r *Report) Busy() bool {
+	var delay float64
+	for _, result := range r.Results {
+		delay += result.Delay
+	}
+	return delay > 0.15*float64(len(r.Results))
 }
 
 // Config says how to start the ranks.
 type Config struct {
 	Program  string
 	Args     []string
-	Env      []string  // as in launch.Config
-	Stderr   io.Writer // takes the ranks' diagnostics
-	Progress io.Writer // a terminal, or nil
+	Time     time.Duration // that the ranks will measure for
+	Env      []string      // as in launch.Config
+	Stderr   io.Writer     // takes the ranks' diagnostics
+	Progress io.Writer     // a terminal, or nil
 }
 
 // Run starts the two ranks and collects their results.
@@ -73,7 +86,7 @@ func Run(ctx context.Context, cfg Config) (*Report, error) {
 		CPUs:     runtime.NumCPU(),
 		Bound:    runtime.GOOS == "linux" && runtime.NumCPU() >= 2,
 	}
-	ctx, cancel := context.WithTimeout(ctx, watchdog)
+	ctx, cancel := context.WithTimeout(ctx, cfg.Time+watchdog)
 	defer cancel()
 
 	lines, stdout := io.Pipe()

@@ -24,6 +24,10 @@ func (r *Report) WriteTable(w io.Writer) error {
 	fmt.Fprintf(&b, "Two ranks over transport %s, %s (%s, CPUs: %d, %s).\n",
 		r.Results[0].Slices.Transport, placement, r.Platform, r.CPUs, r.Go)
 
+	if r.Component != "" {
+		fmt.Fprintf(&b, "Measured with %s.\n", r.Component)
+	}
+
 	const row = "%8s %11s %11s %12s %9s  %s\n"
 	section := func(title string, format func(Figures) string, speedup func(ours, socket Figures) float64) {
 		fmt.Fprintf(&b, "\n%s\n"+row, title, "size", "slices", "Alloc", "Unix socket", "speed-up", "copy path")

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -86,7 +88,7 @@ type player struct {
 
 // follow runs rank 0's orders until the last.
 func (p *player) follow(ctx context.Context) error {
-	buf := make([]byte, binary.Size(order{}))
+	buf, delayed := make([]byte, binary.Size(order{})), runDelay()
 	for {
 		if _, err := p.comm.Recv(ctx, 0, tagOrder, buf); err != nil {
 			return err
@@ -95,7 +97,15 @@ func (p *player) follow(ctx context.Context) error {
 		if _, err := binary.Decode(buf, binary.LittleEndian, &o); err != nil || o.Iters == 0 {
 			return err
 		}
-		if int(o.Lane) >= len(p.lanes) || o.Size == 0 || int(o.Size) > slices.Max(sizes) {
+		if o.Size == 0 {
+			before := delayed
+			delayed = runDelay()
+			if err := p.comm.Send(ctx, 0, tagOrder, binary.LittleEndian.AppendUint64(nil, uint64(max(0, delayed-before)))); err != nil {
+				return err
+			}
+			continue
+		}
+		if int(o.Lane) >= len(p.lanes) || int(o.Size) > slices.Max(sizes) {
 			return fmt.Errorf("bench: rank 0 ordered %+v, which this rank cannot run", o)
 		}
 		if _, err := p.lanes[o.Lane].run(ctx, o); err != nil {
@@ -155,7 +165,8 @@ func (p *player) step(ctx context.Context, s *series, roundTime time.Duration) (
 
 // measure runs rounds of every series in turn for the given time, and at least once.
 func (p *player) measure(ctx context.Context, size int, share time.Duration) (Result, error) {
-	end := time.Now().Add(share)
+	start, delayed := time.Now(), runDelay()
+	end := start.Add(share)
 	var all []*series // for each lane, there and back, then streamed
 	for i := range p.lanes {
 		if i == laneUncached && size < uncachedFrom {
@@ -185,6 +196,15 @@ func (p *player) measure(ctx context.Context, size int, share time.Duration) (Re
 		}
 	}
 
+	theirs := make([]byte, 8)
+	if err := p.send(ctx, order{Iters: 1}); err != nil {
+		return Result{}, err
+	}
+	if _, err := p.comm.Recv(ctx, 1, tagOrder, theirs); err != nil {
+		return Result{}, err
+	}
+	result.Delay = float64(max(runDelay()-delayed, time.Duration(binary.LittleEndian.Uint64(theirs)))) / float64(time.Since(start))
+
 	figures := func(lane int) Figures {
 		pingPong, stream := all[2*lane], all[2*lane+1]
 		return Figures{
@@ -204,4 +224,18 @@ func (p *player) measure(ctx context.Context, size int, share time.Duration) (Re
 
 func lowerQuartile(samples []float64) float64 {
 	return slices.Sorted(slices.Values(samples))[len(samples)/4]
+}
+
+// runDelay is how long this process's busiest thread has waited for a processor, where Linux says.
+func runDelay() (delay time.Duration) {
+	threads, _ := filepath.Glob("/proc/self/task/*/schedstat")
+	var longest time.Duration
+	for _, path := range threads {
+		text, _ := os.ReadFile(path)
+		var ran, waited time.Duration
+		if _, _ = fmt.Sscan(string(text), &ran, &waited); ran > longest {
+			longest, delay = ran, waited
+		}
+	}
+	return delay
 }

@@ -12,7 +12,7 @@ import (
 type order struct {
 	Lane   uint32 // an index into the lanes
 	Stream bool   // messages go one way, back to back, instead of there and back
-	Size   uint32
+	Size   uint32 // zero asks for the growth of runDelay since the last such order
 	Iters  uint32 // zero ends the job
 	Seed   uint32
 }

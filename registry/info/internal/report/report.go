@@ -22,6 +22,8 @@ type Report struct {
 	Frameworks []Framework `json:"frameworks"`
 	Parameters []Parameter `json:"parameters"` // those of no framework
 	Unused     []Unused    `json:"unused"`
+
+	selection bool // Parameters are from all frameworks
 }
 
 // Framework is one framework, with its components in order of priority.
@@ -196,7 +198,34 @@ func (r *Report) narrow(framework, component string) error {
 			names = append(names, f.Name)
 		}
 	}
-	return fmt.Errorf("no framework is named %q; try one of: %s", framework, strings.Join(append(names, general), ", "))
+	if component == "" && r.keepNamed(strings.NewReplacer("-", "_", ".", "_").Replace(strings.TrimPrefix(framework, "gomca_"))) {
+		return nil
+	}
+	return fmt.Errorf("no framework is named %q, nor any parameter; try one of: %s", framework, strings.Join(append(names, general), ", "))
+}
+
+// keepNamed keeps the parameters that answer to a name, or else those that have it in one of
+// theirs. It reports whether there are any.
+func (r *Report) keepNamed(name string) bool {
+	r.KeepParameters(func(p Parameter) bool {
+		return slices.ContainsFunc(append(p.Synonyms, p.Name), func(own string) bool { return strings.Contains(own, name) })
+	})
+	if params.Lookup(name) != nil {
+		r.KeepParameters(func(p Parameter) bool { return p.Name == name || slices.Contains(p.Synonyms, name) })
+	}
+	return len(r.Parameters) > 0
+}
+
+// KeepParameters turns the report into one list of the parameters that keep accepts.
+func (r *Report) KeepParameters(keep func(Parameter) bool) {
+	for _, f := range r.Frameworks {
+		r.Parameters = append(r.Parameters, f.Parameters...)
+		for _, c := range f.Components {
+			r.Parameters = append(r.Parameters, c.Parameters...)
+		}
+	}
+	r.Frameworks, r.Parameters = []Framework{}, slices.DeleteFunc(r.Parameters, func(p Parameter) bool { return !keep(p) })
+	r.selection = true
 }
 
 func (f *Framework) narrow(component string) error {

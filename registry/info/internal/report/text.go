@@ -18,7 +18,12 @@ func (r *Report) WriteText(w io.Writer) error {
 	for _, f := range r.Frameworks {
 		p.framework(f)
 	}
-	if len(r.Parameters) > 0 {
+	switch {
+	case r.selection && len(r.Parameters) == 0:
+		p.line(0, "Every parameter has its default value.")
+	case r.selection:
+		p.parameters(0, r.Parameters)
+	case len(r.Parameters) > 0:
 		p.heading(0, general)
 		p.parameters(2, r.Parameters)
 	}

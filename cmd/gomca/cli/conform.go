@@ -1,9 +1,10 @@
-package main
+package cli
 
 import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -18,7 +19,7 @@ func newConformCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "conform FRAMEWORK/NAME",
 		Short: "Check a component against its framework's contract",
-		Long: `Run the conformance cases on a built-in component, or on a plugin in
+		Long: `Run the conformance cases on a component of this program, or on a plugin in
 plugin_path. A case is skipped only if it needs an ability that the component
 does not declare.
 
@@ -31,6 +32,7 @@ The exit status is 0 if no case failed, 1 if any did, and 2 if none could run.`,
 	cmd.Flags().StringVar(&request.Run, "run", "", "run only the cases whose names match `regexp`")
 	cmd.Flags().BoolVar(&request.JSON, "json", false, "print JSON")
 	mca := mcaflag.Add(cmd)
+	cmd.ValidArgsFunction = complete(componentNames)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		transporttest.ServePeer()
 		singlecopytest.ServePeer()
@@ -38,12 +40,10 @@ The exit status is 0 if no case failed, 1 if any did, and 2 if none could run.`,
 		if err != nil {
 			return conform.NotRun(err)
 		}
-		if len(args) > 1 {
+		if args = componentArgs(args); len(args) > 2 {
 			return conform.NotRun(fmt.Errorf("conform takes one FRAMEWORK/NAME, such as transport/self, but got %q", args))
 		}
-		if len(args) == 1 {
-			request.Component = args[0]
-		}
+		request.Component = strings.Join(args, "/")
 		request.Params = mca.Options()
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bufio"
@@ -28,7 +28,7 @@ import (
 func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == "run":
-		main()
+		Main()
 	case len(os.Args) > 2 && os.Args[1] == "rank":
 		if err := beRank(os.Args[2]); err != nil {
 			fmt.Println("failed:", err)

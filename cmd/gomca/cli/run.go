@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -34,6 +34,7 @@ job and sets the exit status: its own, or 128 plus the signal that killed it.`,
 	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "begin each line of output with its rank")
 	grace := flags.Duration("grace", 10*time.Second, "how long ranks that were told to stop have before they are killed; after a failure the default is 2s")
 	mca := mcaflag.Add(cmd)
+	cmd.ValidArgsFunction = complete(nil)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		args, err := mca.ParseUntilProgram(args)
