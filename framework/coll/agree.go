@@ -1,8 +1,11 @@
 package coll
 
 import (
+	"context"
 	"errors"
 	"fmt"
+
+	"github.com/gomca/gomca/framework/internal/ranks"
 )
 
 // The agreement is recursive doubling over the [Cube]. In each step two ranks trade their
@@ -81,8 +84,11 @@ func (d *Driver) meet(a *agreement, s step, sends, receives bool) error {
 		from, in = s.peer, d.space.room(d.maxMessage)
 	}
 	size, err := d.network.Exchange(to, out, from, in)
-	if err != nil || !receives {
-		return err
+	if err != nil {
+		return d.explainTimeout(err, s)
+	}
+	if !receives {
+		return nil
 	}
 	if size < signatureSize {
 		return malformed(s.peer)
@@ -106,4 +112,25 @@ func (d *Driver) meet(a *agreement, s step, sends, receives bool) error {
 
 func malformed(rank int) error {
 	return fmt.Errorf("coll: rank %d sent a malformed message in a collective call", rank)
+}
+
+// explainTimeout adds the ranks of which the peer of a step had yet to bring word.
+func (d *Driver) explainTimeout(err error, s step) error {
+	first, end := 0, 0
+	if d.cube.Extra {
+		end = d.size
+	} else if s.bit > 0 {
+		corner := (d.cube.Corner ^ s.bit) &^ (s.bit - 1)
+		first, end = d.cube.FirstRank(corner), d.cube.FirstRank(corner+s.bit)
+	}
+	var behind []int
+	for rank := first; rank < end; rank++ {
+		if rank != s.peer && rank != d.rank {
+			behind = append(behind, rank)
+		}
+	}
+	if len(behind) == 0 || !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return fmt.Errorf("%w, and through it for %s", err, ranks.Text(behind))
 }

@@ -15,13 +15,13 @@ import (
 // rank's output undefined. Every later collective call then fails with [ErrBroken], and
 // [Comm.Shrink] gives a communicator that works.
 func (c *Comm) Barrier(ctx context.Context) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Barrier})
+	return c.run(ctx, &coll.Call{Kind: coll.Barrier})
 }
 
 // Bcast copies the root's buf into every other rank's, of the same length. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Bcast(ctx context.Context, root int, buf []byte) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Bcast, Root: root, Send: buf, Recv: buf})
+	return c.run(ctx, &coll.Call{Kind: coll.Bcast, Root: root, Send: buf, Recv: buf})
 }
 
 // BcastBytes is a [Comm.Bcast] whose length, of up to 16 GiB, only the root knows. It returns
@@ -31,7 +31,7 @@ func (c *Comm) BcastBytes(ctx context.Context, root int, buf []byte) ([]byte, er
 	if c.Rank() == root {
 		call.Send, call.Recv = buf, buf
 	}
-	if err := c.group.Run(ctx, &call); err != nil {
+	if err := c.run(ctx, &call); err != nil {
 		return nil, err
 	}
 	return call.Recv, nil
@@ -41,26 +41,26 @@ func (c *Comm) BcastBytes(ctx context.Context, root int, buf []byte) ([]byte, er
 // be Size times as long. Other ranks' recv is ignored. The buffers may overlap.
 // It is collective; see [Comm.Barrier].
 func (c *Comm) Gather(ctx context.Context, root int, send, recv []byte) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Gather, Root: root, Send: send, Recv: recv})
+	return c.run(ctx, &coll.Call{Kind: coll.Gather, Root: root, Send: send, Recv: recv})
 }
 
 // Scatter cuts the root's send into Size blocks as long as recv, and gives rank i
 // block i. Other ranks' send is ignored. The buffers may overlap. It is
 // collective; see [Comm.Barrier].
 func (c *Comm) Scatter(ctx context.Context, root int, send, recv []byte) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Scatter, Root: root, Send: send, Recv: recv})
+	return c.run(ctx, &coll.Call{Kind: coll.Scatter, Root: root, Send: send, Recv: recv})
 }
 
 // Allgather is [Comm.Gather] into every rank's recv.
 func (c *Comm) Allgather(ctx context.Context, send, recv []byte) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Allgather, Send: send, Recv: recv})
+	return c.run(ctx, &coll.Call{Kind: coll.Allgather, Send: send, Recv: recv})
 }
 
 // Alltoall cuts send and recv into Size blocks each, and copies block j of rank
 // i's send to block i of rank j's recv. They may be the same slice, but must not
 // otherwise overlap. It is collective; see [Comm.Barrier].
 func (c *Comm) Alltoall(ctx context.Context, send, recv []byte) error {
-	return c.group.Run(ctx, &coll.Call{Kind: coll.Alltoall, Send: send, Recv: recv})
+	return c.run(ctx, &coll.Call{Kind: coll.Alltoall, Send: send, Recv: recv})
 }
 
 // Gatherv is a [Comm.Gather] of counts[i] elements from rank i. The blocks lie one after
@@ -92,6 +92,13 @@ func Alltoallv[T any](ctx context.Context, c *Comm, send []T, sendCounts []int, 
 func runTyped[T any](ctx context.Context, c *Comm, call *coll.Call, send, recv []T) error {
 	if call.Element, call.Invalid = coll.ElementOf[T](); call.Invalid == nil {
 		call.Send, call.Recv = element.Bytes(send), element.Bytes(recv)
+	}
+	return c.run(ctx, call)
+}
+
+func (c *Comm) run(ctx context.Context, call *coll.Call) error {
+	if c.observer != nil {
+		defer c.beginCollective(call.Kind.String(), max(len(call.Send), len(call.Recv))).end()
 	}
 	return c.group.Run(ctx, call)
 }

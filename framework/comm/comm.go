@@ -20,12 +20,13 @@ type Comm struct {
 	group    *collective.Group
 	members  *p2p.Group
 	messages *p2p.Context
+	observer *observer // the job's
 
 	ops [8]atomic.Pointer[knownOp] // the first functions of its reductions, which are slow to recognise
 }
 
 func newComm(j *job, g *collective.Group) *Comm {
-	return &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages)}
+	return &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages), observer: j.observer}
 }
 
 // Rank returns this process's number, from 0 to Size()-1.

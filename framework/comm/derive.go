@@ -11,18 +11,18 @@ import (
 // key, and then by their rank in c. A negative color gives nil. It is collective; see
 // [Comm.Barrier]. A rank can have 65,536 communicators open.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
-	return c.derived(c.group.Split(ctx, coll.Split, color, key))
+	return c.split(ctx, coll.Split, color, key)
 }
 
 // SplitHost is a [Comm.Split] into the ranks on each host, in their order in c.
 func (c *Comm) SplitHost(ctx context.Context) (*Comm, error) {
-	return c.derived(c.group.Split(ctx, coll.SplitHost, c.group.Host(), 0))
+	return c.split(ctx, coll.SplitHost, c.group.Host(), 0)
 }
 
 // Dup returns another communicator of the same ranks. Give one to each library, and to each
 // goroutine that makes collective calls beside others. It is collective; see [Comm.Barrier].
 func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
-	return c.derived(c.group.Split(ctx, coll.Dup, 0, 0))
+	return c.split(ctx, coll.Dup, 0, 0)
 }
 
 // Shrink returns a communicator of c's living ranks, in their order. Every living rank must
@@ -34,7 +34,19 @@ func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
 //
 // The result is the same on every rank. It leaves out any rank that a member had found
 // gone. It may hold one that died meanwhile, and then it can be shrunk in its turn.
-func (c *Comm) Shrink(ctx context.Context) (*Comm, error) { return c.derived(c.group.Shrink(ctx)) }
+func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
+	if c.observer != nil {
+		defer c.beginCollective("Shrink", 0).end()
+	}
+	return c.derived(c.group.Shrink(ctx))
+}
+
+func (c *Comm) split(ctx context.Context, kind coll.Kind, color, key int) (*Comm, error) {
+	if c.observer != nil {
+		defer c.beginCollective(kind.String(), 0).end()
+	}
+	return c.derived(c.group.Split(ctx, kind, color, key))
+}
 
 func (c *Comm) derived(g *collective.Group, err error) (*Comm, error) {
 	if g == nil {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,15 +19,29 @@ var dumpOnQuit = params.Bool("comm_dump_on_quit", true,
 
 func init() { params.Declare(dumpOnQuit) }
 
-// Dump writes, for a person to read, what this rank is waiting for: its pending
-// calls, the messages that have no receive, and each peer's credit and counters.
+// Dump writes, for a person to read, what this rank is waiting for: its pending sends and
+// receives, the messages that have no receive, and each peer's credit and counters. It
+// gives ranks their numbers in the communicator from [Init].
 func (c *Comm) Dump(w io.Writer) error {
-	pending, peers := c.job.messages.Dump()
+	const maxLines = 50 // of a kind
+	pending, unmatched := c.job.messages.Pending()
 	windows, accesses := c.job.windows.Dump()
-	pending = append(pending, accesses...)
-	_, err := fmt.Fprintf(w, "gomca: rank %d of %d: %d pending, %d windows\n%s%s",
-		c.job.mesh.Rank(), c.job.mesh.Size(), len(pending), windows, p2p.Excerpt("  ", pending), peers)
+	heading := fmt.Sprintf("gomca: rank %d of %d: %d pending, %d windows", c.job.mesh.Rank(), c.job.mesh.Size(), len(pending)+len(accesses), windows)
+	lines := slices.Concat([]string{heading},
+		excerpt(pending, maxLines), excerpt(accesses, maxLines), excerpt(unmatched, maxLines), c.job.messages.DescribePeers())
+	_, err := fmt.Fprintln(w, strings.Join(lines, "\n  "))
 	return err
+}
+
+// excerpt gives a line for each of the first items, and one that counts the rest.
+func excerpt[T p2p.Pending | string](items []T, limit int) (lines []string) {
+	for _, item := range items[:min(len(items), limit)] {
+		lines = append(lines, fmt.Sprint(item))
+	}
+	if len(items) > limit {
+		lines = append(lines, fmt.Sprintf("and %d more", len(items)-limit))
+	}
+	return lines
 }
 
 // quitPause lets the other ranks, which got the signal too, write their dumps

@@ -35,9 +35,13 @@ type job struct {
 	messages *p2p.Endpoint
 	windows  *rma.Table
 	world    *collective.Group
+	poller   *progress.Poller
+	observer *observer
 
-	stopDumping func()
-	closing     sync.Once
+	started      time.Time // when Init returned
+	waitedInInit time.Duration
+	stopDumping  func()
+	closing      sync.Once
 }
 
 // start puts the parts of a rank together, and returns the communicator of all ranks.
@@ -45,7 +49,7 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	config := s.mesh
 	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
 	config.Verbose, config.OnGone = verbose.Get(s.set), s.launcher.noteLoss
-	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, heap: heap.New(s.memory), stopDumping: func() {}}
+	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, poller: config.Poller, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
 
@@ -63,6 +67,8 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	if err := j.mesh.Start(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close())
 	}
+	j.started, j.waitedInInit = time.Now(), j.poller.Waited()
+	j.observer = j.launcher.follow(j)
 	c := newComm(j, j.world)
 	if config.Size > 1 && dumpOnQuit.Get(s.set) {
 		j.stopDumping = c.dumpAtQuit()
@@ -74,6 +80,9 @@ func (j *job) close() (err error) {
 	j.closing.Do(func() {
 		defer j.stopDumping()
 		defer j.launcher.close()
+		if j.observer != nil {
+			defer j.observer.beginOther("Close", 0).end()
+		}
 		if printStats.Get(j.set) {
 			j.printStats()
 		}
@@ -83,3 +92,5 @@ func (j *job) close() (err error) {
 	})
 	return err
 }
+
+func (j *job) waited() time.Duration { return j.poller.Waited() - j.waitedInInit }

@@ -21,6 +21,9 @@ type Remote struct {
 
 // Open looks up the window that has this key.
 func (c *Comm) Open(ctx context.Context, key []byte) (*Remote, error) {
+	if c.observer != nil {
+		defer c.observer.beginOther("Open", 0).end()
+	}
 	r, err := c.job.windows.Open(ctx, key)
 	if err != nil {
 		return nil, c.renumber(err)
@@ -30,22 +33,34 @@ func (c *Comm) Open(ctx context.Context, key []byte) (*Remote, error) {
 
 // Put copies src into the window, from offset on, as [Comm.Put] does.
 func (r *Remote) Put(ctx context.Context, offset int, src []byte) error {
+	if o := r.comm.observer; o != nil {
+		defer o.beginOther("Remote.Put", len(src)).end()
+	}
 	return r.comm.renumber(r.remote.Transfer(ctx, offset, src, true))
 }
 
 // Get fills dst from the window, from offset on.
 func (r *Remote) Get(ctx context.Context, offset int, dst []byte) error {
+	if o := r.comm.observer; o != nil {
+		defer o.beginOther("Remote.Get", len(dst)).end()
+	}
 	return r.comm.renumber(r.remote.Transfer(ctx, offset, dst, false))
 }
 
 // FetchAdd adds delta to the int64 at offset, and returns the value that it had before.
 func (r *Remote) FetchAdd(ctx context.Context, offset int, delta int64) (old int64, err error) {
+	if o := r.comm.observer; o != nil {
+		defer o.beginOther("Remote.FetchAdd", 0).end()
+	}
 	old, err = r.remote.Update(ctx, wire.Access{Op: wire.OpAdd, Offset: offset, New: delta})
 	return old, r.comm.renumber(err)
 }
 
 // CompareAndSwap replaces the int64 at offset by new if it equals old, and reports whether it did.
 func (r *Remote) CompareAndSwap(ctx context.Context, offset int, old, new int64) (swapped bool, err error) {
+	if o := r.comm.observer; o != nil {
+		defer o.beginOther("Remote.CompareAndSwap", 0).end()
+	}
 	found, err := r.remote.Update(ctx, wire.Access{Op: wire.OpSwap, Offset: offset, Old: old, New: new})
 	return err == nil && found == old, r.comm.renumber(err)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/internal/p2p"
@@ -16,6 +17,10 @@ import (
 type Stats struct {
 	// Peers has an entry for every rank, this one included, indexed by rank.
 	Peers []PeerStats
+	// Waited is the time since Init for which at least one goroutine has been waiting in a call.
+	// It leaves out about the first microsecond of each wait. The rank that waits least is the
+	// one that the others wait for.
+	Waited time.Duration
 	// Collectives names the coll component that supplies each call, such as "Bcast".
 	Collectives map[string]string
 	// Caches describes each registration cache of the transports: its index, hits, misses,
@@ -33,6 +38,7 @@ type Stats struct {
 //	Transport         the component in use; empty until the first contact
 //	CopyPath          how the latest message moved, in either direction: "eager" in one
 //	                  frame, "pipeline" in several, or copied once by "attach", "cma" or "rdma"
+//	CopyPaths         all the ways in which messages have moved
 //	Gone              set once the rank is known to have died or closed
 //	MessagesSent, BytesSent, MessagesReceived, BytesReceived
 //	                  a message counts as received once it has arrived
@@ -43,7 +49,7 @@ type PeerStats = p2p.PeerStats
 
 // Stats returns the counters so far. It works after Close too.
 func (c *Comm) Stats() Stats {
-	stats := Stats{Peers: make([]PeerStats, c.Size()), Collectives: c.group.Components()}
+	stats := Stats{Peers: make([]PeerStats, c.Size()), Waited: c.job.waited(), Collectives: c.group.Components()}
 	for rank := range stats.Peers {
 		stats.Peers[rank] = c.members.Stats(rank)
 	}

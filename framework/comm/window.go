@@ -10,7 +10,10 @@ import (
 
 // A Window is memory that other ranks may read or write without this one's help.
 // Nothing orders their accesses with each other or with ours; messages do that.
-type Window struct{ window *rma.Window }
+type Window struct {
+	window   *rma.Window
+	observer *observer
+}
 
 // Expose opens buf, which may be any memory, to the ranks that get its key.
 // Access says what they may do. A rank can have 2^20 windows open.
@@ -19,7 +22,7 @@ func (c *Comm) Expose(buf []byte, access pool.Access) (*Window, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Window{w}, nil
+	return &Window{w, c.observer}, nil
 }
 
 // Key returns the window's name, to be sent in an ordinary message.
@@ -29,6 +32,9 @@ func (w *Window) Key() []byte { return w.window.Key() }
 // except through a view. So it waits if a peer is in the middle of a copy, for a piece
 // of at most 512 KiB. A second Close does nothing.
 func (w *Window) Close() error {
+	if w.observer != nil {
+		defer w.observer.beginOther("Window.Close", 0).end()
+	}
 	w.window.Close()
 	return nil
 }
@@ -36,11 +42,17 @@ func (w *Window) Close() error {
 // Put copies src into a window, from offset on. When it returns nil the bytes are
 // in place. If it is cancelled or the window closes meanwhile, some may be.
 func (c *Comm) Put(ctx context.Context, key []byte, offset int, src []byte) error {
+	if c.observer != nil {
+		defer c.observer.beginOther("Put", len(src)).end()
+	}
 	return c.renumber(c.job.windows.Transfer(ctx, key, offset, src, true))
 }
 
 // Get fills dst from a window, from offset on.
 func (c *Comm) Get(ctx context.Context, key []byte, offset int, dst []byte) error {
+	if c.observer != nil {
+		defer c.observer.beginOther("Get", len(dst)).end()
+	}
 	return c.renumber(c.job.windows.Transfer(ctx, key, offset, dst, false))
 }
 
@@ -51,6 +63,9 @@ type View struct{ view *rma.View }
 // Writing to the view faults unless the window allows writing. The view keeps its
 // bytes until its Close, even if the owner frees them or dies, or c is closed.
 func (c *Comm) Attach(ctx context.Context, key []byte) (*View, error) {
+	if c.observer != nil {
+		defer c.observer.beginOther("Attach", 0).end()
+	}
 	v, err := c.job.windows.Attach(ctx, key)
 	if err != nil {
 		return nil, c.renumber(err)

@@ -26,37 +26,6 @@ const Variable = "GOMCARUN_MONITOR"
 // AddressFor returns the launcher's address in the job that has this rendezvous.
 func AddressFor(rendezvous string) string { return rendezvous + ".monitor" }
 
-// A Message has one of its fields set, except for the launcher's first, which answers Hello and
-// may have any number.
-type Message struct {
-	// Hello is a rank's first message.
-	Hello *Hello `json:",omitempty"`
-	// Lost says that the rank has found a peer gone. The order of exits does not show which failure
-	// caused which, since a rank leaves its job before its process ends.
-	Lost *Lost `json:",omitempty"`
-
-	// Exited tells the ranks of the first that has exited, so that none waits for it in Init.
-	Exited *Exited `json:",omitempty"`
-}
-
-// Hello names a rank, and proves that the launcher started it.
-type Hello struct {
-	Rank   int
-	Secret string
-}
-
-// Lost names a peer.
-type Lost struct {
-	Peer int
-	At   time.Time
-}
-
-// Exited says how a rank ended, in words.
-type Exited struct {
-	Rank int
-	How  string
-}
-
 // A Conn is either end of a connection. Send and Close are safe for concurrent use.
 type Conn struct {
 	sock *net.UnixConn
@@ -76,12 +45,12 @@ func newConn(sock *net.UnixConn) (*Conn, error) {
 // patience bounds the wait for the other end, which may be stopped.
 const patience = 10 * time.Second
 
-// Send writes a message. If that fails, it closes the connection.
+// Send writes a message. If that fails, nothing more is sent, but Receive goes on.
 func (c *Conn) Send(m Message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.sock.SetWriteDeadline(time.Now().Add(patience)) != nil || c.out.Encode(m) != nil {
-		c.Close()
+		_ = c.sock.CloseWrite()
 	}
 }
 

@@ -191,3 +191,23 @@ func TestPanicInAReductionFailsTheOtherRanks(t *testing.T) {
 		r.meet()
 	})
 }
+
+func TestCollectiveThatTimesOutNamesWhomItAwaits(t *testing.T) {
+	spawn(t, 4, nil, func(r rank) {
+		ctx, sum := r.ctx, make([]int64, 1)
+		switch r.Rank() {
+		case 0:
+			var cancel context.CancelFunc
+			r.await(1) // so its part is on the way, or soon will be
+			ctx, cancel = context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			err := comm.Allreduce(ctx, r.Comm, sum, sum, comm.Sum)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.EqualError(t, err, "comm: Allreduce: context deadline exceeded while waiting for rank 2, and through it for rank 3")
+		case 1:
+			r.notify(0)
+			require.ErrorContains(t, comm.Allreduce(ctx, r.Comm, sum, sum, comm.Sum), "while waiting for rank 2")
+		}
+		r.meet()
+	})
+}

@@ -42,7 +42,7 @@ func TestDumpShowsWhyAReceiveWaits(t *testing.T) {
 		var dump strings.Builder
 		r.ok(r.Dump(&dump))
 		require.Contains(t, dump.String(), "receive, waiting for a message: rank 1, tag 7, 64 bytes")
-		require.Contains(t, dump.String(), "message with no receive: tag 8, 5 bytes")
+		require.Contains(t, dump.String(), "message with no receive: rank 1, tag 8, 5 bytes")
 		require.Contains(t, dump.String(), "rank 1: over vader; credit left")
 
 		expvar.Publish("gomca", r.Var())

@@ -92,6 +92,8 @@ func beRank(task string) error {
 		panicLate(ctx, c)
 	case "cascade":
 		cascade(ctx, c)
+	case "deadlock", "chain", "slow", "calls":
+		err = beObserved(ctx, c, task)
 	case stageIdle:
 		reach(stageIdle, false)
 		_, err = c.Recv(ctx, comm.AnySource, 0, nil)

@@ -32,6 +32,9 @@ job and sets the exit status: its own, or 128 plus the signal that killed it.`,
 	flags.BoolVar(&cfg.Bind, "bind", false, "bind each rank to a core")
 	flags.BoolVar(&cfg.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
 	flags.BoolVar(&cfg.TagOutput, "tag-output", false, "begin each line of output with its rank")
+	flags.DurationVar(&cfg.DumpAfter, "dump-after", 0, "after this `time`, say what each rank is waiting for and name a deadlock; the job runs on")
+	flags.BoolVar(&cfg.Report, "report", false, "at the end, print each rank's waiting, traffic and copy paths")
+	flags.StringVar(&cfg.Trace, "trace", "", "write a timeline of the ranks' calls to `file`, for Perfetto")
 	grace := flags.Duration("grace", 10*time.Second, "how long ranks that were told to stop have before they are killed; after a failure the default is 2s")
 	mca := mcaflag.Add(cmd)
 	cmd.ValidArgsFunction = complete(nil)
@@ -43,6 +46,8 @@ job and sets the exit status: its own, or 128 plus the signal that killed it.`,
 			return err
 		case len(args) == 0:
 			return errors.New("run needs a program, as in: gomca run -n 2 ./prog")
+		case flags.Changed("dump-after") && cfg.DumpAfter <= 0:
+			return fmt.Errorf("--dump-after is %v; give a time above zero, such as 10s", cfg.DumpAfter)
 		case !flags.Changed("ranks"):
 			return fmt.Errorf("run needs the number of ranks before the program, as in: gomca run -n 2 %s", args[0])
 		}

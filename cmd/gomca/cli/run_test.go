@@ -9,15 +9,7 @@ import (
 	"github.com/gomca/gomca/cmd/gomca/internal/launch"
 )
 
-func executeRun(args ...string) (string, error) {
-	var out strings.Builder
-	root := newRootCommand()
-	root.SetIn(strings.NewReader(""))
-	root.SetOut(&out)
-	root.SetArgs(append([]string{"run"}, args...))
-	err := root.Execute()
-	return out.String(), err
-}
+func executeRun(args ...string) (string, error) { return execute(append([]string{"run"}, args...)...) }
 
 func TestRunLeavesLaterFlagsToTheProgram(t *testing.T) {
 	out, err := executeRun("-n", "1", "--tag-output", "sh", "-c", `echo args "$@"; exit 4`, "sh", "-n", "5", "--mca", "x", "--help")
@@ -39,6 +31,8 @@ func TestRunRefusesBeforeAnyRankStarts(t *testing.T) {
 		"-n 0 echo":                         "from 1 to 4096",
 		"-n 2 --mca init_timeout soon echo": "init_timeout",
 		"-n 2 --mca RANK 1 echo":            "remove --mca rank",
+		"-n 2 --dump-after 0 echo":          "above zero",
+		"-n 2 --trace none/t.json echo":     "--trace: open none/t.json",
 		"-n 2 --config none.conf echo":      "none.conf",
 	} {
 		out, err := executeRun(strings.Fields(args)...)

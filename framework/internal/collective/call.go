@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/ranks"
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
@@ -17,8 +19,15 @@ import (
 // tell a repeated call from the next one. So a call that fails breaks the group: its
 // number goes round in a notice, and every later call fails on every rank.
 
-// running is the lowest bit of a group's state.
-const running = 1
+// A state is the number of a group's latest call, and its kind while it runs:
+//
+//	| number, 56 bits | kind + 1, or 0, 8 bits |
+type state uint64
+
+func (s state) number() uint64  { return uint64(s >> 8) }
+func (s state) running() bool   { return uint8(s) != 0 }
+func (s state) kind() coll.Kind { return coll.Kind(s) - 1 }
+func (s state) tag() int        { return int(s.number() & (1<<31 - 1)) }
 
 var (
 	errOverlap = errors.New("a collective call began while another was running on the same communicator; " +
@@ -29,15 +38,16 @@ var (
 // Run makes this rank's next collective call. If a user's function panics in it, the call
 // fails on the other ranks and the panic goes on.
 func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
-	state := g.state.Load()
-	if state&running != 0 || !g.state.CompareAndSwap(state, state+2+running) {
+	before := state(g.state.Load())
+	number, n := before.number()+1, &g.network
+	during := state(number<<8 | uint64(call.Kind+1))
+	if before.running() || !g.state.CompareAndSwap(uint64(before), uint64(during)) {
 		// The ranks may have begun the two calls in different orders, so neither can be trusted.
-		_ = g.fail(g.state.Load()/2, errOverlap)
+		_ = g.fail(state(g.state.Load()).number(), errOverlap)
 		return fmt.Errorf("comm: %w: %w", ErrBroken, errOverlap)
 	}
-	number, n := state/2+1, &g.network
 	sendHold, recvHold := g.job.Heap.Hold(call.Send), g.job.Heap.Hold(call.Recv)
-	n.ctx, n.tag, err = ctx, int(number&(1<<31-1)), errPanic
+	n.ctx, n.tag, err = ctx, during.tag(), errPanic
 	defer func() {
 		if err == nil && g.failedAt(number) {
 			err = ErrBroken // two calls that overlapped may have been crossed
@@ -49,7 +59,7 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 		sendHold.Release()
 		recvHold.Release()
 		n.ctx = nil
-		g.state.Store(2 * number)
+		g.state.Store(number << 8)
 	}()
 	if g.failedAt(number) {
 		return ErrBroken
@@ -60,7 +70,18 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return g.driver.Run(call)
+	if err = g.driver.Run(call); err != nil && errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("comm: %v: %w", call.Kind, err)
+	}
+	return err
+}
+
+// CallName implements [p2p.Owner].
+func (g *Group) CallName(tag int) string {
+	if s := state(g.state.Load()); s.running() && s.tag() == tag {
+		return fmt.Sprintf("%v, collective call %d", s.kind(), tag)
+	}
+	return fmt.Sprintf("collective call %d", tag)
 }
 
 // failedAt reports whether a call, or an earlier one, is known to have failed.
@@ -82,7 +103,7 @@ func (g *Group) fail(number uint64, err error) error {
 	if peerErr, ok := errors.AsType[*link.PeerError](err); ok && errors.Is(err, link.ErrPeerGone) {
 		notice.Gone, notice.Rank, notice.Cause = true, peerErr.Rank, peerErr.Err.Error()
 	}
-	g.hear(notice)
+	g.Hear(notice)
 	return err
 }
 
@@ -91,31 +112,53 @@ type network struct {
 	context         *p2p.Context
 	ctx             context.Context
 	tag             int
-	sends, receives []p2p.Request
+	sends, receives []started
+}
+
+type started struct {
+	p2p.Request
+	peer int
 }
 
 func (n *network) Exchange(to int, out []byte, from int, in []byte) (int, error) {
-	return n.context.Exchange(n.ctx, n.tag, to, out, from, in)
+	size, awaited, err := n.context.Exchange(n.ctx, n.tag, to, out, from, in)
+	if err != nil {
+		err = explainTimeout(err, []int{awaited})
+	}
+	return size, err
 }
 
 func (n *network) StartSend(to int, buf []byte) {
-	n.sends = append(n.sends, n.context.Isend(n.ctx, to, n.tag, buf))
+	n.sends = append(n.sends, started{n.context.Isend(n.ctx, to, n.tag, buf), to})
 }
 
 func (n *network) StartRecv(from int, buf []byte) {
-	n.receives = append(n.receives, n.context.Irecv(n.ctx, from, n.tag, buf))
+	n.receives = append(n.receives, started{n.context.Irecv(n.ctx, from, n.tag, buf), from})
 }
 
 // Wait never waits long after a request has failed, since that aborts the context.
 func (n *network) Wait() (received int, first error) {
-	for _, r := range n.receives {
-		status, err := r.Wait()
-		received, first = received+status.Size, cmp.Or(first, err)
-	}
-	for _, r := range n.sends {
-		_, err := r.Wait()
-		first = cmp.Or(first, err)
+	var awaited []int
+	for i, requests := range [...][]started{n.receives, n.sends} {
+		for _, r := range requests {
+			if status, err := r.Wait(); err != nil {
+				first, awaited = cmp.Or(first, err), append(awaited, r.peer)
+			} else if i == 0 {
+				received += status.Size
+			}
+		}
 	}
 	n.sends, n.receives = n.sends[:0], n.receives[:0]
+	if first != nil {
+		first = explainTimeout(first, awaited)
+	}
 	return received, first
+}
+
+func explainTimeout(err error, awaited []int) error {
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	slices.Sort(awaited)
+	return fmt.Errorf("%w while waiting for %s", err, ranks.Text(slices.Compact(awaited)))
 }

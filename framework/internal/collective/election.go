@@ -157,7 +157,7 @@ func (e *election) coordinate() error {
 	if err := e.forEachFollower(func(rank int) error { return e.receive(rank, nil) }); err != nil {
 		return err
 	}
-	e.group.hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: proposal.roll().checksum()})
+	e.group.Hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: proposal.roll().checksum()})
 	return nil
 }
 

@@ -31,7 +31,7 @@ type Group struct {
 	driver  *coll.Driver
 	network network
 
-	state  atomic.Uint64               // twice the number of the latest call, and running
+	state  atomic.Uint64               // a state
 	notice atomic.Pointer[wire.Notice] // nil unless the group is broken
 
 	mu        sync.Mutex
@@ -63,7 +63,7 @@ func (j *Job) newGroup() (*Group, error) {
 	g.mu.Lock() // a notice may come before NewGroup has returned
 	defer g.mu.Unlock()
 	var err error
-	if g.members, err = j.Endpoint.NewGroup(g.hear); err != nil {
+	if g.members, err = j.Endpoint.NewGroup(g); err != nil {
 		return nil, err
 	}
 	g.network.context = g.members.Context(p2p.Collectives)

@@ -24,8 +24,8 @@ func merge(known, news wire.Notice) wire.Notice {
 	return known
 }
 
-// hear records a notice, passes it on and acts on it, unless it brings no news.
-func (g *Group) hear(news wire.Notice) {
+// Hear records a notice, passes it on and acts on it, unless it brings no news.
+func (g *Group) Hear(news wire.Notice) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var known wire.Notice
@@ -39,7 +39,7 @@ func (g *Group) hear(news wire.Notice) {
 	g.notice.Store(&notice)
 	g.members.Announce(notice)
 	// Unless a rank is in Shrink, an earlier call that is still running may finish.
-	if state := g.state.Load(); notice.Shrinking || state&running == 0 || state/2 >= notice.Call {
+	if s := state(g.state.Load()); notice.Shrinking || !s.running() || s.number() >= notice.Call {
 		g.network.context.Abort(ErrBroken)
 	}
 	if notice.Shrinking {

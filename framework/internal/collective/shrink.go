@@ -26,7 +26,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		return nil, err
 	}
 	if g.election == nil {
-		g.hear(wire.Notice{Shrinking: true})
+		g.Hear(wire.Notice{Shrinking: true})
 		child, err := g.job.newGroup()
 		if err != nil {
 			return nil, err

@@ -6,13 +6,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/gomca/gomca/framework/internal/match"
 )
-
-// maxDumped bounds the requests, and the messages of each peer, that a dump lists.
-const maxDumped = 50
 
 var (
 	outboundTexts = [...]string{
@@ -26,92 +22,129 @@ var (
 	}
 )
 
-func (c *Context) tagText(tag int) string {
-	text := "tag " + strconv.Itoa(tag)
+// A Pending is a send, receive or probe that has not ended, or a message that has no receive.
+type Pending struct {
+	Context *Context
+	Peer    int  // a world rank, or Any
+	Moving  bool // it will end whatever the peer's program does
+
+	request   *request
+	state     string
+	tag, size int
+}
+
+// PendingOf returns those of all that belong to the requests.
+func PendingOf[R ~handle](all []Pending, requests []R) (own []Pending) {
+	wanted := map[*request]bool{}
+	for _, r := range requests {
+		wanted[Request(r).request] = true
+	}
+	for _, p := range all {
+		if p.request != nil && wanted[p.request] {
+			own = append(own, p)
+		}
+	}
+	return own
+}
+
+func (p Pending) String() string {
+	c, rank, tag := p.Context, "rank "+strconv.Itoa(p.Peer), "tag "+strconv.Itoa(p.tag)
+	if p.Peer == Any {
+		rank = "any rank"
+	}
 	switch {
 	case c.index == Collectives:
-		text = "collective call " + strconv.Itoa(tag)
+		tag = c.group.owner.CallName(p.tag)
 	case c.index == Agreements:
-		text = "Shrink"
-	case tag == Any:
-		text = "any tag"
+		tag = "Shrink"
+	case p.tag == Any:
+		tag = "any tag"
 	}
 	if c.group.serial > 1 {
-		text += " of communicator " + strconv.FormatUint(c.group.serial, 10)
+		tag += " in communicator " + strconv.FormatUint(c.group.serial, 10)
 	}
-	return text
+	return fmt.Sprintf("%s: %s, %s, %d bytes", p.state, rank, tag, p.size)
 }
 
-func (c *Context) describe(state string, pattern match.Pattern, size int) string {
-	rank := "any rank"
+// Group returns the group that the context belongs to.
+func (c *Context) Group() *Group { return c.group }
+
+// pending takes a rank of the group.
+func (c *Context) pending(state string, r *request, pattern match.Pattern, size int) Pending {
+	p := Pending{Context: c, Peer: Any, request: r, state: state, tag: pattern.Tag(), size: size}
 	if pattern.Source() != Any {
-		rank = "rank " + strconv.Itoa(pattern.Source())
+		p.Peer = c.group.WorldRank(pattern.Source())
 	}
-	return fmt.Sprintf("%s: %s, %s, %d bytes", state, rank, c.tagText(pattern.Tag()), size)
+	return p
 }
 
-// Dump describes the pending requests, one to a line, and then each peer.
-func (e *Endpoint) Dump() (pending []string, peers string) {
-	unexpected := map[*peer][]string{}
+// Pending lists the requests that have not ended, and the messages that have no receive.
+func (e *Endpoint) Pending() (requests, unmatched []Pending) {
 	groups := e.allGroups()
 	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.serial, b.serial) })
 	for _, g := range groups {
 		for i := range g.contexts {
-			pending = g.contexts[i].dump(pending, unexpected)
+			requests, unmatched = g.contexts[i].appendPending(requests, unmatched)
 		}
 	}
-	var text strings.Builder
 	for _, p := range e.peers {
-		pending = p.dump(pending, &text)
-		text.WriteString(Excerpt("    ", unexpected[p]))
+		requests = p.appendTransfers(requests)
 	}
-	return pending, text.String()
+	return requests, unmatched
 }
 
-// Excerpt returns the first of some lines, indented.
-func Excerpt(indent string, lines []string) string {
-	var text strings.Builder
-	for _, line := range lines[:min(len(lines), maxDumped)] {
-		text.WriteString(indent + line + "\n")
-	}
-	if len(lines) > maxDumped {
-		fmt.Fprintf(&text, "%sand %d more\n", indent, len(lines)-maxDumped)
-	}
-	return text.String()
-}
-
-func (c *Context) dump(pending []string, unexpected map[*peer][]string) []string {
+func (c *Context) appendPending(requests, unmatched []Pending) (_, _ []Pending) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.posted.Items() {
-		pending = append(pending, c.describe("receive, waiting for a message", r.pattern, len(r.buf)))
+		requests = append(requests, c.pending("receive, waiting for a message", r, r.pattern, len(r.buf)))
 	}
 	for _, r := range c.probes.Items() {
-		pending = append(pending, c.describe("probe, waiting for a message", r.pattern, 0))
+		requests = append(requests, c.pending("probe, waiting for a message", r, r.pattern, 0))
 	}
 	for _, m := range append(c.unexpected.Items(), c.early.Items()...) {
-		unexpected[m.peer] = append(unexpected[m.peer],
-			fmt.Sprintf("message with no receive: %s, %d bytes", c.tagText(m.envelope.Tag()), m.size))
+		unmatched = append(unmatched,
+			Pending{Context: c, Peer: m.peer.link.Rank(), state: "message with no receive", tag: m.envelope.Tag(), size: m.size})
 	}
-	return pending
+	return requests, unmatched
 }
 
-func (p *peer) dump(pending []string, text *strings.Builder) []string {
-	l := p.link
-	l.Lock()
-	defer l.Unlock()
+func (p *peer) appendTransfers(requests []Pending) []Pending {
+	p.link.Lock()
+	defer p.link.Unlock()
 	for _, o := range p.outbounds.Items() {
-		pending = append(pending, o.context.describe(outboundTexts[o.stage], match.NewPattern(o.to, int(o.envelope.Tag)), len(o.buf)))
+		send := o.context.pending(outboundTexts[o.stage], o.request, match.NewPattern(o.to, int(o.envelope.Tag)), len(o.buf))
+		send.Moving = o.stage != held && o.stage != offered
+		requests = append(requests, send)
 	}
 	for _, in := range p.inbounds.Items() {
 		in.context.mu.Lock()
 		if in.receive != nil {
-			pending = append(pending, in.context.describe(inboundTexts[in.stage], in.message.envelope, in.message.size))
+			receive := in.context.pending(inboundTexts[in.stage], in.receive, in.message.envelope, in.message.size)
+			receive.Moving = true
+			requests = append(requests, receive)
 		}
 		in.context.mu.Unlock()
 	}
+	return requests
+}
+
+// DescribePeers gives the state and counters of each peer that has been in touch, one to a line.
+func (e *Endpoint) DescribePeers() (lines []string) {
+	for _, p := range e.peers {
+		if line := p.describe(); line != "" {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func (p *peer) describe() string {
+	l := p.link
+	l.Lock()
+	defer l.Unlock()
 	if l.Route() == "" && l.Fate() == nil {
-		return pending
+		return ""
 	}
 	counters := l.Counters()
 	l.LockSend()
@@ -120,14 +153,13 @@ func (p *peer) dump(pending []string, text *strings.Builder) []string {
 	if fate := l.Fate(); fate != nil {
 		state = fate.Cause.Error()
 	}
-	fmt.Fprintf(text, "  rank %d: %s; sent %d messages, %d bytes; received %d, %d",
+	line := fmt.Sprintf("rank %d: %s; sent %d messages, %d bytes; received %d, %d",
 		l.Rank(), state, p.messagesSent, p.bytesSent, p.messagesReceived, p.bytesReceived)
 	for _, name := range slices.Sorted(maps.Keys(counters)) {
-		fmt.Fprintf(text, "; %s %d", name, counters[name])
+		line += fmt.Sprintf("; %s %d", name, counters[name])
 	}
-	text.WriteByte('\n')
 	if p.blocked.Load() {
-		text.WriteString("    it holds messages back for want of credit\n")
+		line += "; it holds messages back for want of credit"
 	}
-	return pending
+	return line
 }

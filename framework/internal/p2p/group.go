@@ -28,7 +28,7 @@ type Group struct {
 	endpoint *Endpoint
 	id       int
 	serial   uint64
-	onNotice func(wire.Notice)
+	owner    Owner
 	contexts [wire.GroupContexts]Context
 
 	// These are set by Open, and fixed once opened is.
@@ -67,15 +67,22 @@ type subscriber struct {
 
 var errLeftGroup = fmt.Errorf("%w: it has closed this communicator", link.ErrPeerGone)
 
-// NewGroup returns a group that keeps what arrives for it until Open. OnNotice hears
-// other members' notices, under the lock of the link that brought them.
-func (e *Endpoint) NewGroup(onNotice func(wire.Notice)) (*Group, error) {
+// An Owner makes a group's collective calls.
+type Owner interface {
+	// Hear takes another member's notice, under the lock of the link that brought it.
+	Hear(wire.Notice)
+	// CallName describes the collective call whose messages have this tag.
+	CallName(tag int) string
+}
+
+// NewGroup returns a group that keeps what arrives for it until Open.
+func (e *Endpoint) NewGroup(owner Owner) (*Group, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
 		return nil, link.ErrClosed
 	}
-	g := &Group{endpoint: e, id: len(e.groups), onNotice: onNotice}
+	g := &Group{endpoint: e, id: len(e.groups), owner: owner}
 	if n := len(e.freeIDs); n > 0 {
 		g.id, e.freeIDs = e.freeIDs[n-1], e.freeIDs[:n-1]
 	} else if g.id == wire.MaxGroups {

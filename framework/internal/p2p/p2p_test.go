@@ -36,7 +36,7 @@ func newScene(t *testing.T) scene {
 	for rank := range j {
 		mesh.Link(rank).SetHandlers(e.Handler(rank), meshtest.Ignore)
 	}
-	g, err := e.NewGroup(func(wire.Notice) {})
+	g, err := e.NewGroup(nil)
 	require.NoError(t, err)
 	g.Open(0, []Member{{0, 1}, {1, 1}})
 	g.reach(1)

@@ -26,10 +26,11 @@ type peer struct {
 	messagesSent, bytesSent uint64
 
 	// These need no lock.
-	owed     atomic.Int64 // credit to return
-	allowed  atomic.Int64 // all that the peer has been allowed beyond the first window
-	blocked  atomic.Bool  // the peer holds messages back
-	lastPath atomic.Uint32
+	owed      atomic.Int64 // credit to return
+	allowed   atomic.Int64 // all that the peer has been allowed beyond the first window
+	blocked   atomic.Bool  // the peer holds messages back
+	lastPath  atomic.Uint32
+	usedPaths atomic.Uint64 // a bit for each
 
 	// The receive lock guards these.
 	bindings                        []binding // by the peer's id for the group
@@ -95,7 +96,7 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 	case wire.KindNotice:
 		notice, err := wire.ParseNotice(h, payload, len(p.endpoint.peers))
 		if g := p.endpoint.group(notice.Group); g != nil && err == nil {
-			g.onNotice(notice)
+			g.owner.Hear(notice)
 		}
 		return err
 	}

@@ -37,8 +37,8 @@ func (c *Context) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 }
 
 // Exchange sends to one rank while it receives from one. Either may be Any, for none.
-// It returns the size of the message received.
-func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size int, err error) {
+// It returns the size of the message received, or an error and the rank that it was waiting for.
+func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size, awaited int, err error) {
 	var send *request
 	if to != Any {
 		send = c.start(ctx, to, tag, out, from == Any || len(out) <= maxLockedCopy).request
@@ -46,17 +46,17 @@ func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from in
 	if from != Any {
 		var status Status
 		status, err = c.Recv(ctx, from, tag, in)
-		size = status.Size
+		size, awaited = status.Size, from
 	}
 	if send != nil {
 		if err != nil {
 			send.cancel(err)
 		}
 		if _, sendErr := send.collect(); err == nil {
-			err = sendErr
+			awaited, err = to, sendErr
 		}
 	}
-	return size, err
+	return size, awaited, err
 }
 
 // start sends a message as one frame, if it is valid and short and has credit and room.

@@ -1,20 +1,28 @@
 package p2p
 
-import "github.com/gomca/gomca/framework/transport"
+import (
+	"math/bits"
+
+	"github.com/gomca/gomca/framework/transport"
+)
 
 // A path is how a message's bytes moved: one of these, or a transport's mechanism.
 type path uint32
 
 const (
-	byEager path = 1<<8 + iota
+	byEager path = 1 + iota
 	byPipeline
+	firstDirect // and one for each mechanism of each variant
+	mechanisms  = path(transport.Device)
 )
 
-func directPath(r transport.Region) path { return 1<<16 | path(r.Variant)<<8 | path(r.Mechanism) }
+func directPath(r transport.Region) path {
+	return firstDirect + path(r.Variant%transport.MaxVariants)*mechanisms + path(r.Mechanism-1)%mechanisms
+}
 
 // name takes the transport's names for its variants, if it has any.
 func (p path) name(variants []string) string {
-	switch variant := int(uint8(p >> 8)); {
+	switch variant := int((p - firstDirect) / mechanisms); {
 	case p == 0:
 		return ""
 	case p == byEager:
@@ -24,13 +32,21 @@ func (p path) name(variants []string) string {
 	case variant < len(variants):
 		return variants[variant]
 	}
-	return transport.Mechanism(p).String()
+	return transport.Mechanism((p-firstDirect)%mechanisms + 1).String()
 }
 
 func (p *peer) notePath(by path) {
 	if p.lastPath.Load() != uint32(by) {
 		p.lastPath.Store(uint32(by))
+		p.usedPaths.Or(1 << by)
 	}
+}
+
+func (p *peer) pathNames() (names []string) {
+	for used := p.usedPaths.Load(); used != 0; used &= used - 1 {
+		names = append(names, path(bits.TrailingZeros64(used)).name(p.link.Variants()))
+	}
+	return names
 }
 
 // NoteAccess records how a one-sided access to a rank moved: through a region, or in
@@ -52,6 +68,7 @@ func (p *peer) countReceived(size int) {
 type PeerStats struct {
 	Rank                           int
 	Transport, CopyPath            string
+	CopyPaths                      []string
 	Gone                           bool
 	MessagesSent, MessagesReceived uint64
 	BytesSent, BytesReceived       uint64
@@ -71,7 +88,7 @@ func (g *Group) Stats(rank int) PeerStats {
 	defer p.link.UnlockSend()
 	return PeerStats{
 		Rank: rank, Transport: p.link.Route(), CopyPath: path(p.lastPath.Load()).name(p.link.Variants()), Gone: g.Gone(rank),
-		MessagesSent: p.messagesSent, MessagesReceived: p.messagesReceived,
+		CopyPaths: p.pathNames(), MessagesSent: p.messagesSent, MessagesReceived: p.messagesReceived,
 		BytesSent: p.bytesSent, BytesReceived: p.bytesReceived,
 		AttachHits: counters["attach_hits"], AttachMisses: counters["attach_misses"], Counters: counters,
 	}

@@ -39,6 +39,10 @@ type Config struct {
 	// 2 s after a failure.
 	Grace *time.Duration
 
+	DumpAfter time.Duration // if it is not 0, say what the ranks are doing after this time
+	Report    bool          // write a table of the ranks' totals at the end
+	Trace     string        // a file for a timeline of the ranks' calls
+
 	// Stdin goes to rank 0; nil is empty. Unless it is an *os.File, a Read may
 	// still be waiting when Run returns.
 	Stdin io.Reader
@@ -78,7 +82,9 @@ func Run(ctx context.Context, cfg Config) error {
 		defer func() { _ = os.RemoveAll(dir) }()
 	}
 	secret := rand.Text()
-	j.watcher = newWatcher(cfg.N, secret)
+	if j.watcher, err = newWatcher(cfg, secret); err != nil {
+		return err
+	}
 	stopWatching, err := monitor.Serve(monitor.AddressFor(address), j.watcher.serve)
 	if err != nil {
 		return err
@@ -99,18 +105,31 @@ func Run(ctx context.Context, cfg Config) error {
 	// kills them when that thread ends. So the job has a thread to itself, which
 	// is never handed back.
 	done := make(chan error)
+	dumping, stopDumping := context.WithCancel(ctx)
 	go func() {
 		runtime.LockOSThread()
 		slackenTimers(cfg.N)
 		done <- j.supervise(ctx)
 	}()
-	if err = <-done; j.interrupted && diedOfIt(err) {
+	if cfg.DumpAfter > 0 {
+		j.notices.Go(func() { j.watcher.dumpUntil(dumping, cfg.DumpAfter, j.stderr.notice) })
+	}
+	err = <-done
+	stopDumping()
+	if j.interrupted && diedOfIt(err) {
 		err = interruption{err}
+	}
+	report, traceErr := j.watcher.finish()
+	if traceErr != nil {
+		err = errors.Join(err, traceErr)
 	}
 	if j.abandoned {
 		return err
 	}
 	j.notices.Wait()
+	if report != "" {
+		j.stderr.notice(report)
+	}
 
 	if err != nil || cfg.TagOutput {
 		j.stderr.endLine()

@@ -2,62 +2,99 @@ package launch
 
 import (
 	"crypto/subtle"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/cmd/gomca/internal/observe"
 	"github.com/gomca/gomca/framework/monitor"
 )
 
 // A watcher is the launcher's end of package monitor. It is safe for concurrent use.
 type watcher struct {
 	secret string
+	watch  monitor.Watch
 
 	mu     sync.Mutex
 	conns  map[*rankConn]bool
 	lostAt map[int]time.Time // when a peer first found each rank gone
 	exited *monitor.Exited   // the first
-	size   int
+	ranks  []rankState
+	trace  *observe.Trace // nil if there is none, or no longer
+
+	answered chan struct{} // a status has come
+}
+
+type rankState struct {
+	joined  bool   // it has called Init
+	exit    string // how it ended
+	summary monitor.Summary
 }
 
 type rankConn struct {
 	*monitor.Conn
-	rank int
-	done chan struct{} // closed when all that it sent has been read
+	rank    int
+	earlier monitor.Summary // of the rank's earlier connections
+	done    chan struct{}   // closed when all that it sent has been read
+
+	asked  bool // and has yet to answer
+	status *monitor.Status
 }
 
-func newWatcher(size int, secret string) *watcher {
-	return &watcher{secret: secret, size: size, conns: map[*rankConn]bool{}, lostAt: map[int]time.Time{}}
+func newWatcher(cfg Config, secret string) (w *watcher, err error) {
+	w = &watcher{
+		secret: secret, watch: monitor.Watch{Status: cfg.DumpAfter > 0, Summary: cfg.Report},
+		ranks: make([]rankState, cfg.N), conns: map[*rankConn]bool{}, lostAt: map[int]time.Time{}, answered: make(chan struct{}, 1),
+	}
+	if cfg.Trace != "" {
+		if w.trace, err = observe.CreateTrace(cfg.Trace, cfg.N); err != nil {
+			return nil, fmt.Errorf("--trace: %w", err)
+		}
+		w.watch.MaxEvents = w.trace.PerRank()
+	}
+	return w, nil
 }
 
 func (w *watcher) serve(conn *monitor.Conn) {
 	defer conn.Close()
 	first, _ := conn.Receive()
 	hello := first.Hello
-	if hello == nil || hello.Rank < 0 || hello.Rank >= w.size || subtle.ConstantTimeCompare([]byte(hello.Secret), []byte(w.secret)) != 1 {
+	if hello == nil || hello.Rank < 0 || hello.Rank >= len(w.ranks) || subtle.ConstantTimeCompare([]byte(hello.Secret), []byte(w.secret)) != 1 {
 		return
 	}
-	c := &rankConn{conn, hello.Rank, make(chan struct{})}
-	defer close(c.done)
 	w.mu.Lock()
-	w.conns[c] = true
-	c.Send(monitor.Message{Exited: w.exited})
+	c := &rankConn{Conn: conn, rank: hello.Rank, earlier: w.ranks[hello.Rank].summary, done: make(chan struct{})}
+	defer close(c.done)
+	w.conns[c], w.ranks[c.rank].joined = true, true
+	c.Send(monitor.Message{Watch: w.watch, Exited: w.exited})
 	w.mu.Unlock()
 	for m, ok := c.Receive(); ok; m, ok = c.Receive() {
-		w.note(m)
+		w.note(c, m)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.conns, c)
 }
 
-func (w *watcher) note(m monitor.Message) {
+func (w *watcher) note(c *rankConn, m monitor.Message) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if m.Lost != nil {
+	switch {
+	case m.Lost != nil:
 		if at, known := w.lostAt[m.Lost.Peer]; !known || m.Lost.At.Before(at) {
 			w.lostAt[m.Lost.Peer] = m.Lost.At
 		}
+	case m.Status != nil:
+		c.asked, c.status = false, m.Status
+		select {
+		case w.answered <- struct{}{}:
+		default:
+		}
+	case m.Summary != nil:
+		w.ranks[c.rank].summary = observe.Add(c.earlier, *m.Summary)
+	case m.Events != nil && w.trace != nil:
+		w.trace.Add(c.rank, m.Events)
 	}
 }
 
@@ -66,6 +103,7 @@ func (w *watcher) note(m monitor.Message) {
 func (w *watcher) noteExit(rank int, how string) {
 	w.mu.Lock()
 	var own []*rankConn
+	w.ranks[rank].exit = how
 	first := w.exited == nil
 	if first {
 		w.exited = &monitor.Exited{Rank: rank, How: how}
@@ -78,10 +116,16 @@ func (w *watcher) noteExit(rank int, how string) {
 		}
 	}
 	w.mu.Unlock()
-	for _, c := range own {
+	awaitRead(own, lingerTime)
+}
+
+func awaitRead(conns []*rankConn, limit time.Duration) {
+	timeout := time.After(limit)
+	for _, c := range conns {
 		select {
 		case <-c.done:
-		case <-time.After(lingerTime):
+		case <-timeout:
+			return
 		}
 	}
 }

@@ -192,16 +192,17 @@ func (r *Report) narrow(framework, component string) error {
 			r.Frameworks, r.Parameters = []Framework{f}, []Parameter{}
 			return err
 		}
-		if slices.ContainsFunc(f.Components, func(c Component) bool { return c.Name == framework }) {
-			names = append(names, f.Name+" "+framework)
-		} else {
-			names = append(names, f.Name)
+		names = append(names, f.Name)
+	}
+	for _, f := range r.Frameworks {
+		if component == "" && slices.ContainsFunc(f.Components, func(c Component) bool { return c.Name == framework }) {
+			return r.narrow(f.Name, framework)
 		}
 	}
 	if component == "" && r.keepNamed(strings.NewReplacer("-", "_", ".", "_").Replace(strings.TrimPrefix(framework, "gomca_"))) {
 		return nil
 	}
-	return fmt.Errorf("no framework is named %q, nor any parameter; try one of: %s", framework, strings.Join(append(names, general), ", "))
+	return fmt.Errorf("no framework, component or parameter is named %q; try one of: %s", framework, strings.Join(append(names, general), ", "))
 }
 
 // keepNamed keeps the parameters that answer to a name, or else those that have it in one of

@@ -82,8 +82,12 @@ func TestNarrowing(t *testing.T) {
 	assert.Empty(t, r.Frameworks)
 	assert.Len(t, r.Parameters, 2)
 
-	_, err = collect(t, "", "near", "")
-	assert.EqualError(t, err, `no framework is named "near"; try one of: transport near, general`)
+	r, err = collect(t, "", "near", "")
+	require.NoError(t, err)
+	assert.Equal(t, "near", r.Frameworks[0].Components[0].Name)
+
+	_, err = collect(t, "", "nosuch", "")
+	assert.EqualError(t, err, `no framework, component or parameter is named "nosuch"; try one of: transport, general`)
 	_, err = collect(t, "", "transport", "x")
 	assert.EqualError(t, err, `no transport component is named "x"; there are: near, far, card`)
 }

@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/comm"
+)
+
+// beObserved is the task of three ranks.
+func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
+	sum := make([]int64, 1)
+	switch task {
+	case "deadlock", "chain": // until rank 0's input ends
+		pair, _ := c.Split(ctx, c.Rank()/2, 0)
+		switch c.Rank() {
+		case 0:
+			var input sync.WaitGroup
+			input.Go(func() { _, _ = io.Copy(io.Discard, os.Stdin); _ = c.Send(ctx, 0, 7, nil) })
+			if task == "chain" {
+				input.Wait()
+			}
+			_, _, err = comm.WaitAny(ctx, []comm.Request{c.Irecv(ctx, 1, 7, nil), c.Irecv(ctx, 0, 7, nil)})
+			err = errors.Join(err, comm.Allreduce(ctx, pair, sum, sum, comm.Sum), c.Send(ctx, 2, 0, nil))
+		case 1:
+			err = errors.Join(c.Send(ctx, 0, 8, nil), comm.Allreduce(ctx, pair, sum, sum, comm.Sum))
+		case 2:
+			_, err = c.Recv(ctx, comm.AnySource, 0, nil)
+		}
+	case "slow":
+		for i := 0; i < 5 && err == nil; i++ {
+			if c.Rank() == 1 {
+				time.Sleep(200 * time.Millisecond) // its work
+			}
+			err = c.Bcast(ctx, 0, make([]byte, 1<<20))
+		}
+	case "calls": // more than a rank sends at once, and some side by side
+		var both sync.WaitGroup
+		for tag := range 2 {
+			both.Go(func() {
+				for range 1000 {
+					receive := c.Irecv(ctx, (c.Rank()+2)%3, tag, make([]byte, 5))
+					_ = c.Send(ctx, (c.Rank()+1)%3, tag, make([]byte, 5))
+					_, _ = receive.Wait()
+				}
+			})
+		}
+		both.Wait()
+	}
+	return err
+}
+
+// dumpUntil returns the last dump up to a line with the text, and then lets the job end.
+func dumpUntil(t *testing.T, task string, texts ...string) (dump string) {
+	p := newJob(t, task, "--dump-after", "100ms")
+	input, err := p.StdinPipe()
+	require.NoError(t, err)
+	p.start()
+	for missing := true; missing; {
+		line := p.line()
+		if strings.Contains(line, "what the ranks are doing") {
+			dump = ""
+		}
+		dump, missing = dump+line+"\n", false
+		for _, text := range texts {
+			missing = missing || !strings.Contains(dump, text)
+		}
+	}
+	require.NoError(t, input.Close())
+	rest, status := p.finish()
+	require.Zero(t, status, "the dump ended the job: %q", rest)
+	return dump + strings.Join(rest, "\n")
+}
+
+func TestDumpNamesADeadlock(t *testing.T) {
+	t.Parallel()
+	dump := dumpUntil(t, "deadlock", "also holds up rank 2")
+	assert.Regexp(t, `rank 0 has waited \S+ in WaitAny\(\), at cli/observe_linux_test.go:\d+\n +receive, waiting for a message: rank [01], tag 7`, dump)
+	assert.Contains(t, dump, "message with no receive: rank 1, tag 8")
+	assert.Regexp(t, `rank 1 has waited \S+ in Allreduce\(8 bytes\) on communicator 2 \(ranks 0, 1\), at cli/observe_linux_test.go:\d+`, dump)
+	assert.Contains(t, dump, "rank 0, Allreduce, collective call 1 in communicator 2")
+	assert.Regexp(t, `rank 2 has waited \S+ in Recv\(any rank, tag 0\) on the world communicator`, dump)
+	assert.Contains(t, dump, "deadlock: rank 0 waits for rank 1, which waits for rank 0\n")
+}
+
+func TestDumpCallsAChainOfWaitsNoDeadlock(t *testing.T) {
+	t.Parallel()
+	dump := dumpUntil(t, "chain", "rank 0 is in no call", "in Allreduce", "in Recv(")
+	assert.NotContains(t, dump, "deadlock")
+}
+
+func TestReportNamesASlowRank(t *testing.T) {
+	t.Parallel()
+	p := newJob(t, "slow", "--report")
+	p.start()
+	lines, status := p.finish()
+	require.Zero(t, status, lines)
+	require.Len(t, lines, 5)
+	assert.Regexp(t, `^RANK +ELAPSED +WAITING +SENT +RECEIVED +COPY PATHS`, lines[0])
+	assert.Regexp(t, `^2 +\S+ +\S+ \(\d+%\) .* \d+ \(5 MiB\) +.*vader/eager`, lines[3])
+	assert.Contains(t, lines[4], "rank 1 is slow")
+}
+
+func TestTraceFollowsTheFormat(t *testing.T) {
+	t.Parallel()
+	p := newJob(t, "calls", "--trace", "trace.json")
+	p.start()
+	lines, status := p.finish()
+	require.Zero(t, status)
+	require.Empty(t, lines)
+
+	text, err := os.ReadFile(filepath.Join(p.home, "trace.json"))
+	require.NoError(t, err)
+	var events []struct {
+		Name, Ph string
+		Pid, Tid *int
+		TS, Dur  *float64
+		Args     struct {
+			Name        string
+			Peer, Bytes int
+		}
+	}
+	require.NoError(t, json.Unmarshal(text, &events))
+	names, calls, ends := map[int]string{}, map[string]int{}, map[int]float64{}
+	for _, e := range events {
+		require.True(t, e.Pid != nil && e.Tid != nil, "%+v", e)
+		if e.Ph == "M" {
+			require.Equal(t, "process_name", e.Name)
+			names[*e.Pid] = e.Args.Name
+			continue
+		}
+		require.True(t, e.Ph == "X" && e.TS != nil && e.Dur != nil && *e.Dur >= 0, "%+v", e)
+		require.Greater(t, *e.TS+0.001, ends[*e.Tid], "the events of a thread overlap")
+		ends[*e.Tid] = *e.TS + *e.Dur
+		if calls[names[*e.Pid]+" "+e.Name]++; e.Name == "Send" && names[*e.Pid] == "rank 1" {
+			require.Equal(t, [2]int{2, 5}, [2]int{e.Args.Peer, e.Args.Bytes})
+		}
+	}
+	want := map[string]int{}
+	for _, rank := range []string{"rank 0 ", "rank 1 ", "rank 2 "} {
+		for name, n := range map[string]int{"Init": 1, "Barrier": 1, "Irecv": 2000, "Send": 2000, "Wait": 2000, "Close": 1} {
+			want[rank+name] = n
+		}
+	}
+	assert.Equal(t, want, calls)
+}

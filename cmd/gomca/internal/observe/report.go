@@ -1,0 +1,82 @@
+package observe
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/gomca/gomca/framework/monitor"
+)
+
+// Add returns the totals of a rank that has joined its job twice.
+func Add(earlier, later monitor.Summary) monitor.Summary {
+	later.Elapsed += earlier.Elapsed
+	later.Waited += earlier.Waited
+	later.MessagesSent += earlier.MessagesSent
+	later.BytesSent += earlier.BytesSent
+	later.MessagesReceived += earlier.MessagesReceived
+	later.BytesReceived += earlier.BytesReceived
+	later.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Paths, later.Paths))))
+	return later
+}
+
+// Report returns a table of the ranks' totals, and names the ranks that held up the others.
+func Report(ranks []monitor.Summary) string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "RANK\tELAPSED\tWAITING\tSENT\tRECEIVED\tCOPY PATHS")
+	var unclosed []int
+	for rank, s := range ranks {
+		if !s.Closed {
+			unclosed = append(unclosed, rank)
+		}
+		if s.Elapsed > 0 {
+			fmt.Fprintf(table, "%d\t%v\t%v (%d%%)\t%s\t%s\t%s\n", rank, round(s.Elapsed), round(s.Waited), 100*s.Waited/s.Elapsed,
+				traffic(s.MessagesSent, s.BytesSent), traffic(s.MessagesReceived, s.BytesReceived), strings.Join(s.Paths, " "))
+		}
+	}
+	_ = table.Flush() // a strings.Builder never fails
+	if len(unclosed) > 0 {
+		fmt.Fprintf(&text, "gomca run: %s did not call Close, so up to a second is missing\n", monitor.Ranks(unclosed))
+	}
+	return text.String() + nameSlow(ranks)
+}
+
+func traffic(messages, bytes uint64) string {
+	size, unit := float64(bytes), 0
+	for ; size >= 1000 && unit < 4; unit++ {
+		size /= 1024
+	}
+	return fmt.Sprintf("%d (%.3g %s)", messages, size, [...]string{"B", "KiB", "MiB", "GiB", "TiB"}[unit])
+}
+
+// nameSlow names the ranks that were busy for at least half as long again as the median rank, if
+// the difference is a tenth of their time.
+func nameSlow(ranks []monitor.Summary) string {
+	var busy []time.Duration
+	for _, s := range ranks {
+		if s.Elapsed > 0 {
+			busy = append(busy, s.Elapsed-s.Waited)
+		}
+	}
+	if len(busy) < 2 {
+		return ""
+	}
+	slices.Sort(busy)
+	median := busy[(len(busy)-1)/2]
+	var slow []int
+	for rank, s := range ranks {
+		if extra := s.Elapsed - s.Waited - median; extra >= median/2 && extra > s.Elapsed/10 {
+			slow = append(slow, rank)
+		}
+	}
+	switch len(slow) {
+	case 0:
+		return ""
+	case 1:
+		return fmt.Sprintf("gomca run: rank %d is slow: it was busy for %v, and the median rank for %v\n", slow[0], round(busy[len(busy)-1]), round(median))
+	}
+	return fmt.Sprintf("gomca run: %s are slow: they were busy for up to %v, and the median rank for %v\n", monitor.Ranks(slow), round(busy[len(busy)-1]), round(median))
+}

@@ -1,0 +1,138 @@
+package comm
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gomca/gomca/framework/monitor"
+)
+
+// An observer keeps track of a rank's calls, for the flags --dump-after and --trace of gomca run.
+// Without them there is none, and a call pays only for finding that out.
+type observer struct {
+	watch monitor.Watch
+	send  func(monitor.Message)
+
+	mu      sync.Mutex
+	lanes   []*call // the calls in progress; nil where a lane is free
+	free    []int   // lanes, the lowest last
+	begun   uint64
+	changed time.Time       // when a call last began or ended
+	events  []monitor.Event // not yet sent
+	traced  int
+}
+
+// requestObserver is the observer of the job that the launcher started. A Request does not know its job.
+var requestObserver atomic.Pointer[observer]
+
+// A call is a call of this package, from its start until it returns.
+type call struct {
+	name       string
+	comm       *Comm // nil if it has none
+	kind       callKind
+	peer, tag  int
+	size       int
+	requests   []Request
+	observer   *observer
+	id         uint64
+	lane       int
+	start      time.Time
+	returnPath [6]uintptr
+}
+
+type callKind uint8
+
+const (
+	otherCall      callKind = iota // it needs nothing of another rank's program
+	messageCall                    // it needs its peer
+	collectiveCall                 // it needs what its communicator's pending collective messages do
+	waitAllCall                    // it needs what all its requests do
+	waitAnyCall                    // it needs what one of its requests does
+)
+
+// The functions that follow begin a call. Each is used as in
+//
+//	if c.observer != nil {
+//		defer c.beginMessage("Send", to, tag, len(buf)).end()
+//	}
+
+func (c *Comm) beginMessage(name string, peer, tag, size int) *call {
+	return c.observer.begin(&call{name: name, comm: c, kind: messageCall, peer: c.WorldRank(peer), tag: tag, size: size})
+}
+
+func (c *Comm) beginCollective(name string, size int) *call {
+	return c.observer.begin(&call{name: name, comm: c, kind: collectiveCall, size: size})
+}
+
+func (o *observer) beginWait(name string, kind callKind, requests ...Request) *call {
+	return o.begin(&call{name: name, kind: kind, requests: slices.Clone(requests)})
+}
+
+func (o *observer) beginOther(name string, size int) *call {
+	return o.begin(&call{name: name, size: size})
+}
+
+func (o *observer) begin(c *call) *call {
+	if o.watch.Status {
+		runtime.Callers(3, c.returnPath[:])
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if n := len(o.free) - 1; n >= 0 {
+		c.lane, o.free = o.free[n], o.free[:n]
+	} else {
+		c.lane, o.lanes = len(o.lanes), append(o.lanes, nil)
+	}
+	o.begun++
+	c.observer, c.id, c.start = o, o.begun, time.Now()
+	o.lanes[c.lane], o.changed = c, c.start
+	return c
+}
+
+// maxUnsent bounds the events that a rank holds.
+const maxUnsent = 4096
+
+func (c *call) end() {
+	o := c.observer
+	o.mu.Lock()
+	o.lanes[c.lane], o.changed = nil, time.Now()
+	place, _ := slices.BinarySearchFunc(o.free, c.lane, func(a, b int) int { return b - a })
+	o.free = slices.Insert(o.free, place, c.lane)
+	if o.traced < o.watch.MaxEvents {
+		o.traced++
+		o.events = append(o.events, c.event(o.changed))
+	}
+	full := len(o.events) == maxUnsent
+	o.mu.Unlock()
+	if full {
+		o.sendEvents()
+	}
+}
+
+func (c *call) event(end time.Time) monitor.Event {
+	// Both ends are read on one clock, so that the events of a lane never overlap.
+	start := clockStart.UnixNano() + int64(c.start.Sub(clockStart))
+	e := monitor.Event{Name: c.name, Lane: c.lane, Start: start, Duration: end.Sub(c.start), Args: monitor.Args{Bytes: c.size}}
+	if c.comm != nil {
+		e.Args.Communicator = c.comm.members.Serial()
+	}
+	if c.kind == messageCall {
+		e.Args.Peer, e.Args.Tag = new(c.peer), new(c.tag)
+	}
+	return e
+}
+
+var clockStart = time.Now()
+
+func (o *observer) sendEvents() {
+	o.mu.Lock()
+	events := o.events
+	o.events = nil
+	o.mu.Unlock()
+	if len(events) > 0 {
+		o.send(monitor.Message{Events: events})
+	}
+}

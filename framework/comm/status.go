@@ -1,0 +1,165 @@
+package comm
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/ranks"
+	"github.com/gomca/gomca/framework/monitor"
+)
+
+// These bound a status.
+const (
+	maxCalls   = 256
+	maxDetails = 8
+)
+
+// status says what the rank is doing. The job is nil during Init.
+func (o *observer) status(j *job) *monitor.Status {
+	o.mu.Lock()
+	calls := slices.DeleteFunc(slices.Clone(o.lanes), func(c *call) bool { return c == nil })
+	o.mu.Unlock()
+	slices.SortFunc(calls, func(a, b *call) int { return cmp.Compare(a.id, b.id) })
+
+	var pending, unmatched []p2p.Pending
+	if j != nil {
+		pending, unmatched = j.messages.Pending()
+	}
+	status := &monitor.Status{MoreCalls: max(len(calls)-maxCalls, 0), Unmatched: excerpt(unmatched, maxDetails)}
+	for _, c := range calls[:len(calls)-status.MoreCalls] {
+		status.Calls = append(status.Calls, c.describe(pending))
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	status.Quiet = time.Since(o.changed)
+	return status
+}
+
+func (c *call) describe(pending []p2p.Pending) monitor.Call {
+	d := monitor.Call{ID: c.id, Text: c.text(), Caller: c.caller(), Waited: time.Since(c.start)}
+	switch c.kind {
+	case otherCall:
+	case messageCall:
+		if !slices.ContainsFunc(pending, func(p p2p.Pending) bool {
+			return p.Moving && p.Context == c.comm.messages && (p.Peer == c.peer || c.peer == AnySource)
+		}) {
+			d.Needs = [][]int{need(c.comm.members, c.peer)}
+		}
+	case collectiveCall:
+		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
+			return p.Context.Group() != c.comm.members || p.Context == c.comm.messages
+		})
+		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
+	case waitAllCall:
+		own := p2p.PendingOf(pending, c.requests)
+		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
+	case waitAnyCall:
+		own := p2p.PendingOf(pending, c.requests)
+		d.Details = excerpt(own, maxDetails)
+		if len(own) > 0 && !slices.ContainsFunc(own, func(p p2p.Pending) bool { return p.Moving }) {
+			d.Needs = [][]int{union(needs(own))}
+		}
+	}
+	return d
+}
+
+// needs returns one need for each peer that must act.
+func needs(pending []p2p.Pending) (all [][]int) {
+	seen := map[p2p.Pending]bool{}
+	for _, p := range pending {
+		if key := (p2p.Pending{Context: p.Context, Peer: p.Peer}); !p.Moving && !seen[key] {
+			seen[key] = true
+			all = append(all, need(p.Context.Group(), p.Peer))
+		}
+	}
+	return all
+}
+
+func union(needs [][]int) []int {
+	if slices.ContainsFunc(needs, func(need []int) bool { return len(need) == 0 }) {
+		return nil
+	}
+	return slices.Concat(needs...)
+}
+
+// need returns the world ranks of which one must act for a send or receive to end.
+func need(g *p2p.Group, peer int) []int {
+	switch {
+	case peer != AnySource:
+		return []int{peer}
+	case g.Serial() == worldSerial:
+		return nil
+	}
+	return worldRanks(g)
+}
+
+const worldSerial = 1
+
+func worldRanks(g *p2p.Group) []int {
+	list := make([]int, g.Size())
+	for i := range list {
+		list[i] = g.WorldRank(i)
+	}
+	return list
+}
+
+func (c *call) text() string {
+	var args []string
+	if c.kind == messageCall {
+		peer, tag := ranks.Text([]int{c.peer}), fmt.Sprint("tag ", c.tag)
+		if c.peer == AnySource {
+			peer = "any rank"
+		}
+		if c.tag == AnyTag {
+			tag = "any tag"
+		}
+		args = append(args, peer, tag)
+	}
+	if c.size > 0 {
+		args = append(args, fmt.Sprint(c.size, " bytes"))
+	}
+	text := c.name + "(" + strings.Join(args, ", ") + ")"
+	switch {
+	case c.comm == nil:
+		return text
+	case c.comm.members.Serial() == worldSerial:
+		return text + " on the world communicator"
+	}
+	return fmt.Sprintf("%s on communicator %d (%s)", text, c.comm.members.Serial(), ranks.Text(worldRanks(c.comm.members)))
+}
+
+// caller returns the first line outside this package on the way back from the call.
+func (c *call) caller() string {
+	own := reflect.TypeFor[Comm]().PkgPath() + "."
+	frames := runtime.CallersFrames(c.returnPath[:])
+	for more := true; more; {
+		var frame runtime.Frame
+		if frame, more = frames.Next(); frame.File != "" && !strings.HasPrefix(frame.Function, own) {
+			return fmt.Sprintf("%s:%d", filepath.Join(filepath.Base(filepath.Dir(frame.File)), filepath.Base(frame.File)), frame.Line)
+		}
+	}
+	return "an unknown line"
+}
+
+// summary returns the rank's totals.
+func (j *job) summary() *monitor.Summary {
+	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited()}
+	for rank := range j.mesh.Size() {
+		peer := j.world.Members().Stats(rank)
+		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent
+		s.MessagesReceived, s.BytesReceived = s.MessagesReceived+peer.MessagesReceived, s.BytesReceived+peer.BytesReceived
+		for _, path := range peer.CopyPaths {
+			if path = peer.Transport + "/" + path; !slices.Contains(s.Paths, path) {
+				s.Paths = append(s.Paths, path)
+			}
+		}
+	}
+	return s
+}
