@@ -32,6 +32,10 @@ var caughtBy = map[string]string{
 	"signed_addresses":    "SpansTheWholeAddressSpace",
 	"shared_state":        "InstancesShareNothing",
 	"evicts":              "HoldsThousandsOfEntries",
+	"short_count":         "CountsPastSixteenBits",
+	"keeps_deleted":       "DeletedEntriesCostNothing",
+	"leaves_goroutine":    "CloseLeavesNothing",
+	"misses_duplicates":   "AgreesWithAModelOnRandomCalls",
 	"panics_when_empty":   "StartsEmpty",
 }
 
@@ -42,6 +46,7 @@ type list struct {
 	fault   string
 	entries []cache.Entry
 	result  []cache.Entry
+	deleted []cache.Entry
 }
 
 var sharedList = &list{}
@@ -68,6 +73,10 @@ func (l *list) Insert(e cache.Entry) error {
 		e.ID &= math.MaxUint32
 	case l.fault == "evicts" && len(l.entries) == 1024:
 		l.entries = l.entries[1:]
+	case l.fault == "short_count" && len(l.entries) == 1<<16:
+		l.entries = nil
+	case l.fault == "misses_duplicates" && len(l.entries) > 20 && slices.Contains(l.entries, e):
+		return nil
 	}
 	l.entries = append(l.entries, e)
 	return nil
@@ -81,6 +90,9 @@ func (l *list) Delete(e cache.Entry) (bool, error) {
 		return false, nil
 	}
 	l.entries = slices.Delete(l.entries, i, i+1)
+	if l.fault == "keeps_deleted" {
+		l.deleted = append(l.deleted, e)
+	}
 	if l.fault == "deletes_overlapping" {
 		l.entries = slices.DeleteFunc(l.entries, func(held cache.Entry) bool { return held.Range.Overlaps(e.Range) })
 	}
@@ -126,6 +138,9 @@ func (l *list) Overlaps(dst []cache.Entry, r cache.Range) ([]cache.Entry, error)
 }
 
 func (l *list) Close() error {
+	if l.fault == "leaves_goroutine" {
+		go func() { select {} }()
+	}
 	l.entries = nil
 	return nil
 }
@@ -133,17 +148,12 @@ func (l *list) Close() error {
 func TestSoundCachePasses(t *testing.T) { Run(t, "list") }
 
 func TestBrokenCacheFailsTheCaseThatNamesItsFault(t *testing.T) {
+	var all []suite.Fault
 	for name, want := range caughtBy {
-		t.Run(name, func(t *testing.T) {
-			named := slices.DeleteFunc(cases("list", []params.Option{params.With(fault.Name(), name)}),
-				func(c suite.Case) bool { return c.Name != want })
-			require.Len(t, named, 1)
-			suite.Run(t.Context(), named, func(r suite.Result) {
-				require.True(t, r.Failed)
-				require.Regexp(t, `Cover|Overlaps|Delete|it answered|it shortened`, r.Messages[0])
-			})
-		})
+		all = append(all, suite.Fault{Component: name, Case: want})
 	}
+	suite.Catch(t, all, func(name string) []suite.Case { return cases("list", []params.Option{params.With(fault.Name(), name)}) },
+		"DeletedEntriesCostNothing", "CloseLeavesNothing")
 }
 
 func TestMissingComponentFailsEveryCase(t *testing.T) {

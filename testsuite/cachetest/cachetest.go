@@ -55,8 +55,16 @@ func cases(name string, opts []params.Option) []suite.Case {
 	return all
 }
 
+// A tester is a case or a benchmark.
+type tester interface {
+	Helper()
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
 // open makes an index that is closed when t ends.
-func open(t suite.T, name string, opts []params.Option) *cache.Cache {
+func open(t tester, name string, opts []params.Option) *cache.Cache {
 	t.Helper()
 	index, err := load(name, opts)
 	if err != nil {

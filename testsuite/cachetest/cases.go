@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/gomca/gomca/framework/cache"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var behaviours = []struct {
@@ -76,6 +77,9 @@ var behaviours = []struct {
 		drain(f, entry(2, 8, 2), entry(0, 4, 1))
 	}},
 	{"HoldsThousandsOfEntries", holdsThousands},
+	{"CountsPastSixteenBits", countsPast16Bits},
+	{"DeletedEntriesCostNothing", deletedEntriesCostNothing},
+	{"CloseLeavesNothing", closeLeavesNothing},
 	{"AgreesWithAModelOnRandomCalls", agreesOnRandomCalls},
 }
 
@@ -174,6 +178,39 @@ func holdsThousands(f *fixture) {
 		f.delete(e)
 	}
 	f.overlaps(everything)
+}
+
+func countsPast16Bits(f *fixture) {
+	for i := range suite.PastSixteenBits(f.T, 1) {
+		f.insert(entry(uint64(2*i), uint64(2*i+1), uint64(i)))
+	}
+	n := len(f.model)
+	for _, e := range []cache.Entry{f.model[n-1], f.model[n/2], f.model[0]} {
+		f.lookUp(e.Range)
+		f.delete(e)
+		f.lookUp(e.Range)
+	}
+}
+
+func deletedEntriesCostNothing(f *fixture) {
+	var next uint64
+	suite.NoLeak(f.T, "500 Inserts and Deletes", 16, 128, func() {
+		for range 500 {
+			next++
+			f.insert(entry(next, next+1, next))
+			f.delete(entry(next, next+1, next))
+		}
+	})
+}
+
+func closeLeavesNothing(f *fixture) {
+	suite.NoLeak(f.T, "opening, filling and closing an index", 16, 256, func() {
+		other := f.another()
+		for i := range uint64(1000) {
+			f.must(other.index.Insert(entry(i, i+1, i)))
+		}
+		f.must(other.index.Close())
+	})
 }
 
 func agreesOnRandomCalls(f *fixture) {

@@ -1,17 +1,17 @@
 package colltest
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
-	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/require"
+	"github.com/stretchr/testify/assert"
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/params"
-	"github.com/gomca/gomca/testsuite/conformance"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 type run = func(g *coll.Group, a *coll.Args) error
@@ -119,14 +119,17 @@ var faults = map[string]fault{
 	})},
 	"groups_by_rank": {coll.Allreduce, allreduceBy(func(g *coll.Group, a *coll.Args, parts [][]byte) []byte {
 		return fold(a, parts, g.Rank() == 1)
-	}), "SameBits", "ranks 0 and 1"},
+	}), "ReductionsGiveTheSameBitsEverywhere", "ranks 0 and 1"},
 	"groups_by_chance": {coll.Allreduce, allreduceBy(func(_ *coll.Group, a *coll.Args, parts [][]byte) []byte {
 		return fold(a, parts, rand.IntN(2) == 0)
-	}), "SameBits", "differently"},
-	"inline_by_rank": {coll.Bcast, coll.Basic()[coll.Bcast].Run, "InlineIsEqual", "on rank 1"},
+	}), "ReductionsGiveTheSameBitsEverywhere", "differently"},
+	"inline_by_rank": {coll.Bcast, coll.Basic()[coll.Bcast].Run, "InlineIsEqualOnAllRanks", "on rank 1"},
 }
 
 func init() {
+	for kind := range coll.Kind(coll.Supplied) {
+		faults["idle_"+strings.ToLower(kind.String())] = fault{kind: kind, says: "of Recv", run: func(*coll.Group, *coll.Args) error { return nil }}
+	}
 	for name, f := range faults {
 		algorithm := coll.Algorithm{Run: f.run}
 		if name == "inline_by_rank" {
@@ -139,15 +142,13 @@ func init() {
 }
 
 func TestEachFaultIsCaught(t *testing.T) {
+	var all []suite.Fault
 	for name, f := range faults {
-		t.Run(name, func(t *testing.T) {
-			if f.name == "" {
-				f.name = "^" + f.kind.String() + "Matches"
-			}
-			var messages []string
-			err := Check(conformance.Only(t.Context(), regexp.MustCompile(f.name)), name, func(r conformance.Result) { messages = r.Messages })
-			require.ErrorIs(t, err, conformance.ErrFailed)
-			require.Contains(t, strings.Join(messages, "\n"), f.says)
-		})
+		all = append(all, suite.Fault{Component: name, Case: cmp.Or(f.name, f.kind.String()+"MatchesTheReference"), Says: f.says})
 	}
+	suite.Catch(t, all, func(name string) []suite.Case {
+		module, err := open(name, nil)
+		assert.NoError(t, err)
+		return cases(module)
+	})
 }

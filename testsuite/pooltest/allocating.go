@@ -16,6 +16,7 @@ import (
 var allocating = []behaviour{
 	{name: "NewMemoryIsZeroedAndWritable", check: newMemoryIsZeroedAndWritable},
 	{name: "AllocationsAreAligned", check: allocationsAreAligned},
+	{name: "AlignmentReachesOneGibibyte", check: largeAlignments},
 	{name: "LiveAllocationsDoNotOverlap", check: liveAllocationsDoNotOverlap},
 	{name: "ReusedMemoryShowsNoOldBytes", check: reusedMemoryShowsNoOldBytes},
 	{name: "FreeLeavesNeighboursIntact", check: freeLeavesNeighboursIntact},
@@ -39,6 +40,26 @@ func allocationsAreAligned(f *fixture) {
 		bufs := [][]byte{f.alloc(1, align), f.alloc(100, align), f.alloc(page+1, align)}
 		for _, buf := range bufs {
 			require.Zero(f, address(buf)%uintptr(max(align, 64)), "%d bytes with alignment %d are at %#x", len(buf), align, address(buf))
+			f.free(buf)
+		}
+	}
+}
+
+// largeAlignments allows a pool to lack the room, since some waste as much as they align to.
+func largeAlignments(f *fixture) {
+	for _, align := range []int{8 << 20, 1 << 30} {
+		var bufs [][]byte
+		for range 2 {
+			buf, _, err := f.pool.Alloc(page, align, pool.ReadWrite, 0)
+			if errors.Is(err, pool.ErrNoResources) {
+				break
+			}
+			require.NoError(f, err, "an alignment of %d may be refused only with ErrNoResources", align)
+			require.Zero(f, address(buf)%uintptr(align), "memory with alignment %d is at %#x", align, address(buf))
+			fill(buf, 1)
+			bufs = append(bufs, buf)
+		}
+		for _, buf := range bufs {
 			f.free(buf)
 		}
 	}

@@ -61,7 +61,7 @@ type behaviour struct {
 
 func cases(name string, opts []params.Option) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(allocating, locating, registering) {
+	for _, b := range slices.Concat(allocating, resources, locating, registering) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f := &fixture{T: t, name: name, opts: opts}
 			f.pool, f.device = f.openWithDevice()
@@ -130,8 +130,9 @@ func (f *fixture) openWithDevice() (*pool.Pool, *device) {
 
 func (f *fixture) alloc(size, align int) []byte {
 	buf, _, err := f.pool.Alloc(size, align, pool.ReadWrite, 0)
-	require.NoError(f, err)
-	require.Equal(f, size, len(buf), "length of the allocation")
+	if err != nil || len(buf) != size {
+		f.Fatalf("Alloc of %d bytes gave %d: %v", size, len(buf), err)
+	}
 	return buf
 }
 

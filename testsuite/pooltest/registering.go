@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // These cases assume no policy. Where one needs a hit it holds a Persist entry,
@@ -22,7 +23,10 @@ var registering = []behaviour{
 	{"BypassStaysOutOfTheCache", pool.Registering, bypassStaysOutOfTheCache},
 	{"PersistIsSharedAndNeverIdle", pool.Registering, persistIsSharedAndNeverIdle},
 	{"CountersFollowTheCalls", pool.Registering, countersFollowTheCalls},
+	{"ReferencesAreCountedPastSixteenBits", pool.Registering, manyReferences},
 	{"FreedPagesAreNeverHit", pool.Registering, freedPagesAreNeverHit},
+	{"UnmappedForeignPagesAreNeverHit", pool.Registering, unmappedPagesAreNeverHit},
+	{"CollectedPagesAreNeverHit", pool.Registering, collectedPagesAreNeverHit},
 	{"ReleasedPagesAreNeverHit", pool.Registering, releasedPagesAreNeverHit},
 	{"ReleasedBusyEntryLastsUntilItsLastRelease", pool.Registering, releasedBusyEntryLasts},
 	{"ReleaseMemoryNeverCallsTheRegistrar", pool.Registering, releaseMemoryNeverCallsTheRegistrar},
@@ -179,55 +183,19 @@ func countersFollowTheCalls(f *fixture) {
 	require.Equal(f, pool.Stats{Misses: 1, Hits: 2, Found: 3, NotFound: 4, PinnedBytes: bytes}, f.pool.Stats())
 }
 
-// A pool may keep freed pages, and then their registration too; so the case
-// asks the kernel what became of them.
-func freedPagesAreNeverHit(f *fixture) {
-	var stale []*pin
-	for range 4 {
-		for _, size := range []int{page, 4 * page, 1 << 20} {
-			buf, r, err := f.pool.Alloc(size, page, pool.ReadWrite, 0)
-			require.NoError(f, err)
-			require.NoError(f, serves(r, buf, pool.ReadWrite))
-			for _, old := range stale {
-				require.False(f, pinOf(r) == old, "Alloc returned a stale registration")
-			}
-			fill(buf, 1)
-			f.free(buf)
-			if givenUp(buf) {
-				stale = append(stale, pinOf(r))
-				_, ok := f.pool.Find(buf, pool.Read)
-				require.False(f, ok, "Find returned a stale registration of %d freed bytes", size)
-			}
-		}
+func manyReferences(f *fixture) {
+	buf := f.pages(1)
+	first := f.register(buf, pool.Read, pool.Persist)
+	var refs []pool.Registration
+	for range suite.PastSixteenBits(f.T, 1) {
+		r, ok := f.pool.Find(buf, pool.Read)
+		require.True(f, ok, "a Persist entry was not found")
+		refs = append(refs, r)
 	}
-}
-
-func releasedPagesAreNeverHit(f *fixture) {
-	for _, at := range []int{0, page + 1, 3*page - 1} {
-		for _, buf := range f.eachMemory(3) {
-			// Two entries overlap the released byte, and neither serves for the other.
-			part := f.use(buf[at:at+1], pool.Read)
-			whole := f.use(buf, pool.ReadWrite)
-			require.NoError(f, f.pool.ReleaseMemory(buf[at:at+1]))
-			_, ok := f.pool.Find(buf[at:at+1], pool.Read)
-			require.False(f, ok, "Find returned a stale registration")
-			f.neverHit(part, buf[at:at+1], "a stale registration")
-			f.neverHit(whole, buf, "a stale registration")
-		}
+	for _, r := range refs {
+		f.deregister(r)
 	}
-}
-
-func releasedBusyEntryLasts(f *fixture) {
-	for _, flags := range []pool.Flags{0, pool.Persist} {
-		for _, buf := range f.eachMemory(2) {
-			r := f.register(buf, pool.ReadWrite, flags)
-			require.ErrorIs(f, f.pool.ReleaseMemory(buf[page:]), pool.ErrBusy)
-			f.neverHit(pinOf(r), buf[:page], "a stale registration")
-			require.NoError(f, serves(r, buf, pool.ReadWrite))
-			f.deregister(r)
-			require.True(f, pinOf(r).undone.Load(), "a released entry outlived its last release")
-		}
-	}
+	require.NoError(f, serves(first, buf, pool.Read), "after 65,536 other references have come and gone")
 }
 
 func releaseMemoryNeverCallsTheRegistrar(f *fixture) {

@@ -2,11 +2,7 @@
 
 package pooltest
 
-import (
-	"errors"
+// Only Linux is asked what has become of pages.
 
-	"golang.org/x/sys/unix"
-)
-
-// givenUp reports whether any of buf's pages, which are whole, has been unmapped.
-func givenUp(buf []byte) bool { return errors.Is(unix.Msync(buf, unix.MS_ASYNC), unix.ENOMEM) }
+func (span) resident() int { return 0 }
+func (span) givenUp() bool { return false }

@@ -2,10 +2,11 @@ package registrartest
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/pool"
@@ -52,10 +53,12 @@ func (b *broken) Deregister(handle any) error {
 }
 
 func TestEachCaseCatchesItsFault(t *testing.T) {
-	require.Len(t, faults, len(behaviours))
+	var all []suite.Fault
 	for fault, name := range faults {
-		t.Run(fault, func(t *testing.T) { suite.ExpectFailure(t, cases(fault, nil), name) })
+		all = append(all, suite.Fault{Component: fault, Case: name})
 	}
+	// Every case looks at what the whole process has locked.
+	suite.Catch(t, all, func(name string) []suite.Case { return cases(name, nil) }, slices.Collect(maps.Values(faults))...)
 }
 
 func init() {

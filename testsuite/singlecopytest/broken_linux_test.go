@@ -3,7 +3,9 @@ package singlecopytest
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -151,10 +153,9 @@ func init() {
 
 func TestEachCaseCatchesItsFault(t *testing.T) {
 	require.False(t, becomePuppet())
-	require.Len(t, faults, len(behaviours))
+	var all []suite.Fault
 	for fault, name := range faults {
-		t.Run(fault, func(t *testing.T) {
-			suite.ExpectFailure(t, subject{Name: fault}.cases(puppet.TestArgs(t.Name())), name)
-		})
+		all = append(all, suite.Fault{Component: fault, Case: name})
 	}
+	suite.Catch(t, all, func(name string) []suite.Case { return subject{Name: name}.cases(puppet.TestArgs(t.Name())) }, slices.Collect(maps.Values(faults))...)
 }

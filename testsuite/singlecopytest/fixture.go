@@ -43,7 +43,7 @@ type pair struct {
 }
 
 func (f *fixture) spawn() *pair {
-	p := &pair{fixture: f, owner: puppet.Start[order, reply](f.T, puppetVariable, f.subject, f.puppetArgs, suite.Patience)}
+	p := &pair{fixture: f, owner: puppet.Start[order, reply](f.T, puppetVariable, f.subject, f.puppetArgs)}
 	f.Cleanup(p.disconnect)
 	return p
 }

@@ -30,7 +30,7 @@ func Benchmark(b *testing.B, name string, opts ...params.Option) {
 	for _, size := range []int{8, transport.MinFrame, 4 << 10, 16 << 10} {
 		for _, kind := range []string{"Frame", "RoundTrip"} {
 			b.Run(fmt.Sprintf("%s/%d", kind, size), func(b *testing.B) {
-				near, far, err := j.connect(b.Context(), t, peer)
+				near, far, err := j.connect(t, peer)
 				require.NoError(b, err)
 				defer far.Close()
 				defer near.Close()

@@ -3,9 +3,9 @@ package transporttest
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -21,13 +21,14 @@ var connecting = []behaviour{
 	owed("MalformedAddressesAreRefused", malformedAddresses),
 	owed("DeclaredAbilitiesAreImplemented", abilitiesImplemented),
 	owed("ManyConnectionsStayApart", manyConnections),
+	owed("ConnectionsAreCountedPastEightBits", hundredsOfConnections),
 	owed("StalledConnectionsDoNotStarveAnother", stalledConnections),
 	owed("SimultaneousDialsAllSucceed", simultaneousDials),
 	owed("CancelledDialAndAcceptReturn", cancelled),
 	owed("CloseEndsAccept", closeEndsAccept),
 	owed("DialOfAClosedAddressIsErrGone", dialClosed),
 	owed("WrongSecretIsRefused", wrongSecret, transport.Processes),
-	owed("CloseLeavesNoGoroutineOrDescriptor", nothingLeft),
+	owed("TransportsShareNothing", shareNothing),
 }
 
 func addressIsUsable(f *fixture) {
@@ -90,6 +91,19 @@ func manyConnections(f *fixture) {
 	f.together(steps...)
 }
 
+func hundredsOfConnections(f *fixture) {
+	from, to := f.transports()
+	var ends []*end
+	for i := range 260 {
+		a, b := f.link(from, to)
+		f.must(a.send(one(i, 8)))
+		ends = append(ends, b)
+	}
+	for i, b := range ends {
+		require.NoError(f, b.receive(one(i, 8)), "connection %d", i)
+	}
+}
+
 func stalledConnections(f *fixture) {
 	from, to := f.transports()
 	var drains []func() error
@@ -112,7 +126,7 @@ func simultaneousDials(f *fixture) {
 	var heard sync.Map
 	keep := func(c transport.Conn) *end {
 		f.closeLater("connection", c.Close)
-		return newEnd(c, f.Patience)
+		return f.newEnd(c)
 	}
 	for i := range 2 * each {
 		from, to := a, b
@@ -208,36 +222,27 @@ func wrongSecret(f *fixture) {
 	f.must(refused("Accept with only a stranger waiting", context.DeadlineExceeded)(b.Accept(ctx)))
 }
 
-// held counts what this process holds. What the system does not list counts as 0.
-func held() map[string]int {
-	descriptors, _ := os.ReadDir("/dev/fd")
-	maps, _ := os.ReadFile("/proc/self/maps")
-	return map[string]int{
-		"goroutines": runtime.NumGoroutine(), "descriptors": len(descriptors),
-		"shared mappings": bytes.Count(maps, []byte("-s ")),
-	}
-}
+// shareNothing runs two jobs in one process, and ends one.
+func shareNothing(f *fixture) {
+	a, b := f.transports()
+	second := *f
+	second.env.Secret = []byte(rand.Text())
+	c, d := second.transports()
+	near, far := f.link(a, b)
+	theirNear, theirFar := second.link(c, d)
+	f.transfer(theirNear, theirFar, one(0, 8))
 
-// nothingLeft looks for growth with every round, so that neither what is set up
-// once nor a test that runs beside this one is taken for a leak.
-func nothingLeft(f *fixture) {
-	const rounds = 8
-	before := held()
-	for range rounds {
-		from, to := f.transports()
-		a, b := f.link(from, to)
-		f.transfer(a, b, a.mixed(32))
-		f.must(b.send(one(0, 8))) // left unread
-		f.parkReceiver(b)
-		f.must(errors.Join(b.Close(), a.Close(), from.Close(), to.Close()))
+	ctx, cancel := context.WithCancel(f.ctx)
+	stolen := make(chan error, 1)
+	go func() { stolen <- refused("Accept of another transport", context.Canceled)(d.Accept(ctx)) }()
+	for range 4 {
+		f.link(a, b)
 	}
-	deadline := time.Now().Add(f.Patience)
-	for what, was := range before {
-		for held()[what] >= was+rounds {
-			if time.Now().After(deadline) {
-				f.Fatalf("%s grew from %d to %d in %d rounds of opening and closing", what, was, held()[what], rounds)
-			}
-			time.Sleep(time.Millisecond)
-		}
-	}
+	cancel()
+	f.must(<-stolen)
+
+	f.must(errors.Join(theirNear.Close(), theirFar.Close(), c.Close(), d.Close()))
+	f.transfer(near, far, near.mixed(32))
+	near, far = f.link(a, b)
+	f.transfer(far, near, far.mixed(32))
 }

@@ -2,22 +2,24 @@ package transporttest
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"math"
 	"runtime"
 	"sync/atomic"
 
-	"github.com/gomca/gomca/testsuite/internal/suite"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var direct = []behaviour{
 	owed("GetReadsThePeersMemory", getReads, transport.Processes, transport.PutGet),
 	owed("PutWritesExactlyItsRange", putWrites, transport.Processes, transport.PutGet),
+	owed("UnexportUndoesOneExport", unexportOnce, transport.Processes, transport.PutGet),
+	owed("UseWordReachesTheOwnersWord", useWord, transport.Processes, transport.PutGet),
 	owed("AccessOutsideARegionIsRefused", outOfRange, transport.Processes, transport.PutGet),
 	owed("CorruptRegionsDoNoHarm", corruptRegions, transport.Processes, transport.PutGet),
 	owed("GetFromADeadOwnerIsTrueOrFails", getFromDead, transport.Processes, transport.PutGet),
@@ -49,7 +51,7 @@ func (f *fixture) eachWindow(access pool.Access, check func(*window)) {
 	require.NotNil(f, as[transport.Direct](e.Conn), "the connection is no transport.Direct")
 	for _, heap := range []bool{true, false} {
 		w := &window{fixture: f, end: e, direct: as[transport.Direct](e.Conn), owner: owner, heap: heap}
-		owner.Begin(order{Verb: doExport, Heap: heap, Seed: firstSeed, Access: access})
+		owner.Begin(order{Verb: doExport, Heap: heap, Seed: firstSeed, Access: access, Twice: f.exportTwice})
 		switch got := owner.Answer(); {
 		case got.Indirect:
 			w.excuse(got.Err)
@@ -59,6 +61,10 @@ func (f *fixture) eachWindow(access pool.Access, check func(*window)) {
 			w.region = got.Region
 			require.Equal(f, regionSize, w.region.Size, "the region's Size")
 			require.NotZero(f, w.region.Mechanism, "the region's Mechanism")
+			require.Less(f, int(w.region.Variant), transport.MaxVariants, "the region's Variant")
+			if namer := as[transport.Namer](e.Conn); namer != nil {
+				require.Less(f, int(w.region.Variant), len(namer.Variants()), "Variants has no name for the region's")
+			}
 			check(w)
 		}
 	}
@@ -112,6 +118,39 @@ func putWrites(f *fixture) {
 			}
 			w.expect(0, regionSize, firstSeed)
 		}
+	})
+}
+
+func unexportOnce(f *fixture) {
+	f.exportTwice = true
+	f.eachWindow(pool.Read, func(w *window) {
+		if got := make([]byte, regionSize); w.reached(w.direct.Get(w.region, 0, got)) {
+			require.NoError(f, suite.Painted(got, firstSeed), "after two Exports and one Unexport")
+		}
+	})
+}
+
+func useWord(f *fixture) {
+	f.eachWindow(pool.ReadWrite, func(w *window) {
+		atomics, aligned := offered[transport.Atomics](f, w.end, "Atomics"), 0
+		for offset := range 8 {
+			var calls int
+			var old int64
+			err := atomics.UseWord(w.region, offset, func(word *atomic.Int64) { calls, old = calls+1, word.Load() })
+			if errors.Is(err, transport.ErrIndirect) {
+				require.Zero(f, calls, "UseWord failed, and yet called its function")
+				continue
+			}
+			f.must(err)
+			aligned++
+			require.Equal(f, 1, calls, "calls of UseWord's function")
+			require.EqualValues(f, binary.NativeEndian.Uint64(suite.Paint(make([]byte, 16), firstSeed)[offset:]), uint64(old), "the word at %d", offset)
+			f.must(atomics.UseWord(w.region, offset, func(word *atomic.Int64) {
+				word.Store(int64(binary.NativeEndian.Uint64(suite.Paint(make([]byte, 8), 7))))
+			}))
+			w.expect(offset, offset+8, 7)
+		}
+		require.LessOrEqual(f, aligned, 1, "UseWord took addresses that are no multiple of 8")
 	})
 }
 

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gomca/gomca/testsuite/internal/suite"
-
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // A run is a numbered series of frames that both ends can work out.
@@ -36,6 +35,7 @@ func (r run) frame(i int) (h transport.Header, size int) {
 // so that they serve on any goroutine and in the puppet.
 type end struct {
 	transport.Conn
+	ctx      context.Context
 	patience time.Duration
 	// strict makes waits rely on wake-ups alone. Otherwise they also poll, so
 	// that a lost wake-up fails only the cases about waking.
@@ -44,7 +44,7 @@ type end struct {
 	spoil bool
 }
 
-func newEnd(c transport.Conn, patience time.Duration) *end { return &end{Conn: c, patience: patience} }
+func (j *job) newEnd(c transport.Conn) *end { return &end{Conn: c, ctx: j.ctx, patience: j.Patience} }
 
 func (e *end) mixed(count int) run {
 	return run{Count: count, Size: min(e.Limits().MaxFrame, 256<<10), Mixed: true}
@@ -62,8 +62,10 @@ func (a alarm) wake() {
 	}
 }
 
-func (a alarm) await(limit time.Duration) error {
+func (a alarm) await(ctx context.Context, limit time.Duration) error {
 	select {
+	case <-ctx.Done():
+		return ctx.Err()
 	case <-a:
 		return nil
 	case <-time.After(limit):
@@ -74,7 +76,7 @@ func (a alarm) await(limit time.Duration) error {
 // until repeats try, sleeping on an event in between, until it is done or fails.
 func (e *end) until(event transport.Events, what string, try func() (done bool, err error)) error {
 	var deadline time.Time
-	for {
+	for e.ctx.Err() == nil {
 		if done, err := try(); done || err != nil {
 			return err
 		}
@@ -87,13 +89,14 @@ func (e *end) until(event transport.Events, what string, try func() (done bool, 
 		switch {
 		case e.Arm(event, a.wake):
 		case !e.strict:
-			_ = a.await(2 * time.Millisecond)
+			_ = a.await(e.ctx, 2*time.Millisecond)
 		default:
-			if err := a.await(e.patience); err != nil {
+			if err := a.await(e.ctx, e.patience); err != nil {
 				return err
 			}
 		}
 	}
+	return e.ctx.Err()
 }
 
 // park arms an event that has not happened.
@@ -216,7 +219,7 @@ func (e *end) leave() (run, error) {
 }
 
 func (e *end) flush() error {
-	ctx, cancel := context.WithTimeout(context.Background(), e.patience)
+	ctx, cancel := context.WithTimeout(e.ctx, e.patience)
 	defer cancel()
 	return e.Flush(ctx)
 }

@@ -3,11 +3,10 @@ package transporttest
 import (
 	"fmt"
 
-	"github.com/gomca/gomca/testsuite/internal/suite"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // fillingKeepsFrames takes a run of frames that share a header partly by Fill and

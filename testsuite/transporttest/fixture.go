@@ -22,6 +22,7 @@ type job struct {
 	subject
 	component transport.Component
 	env       transport.Env
+	ctx       context.Context // ends with the case
 }
 
 func newJob(s subject, secret string) (job, error) {
@@ -31,7 +32,7 @@ func newJob(s subject, secret string) (job, error) {
 	}
 	component, err := transport.Lookup(set, s.Name)
 	s.Params = conformance.Settings(set) // by now a plugin has declared its parameters
-	return job{s, component, transport.Env{Params: set, Secret: []byte(secret), Host: "transporttest"}}, err
+	return job{s, component, transport.Env{Params: set, Secret: []byte(secret), Host: "transporttest"}, context.Background()}, err
 }
 
 func (j *job) can(a registry.Ability) bool { return slices.Contains(j.component.Abilities, a) }
@@ -51,8 +52,8 @@ func (freeRegistrar) Register(addr, _ uintptr, _ pool.Access) (any, error) { ret
 func (freeRegistrar) Deregister(any) error                                 { return nil }
 
 // connect returns the two ends of a new connection.
-func (j *job) connect(ctx context.Context, from, to transport.Transport) (dialled, accepted *end, err error) {
-	ctx, cancel := context.WithTimeout(ctx, j.Patience)
+func (j *job) connect(from, to transport.Transport) (dialled, accepted *end, err error) {
+	ctx, cancel := context.WithTimeout(j.ctx, j.Patience)
 	defer cancel() // which must not harm the connection
 	var far transport.Conn
 	done := make(chan error, 1)
@@ -72,7 +73,7 @@ func (j *job) connect(ctx context.Context, from, to transport.Transport) (dialle
 	if err := <-done; err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("accept: %w", err), near.Close())
 	}
-	return newEnd(near, j.Patience), newEnd(far, j.Patience), nil
+	return j.newEnd(near), j.newEnd(far), nil
 }
 
 // A fixture is one case's job. Its methods end the case if the transport fails,
@@ -80,22 +81,21 @@ func (j *job) connect(ctx context.Context, from, to transport.Transport) (dialle
 type fixture struct {
 	suite.T
 	job
-	puppetArgs []string
+	puppetArgs  []string
+	exportTwice bool
 }
 
-func newFixture(t suite.T, s subject, puppetArgs []string) (*fixture, error) {
+func newFixture(t suite.T, s subject, puppetArgs []string) *fixture {
+	s.Patience = t.Patience()
 	j, err := newJob(s, rand.Text())
-	if err == nil {
-		err = j.openMemory()
-	}
-	if err != nil {
-		return nil, err
-	}
-	f := &fixture{t, j, puppetArgs}
+	suite.Must(t, "look the transport up", err)
+	suite.Must(t, "open a pool", j.openMemory())
+	j.ctx = t.Context()
+	f := &fixture{T: t, job: j, puppetArgs: puppetArgs}
 	if j.env.Memory != nil {
 		f.closeLater("pool", j.env.Memory.Close)
 	}
-	return f, nil
+	return f
 }
 
 func (f *fixture) must(err error) {
@@ -115,7 +115,7 @@ func (f *fixture) closeLater(what string, closeIt func() error) {
 
 // patient returns a context for something that must happen.
 func (f *fixture) patient() context.Context {
-	ctx, cancel := context.WithTimeout(f.Context(), f.Patience)
+	ctx, cancel := context.WithTimeout(f.Context(), f.Patience())
 	f.Cleanup(cancel)
 	return ctx
 }
@@ -137,7 +137,7 @@ func (f *fixture) transports() (a, b transport.Transport) {
 }
 
 func (f *fixture) link(from, to transport.Transport) (dialled, accepted *end) {
-	dialled, accepted, err := f.connect(f.Context(), from, to)
+	dialled, accepted, err := f.connect(from, to)
 	f.must(err)
 	f.closeLater("connection", dialled.Close)
 	f.closeLater("connection", accepted.Close)
@@ -146,18 +146,19 @@ func (f *fixture) link(from, to transport.Transport) (dialled, accepted *end) {
 
 func (f *fixture) pair() (dialled, accepted *end) { return f.link(f.transports()) }
 
-// together runs the steps concurrently, and ends the case if any fails.
+// together runs the steps concurrently. The first to fail ends the case, which stops the others.
 func (f *fixture) together(steps ...func() error) {
 	f.Helper()
 	results := make(chan error, len(steps))
 	for _, step := range steps {
 		go func() { results <- suite.Guarded(step) }()
 	}
-	var err error
 	for range steps {
-		err = errors.Join(err, <-results)
+		if err := <-results; err != nil {
+			f.Errorf("%v", err)
+		}
 	}
-	f.must(err)
+	f.must(f.ctx.Err())
 }
 
 // transfer sends a run of frames and checks that it arrives.

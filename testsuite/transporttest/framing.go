@@ -2,21 +2,28 @@ package transporttest
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"strconv"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var framing = []behaviour{
 	owed("LimitsAreUsableAndConstant", limitsAreUsable),
 	owed("FramesOfEveryLengthArriveWhole", everyLength),
+	owed("EndsMayDifferInTheirLimits", unequalLimits),
 	owed("OverlongFrameIsRefused", overlongFrame),
 	owed("FramesArriveOnceAndInOrder", inOrder),
+	owed("FramesAreCountedPastSixteenBits", manyFrames),
 	owed("HeadersArriveIntact", headersIntact),
 	owed("SendDoesNotKeepTheCallersBuffer", bufferNotKept),
 	owed("PayloadIsStableUntilRelease", payloadStable),
+	owed("ConnectionsLendSeparateMemory", separateLoans),
 	owed("FullConnectionRefusesAndRecovers", fullAndRecovers),
 	owed("FullDirectionLeavesTheOtherOpen", otherDirection),
 	owed("SenderAndReceiverRunConcurrently", duplex),
@@ -63,6 +70,91 @@ func everyLength(f *fixture) {
 			}
 		}
 		f.together(each(way[0].send), each(way[1].receive))
+	}
+}
+
+// unequalLimits changes each size among the component's parameters in turn. If that changes the
+// longest frame, the two kinds of end must work together, or refuse to connect.
+func unequalLimits(f *fixture) {
+	usual, other := f.transports()
+	near, _ := f.link(usual, other)
+	for _, decl := range f.component.Params {
+		d := decl.Describe()
+		size, isSize := decl.(*params.Param[int])
+		if !isSize || size.Get(f.env.Params) < transport.MinFrame || size.Get(f.env.Params) > 4<<20 || !f.can(transport.Processes) {
+			continue
+		}
+		for _, value := range []int{max(size.Get(f.env.Params)/4, int(d.Min)), min(size.Get(f.env.Params)*5, int(d.Max))} {
+			changed := f.openChanged(d.Name, value)
+			if changed == nil {
+				continue
+			}
+			for _, way := range [][2]transport.Transport{{usual, changed}, {changed, usual}} {
+				a, b, err := f.connect(way[0], way[1])
+				if err != nil {
+					f.Logf("with %s=%d at one end: %v", d.Name, value, err)
+					continue
+				}
+				f.closeLater("connection", a.Close)
+				f.closeLater("connection", b.Close)
+				if a.Limits() != near.Limits() || b.Limits() != near.Limits() {
+					f.exchangeLongest(a, b, fmt.Sprintf("with %s=%d at one end", d.Name, value))
+				}
+			}
+		}
+	}
+}
+
+// openChanged returns nil if the transport refuses the value.
+func (f *fixture) openChanged(name string, value int) transport.Transport {
+	s, env := f.subject, f.env
+	s.Params = maps.Clone(s.Params)
+	s.Params[name], s.opts = strconv.Itoa(value), nil
+	var err error
+	if env.Params, err = s.load(); err != nil {
+		return nil
+	}
+	t, err := f.component.New(env)
+	if err != nil {
+		return nil
+	}
+	f.closeLater("transport", t.Close)
+	return t
+}
+
+func (f *fixture) exchangeLongest(a, b *end, when string) {
+	explain := func(err error) error {
+		if err != nil {
+			return fmt.Errorf("%s: %w", when, err)
+		}
+		return nil
+	}
+	for _, way := range [][2]*end{{a, b}, {b, a}} {
+		r := run{Count: 20, Size: way[0].Limits().MaxFrame}
+		f.together(func() error { return explain(way[0].send(r)) }, func() error { return explain(way[1].receive(r)) })
+	}
+}
+
+func manyFrames(f *fixture) {
+	a, b := f.pair()
+	for first := range suite.PastSixteenBits(f.T, 2000) {
+		f.transfer(a, b, run{First: first, Count: 2000, Size: 24, Mixed: true})
+	}
+	f.must(b.idle())
+}
+
+func separateLoans(f *fixture) {
+	from, to := f.transports()
+	a, b := f.link(from, to)
+	c, d := f.link(from, to)
+	for _, size := range []int{8, a.Limits().MaxFrame} {
+		first := one(0, size)
+		f.must(a.send(first))
+		h, p, err := b.next()
+		f.must(err)
+		f.transfer(c, d, run{First: 1, Count: 8, Size: size})
+		require.NoError(f, first.check(0, h, p), "a lent payload, after frames on another connection")
+		b.Release()
 	}
 }
 

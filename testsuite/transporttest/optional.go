@@ -3,12 +3,12 @@ package transporttest
 import (
 	"maps"
 	"slices"
-
-	"github.com/gomca/gomca/testsuite/internal/suite"
+	"sync"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // These interfaces have no ability: a connection declares one by implementing it.
@@ -16,6 +16,8 @@ var optional = []behaviour{
 	owed("ExtractCopiesWhatFits", extractCopies),
 	owed("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
 	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
+	owed("TrimmerNeverWaitsForTheSendLock", trimmerTriesTheLock),
+	owed("CachesOutliveTheTransport", cachesAfterClose),
 	owed("CountersHaveDistinctSteadyNames", countersAreNamed),
 	owed("CountingLeavesFramesAlone", countingIsHarmless),
 }
@@ -57,6 +59,28 @@ func reserveTakesAFrame(f *fixture) {
 	f.must(err)
 	b.Release()
 	require.EqualValues(f, 1<<40, h.A, "the reserved frame comes after the others")
+}
+
+// trimmerTriesTheLock holds the lock throughout, as a sender that is always busy would.
+func trimmerTriesTheLock(f *fixture) {
+	a, b := f.pair()
+	var lock sync.Mutex
+	offered[transport.Trimmer](f, a, "Trimmer").ShareSendLock(&lock)
+	lock.Lock()
+	defer lock.Unlock()
+	f.transfer(a, b, a.mixed(300))
+	f.must(a.Close())
+}
+
+func cachesAfterClose(f *fixture) {
+	t := f.openWith(f.env)
+	owner, ok := t.(transport.CacheOwner)
+	if !ok {
+		f.Skipf("transport %s does not implement transport.CacheOwner", f.Name)
+	}
+	before := owner.Caches()
+	f.must(t.Close())
+	require.Len(f, owner.Caches(), len(before), "Caches after Close")
 }
 
 // counters returns what Count reports, and ends the case at a bad name.

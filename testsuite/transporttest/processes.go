@@ -40,7 +40,7 @@ func remoteBackPressure(f *fixture) {
 	for _, size := range []int{e.Limits().MaxFrame, transport.MinFrame} {
 		woken, r := f.parkSender(e, size)
 		peer.Begin(order{Verb: doReceive, Run: r})
-		f.must(woken.await(f.Patience))
+		f.must(woken.await(f.ctx, f.Patience()))
 		peer.finish()
 		f.must(e.receive(peer.do(order{Verb: doFill, Run: run{Size: size}}).Run))
 	}
@@ -89,13 +89,13 @@ func remoteDeath(f *fixture) {
 	receiver := f.parkReceiver(e)
 	t := f.openWith(f.env) // opened later, it could be given the dead peer's port
 	peer.Kill()
-	require.NoError(f, receiver.await(f.Patience), "Readable")
-	require.NoError(f, sender.await(f.Patience), "Writable")
+	require.NoError(f, receiver.await(f.ctx, f.Patience()), "Readable")
+	require.NoError(f, sender.await(f.ctx, f.Patience()), "Writable")
 	f.must(e.ended())
 	f.must(sendUntilGone(e))
 	// A process that listens for the peer, as a plugin does, may outlast it briefly.
 	ctx := f.patient()
-	for deadline := time.Now().Add(f.Patience / 4); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(f.Patience() / 4); ; time.Sleep(10 * time.Millisecond) {
 		err := refused("Dial of a dead process", transport.ErrGone)(t.Dial(ctx, peer.addr))
 		if err == nil || time.Now().After(deadline) {
 			f.must(err)

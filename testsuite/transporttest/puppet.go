@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-
-	"github.com/gomca/gomca/testsuite/internal/puppet"
-	"github.com/gomca/gomca/testsuite/internal/suite"
+	"slices"
+	"strings"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/puppet"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 const puppetVariable = "GOMCATEST_TRANSPORT_PUPPET"
@@ -28,8 +29,10 @@ const (
 	doEcho    verb = "echo" // Run.Count frames
 	doPark    verb = "park" // arm for Readable
 	doWoken   verb = "woken"
-	doClose   verb = "close" // the connection
-	doExit    verb = "exit"  // without closing anything, and without a reply
+	doClose   verb = "close"  // the connection
+	doExit    verb = "exit"   // without closing anything, and without a reply
+	doDepart  verb = "depart" // flush, and exit if that works
+	doCase    verb = "case"   // run Case here
 	doExport  verb = "export"
 	doPaint   verb = "paint"  // the exported memory, with Seed
 	doExpect  verb = "expect" // that its Span is painted with Seed
@@ -38,12 +41,14 @@ const (
 
 type order struct {
 	Verb   verb
+	Case   string
 	Secret string
 	Addr   []byte
 	Run    run
 	Seed   int
 	Span   [2]int
 	Heap   bool // export an ordinary slice, not the pool's memory
+	Twice  bool // export it again, and undo that
 	Access pool.Access
 }
 
@@ -71,6 +76,10 @@ func becomePuppet() bool {
 		return func(o order) (r reply) {
 			if err := p.obey(o, &r); err != nil {
 				r.Err, r.Indirect = err.Error(), errors.Is(err, transport.ErrIndirect)
+				if p.end != nil && !r.Indirect { // the case may be waiting for the connection, not for this reply
+					fmt.Fprintln(os.Stderr, err)
+					_ = p.end.Close()
+				}
 			}
 			return r
 		}, err
@@ -115,11 +124,17 @@ func (p *peer) obey(o order, r *reply) (err error) {
 	case doPark:
 		p.alarm, err = p.end.park(transport.Readable, p.end.idle)
 	case doWoken:
-		err = p.alarm.await(p.Patience)
+		err = p.alarm.await(p.ctx, p.Patience)
 	case doClose:
 		err = p.end.Close()
 	case doExit:
 		os.Exit(0)
+	case doDepart:
+		if err = p.end.flush(); err == nil {
+			os.Exit(0)
+		}
+	case doCase:
+		err = p.runAlone(o.Case)
 	case doExport:
 		r.Region, err = p.export(o)
 	case doPaint:
@@ -138,7 +153,7 @@ func (p *peer) obey(o order, r *reply) (err error) {
 }
 
 func (p *peer) adopt(c transport.Conn, err error) error {
-	p.end = newEnd(c, p.Patience)
+	p.end = p.newEnd(c)
 	return err
 }
 
@@ -153,5 +168,22 @@ func (p *peer) export(o order) (_ transport.Region, err error) {
 	}
 	suite.Paint(p.memory[:margin], marginSeed)
 	suite.Paint(p.memory[margin+regionSize:], marginSeed)
-	return as[transport.Direct](p.end.Conn).Export(suite.Paint(p.exported(), o.Seed), o.Access)
+	direct := as[transport.Direct](p.end.Conn)
+	region, err := direct.Export(suite.Paint(p.exported(), o.Seed), o.Access)
+	if err == nil && o.Twice {
+		var second transport.Region
+		if second, err = direct.Export(p.exported(), o.Access); err == nil {
+			direct.Unexport(second)
+		}
+	}
+	return region, err
+}
+
+func (p *peer) runAlone(name string) error {
+	b := resources[slices.IndexFunc(resources, func(b behaviour) bool { return b.name == name })]
+	result := suite.RunCase(p.ctx, suite.Case{Run: func(t suite.T) { b.check(newFixture(t, p.subject, nil)) }}, p.Patience)
+	if result.Failed {
+		return errors.New(strings.Join(result.Messages, "\n"))
+	}
+	return nil
 }

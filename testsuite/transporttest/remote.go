@@ -12,9 +12,13 @@ type remote struct {
 	addr []byte
 }
 
+func (f *fixture) start() *remote {
+	return &remote{f: f, Process: puppet.Start[order, reply](f.T, puppetVariable, f.subject, f.puppetArgs)}
+}
+
 // spawn starts a puppet and has it open its transport.
 func (f *fixture) spawn() *remote {
-	r := &remote{f: f, Process: puppet.Start[order, reply](f.T, puppetVariable, f.subject, f.puppetArgs, 2*f.Patience)}
+	r := f.start()
 	r.addr = r.do(order{Verb: doOpen, Secret: string(f.env.Secret)}).Addr
 	return r
 }
@@ -35,7 +39,7 @@ func (f *fixture) joined(r *remote) func(transport.Conn, error) *end {
 		f.must(err)
 		f.closeLater("connection", c.Close)
 		r.finish()
-		return newEnd(c, f.Patience)
+		return f.newEnd(c)
 	}
 }
 

@@ -12,9 +12,9 @@
 //
 // # The second process
 //
-// For a transport that declares [transport.Processes], some cases start the test
-// binary again, narrowed to the calling test. There Run does not return: it
-// serves as the peer until the case ends. So whatever the test does before Run
+// Some cases start the test binary again, narrowed to the calling test: as the
+// peer of a transport that declares [transport.Processes], or to measure what a
+// process of its own uses. There Run does not return. So whatever the test does before Run
 // happens in that process too, and the test's name must be the same each time.
 // No TestMain is needed. If the binary runs under an emulator, put the emulator's
 // command in the environment variable GOMCATEST_EXEC.
@@ -35,13 +35,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gomca/gomca/testsuite/internal/puppet"
-
-	"github.com/stretchr/testify/require"
-
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 	"github.com/gomca/gomca/testsuite/conformance"
+	"github.com/gomca/gomca/testsuite/internal/puppet"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -85,14 +82,14 @@ type subject struct {
 	Name string
 	// Params is what opts come to, once the component has been looked up.
 	Params map[string]string
-	// Patience is how long anything that must happen may take.
+	// Patience is that of the case.
 	Patience time.Duration
 
 	opts []params.Option // nil in the puppet
 }
 
 func newSubject(name string, opts []params.Option) subject {
-	return subject{Name: name, Patience: 20 * time.Second, opts: opts}
+	return subject{Name: name, Patience: time.Minute, opts: opts}
 }
 
 func (s subject) load() (*params.Set, error) {
@@ -118,26 +115,34 @@ type behaviour struct {
 	name  string
 	check func(*fixture)
 	needs []registry.Ability
+	alone bool // it looks at the whole process, and so runs in a puppet
 }
 
 func owed(name string, check func(*fixture), needs ...registry.Ability) behaviour {
-	return behaviour{name, check, needs}
+	return behaviour{name: name, check: check, needs: needs}
+}
+
+func owedAlone(name string, check func(*fixture), needs ...registry.Ability) behaviour {
+	return behaviour{name: name, check: check, needs: needs, alone: true}
 }
 
 // cases binds the behaviours to s. Started with puppetArgs, this executable must
 // come to a call of becomePuppet.
 func (s subject) cases(puppetArgs []string) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(framing, waking, connecting, processes, direct, upgrading, optional) {
+	for _, b := range slices.Concat(framing, flushing, waking, connecting, processes, direct, upgrading, optional, resources) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
-			f, err := newFixture(t, s, puppetArgs)
-			require.NoError(t, err)
+			f := newFixture(t, s, puppetArgs)
 			for _, ability := range b.needs {
 				if !f.can(ability) {
 					t.Skipf("transport %s does not declare the ability %q", s.Name, ability)
 				}
 			}
-			b.check(f)
+			if b.alone {
+				f.start().do(order{Verb: doCase, Case: b.name})
+			} else {
+				b.check(f)
+			}
 		}})
 	}
 	return all

@@ -5,11 +5,10 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/gomca/gomca/testsuite/internal/suite"
-
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var upgrading = []behaviour{
@@ -59,7 +58,7 @@ func (f *fixture) upgrade(from, to host) (dialled, accepted *end) {
 	)
 	f.closeLater("connection", a.Close)
 	f.closeLater("connection", b.Close)
-	return newEnd(a, f.Patience), newEnd(b, f.Patience)
+	return f.newEnd(a), f.newEnd(b)
 }
 
 func upgradedCarry(f *fixture) {
@@ -112,7 +111,7 @@ func (f *fixture) unusable(h host, sock *net.UnixConn, dialer bool, meanwhile fu
 			return nil //nolint:nilerr // the refusal is what is wanted
 		}
 		defer c.Close()
-		return newEnd(c, f.Patience).until(transport.Readable, "no error from a connection without a peer", func() (bool, error) {
+		return f.newEnd(c).until(transport.Readable, "no error from a connection without a peer", func() (bool, error) {
 			_, _, ok, err := c.Poll()
 			if ok {
 				c.Release()

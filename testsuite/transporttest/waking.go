@@ -13,6 +13,8 @@ var waking = []behaviour{
 	owed("FrameWakesAnArmedReceiver", frameWakes),
 	owed("RoomWakesAnArmedSender", roomWakes),
 	owed("ArmNoticesAnEarlierFrame", earlierFrame),
+	owed("ArmNoticesAFrameReadAhead", frameReadAhead),
+	owed("ArmOfBothEventsWakesForEither", bothEvents),
 	owed("ArmNoticesEarlierRoom", earlierRoom),
 	owed("LaterArmReplacesTheEarlier", laterArm),
 	owed("CloseWakesBothEvents", closeWakes),
@@ -37,7 +39,7 @@ func (f *fixture) parkSender(e *end, size int) (alarm, run) {
 func (f *fixture) noticed(e *end, event transport.Events) {
 	f.Helper()
 	if a := newAlarm(); !e.Arm(event, a.wake) {
-		f.must(a.await(f.Patience))
+		f.must(a.await(f.ctx, f.Patience()))
 	}
 }
 
@@ -46,7 +48,7 @@ func frameWakes(f *fixture) {
 	for i := range 40 {
 		woken := f.parkReceiver(b)
 		f.must(a.send(one(i, i)))
-		f.must(woken.await(f.Patience))
+		f.must(woken.await(f.ctx, f.Patience()))
 		f.must(b.receive(one(i, i)))
 	}
 }
@@ -57,7 +59,7 @@ func roomWakes(f *fixture) {
 		woken, r := f.parkSender(a, size)
 		f.parkReceiver(a) // arming the other event must not displace this one
 		f.must(b.receive(r))
-		f.must(woken.await(f.Patience))
+		f.must(woken.await(f.ctx, f.Patience()))
 	}
 }
 
@@ -68,6 +70,33 @@ func earlierFrame(f *fixture) {
 		f.must(a.flush())
 		f.noticed(b, transport.Readable)
 		f.must(b.receive(one(i, 8)))
+	}
+}
+
+func frameReadAhead(f *fixture) {
+	a, b := f.pair()
+	for range 10 {
+		last, err := a.leave()
+		f.must(err)
+		for i := range last.Count {
+			f.noticed(b, transport.Readable)
+			f.must(b.receive(one(i, last.Size)))
+		}
+	}
+}
+
+func bothEvents(f *fixture) {
+	for _, event := range []string{"a frame", "room"} {
+		a, b := f.pair()
+		r := run{Size: a.Limits().MaxFrame}
+		woken, err := a.park(transport.Readable|transport.Writable, func() error { return errors.Join(a.fill(&r), a.idle()) })
+		f.must(err)
+		if event == "room" {
+			f.must(b.receive(r))
+		} else {
+			f.must(b.send(one(0, 8)))
+		}
+		require.NoError(f, woken.await(f.ctx, f.Patience()), "Arm of both events, and then %s", event)
 	}
 }
 
@@ -86,7 +115,7 @@ func laterArm(f *fixture) {
 	f.parkReceiver(b)
 	later := f.parkReceiver(b)
 	f.must(a.send(one(0, 8)))
-	require.NoError(f, later.await(f.Patience), "the later Arm's wake")
+	require.NoError(f, later.await(f.ctx, f.Patience()), "the later Arm's wake")
 }
 
 func closeWakes(f *fixture) {
@@ -94,8 +123,8 @@ func closeWakes(f *fixture) {
 	sender, _ := f.parkSender(a, a.Limits().MaxFrame)
 	receiver := f.parkReceiver(a)
 	f.must(b.Close())
-	require.NoError(f, receiver.await(f.Patience), "Readable")
-	require.NoError(f, sender.await(f.Patience), "Writable")
+	require.NoError(f, receiver.await(f.ctx, f.Patience()), "Readable")
+	require.NoError(f, sender.await(f.ctx, f.Patience()), "Writable")
 	f.must(a.ended())
 	f.noticed(a, transport.Readable)
 	f.noticed(a, transport.Writable)

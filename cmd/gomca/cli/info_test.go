@@ -66,7 +66,7 @@ func TestInfoFindsParameters(t *testing.T) {
 }
 
 func TestCommandsTakeAComponentEitherWay(t *testing.T) {
-	for _, command := range [][]string{{"info"}, {"conform", "--run", "^Empty"}} {
+	for _, command := range [][]string{{"info"}, {"conform", "--run", "StartsEmpty"}} {
 		joined, err := execute(append(command, "cache/flat")...)
 		require.NoError(t, err)
 		apart, err := execute(append(command, "cache", "flat")...)

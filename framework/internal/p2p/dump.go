@@ -63,6 +63,9 @@ func (p Pending) String() string {
 	if c.group.serial > 1 {
 		tag += " in communicator " + strconv.FormatUint(c.group.serial, 10)
 	}
+	if c.index != Messages { // the sizes are not the program's
+		return fmt.Sprintf("%s: %s, %s", p.state, rank, tag)
+	}
 	return fmt.Sprintf("%s: %s, %s, %d bytes", p.state, rank, tag, p.size)
 }
 

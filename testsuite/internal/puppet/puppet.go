@@ -7,6 +7,7 @@ package puppet
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -83,7 +84,7 @@ func TestArgs(test string) []string {
 type Process[Order, Reply any] struct {
 	*os.Process
 	t        suite.T
-	patience time.Duration
+	patience time.Duration // for a reply: more than the puppet's own, so that its complaint comes first
 	orders   *json.Encoder
 	replies  *json.Decoder
 	pipe     *os.File // under replies
@@ -93,15 +94,15 @@ type Process[Order, Reply any] struct {
 }
 
 // Start starts a puppet, which is killed when the case ends. With args, this executable must
-// come to a call of [Serve]. Patience is how long a reply may take.
-func Start[Order, Reply, Subject any](t suite.T, variable string, subject Subject, args []string, patience time.Duration) *Process[Order, Reply] {
+// come to a call of [Serve].
+func Start[Order, Reply, Subject any](t suite.T, variable string, subject Subject, args []string) *Process[Order, Reply] {
 	cmd, err := reexec.Command(args...)
 	suite.Must(t, "find this program", err)
 	spec, err := json.Marshal(subject)
 	suite.Must(t, "describe the subject", err)
 	theirOrders, orders := pipe(t)
 	replies, theirReplies := pipe(t)
-	p := &Process[Order, Reply]{t: t, patience: patience, orders: json.NewEncoder(orders), replies: json.NewDecoder(replies), pipe: replies}
+	p := &Process[Order, Reply]{t: t, patience: 5*suite.Slowdown()*time.Second + t.Patience(), orders: json.NewEncoder(orders), replies: json.NewDecoder(replies), pipe: replies}
 
 	cmd.Env = append(cmd.Env, variable+"="+string(spec))
 	cmd.ExtraFiles = []*os.File{theirOrders, theirReplies}
@@ -111,6 +112,7 @@ func Start[Order, Reply, Subject any](t suite.T, variable string, subject Subjec
 	}
 	_, _ = theirOrders.Close(), theirReplies.Close()
 	p.Process, p.Wait = cmd.Process, sync.OnceValue(cmd.Wait)
+	context.AfterFunc(t.Context(), func() { _ = replies.Close() })
 	t.Cleanup(func() {
 		p.Kill()
 		if output := p.output.String(); strings.Contains(output, "DATA RACE") {

@@ -2,8 +2,10 @@ package suite
 
 import (
 	"bytes"
+	"iter"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 )
 
@@ -56,5 +58,37 @@ func Must(t T, what string, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%s: %v", what, err)
+	}
+}
+
+// Within runs step with cleanups of its own, and then runs those.
+func Within(t T, step func(T)) {
+	s := &scope{T: t}
+	defer func() {
+		for _, cleanup := range slices.Backward(s.cleanups) {
+			cleanup()
+		}
+	}()
+	step(s)
+}
+
+type scope struct {
+	T
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+// PastSixteenBits counts from 0 to a little over 2^16, by stride. It stops early for a component
+// that is too slow for that.
+func PastSixteenBits(t T, stride int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		deadline := time.Now().Add(t.Patience() / 10)
+		for i := 0; i < 1<<16+100 && yield(i); i += stride {
+			if time.Now().After(deadline) {
+				t.Logf("stopped at %d for lack of time", i)
+				return
+			}
+		}
 	}
 }

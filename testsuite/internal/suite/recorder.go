@@ -4,29 +4,32 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 )
-
-// maxMessages bounds what a case that fails in a loop can pile up.
-const maxMessages = 200
 
 // A recorder is the T of one case. Goroutines that outlive the case may go on
 // calling it, to no effect on the result.
 type recorder struct {
-	ctx context.Context
+	ctx      context.Context
+	cancel   func()
+	patience time.Duration
+	label    string // of the case's goroutines
 
 	mu              sync.Mutex // guards the rest
 	failed, skipped bool
 	messages        []string
-	dropped         int
 	helpers         map[string]bool // functions that messages are not attributed to
 	cleanups        []func()
 	finished        bool
 }
 
 func (r *recorder) Context() context.Context { return r.ctx }
+
+func (r *recorder) Patience() time.Duration { return r.patience }
 
 func (r *recorder) Logf(format string, args ...any) { r.record(r.locate(format, args...)) }
 
@@ -38,13 +41,15 @@ func (r *recorder) Fatalf(format string, args ...any) {
 }
 
 func (r *recorder) FailNow() {
-	r.set(&r.failed)
+	r.fail("")
 	runtime.Goexit()
 }
 
 func (r *recorder) Skipf(format string, args ...any) {
 	r.record(r.locate(format, args...))
-	r.set(&r.skipped)
+	r.mu.Lock()
+	r.skipped = true
+	r.mu.Unlock()
 	runtime.Goexit()
 }
 
@@ -83,10 +88,13 @@ func (r *recorder) popCleanup() func() {
 	return f
 }
 
+// testifyTrace is the list of the suite's own lines with which testify begins a message.
+var testifyTrace = regexp.MustCompile(`(?s)^\s*Error Trace:.*?\tError: +\t`)
+
 // locate formats a message after the place of the nearest caller that is no
 // helper. Only the methods of T call it, and directly.
 func (r *recorder) locate(format string, args ...any) string {
-	message := fmt.Sprintf(format, args...)
+	message := testifyTrace.ReplaceAllString(fmt.Sprintf(format, args...), "")
 	var pcs [32]uintptr
 	frames := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs[:])])
 	r.mu.Lock()
@@ -100,24 +108,25 @@ func (r *recorder) locate(format string, args ...any) string {
 }
 
 func (r *recorder) fail(message string) {
-	r.set(&r.failed)
-	r.record(message)
-}
-
-func (r *recorder) set(flag *bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	*flag = true
+	if !r.failed && message != "" {
+		r.messages = append(r.messages, message)
+	}
+	r.failed = true
+	r.cancel()
 }
 
 func (r *recorder) record(message string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.messages) == maxMessages {
-		r.dropped++
-		return
-	}
 	r.messages = append(r.messages, message)
+}
+
+func (r *recorder) hasFailed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failed
 }
 
 // decided reports whether the case has failed or been skipped.
@@ -130,9 +139,5 @@ func (r *recorder) decided() bool {
 func (r *recorder) finish() Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	messages := slices.Clone(r.messages)
-	if r.dropped > 0 {
-		messages = append(messages, fmt.Sprintf("and %d more messages", r.dropped))
-	}
-	return Result{Failed: r.failed, Skipped: r.skipped && !r.failed, Messages: messages}
+	return Result{Failed: r.failed, Skipped: r.skipped && !r.failed, Messages: slices.Clone(r.messages)}
 }

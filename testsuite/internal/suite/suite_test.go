@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +30,7 @@ func TestOutcomeStaysWithItsCase(t *testing.T) {
 		message         string
 	}{
 		"log":             {func(t suite.T) { t.Logf("n=%d", 1) }, false, false, "n=1$"},
-		"error goes on":   {func(t suite.T) { t.Errorf("a"); t.Logf("b") }, true, false, "a\n.*b$"},
+		"error stops":     {func(t suite.T) { go t.Errorf("a"); <-t.Context().Done(); t.Errorf("b") }, true, false, "a$"},
 		"fatal stops":     {func(t suite.T) { t.Fatalf("a"); t.Logf("b") }, true, false, "a$"}, //nolint:revive // it must be unreachable
 		"fail now":        {func(t suite.T) { t.FailNow(); t.Logf("b") }, true, false, "^$"},   //nolint:revive // it must be unreachable
 		"require":         {func(t suite.T) { require.Equal(t, 1, 2) }, true, false, "Not equal"},
@@ -37,11 +39,6 @@ func TestOutcomeStaysWithItsCase(t *testing.T) {
 		"panic":           {func(suite.T) { panic("boom") }, true, false, "panic: boom"},
 		"goexit":          {func(suite.T) { runtime.Goexit() }, true, false, "exited"},
 		"cleanup panics":  {func(t suite.T) { t.Cleanup(func() { panic("late") }) }, true, false, "panic: late"},
-		"flood": {func(t suite.T) {
-			for range 1000 {
-				t.Errorf("again")
-			}
-		}, true, false, "and 800 more messages$"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			results := run(t.Context(), suite.Case{Name: name, Run: c.run}, passing)
@@ -74,15 +71,16 @@ func TestHangFailsOneCaseAndIsCleanedUp(t *testing.T) {
 		"a cleanup": func(t suite.T) { t.Cleanup(func() { <-stuck }) },
 	} {
 		cleaned := make(chan struct{})
-		results := run(t.Context(), suite.Case{Timeout: 200 * time.Millisecond, Run: func(t suite.T) {
+		result := suite.RunCase(t.Context(), suite.Case{Run: func(t suite.T) {
 			t.Cleanup(func() { close(cleaned) })
 			hang(t)
-		}}, passing)
+		}}, 100*time.Millisecond)
 		<-cleaned
-		require.True(t, results[0].Failed)
-		assert.Contains(t, results[0].Messages[0], what+" hung")
-		assert.Contains(t, results[0].Messages[1], "suite_test.go")
-		assert.False(t, results[1].Failed)
+		require.True(t, result.Failed)
+		require.Len(t, result.Messages, 1)
+		assert.Contains(t, result.Messages[0], what+" hung")
+		assert.Contains(t, result.Messages[0], "suite_test.go")
+		assert.NotContains(t, result.Messages[0], "testing.tRunner", "a goroutine that is not the case's")
 	}
 }
 
@@ -112,4 +110,20 @@ func TestCasesBecomeSubtests(t *testing.T) {
 	ran := false
 	suite.Test(t, []suite.Case{{Name: "Runs", Run: func(suite.T) { ran = true }}})
 	assert.True(t, ran)
+}
+
+func TestFailingRunIsCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		waits := suite.Case{Run: func(t suite.T) {
+			select {
+			case <-time.After(t.Patience()):
+			case <-t.Context().Done():
+			}
+			t.Fatalf("nothing arrived")
+		}}
+		start := time.Now()
+		results := run(t.Context(), slices.Repeat([]suite.Case{waits}, 60)...)
+		assert.Less(t, time.Since(start), suite.Slowdown()*30*time.Second)
+		assert.True(t, results[0].Failed && results[1].Failed && results[59].Skipped)
+	})
 }

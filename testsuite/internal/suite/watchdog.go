@@ -1,46 +1,47 @@
 package suite
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
-	"runtime"
+	"regexp"
 	"runtime/debug"
+	"runtime/pprof"
+	"strings"
 	"time"
 )
 
-const (
-	// grace is how long a case gets to notice that its context has ended.
-	grace = time.Second
-	// maxDump bounds the stacks that the report of a hang holds.
-	maxDump = 32 << 10
-)
+// grace is how long a case gets to notice that its context has ended.
+const grace = time.Second
 
 // runCase runs the body and then the cleanups, each under the watchdog.
-func runCase(parent context.Context, c Case) Result {
+func runCase(parent context.Context, c Case, patience, limit time.Duration) Result {
 	if parent.Err() != nil {
 		return Result{Name: c.Name, Failed: true, Messages: []string{fmt.Sprintf("not run: %v", context.Cause(parent))}}
 	}
 	start := time.Now()
-	limit := cmp.Or(c.Timeout, DefaultTimeout)
 	ctx, cancel := context.WithCancel(parent)
-	r := &recorder{ctx: ctx, helpers: map[string]bool{}}
+	r := &recorder{ctx: ctx, cancel: cancel, patience: patience, label: rand.Text(), helpers: map[string]bool{}}
 
 	body := r.start(func() { c.Run(r) })
-	finished := r.await(parent, body, limit, "the case")
-	cancel()
-	if !finished {
-		limit = min(limit, grace)
-		select {
-		case <-body:
-		case <-time.After(limit):
-		}
+	r.await(ctx, body, limit, "the case")
+	if parent.Err() != nil {
+		r.fail(fmt.Sprintf("the case was interrupted: %v", context.Cause(parent)))
 	}
+	cancel()
+	r.await(context.Background(), body, min(grace, patience), "the case")
 	// Closing the fixture is often what frees a stuck case, and it stops the
 	// case's processes, so every cleanup gets its turn whatever came before.
+	cleaning, stop := context.WithCancel(context.Background())
+	defer stop()
+	if r.hasFailed() {
+		defer time.AfterFunc(grace, stop).Stop()
+	}
 	for cleanup := r.popCleanup(); cleanup != nil; cleanup = r.popCleanup() {
-		if !r.await(context.WithoutCancel(parent), r.start(cleanup), limit, "a cleanup") {
-			limit = min(limit, grace)
+		done := r.start(cleanup)
+		if !r.await(cleaning, done, limit, "a cleanup") {
+			stop()
+			r.await(context.Background(), done, grace/50, "a cleanup")
 		}
 	}
 	result := r.finish()
@@ -61,6 +62,7 @@ func (r *recorder) start(f func()) <-chan struct{} {
 				r.fail("the goroutine exited without FailNow or Skipf")
 			}
 		}()
+		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("case", r.label)))
 		debug.SetPanicOnFault(true) // a component may unmap memory that it lent
 		f()
 		returned = true
@@ -68,22 +70,34 @@ func (r *recorder) start(f func()) <-chan struct{} {
 	return done
 }
 
-// await reports whether done closed in time, and fails the case if not.
+// await reports whether done closed before ctx ended. If the limit passes first, the case fails.
 func (r *recorder) await(ctx context.Context, done <-chan struct{}, limit time.Duration, what string) bool {
-	watchdog := time.NewTimer(limit)
-	defer watchdog.Stop()
 	select {
 	case <-done:
-		if ctx.Err() == nil {
-			return true
-		}
+		return true
 	case <-ctx.Done():
-	case <-watchdog.C:
-		dump := make([]byte, maxDump)
-		r.fail(fmt.Sprintf("%s hung: no result after %v", what, limit))
-		r.record(string(dump[:runtime.Stack(dump, true)]))
-		return false
+	case <-time.After(limit):
+		r.fail(fmt.Sprintf("%s hung: no result after %v\n%s", what, limit, r.stacks()))
 	}
-	r.fail(fmt.Sprintf("%s was interrupted: %v", what, context.Cause(ctx)))
 	return false
 }
+
+// stacks shows where the goroutines are that the case has started, directly or not.
+func (r *recorder) stacks() string {
+	const maxStacks = 6
+	var profile strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
+	var steps, others []string
+	for stack := range strings.SplitSeq(profile.String(), "\n\n") {
+		_, frames, ok := strings.Cut(stack, r.label+`"}`)
+		if text := "a goroutine is in" + frameAddress.ReplaceAllString(frames, "    "); strings.Contains(frames, "/testsuite/") {
+			steps = append(steps, text)
+		} else if ok {
+			others = append(others, text)
+		}
+	}
+	all := append(steps, others...)
+	return strings.Join(all[:min(len(all), maxStacks)], "\n")
+}
+
+var frameAddress = regexp.MustCompile(`#\t0x\w+\t(\S*/)?|\+0x\w+\t+\S*/`)

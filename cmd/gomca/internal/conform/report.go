@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/gomca/gomca/testsuite/conformance"
@@ -45,12 +46,13 @@ func (r *report) add(result conformance.Result) {
 	}
 }
 
+var place = regexp.MustCompile(`^\S+\.go:\d+: `)
+
 func (o outcome) text() string {
 	const indent = "      "
 	switch {
 	case o.Status == "skip" && len(o.Messages) > 0:
-		_, reason, _ := strings.Cut(o.Messages[len(o.Messages)-1], ": ") // after the file and line
-		return fmt.Sprintf("skip  %-44s %s\n", o.Name, reason)
+		return fmt.Sprintf("skip  %-44s %s\n", o.Name, place.ReplaceAllString(o.Messages[len(o.Messages)-1], ""))
 	case o.Status != "fail":
 		return fmt.Sprintf("%s  %-44s %.2fs\n", o.Status, o.Name, o.Seconds)
 	}

@@ -52,7 +52,7 @@ func traffic(messages, bytes uint64) string {
 	return fmt.Sprintf("%d (%.3g %s)", messages, size, [...]string{"B", "KiB", "MiB", "GiB", "TiB"}[unit])
 }
 
-// nameSlow names the ranks that were busy for at least half as long again as the median rank, if
+// nameSlow names the ranks that were busy for at least twice as long as the median rank, if
 // the difference is a tenth of their time.
 func nameSlow(ranks []monitor.Summary) string {
 	var busy []time.Duration
@@ -68,7 +68,7 @@ func nameSlow(ranks []monitor.Summary) string {
 	median := busy[(len(busy)-1)/2]
 	var slow []int
 	for rank, s := range ranks {
-		if extra := s.Elapsed - s.Waited - median; extra >= median/2 && extra > s.Elapsed/10 {
+		if extra := s.Elapsed - s.Waited - median; extra >= median && extra > s.Elapsed/10 {
 			slow = append(slow, rank)
 		}
 	}

@@ -1,0 +1,249 @@
+package transporttest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/testsuite/internal/suite"
+)
+
+var resources = []behaviour{
+	owedAlone("IdleConnectionsSleep", idleSleeps),
+	owedAlone("SendAndPollNeverSleep", callsNeverSleep),
+	owedAlone("ArmAndFramesLeakNothing", useLeaksNothing),
+	owedAlone("ExportsLeakNothing", exportsLeakNothing, transport.PutGet),
+	owedAlone("CloseLeavesNoGoroutineOrDescriptor", nothingLeft),
+	owedAlone("DescriptorsCloseOnExec", closeOnExec),
+	owedAlone("ClosedDescriptorsAreLeftAlone", closedDescriptors),
+	owedAlone("OneHostStaysOnLoopback", staysOnLoopback),
+	owedAlone("UpgraderDoesNotListen", upgraderDoesNotListen, transport.Upgrade),
+}
+
+// spent returns the process's time on processors, and how often its threads have gone to sleep.
+func (f *fixture) spent() (cpu time.Duration, sleeps int64) {
+	var usage unix.Rusage
+	f.must(unix.Getrusage(unix.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), usage.Nvcsw
+}
+
+// idleSleeps waits as the framework does: for a frame that never comes, and for room.
+func idleSleeps(f *fixture) {
+	a, b := f.pair()
+	f.transfer(a, b, a.mixed(64))
+	full, _ := f.pair()
+	ctx, stop := context.WithCancel(f.ctx)
+	for _, e := range []*end{b, full} {
+		e.ctx, e.strict, e.patience = ctx, true, time.Hour
+	}
+	stopped := func(err error) error {
+		if errors.Is(err, context.Canceled) {
+			return nil
+		}
+		return err
+	}
+	f.together(
+		func() error { return stopped(b.receive(one(0, 8))) },
+		func() error { return stopped(full.send(run{Count: 1 << 20, Size: full.Limits().MaxFrame})) },
+		func() error {
+			defer stop()
+			const window = 100 * time.Millisecond
+			for deadline := time.Now().Add(f.Patience() / 2); ; {
+				cpuBefore, sleepsBefore := f.spent()
+				time.Sleep(window)
+				cpu, sleeps := f.spent()
+				if cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore; cpu < window/20 && sleeps < 30 {
+					return nil
+				}
+				if time.Now().After(deadline) {
+					return fmt.Errorf("with nothing to do, the process still used %v of processor time and woke %d times in %v", cpu, sleeps, window)
+				}
+			}
+		})
+}
+
+func callsNeverSleep(f *fixture) {
+	const calls = 200
+	a, _ := f.pair()
+	frame := make([]byte, a.Limits().MaxFrame)
+	send := func() error {
+		if err := a.Send(transport.Header{}, frame); !errors.Is(err, transport.ErrFull) {
+			return err
+		}
+		return nil
+	}
+	f.must(a.fill(&run{Size: len(frame)}))
+	for name, call := range map[string]func() error{"Poll with no frame": a.idle, "Send with no room": send} {
+		// The runtime's own threads sleep too, so one quiet round is enough.
+		for round := 0; ; round++ {
+			_, before := f.spent()
+			for range calls {
+				f.must(call())
+			}
+			_, after := f.spent()
+			if after-before < calls/2 {
+				break
+			}
+			if round == 4 {
+				f.Fatalf("%s must not block, but %d calls slept %d times", name, calls, after-before)
+			}
+		}
+	}
+}
+
+func useLeaksNothing(f *fixture) {
+	a, b := f.pair()
+	suite.NoLeak(f.T, "100 Arms with no event", 50, 64, func() {
+		for range 100 {
+			f.parkReceiver(b)
+		}
+	})
+	f.transfer(a, b, a.mixed(500)) // buffers may grow at first
+	suite.NoLeak(f.T, "100 frames", 50, 512, func() { f.transfer(a, b, run{Count: 100, Size: transport.MinFrame}) })
+}
+
+func exportsLeakNothing(f *fixture) {
+	a, b := f.pair()
+	owner, peer := as[transport.Direct](a.Conn), as[transport.Direct](b.Conn)
+	buf, _, err := f.env.Memory.Alloc(1<<16, 0, pool.ReadWrite, 0)
+	f.must(err)
+	unless := func(err error) bool {
+		if !errors.Is(err, transport.ErrIndirect) {
+			f.must(err)
+		}
+		return err == nil
+	}
+	suite.NoLeak(f.T, "100 Exports, uses and Unexports", 50, 64, func() {
+		for range 100 {
+			region, err := owner.Export(buf, pool.ReadWrite)
+			if !unless(err) {
+				continue
+			}
+			unless(peer.Get(region, 0, make([]byte, 8)))
+			if attacher := as[transport.Attacher](b.Conn); attacher != nil {
+				if _, detach, err := attacher.Attach(region, true); unless(err) {
+					detach()
+				}
+			}
+			owner.Unexport(region)
+		}
+	})
+	f.must(f.env.Memory.Free(buf))
+}
+
+func nothingLeft(f *fixture) {
+	suite.NoLeak(f.T, "opening and closing transports and a connection", 12, 512, func() {
+		suite.Within(f.T, func(t suite.T) {
+			round := *f
+			round.T = t
+			from, to := round.transports()
+			a, b := round.link(from, to)
+			round.transfer(a, b, a.mixed(32))
+			round.must(b.send(one(0, 8))) // left unread
+			round.parkReceiver(b)
+			ctx, cancel := context.WithTimeout(f.ctx, time.Millisecond)
+			defer cancel()
+			round.must(refused("Accept", context.DeadlineExceeded)(to.Accept(ctx)))
+		})
+	})
+}
+
+// openedBy returns the descriptors that step leaves open.
+func openedBy(step func()) (fds []int) {
+	const maxDescriptor = 512 // in a new process
+	isOpen := func(fd int) bool {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		return err == nil
+	}
+	var before [maxDescriptor]bool
+	for fd := range before {
+		before[fd] = isOpen(fd)
+	}
+	step()
+	for fd := range before {
+		if !before[fd] && isOpen(fd) {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}
+
+func (f *fixture) busyPair() {
+	a, b := f.pair()
+	f.transfer(a, b, a.mixed(64))
+	f.parkReceiver(b)
+}
+
+func closeOnExec(f *fixture) {
+	for _, fd := range openedBy(f.busyPair) {
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		require.False(f, err == nil && flags&unix.FD_CLOEXEC == 0,
+			"descriptor %d lacks close-on-exec: a child process would keep it open, and so hide this process's death", fd)
+	}
+}
+
+// closedDescriptors gives the numbers that Close has freed to a pipe of its own, and then makes
+// every call that is still allowed.
+func closedDescriptors(f *fixture) {
+	r, w, err := os.Pipe()
+	f.must(err)
+	f.Cleanup(func() { _, _ = r.Close(), w.Close() })
+	var reused []int
+	suite.Within(f.T, func(t suite.T) {
+		round := *f
+		round.T = t
+		from, to := round.transports()
+		a, b := round.link(from, to)
+		round.transfer(a, b, a.mixed(64))
+		round.parkReceiver(b)
+		f.must(errors.Join(a.Close(), b.Close(), from.Close(), to.Close()))
+		for range 64 {
+			fd, err := unix.FcntlInt(w.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+			f.must(err)
+			reused = append(reused, fd)
+		}
+		_, _ = a.Send(transport.Header{}, nil), b.idle()
+	}) // closes everything again
+	for range 2 {
+		runtime.GC() // a file that was forgotten closes its descriptor now
+		time.Sleep(5 * time.Millisecond)
+	}
+	for _, fd := range reused {
+		require.NoError(f, unix.Close(fd), "after Close, the transport closed descriptor %d again, when it was somebody else's", fd)
+	}
+	f.must(w.Close())
+	n, _ := r.Read(make([]byte, 1))
+	require.Zero(f, n, "after Close, the transport wrote to a descriptor that was somebody else's")
+}
+
+func staysOnLoopback(f *fixture) {
+	for _, fd := range openedBy(f.busyPair) {
+		var ip net.IP
+		switch name, _ := syscall.Getsockname(fd); name := name.(type) {
+		case *syscall.SockaddrInet4:
+			ip = name.Addr[:]
+		case *syscall.SockaddrInet6:
+			ip = name.Addr[:]
+		default:
+			continue
+		}
+		require.True(f, ip.IsLoopback(), "without Env.MultiHost, a socket is bound to %v", ip)
+	}
+}
+
+func upgraderDoesNotListen(f *fixture) {
+	for _, fd := range openedBy(func() { f.openHost() }) {
+		listening, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+		require.False(f, err == nil && listening != 0, "opened for Env.Guests, the transport listens on descriptor %d", fd)
+	}
+}
