@@ -83,7 +83,7 @@ func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
 // that is too slow for that.
 func PastSixteenBits(t T, stride int) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		deadline := time.Now().Add(t.Patience() / 10)
+		deadline := time.Now().Add(t.Patience() / 4)
 		for i := 0; i < 1<<16+100 && yield(i); i += stride {
 			if time.Now().After(deadline) {
 				t.Logf("stopped at %d for lack of time", i)
