@@ -111,7 +111,8 @@ func (d *Driver) split(b *Buffer, name string, t traits, block int, counts []int
 		return fmt.Errorf("%d counts for %s, but there are %d ranks", len(counts), name, d.size)
 	}
 	size := d.args.Element
-	offsets, total, length := append((*room)[:0], 0), 0, len(b.Bytes)/size
+	offsets, total, length := (*room)[:0], 0, len(b.Bytes)/size
+	offsets = append(offsets, 0)
 	for rank, count := range counts {
 		if count < 0 {
 			return fmt.Errorf("a count of %d in %s for rank %d", count, name, rank)

@@ -57,7 +57,7 @@ func (r *Remote) FetchAdd(ctx context.Context, offset int, delta int64) (old int
 }
 
 // CompareAndSwap replaces the int64 at offset by new if it equals old, and reports whether it did.
-func (r *Remote) CompareAndSwap(ctx context.Context, offset int, old, new int64) (swapped bool, err error) {
+func (r *Remote) CompareAndSwap(ctx context.Context, offset int, old, new int64) (swapped bool, err error) { //nolint:revive // sync/atomic's names
 	if o := r.comm.observer; o != nil {
 		defer o.beginOther("Remote.CompareAndSwap", 0).end()
 	}

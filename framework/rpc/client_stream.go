@@ -88,7 +88,7 @@ func (s *clientStream) abort(cause error) {
 	_ = s.conn.Close() // which makes a blocked receiver leave
 	s.recvTurn <- struct{}{}
 	defer func() { <-s.recvTurn }()
-	s.finish(cause)
+	_ = s.finish(cause) // a receiver gets it from the stream
 }
 
 // finish needs recvTurn. It gives the connection up, and returns the call's result.

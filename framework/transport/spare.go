@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,8 +20,10 @@ import (
 // there is still one with which to tell a dialer so. It is a socket, since a jail
 // may have no file to open.
 type spare struct {
-	listener syscall.RawConn
-	held     atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under trading
+	listener  syscall.RawConn
+	held      atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under trading
+	regaining atomic.Bool
+	closed    bool // guarded by trading
 	// dialerSeen says that a dialer was in the backlog before the latest attempt to accept.
 	dialerSeen bool
 }
@@ -59,7 +62,10 @@ func (s *spare) hold(open func() (int, error)) error {
 	defer trading.Unlock()
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	s.close()
+	if s.closed {
+		return nil
+	}
+	s.release()
 	fd, err := open()
 	if err == nil {
 		unix.CloseOnExec(fd)
@@ -68,10 +74,19 @@ func (s *spare) hold(open func() (int, error)) error {
 	return err
 }
 
-// regain replaces a descriptor that was lost, if there is one to be had.
+// regain replaces a descriptor that was lost. Whoever took it may soon give it back, so if there
+// is none it tries again, at growing intervals.
 func (s *spare) regain() {
-	if s.held.Load() == nil {
-		_ = s.hold(idleSocket)
+	if s.held.Load() == nil && s.regaining.CompareAndSwap(false, true) {
+		s.regainWithin(time.Millisecond)
+	}
+}
+
+func (s *spare) regainWithin(pause time.Duration) {
+	if s.held.Load() != nil || s.hold(idleSocket) == nil {
+		s.regaining.Store(false)
+	} else {
+		time.AfterFunc(pause, func() { s.regainWithin(min(2*pause, time.Second)) })
 	}
 }
 
@@ -109,6 +124,13 @@ func (s *spare) refuse(cause error) (handled bool) {
 var noDescriptors = secret.Refusal(protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")
 
 func (s *spare) close() {
+	trading.Lock()
+	defer trading.Unlock()
+	s.closed = true
+	s.release()
+}
+
+func (s *spare) release() {
 	if held := s.held.Swap(nil); held != nil {
 		_ = held.Close()
 	}

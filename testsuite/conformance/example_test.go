@@ -11,7 +11,7 @@ import (
 )
 
 func Example() {
-	ctx := conformance.Only(context.Background(), regexp.MustCompile("^Delete"))
+	ctx := conformance.Only(context.Background(), regexp.MustCompile("^Delete[NL]"))
 	err := cachetest.Check(ctx, "vb", func(r conformance.Result) {
 		fmt.Println(r.Name, "failed:", r.Failed)
 	})

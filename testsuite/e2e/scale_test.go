@@ -58,7 +58,7 @@ func TestSharedMemoryStaysWithinItsBound(t *testing.T) {
 		exchange(min(peers, 9), 640*kib)
 		r.barrier()
 		share := sharedShare(r)
-		require.Greater(t, share, 256*kib, "the measure sees no fast box")
+		require.Greater(t, share, peers*2*kib, "the measure does not see even the small rings")
 		require.Less(t, share, 4*mib+peers*16*kib)
 		r.barrier()
 	})

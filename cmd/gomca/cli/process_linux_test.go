@@ -200,10 +200,12 @@ func panicLate(ctx context.Context, c *comm.Comm) {
 		<-stop
 		_ = os.WriteFile(fifo, nil, 0)
 	case 1:
-		defer func() { _, _ = os.ReadFile(fifo) }()
-		defer c.Close()
-		_, _ = c.Recv(ctx, 0, 0, nil)
-		panic("the first cause")
+		func() {
+			defer func() { _, _ = os.ReadFile(fifo) }()
+			defer c.Close()
+			_, _ = c.Recv(ctx, 0, 0, nil)
+			panic("the first cause")
+		}()
 	default:
 		_, _ = c.Recv(ctx, 1, 0, nil)
 	}

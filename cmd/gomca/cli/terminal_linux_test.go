@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -42,7 +43,7 @@ func newConsole(t *testing.T) *console {
 	defer tty.Close()
 
 	bash := exec.Command("bash", "--norc", "--noediting", "-ib")
-	bash.Env = append(newProcess(t).Env, "PS1=ready>", "HISTFILE=/dev/null", "LC_ALL=C", "G="+strings.Join(self(t), " "))
+	bash.Env = slices.Concat(newProcess(t).Env, []string{"PS1=ready>", "HISTFILE=/dev/null", "LC_ALL=C", "G=" + strings.Join(self(t), " ")})
 	bash.Stdin, bash.Stdout, bash.Stderr = tty, tty, tty
 	bash.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	require.NoError(t, bash.Start())

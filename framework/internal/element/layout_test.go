@@ -13,7 +13,7 @@ func layout[T any](t *testing.T) Layout {
 }
 
 func TestLayoutsIgnoreNamesButNotKindsOrOffsets(t *testing.T) {
-	type point struct{ x, y float64 }
+	type point struct{ X, Y float64 }
 	type celsius float64
 	require.Equal(t, layout[float64](t), layout[celsius](t))
 	require.Equal(t, layout[float64](t), layout[struct{ v [1]float64 }](t))
@@ -30,7 +30,7 @@ func TestLayoutsIgnoreNamesButNotKindsOrOffsets(t *testing.T) {
 }
 
 func TestTypesThatCannotTravelAreNamed(t *testing.T) {
-	type record struct{ names [2]string }
+	type record struct{ Names [2]string }
 	_, err := Check[record]()
 	require.ErrorContains(t, err, "element.record holds a pointer, in a string")
 	_, err = Check[struct{}]()

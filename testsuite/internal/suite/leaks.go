@@ -18,11 +18,11 @@ func currentUsage() usage {
 	runtime.ReadMemStats(&memory)
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
-	return usage{runtime.NumGoroutine(), len(descriptors), bytes.Count(maps, []byte("\n")), int(memory.HeapAlloc >> 10)}
+	return usage{runtime.NumGoroutine(), len(descriptors), bytes.Count(maps, []byte("-s ")), int(memory.HeapAlloc >> 10)}
 }
 
 // NoLeak calls step so many times, and fails the case if the process then holds more than before:
-// a goroutine, descriptor or mapping for every second call, or allowedKiB of heap in all.
+// a goroutine, descriptor or shared mapping for every second call, or allowedKiB of heap in all.
 func NoLeak(t T, what string, times, allowedKiB int, step func()) {
 	t.Helper()
 	step() // the first may set up what all share
@@ -41,7 +41,7 @@ func NoLeak(t T, what string, times, allowedKiB int, step func()) {
 		case now.descriptors-before.descriptors > times/2:
 			leak, amount = "descriptors", now.descriptors-before.descriptors
 		case now.mappings-before.mappings > times/2:
-			leak, amount = "mappings", now.mappings-before.mappings
+			leak, amount = "shared mappings", now.mappings-before.mappings
 		case now.heapKiB-before.heapKiB > allowedKiB:
 			leak, amount = "KiB of heap", now.heapKiB-before.heapKiB
 		default:

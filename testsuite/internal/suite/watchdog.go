@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"runtime/debug"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"time"
 )
@@ -96,7 +97,7 @@ func (r *recorder) stacks() string {
 			others = append(others, text)
 		}
 	}
-	all := append(steps, others...)
+	all := slices.Concat(steps, others)
 	return strings.Join(all[:min(len(all), maxStacks)], "\n")
 }
 
