@@ -7,7 +7,7 @@ import (
 )
 
 var bufferSize = params.Size("app_buffer_size", 4<<10, 64, 1<<20,
-	"Bytes in each buffer.", params.Synonyms("buffer_size"))
+	"the size of each buffer", params.Synonyms("buffer_size"))
 
 func init() { params.Declare(bufferSize) }
 

@@ -54,7 +54,7 @@ func ExampleComm_Probe() {
 	// Output: tag 7: of any length, <nil>
 }
 
-// A cancelled receive that has no source has lost no message.
+// A cancelled receive takes no message.
 func ExampleComm_Irecv() {
 	c, err := comm.Init(context.Background())
 	if err != nil {

@@ -26,7 +26,7 @@ const localTimeout = 10 * time.Second
 // Chunk, 32 bits each.
 const limitsSize = 8
 
-// A remoteTransport is the host's stand-in for a transport in a plugin.
+// A remoteTransport represents in the host a transport in a plugin.
 type remoteTransport struct {
 	name, socket string
 	addr         []byte

@@ -23,7 +23,7 @@ var (
 		params.Synonyms("transport_vader_attach_max_count"))
 	leavePinned = cache.LeavePinnedParam("singlecopy_leave_pinned", "keep a peer's memory mapped after its use, so that the next use is fast")
 	logAlign    = params.Int("singlecopy_log_attach_align", 21, 12, 30,
-		"mappings of a peer's memory are rounded out to 2 to this power",
+		"a peer's memory is mapped in aligned pieces of 2 to this power bytes",
 		params.Synonyms("log_attach_align", "transport_vader_log_attach_align", "transport_vader_log_align", "singlecopy_xpmem_log_align"))
 )
 

@@ -91,8 +91,8 @@ type Namer interface {
 	Variants() []string
 }
 
-// Latcher is a [Direct] connection whose ends share words that both can change
-// atomically. The framework uses them to settle, without a round trip, who
+// Latcher is a [Direct] connection whose ends share words, called latches, that both can
+// change atomically. The framework uses them to settle, without a round trip, who
 // copies a message and whether it was cancelled.
 type Latcher interface {
 	// Latches returns two runs of words, zero at first and valid until Close.

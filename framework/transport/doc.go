@@ -35,7 +35,10 @@
 //	}
 //
 // Arm must first record that it waits and then look for a frame. Send must first
-// publish the frame and then look for a waiter. Then no wake-up is lost.
+// publish the frame and then look for a waiter. Then no wake-up is lost. For a socket
+// or a pipe, a [Watcher] does that.
+//
+// [Wrap] makes a transport out of another, for instance to count or delay its frames.
 //
 // # Abilities
 //

@@ -29,9 +29,9 @@ type Env struct {
 	Memory *pool.Pool
 	// Launcher is the pid of the process that started the job's ranks on this host, or 0.
 	Launcher int
-	// Guests is set, for a component that declares [Upgrade], when the transport
-	// will serve only as an [Upgrader]. Its peers may be any user, so it must not
-	// listen, and must show a peer nothing but that connection's own memory.
+	// Guests says that the peers are not trusted, and may be any user. It is set only
+	// for a component that declares [Upgrade], which then serves as an [Upgrader]. It
+	// must not listen, and must show a peer nothing but that connection's own memory.
 	Guests bool
 
 	_ struct{}

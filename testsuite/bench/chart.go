@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"gonum.org/v1/plot"
@@ -56,11 +57,17 @@ func (r *report) curves() (times, ratios []curve) {
 	return times, ratios
 }
 
-// writeChart draws time by size beside ratio by size, in the format that the path's extension names.
-func (r *report) writeChart(path string) (err error) {
+// writeChart draws the run in the format that the path's extension names. It draws by size if there
+// are ping-pongs, and otherwise a bar for each case.
+func (r *report) writeChart(path string) error {
+	title := r.Contenders[0].Name + "'s time over the faster peer's (below 1 is ahead)"
 	times, ratios := r.curves()
 	if len(times) == 0 {
-		return errors.New("-chart needs plain pingpong cases and a peer: use the suite sizes")
+		bars, err := r.newBars(title)
+		if err != nil {
+			return err
+		}
+		return writePanels(path, 20*vg.Centimeter, bars)
 	}
 	left, err := newPanel("Half a round trip, untouched", times)
 	if err != nil {
@@ -68,14 +75,51 @@ func (r *report) writeChart(path string) (err error) {
 	}
 	left.Y.Scale, left.Y.Tick.Marker = plot.LogScale{}, plot.TickerFunc(timeTicks)
 	left.Legend.Top, left.Legend.Left = true, true
-	right, err := newPanel(r.Contenders[0].Name+"'s time over the faster peer's (below 1 is ahead)", ratios)
+	right, err := newPanel(title, ratios)
 	if err != nil {
 		return err
 	}
 	right.Add(plotter.NewFunction(func(float64) float64 { return 1 }))
 	right.Y.Min, right.Y.Max, right.Legend.Left = 0, max(1.25, right.Y.Max), true
+	return writePanels(path, 28*vg.Centimeter, left, right)
+}
 
-	canvas, err := draw.NewFormattedCanvas(28*vg.Centimeter, 11*vg.Centimeter, strings.TrimPrefix(filepath.Ext(path), "."))
+func (r *report) newBars(title string) (*plot.Plot, error) {
+	var names []string
+	var ahead, behind plotter.Values
+	for _, c := range slices.Backward(r.Cases) {
+		if c.Fastest == "" {
+			continue
+		}
+		names, ahead, behind = append(names, c.Name), append(ahead, c.Ratio), append(behind, 0)
+		if last := len(names) - 1; c.Ratio > 1 {
+			ahead[last], behind[last] = 0, c.Ratio
+		}
+	}
+	if len(names) == 0 {
+		return nil, errors.New("-chart needs a peer to compare with")
+	}
+	p := plot.New()
+	p.Title.Text = title
+	for i, values := range []plotter.Values{ahead, behind} {
+		bars, err := plotter.NewBarChart(values, 10)
+		if err != nil {
+			return nil, err
+		}
+		bars.Horizontal, bars.Color, bars.LineStyle.Width = true, pens[i].colour, 0
+		p.Add(bars)
+	}
+	level, err := plotter.NewLine(plotter.XYs{{X: 1, Y: -0.5}, {X: 1, Y: float64(len(names)) - 0.5}})
+	if err != nil {
+		return nil, err
+	}
+	p.Add(level)
+	p.NominalY(names...)
+	return p, nil
+}
+
+func writePanels(path string, width vg.Length, panels ...*plot.Plot) error {
+	canvas, err := draw.NewFormattedCanvas(width, 11*vg.Centimeter, strings.TrimPrefix(filepath.Ext(path), "."))
 	if err != nil {
 		return fmt.Errorf("-chart: %w: name a file that ends in .svg or .png", err)
 	}
@@ -83,9 +127,10 @@ func (r *report) writeChart(path string) (err error) {
 	page.SetColor(color.White)
 	page.Fill(page.Path())
 	const pad = 4 * vg.Millimeter
-	tiles := draw.Tiles{Rows: 1, Cols: 2, PadX: 2 * pad, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: 2 * pad}
-	left.Draw(tiles.At(page, 0, 0))
-	right.Draw(tiles.At(page, 1, 0))
+	tiles := draw.Tiles{Rows: 1, Cols: len(panels), PadX: 2 * pad, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: 2 * pad}
+	for i, panel := range panels {
+		panel.Draw(tiles.At(page, i, 0))
+	}
 	file, err := os.Create(path)
 	if err != nil {
 		return err

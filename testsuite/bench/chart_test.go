@@ -11,7 +11,7 @@ import (
 
 func TestChartShowsTimesAndRatios(t *testing.T) {
 	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "copy"}}}
-	require.ErrorContains(t, rep.writeChart("unused.svg"), "suite sizes")
+	require.ErrorContains(t, rep.writeChart("unused.svg"), "needs a peer")
 	for _, c := range pingPongs([]int{8, kib}) {
 		c.limits = []string{"copy"}
 		all := []series{{samples: []float64{100}}, {samples: []float64{float64(100 * c.Workload.Size)}}, {samples: []float64{1}}}
@@ -28,4 +28,18 @@ func TestChartShowsTimesAndRatios(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(svg), "Alloc, touched")
 	require.ErrorContains(t, rep.writeChart(path+".doc"), ".svg or .png")
+}
+
+func TestChartHasABarForEachPattern(t *testing.T) {
+	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}}}
+	for _, c := range patternCases([]int{8}) {
+		rep.Cases = append(rep.Cases, summarize(c, []string{"gomca", "sm"}, []series{{samples: []float64{100}}, {samples: []float64{200}}}))
+	}
+	path := filepath.Join(t.TempDir(), "chart.svg")
+	require.NoError(t, rep.writeChart(path))
+	svg, err := os.ReadFile(path)
+	require.NoError(t, err)
+	for _, c := range rep.Cases {
+		require.Contains(t, string(svg), c.Name)
+	}
 }

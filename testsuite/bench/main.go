@@ -105,7 +105,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.StringVar(&o.otherRank, "other", "", "the `program` of the contender other: ./rank, built from another version of gomca")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
-	flags.StringVar(&o.chartPath, "chart", "", "also draw the ping-pongs by size, in this .svg or .png `file`")
+	flags.StringVar(&o.chartPath, "chart", "", "also draw the results, in this .svg or .png `file`")
 	flags.Func("sizes", "a `list` of sizes to use instead of the suite's, such as 256,16KiB", func(v string) (err error) {
 		o.sizes, err = parseSizes(v)
 		return err

@@ -1,5 +1,5 @@
-// Package conformance holds what the suites pooltest, cachetest and
-// transporttest share when they run outside go test.
+// Package conformance holds what the suites, such as pooltest and
+// transporttest, share when they run outside go test.
 //
 // Each suite has a function Check, which runs its cases one after another on a
 // registered component and reports a [Result] for each. Check returns nil if no

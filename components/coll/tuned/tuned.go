@@ -20,13 +20,13 @@ import (
 
 var (
 	inlineTotal = params.Size("coll_tuned_inline_total", 8<<10, 0, coll.MaxInline,
-		"a call that moves blocks carries them with its arguments if a block for each rank would come to at most this")
+		"longer blocks are sent inline too, if one for each rank comes to at most this")
 	inlineBlock = params.Size("coll_tuned_inline_block", 256, 0, coll.MaxInline,
-		"blocks up to this long travel with the arguments, however many ranks and hosts there are")
+		"a block of up to this length is always sent inline, in the messages that compare the ranks' arguments")
 	inlineVector = params.Size("coll_tuned_inline_vector", 8<<10, 0, coll.MaxInline,
-		"the longest reduction that travels with its arguments")
+		"the longest reduction that is sent inline")
 	ringMin = params.Size("coll_tuned_ring_min", 128<<10, 1, 1<<40,
-		"among five or more, a broadcast with at least this much for each rank is scattered and then passed round a ring")
+		"a broadcast to five or more ranks uses a ring in place of a tree if it has this many bytes for each rank")
 	segmentSize = params.Size("coll_tuned_segment_size", 512<<10, 1, 1<<30,
 		"how much of a long reduction is done at a time, so that it stays in the processor's cache")
 	peersAtOnce = params.Int("coll_tuned_peers_at_once", 16, 1, 4096,

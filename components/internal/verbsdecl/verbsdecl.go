@@ -33,11 +33,11 @@ var (
 	TrafficClass = params.Int("transport_verbs_traffic_class", 0, 0, 255,
 		"the traffic class of packets that carry GIDs; under RoCE v2 its upper six bits are the DSCP")
 	FrameSize = params.Size("transport_verbs_max_send_size", 8<<10, transport.MinFrame, MaxFrame,
-		"longest payload of a frame")
+		"the longest payload of a frame")
 	Slots = params.Int("transport_verbs_buffers", 16, MinSlots, MaxSlots,
-		"frames under way to each peer; a connection pins about twice this many times max_send_size")
+		"how many frames may be on their way to each peer; a connection pins about twice this many times max_send_size")
 	RDMAMin = params.Size("transport_verbs_rdma_min", 64<<10, 1, 1<<30,
-		"length from which a message moves by RDMA")
+		"the length from which a message moves by RDMA")
 	AckTimeout = params.Int("transport_verbs_ack_timeout", 18, 1, 31,
 		"the device sends again after 4.096 microseconds times 2 to this power, and gives the peer up after 7 times")
 	Include = params.List("transport_verbs_if_include", nil,

@@ -45,7 +45,7 @@ const (
 var pageSize = os.Getpagesize()
 
 var sizeLimit = params.Size("pool_shared_size_limit", 0, 0, math.MaxInt,
-	"most bytes allocated at one time; 0 means the memory and swap of this machine or container")
+	"the most bytes that may be allocated at one time; 0 means the memory and swap of this machine or container")
 
 func init() {
 	var abilities []registry.Ability

@@ -22,7 +22,7 @@ import (
 )
 
 var ringSize = params.Size("transport_self_ring_size", 64<<10, 4<<10, 1<<30,
-	"bytes in flight from a rank to itself")
+	"the size of the ring that carries a rank's messages to itself")
 
 func init() {
 	transport.Register(transport.Component{

@@ -25,7 +25,7 @@ func init() {
 	transport.Register(transport.Component{
 		Name:      "sm",
 		Priority:  40,
-		Help:      "shared memory, through fragments from bounded free lists",
+		Help:      "the plain transport within a host: shared memory, with two copies of every message",
 		Params:    settings.Decls(),
 		Abilities: []registry.Ability{transport.Processes, transport.Upgrade},
 		Check:     smcore.Check,

@@ -28,9 +28,9 @@ var (
 	exclude = params.List("transport_tcp_if_exclude", nil,
 		"interfaces or CIDR prefixes not to use")
 	portMin = params.Int("transport_tcp_port_min", 0, 0, 65535,
-		"lowest port to listen on; with port_max 0 too, the system picks", params.Synonyms("btl_tcp_port_min_v4"))
+		"the lowest port to listen on; with port_max 0 too, the system picks", params.Synonyms("btl_tcp_port_min_v4"))
 	portMax = params.Int("transport_tcp_port_max", 0, 0, 65535,
-		"highest port to listen on")
+		"the highest port to listen on")
 	portRange = params.Int("transport_tcp_port_range", 0, 0, 65535,
 		"how many ports, from port_min or else from 1024, may be listened on; 0 leaves that to port_max", params.Synonyms("btl_tcp_port_range_v4"))
 	timeout = params.Duration("transport_tcp_timeout", time.Minute, time.Second, 24*time.Hour,

@@ -1,7 +1,7 @@
 // Package vader is the fast shared-memory transport. It needs Linux. Import it
 // for its side effect, or through components/all.
 //
-// It is the machinery of sm and two things more. A peer that we send to often gets a fast box:
+// It works as sm does, with two additions. A peer that we send to often gets a fast box:
 // a large ring, through which long messages stream while the receiver copies them out. And long
 // messages can be copied once instead of twice, by the mechanisms of package singlecopy.
 // Importing vader brings the mechanisms attach and cma with it.
@@ -28,26 +28,26 @@ var (
 	settings = smcore.NewParams("vader")
 
 	boxSize = params.Size("transport_vader_fbox_size", 256<<10, 4<<10, 1<<30,
-		"size of a fast box")
+		"the size of a fast box, which is a large ring that a rank lends to a peer to which it sends often")
 	boxBudget = params.Size("transport_vader_fbox_budget", 1792<<10, 0, 1<<40,
-		"bytes that a rank may spend on fast boxes, one per busy peer; 0 turns them off")
+		"how much memory all of a rank's fast boxes may take; 0 turns them off")
 	boxCount = params.Int("transport_vader_fbox_max", 1<<16, 0, 1<<30,
-		"the most fast boxes that a rank may have, within that budget")
+		"the most fast boxes that a rank may have")
 	boxThreshold = params.Int("transport_vader_fbox_threshold", 16, 0, 1<<30,
-		"frames sent to a peer before it gets a fast box")
+		"how many frames a rank sends to a peer before it lends it a fast box")
 	chunkSize = params.Size("transport_vader_pipeline_chunk", 32<<10, 256, 4<<20,
-		"largest of the pieces in which a long message streams")
+		"the size of the pieces into which a long message is cut")
 	directMin = params.Size("transport_vader_single_copy_min", 64<<10, 1, 1<<40,
-		"shortest message for which a single copy is considered")
+		"shorter messages always pass through a shared buffer; longer ones may be copied straight to their receiver")
 	pullMin = params.Size("transport_vader_pull_min", 512<<10, 0, 1<<40,
-		"from this length, the receiver copies a message by itself when it lies in Alloc memory, or when the receiver is sending a long one too")
+		"from this length, a receiver fetches a message itself if that lies in Alloc memory, or if both ranks are sending long messages")
 )
 
 func init() {
 	transport.Register(transport.Component{
 		Name:      "vader",
 		Priority:  50,
-		Help:      "shared memory, with fast boxes and single copies",
+		Help:      "the fast transport within a host: shared memory, with large rings for busy peers and single copies",
 		Params:    append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin, pullMin),
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
 		Check:     smcore.Check,

@@ -38,11 +38,11 @@ func TestNetworkRendezvous(t *testing.T) {
 						return err
 					}
 					assert.True(t, j.MultiHost)
-					cards, err := j.Exchange(t.Context(), j.Secret)
+					entries, err := j.Exchange(t.Context(), j.Secret)
 					if err != nil {
 						return err
 					}
-					assert.Equal(t, [][]byte{j.Secret, j.Secret, j.Secret, j.Secret}, cards)
+					assert.Equal(t, [][]byte{j.Secret, j.Secret, j.Secret, j.Secret}, entries)
 				}
 				return nil
 			})...))

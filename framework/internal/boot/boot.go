@@ -26,15 +26,15 @@ import (
 const (
 	// MaxRanks is the size of the largest job.
 	MaxRanks = 4096
-	// MaxCard is the most bytes that a rank may give to Exchange.
-	MaxCard = 4096
+	// MaxEntry is the most bytes that a rank may give to Exchange.
+	MaxEntry = 4096
 )
 
 // A group is a way for all ranks to meet. It is used by one goroutine.
 type group interface {
-	// allgather returns every rank's card, in order of rank. After an error only
+	// allgather returns every rank's entry, in order of rank. After an error only
 	// close may be called.
-	allgather(ctx context.Context, card []byte) ([][]byte, error)
+	allgather(ctx context.Context, entry []byte) ([][]byte, error)
 	// close releases everything. Ranks that still wait for this one fail.
 	close() error
 }
@@ -156,10 +156,10 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	return err
 }
 
-// Exchange gives card, of at most MaxCard bytes, to every rank and returns
+// Exchange gives entry, of at most MaxEntry bytes, to every rank and returns
 // theirs, indexed by rank. It waits for at most init_timeout. Whatever the
 // outcome, it closes j.
-func (j *Job) Exchange(ctx context.Context, card []byte) (places [][]byte, err error) {
+func (j *Job) Exchange(ctx context.Context, entry []byte) (places [][]byte, err error) {
 	if j.group == nil {
 		return nil, j.wrap(errors.New("the start is over: Exchange works once, and not after Close"))
 	}
@@ -169,12 +169,12 @@ func (j *Job) Exchange(ctx context.Context, card []byte) (places [][]byte, err e
 			places, err = nil, j.wrap(closeErr)
 		}
 	}()
-	if len(card) > MaxCard {
-		return nil, j.wrap(fmt.Errorf("the transports' addresses take %d bytes and the limit is %d; select fewer with the parameter transport", len(card), MaxCard))
+	if len(entry) > MaxEntry {
+		return nil, j.wrap(fmt.Errorf("the transports' addresses take %d bytes and the limit is %d; select fewer with the parameter transport", len(entry), MaxEntry))
 	}
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
-	if places, err = j.group.allgather(ctx, card); err != nil {
+	if places, err = j.group.allgather(ctx, entry); err != nil {
 		return nil, j.wrap(err)
 	}
 	return places, nil
@@ -207,8 +207,8 @@ func (j *Job) wrap(err error) error {
 // alone is the group of a job of one rank.
 type alone struct{}
 
-func (alone) allgather(_ context.Context, card []byte) ([][]byte, error) {
-	return [][]byte{append([]byte{}, card...)}, nil
+func (alone) allgather(_ context.Context, entry []byte) ([][]byte, error) {
+	return [][]byte{append([]byte{}, entry...)}, nil
 }
 
 func (alone) close() error { return nil }

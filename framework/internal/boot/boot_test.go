@@ -85,9 +85,9 @@ func TestAlone(t *testing.T) {
 	j, err := join(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []int{0, 1, 32}, []int{j.Rank, j.Size, len(j.Secret)})
-	cards, err := j.Exchange(t.Context(), []byte("me"))
+	entries, err := j.Exchange(t.Context(), []byte("me"))
 	require.NoError(t, err)
-	require.Equal(t, [][]byte{[]byte("me")}, cards)
+	require.Equal(t, [][]byte{[]byte("me")}, entries)
 	_, err = j.Exchange(t.Context(), nil)
 	require.ErrorContains(t, err, "once")
 	require.NoError(t, j.Close())
@@ -101,7 +101,7 @@ func TestStartsAgainAndAgainOverStaleFiles(t *testing.T) {
 	require.NoError(t, crashed.UnixListener.Close())
 	require.NoError(t, os.WriteFile(secretPath(address), []byte("old"), 0o644))
 
-	card := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank)}, rank*MaxCard/(size-1)) }
+	entry := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank)}, rank*MaxEntry/(size-1)) }
 	var secrets [size][starts]string
 	require.NoError(t, errors.Join(together(size, func(rank int) error {
 		for start := range starts {
@@ -111,12 +111,12 @@ func TestStartsAgainAndAgainOverStaleFiles(t *testing.T) {
 			}
 			secrets[rank][start] = string(j.Secret)
 			assert.False(t, j.MultiHost)
-			cards, err := j.Exchange(t.Context(), card(rank))
+			entries, err := j.Exchange(t.Context(), entry(rank))
 			if err != nil {
 				return err
 			}
 			for peer := range size {
-				assert.Equal(t, card(peer), cards[peer])
+				assert.Equal(t, entry(peer), entries[peer])
 			}
 		}
 		return nil
@@ -198,11 +198,11 @@ func TestRankThatLeavesIsNamed(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			card := []byte("card")
+			entry := []byte("entry")
 			if rank == leaver {
-				card = make([]byte, MaxCard+1)
+				entry = make([]byte, MaxEntry+1)
 			}
-			_, err = j.Exchange(t.Context(), card)
+			_, err = j.Exchange(t.Context(), entry)
 			return err
 		}) {
 			if rank == leaver {

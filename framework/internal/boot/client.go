@@ -111,10 +111,10 @@ func findSecret(s settings, inFile bool) ([]byte, error) {
 	return found, nil
 }
 
-func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
-	// A card fits the socket's buffer. If the write fails, rank 0 has closed,
+func (c *client) allgather(ctx context.Context, entry []byte) ([][]byte, error) {
+	// An entry fits the socket's buffer. If the write fails, rank 0 has closed,
 	// and its reason may be waiting to be read.
-	_ = protocol.Write(c.conn, kindCard, card)
+	_ = protocol.Write(c.conn, kindEntry, entry)
 
 	defer interrupt.With(ctx, func() {
 		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -146,7 +146,7 @@ func (c *client) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 }
 
 func (c *client) giveUp(cause string) {
-	_ = protocol.Write(c.conn, kindFailure, []byte(cause[:min(len(cause), MaxCard)]))
+	_ = protocol.Write(c.conn, kindFailure, []byte(cause[:min(len(cause), MaxEntry)]))
 }
 
 func (c *client) close() error {

@@ -109,8 +109,8 @@ func TestTwoJobsShareMpirunsFolder(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		cards, err := j.Exchange(t.Context(), []byte{byte(i)})
-		assert.Equal(t, [][]byte{{byte(i &^ 1)}, {byte(i | 1)}}, cards)
+		entries, err := j.Exchange(t.Context(), []byte{byte(i)})
+		assert.Equal(t, [][]byte{{byte(i &^ 1)}, {byte(i | 1)}}, entries)
 		return err
 	})...))
 }

@@ -94,7 +94,7 @@ func (p *pmiGroup) shareSecret(ctx context.Context) ([]byte, error) {
 	}
 	if p.rank == 0 {
 		secret := newNonce()
-		if err := p.conn.putCard(ctx, secretKey, secret[:]); err != nil {
+		if err := p.conn.putEntry(ctx, secretKey, secret[:]); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +103,7 @@ func (p *pmiGroup) shareSecret(ctx context.Context) ([]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	secret, err := p.conn.getCard(ctx, secretKey)
+	secret, err := p.conn.getEntry(ctx, secretKey)
 	if err == nil && len(secret) != nonceSize {
 		err = fmt.Errorf("%w: the job's secret has %d bytes, not %d", errPMI, len(secret), nonceSize)
 	}
@@ -142,10 +142,10 @@ func (p *pmiGroup) rollCall(ctx context.Context) error {
 
 func (p *pmiGroup) key(rank int) string { return fmt.Sprintf("gomca-%d-%d", p.round, rank) }
 
-func (p *pmiGroup) allgather(ctx context.Context, card []byte) (cards [][]byte, err error) {
+func (p *pmiGroup) allgather(ctx context.Context, entry []byte) (entries [][]byte, err error) {
 	defer func() { p.failed = err != nil }()
 	p.round++
-	if err := p.conn.putCard(ctx, p.key(p.rank), card); err != nil {
+	if err := p.conn.putEntry(ctx, p.key(p.rank), entry); err != nil {
 		return nil, err
 	}
 	if err := p.conn.barrier(ctx); errors.Is(err, context.DeadlineExceeded) {
@@ -153,15 +153,15 @@ func (p *pmiGroup) allgather(ctx context.Context, card []byte) (cards [][]byte, 
 	} else if err != nil {
 		return nil, err
 	}
-	cards = make([][]byte, p.size)
-	for rank := range cards {
-		if cards[rank], err = p.conn.getCard(ctx, p.key(rank)); errors.Is(err, errGone) {
+	entries = make([][]byte, p.size)
+	for rank := range entries {
+		if entries[rank], err = p.conn.getEntry(ctx, p.key(rank)); errors.Is(err, errGone) {
 			return nil, &GoneError{Rank: rank}
 		} else if err != nil {
 			return nil, fmt.Errorf("read rank %d's address: %w", rank, err)
 		}
 	}
-	return cards, nil
+	return entries, nil
 }
 
 // close finalizes PMI, after which the launcher no longer takes this rank's

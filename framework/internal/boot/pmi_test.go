@@ -118,7 +118,7 @@ func (f *fakeLauncher) counts() (waiting, finalized int) {
 
 func TestPMIStart(t *testing.T) {
 	const size = 4
-	want := [][]byte{{}, []byte("a =\n"), bytes.Repeat([]byte{0xff}, 675), bytes.Repeat([]byte("0123"), MaxCard/4)}
+	want := [][]byte{{}, []byte("a =\n"), bytes.Repeat([]byte{0xff}, 675), bytes.Repeat([]byte("0123"), MaxEntry/4)}
 	for _, values := range []int{minPMIField, 1024, 1 << 20} {
 		f := newFakeLauncher(t, size, values)
 		var secrets [size]string
@@ -128,8 +128,8 @@ func TestPMIStart(t *testing.T) {
 				return err
 			}
 			secrets[rank] = string(j.Secret)
-			cards, err := j.Exchange(t.Context(), want[rank])
-			assert.Equal(t, want, cards)
+			entries, err := j.Exchange(t.Context(), want[rank])
+			assert.Equal(t, want, entries)
 			return err
 		})...))
 		require.Len(t, secrets[0], 32)
@@ -215,10 +215,10 @@ func recite(replies string) ([]byte, error) {
 	if err := c.greet(context.Background()); err != nil {
 		return nil, err
 	}
-	if err := c.putCard(context.Background(), "k", nil); err != nil {
+	if err := c.putEntry(context.Background(), "k", nil); err != nil {
 		return nil, err
 	}
-	return c.getCard(context.Background(), "k")
+	return c.getEntry(context.Background(), "k")
 }
 
 const beforeValue = greeting + "cmd=put_result\ncmd=get_result "
@@ -249,8 +249,8 @@ func FuzzPMIReplies(f *testing.F) {
 		f.Add(replies)
 	}
 	f.Fuzz(func(t *testing.T, replies string) {
-		card, err := recite(replies)
-		require.LessOrEqual(t, len(card), MaxCard)
+		entry, err := recite(replies)
+		require.LessOrEqual(t, len(entry), MaxEntry)
 		if err != nil {
 			require.Less(t, len(err.Error()), 2048)
 		}

@@ -14,7 +14,7 @@ package boot
 // A reply's fields come in any order, and an rc other than 0 is a refusal. What
 // is put can be got after the next barrier.
 //
-// We store a card as the text "<length>.<base64>", where length counts the
+// We store an entry as the text "<length>.<base64>", where length counts the
 // base64, cut into parts under the keys "<key>-0", "<key>-1" and so on. The text
 // "gone" stands for a rank that has given up.
 
@@ -40,7 +40,7 @@ const (
 
 	maxPMIReply = 4096
 	maxPMIName  = 256
-	// minPMIField is enough for any key of ours, and for a card's length.
+	// minPMIField is enough for any key of ours, and for an entry's length.
 	minPMIField = 32
 
 	goneText = "gone"
@@ -144,8 +144,8 @@ func (c *pmiConn) finalize(ctx context.Context) error {
 	return err
 }
 
-func (c *pmiConn) putCard(ctx context.Context, key string, card []byte) error {
-	text := pmiEncoding.EncodeToString(card)
+func (c *pmiConn) putEntry(ctx context.Context, key string, entry []byte) error {
+	text := pmiEncoding.EncodeToString(entry)
 	return c.putText(ctx, key, strconv.Itoa(len(text))+"."+text)
 }
 
@@ -160,8 +160,8 @@ func (c *pmiConn) putText(ctx context.Context, key, text string) error {
 	return nil
 }
 
-// getCard returns what putCard stored, or errGone.
-func (c *pmiConn) getCard(ctx context.Context, key string) ([]byte, error) {
+// getEntry returns what putEntry stored, or errGone.
+func (c *pmiConn) getEntry(ctx context.Context, key string) ([]byte, error) {
 	first, err := c.getPart(ctx, key, 0)
 	if err != nil {
 		return nil, err
@@ -171,7 +171,7 @@ func (c *pmiConn) getCard(ctx context.Context, key string) ([]byte, error) {
 	}
 	prefix, text, ok := strings.Cut(first, ".")
 	length, err := strconv.Atoi(prefix)
-	if !ok || err != nil || length < 0 || length > pmiEncoding.EncodedLen(MaxCard) {
+	if !ok || err != nil || length < 0 || length > pmiEncoding.EncodedLen(MaxEntry) {
 		return nil, fmt.Errorf("%w: the value of %s has no valid length", errPMI, key)
 	}
 	for i := 1; len(text) < length; i++ {
@@ -181,11 +181,11 @@ func (c *pmiConn) getCard(ctx context.Context, key string) ([]byte, error) {
 		}
 		text += part
 	}
-	card, err := pmiEncoding.DecodeString(text)
+	entry, err := pmiEncoding.DecodeString(text)
 	if err != nil || len(text) != length {
 		return nil, fmt.Errorf("%w: the value of %s is damaged", errPMI, key)
 	}
-	return card, nil
+	return entry, nil
 }
 
 func (c *pmiConn) getPart(ctx context.Context, key string, i int) (string, error) {

@@ -50,8 +50,8 @@ func serveRendezvous(ctx context.Context, s settings) (g group, secret []byte, e
 	}, l.secret, nil
 }
 
-func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
-	cards, err := s.collect(ctx, card)
+func (s *server) allgather(ctx context.Context, entry []byte) ([][]byte, error) {
+	entries, err := s.collect(ctx, entry)
 	// A rank that has its answer may start again at once, and must not find
 	// this start's socket or secret.
 	if closeErr := s.closeListener(); err == nil {
@@ -65,10 +65,10 @@ func (s *server) allgather(ctx context.Context, card []byte) ([][]byte, error) {
 		s.tell(told)
 		return nil, err
 	}
-	if stuck := s.broadcast(ctx, protocol.Encode(kindTable, encodeTable(cards))); len(stuck) > 0 {
+	if stuck := s.broadcast(ctx, protocol.Encode(kindTable, encodeTable(entries))); len(stuck) > 0 {
 		return nil, fmt.Errorf("%s did not read the job's addresses: %w", nameRanks(stuck), ctx.Err())
 	}
-	return cards, nil
+	return entries, nil
 }
 
 // tell gives every rank that has arrived the reason why the start failed.
@@ -80,15 +80,15 @@ func (s *server) tell(failure error) {
 
 func (s *server) giveUp(cause string) { s.tell(&GoneError{Rank: 0, Cause: cause}) }
 
-func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
+func (s *server) collect(ctx context.Context, entry []byte) ([][]byte, error) {
 	var arrivals <-chan arrival
 	var broken <-chan error
 	if s.listener != nil {
 		arrivals, broken = s.listener.acceptor.Results(), s.listener.broken
 	}
-	cards := make([][]byte, len(s.conns)) // nil until given
-	cards[0] = append([]byte{}, card...)
-	for missing := len(cards) - 1; missing > 0; {
+	entries := make([][]byte, len(s.conns)) // nil until given
+	entries[0] = append([]byte{}, entry...)
+	for missing := len(entries) - 1; missing > 0; {
 		select {
 		case a := <-arrivals:
 			if err := s.admit(a); err != nil {
@@ -105,22 +105,22 @@ func (s *server) collect(ctx context.Context, card []byte) ([][]byte, error) {
 			case e.kind == kindFailure:
 				return nil, &GoneError{Rank: e.rank, Cause: string(e.body)}
 			case e.kind == kindExpired:
-				return nil, s.timeout(cards)
-			case e.kind != kindCard || cards[e.rank] != nil:
+				return nil, s.timeout(entries)
+			case e.kind != kindEntry || entries[e.rank] != nil:
 				return nil, fmt.Errorf("rank %d: %w: frame %d is out of turn", e.rank, errProtocol, e.kind)
 			}
-			cards[e.rank] = e.body
+			entries[e.rank] = e.body
 			missing--
 		case err := <-broken:
 			return nil, err
 		case <-ctx.Done():
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return nil, s.timeout(cards)
+				return nil, s.timeout(entries)
 			}
 			return nil, ctx.Err()
 		}
 	}
-	return cards, nil
+	return entries, nil
 }
 
 func (s *server) admit(a arrival) error {
@@ -135,7 +135,7 @@ func (s *server) admit(a arrival) error {
 	s.conns[a.rank] = a.conn
 	s.readers.Go(func() {
 		for e := (event{rank: int(a.rank)}); e.err == nil; {
-			e.kind, e.body, e.err = protocol.Read(a.conn, MaxCard)
+			e.kind, e.body, e.err = protocol.Read(a.conn, MaxEntry)
 			select {
 			case s.events <- e:
 			case <-s.closing:
@@ -146,11 +146,11 @@ func (s *server) admit(a arrival) error {
 	return nil
 }
 
-// timeout names the ranks whose cards are missing.
-func (s *server) timeout(cards [][]byte) error {
+// timeout names the ranks whose entries are missing.
+func (s *server) timeout(entries [][]byte) error {
 	var late []int
-	for rank, card := range cards {
-		if card == nil {
+	for rank, entry := range entries {
+		if entry == nil {
 			late = append(late, rank)
 		}
 	}
@@ -158,7 +158,7 @@ func (s *server) timeout(cards [][]byte) error {
 		return timeoutError(nameRanks(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
 	}
 	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d ranks as one user with the same rendezvous and secret, or raise init_timeout",
-		nameRanks(late), s.address, len(cards)))
+		nameRanks(late), s.address, len(entries)))
 }
 
 // broadcast writes b to all ranks at once, so that a stopped one delays no

@@ -5,13 +5,13 @@ package boot
 // rank[4] size[4]. Then, for each allgather:
 //
 //	rank 0                                       any other rank
-//	                                      <----  card: up to MaxCard bytes
+//	                                      <----  entry: up to MaxEntry bytes
 //	                                      <----  expired, if it can wait no longer
-//	                                      <----  or, for the card, failure: why it gives up
-//	table: size x (length[4] card)        ---->
+//	                                      <----  or, for the entry, failure: why it gives up
+//	table: size x (length[4] entry)        ---->
 //	or failure: cause[4] rank[4] text     ---->
 //
-// The card of the first allgather is a place: host[32] network[32] nonce[32].
+// The entry of the first allgather is a place: host[32] network[32] nonce[32].
 
 import (
 	"context"
@@ -27,7 +27,7 @@ import (
 var protocol = handshake.Protocol{Name: "gomca's rendezvous protocol", Magic: "GMBT", Version: 2}
 
 const (
-	kindCard = secret.FirstKind + iota
+	kindEntry = secret.FirstKind + iota
 	kindExpired
 	kindTable
 	kindFailure
@@ -71,34 +71,34 @@ func decodeClaim(b []byte) (rank, size int64, err error) {
 	return int64(le.Uint32(b)), int64(le.Uint32(b[4:])), nil
 }
 
-func encodeTable(cards [][]byte) []byte {
+func encodeTable(entries [][]byte) []byte {
 	var b []byte
-	for _, card := range cards {
-		b = append(le.AppendUint32(b, uint32(len(card))), card...)
+	for _, entry := range entries {
+		b = append(le.AppendUint32(b, uint32(len(entry))), entry...)
 	}
 	return b
 }
 
 // maxReply bounds the body of a table or failure in a job of size ranks.
-func maxReply(size int) int { return max(size*(4+MaxCard), maxFailure) }
+func maxReply(size int) int { return max(size*(4+MaxEntry), maxFailure) }
 
-// decodeTable returns size cards, which point into b.
+// decodeTable returns size entries, which point into b.
 func decodeTable(b []byte, size int) ([][]byte, error) {
-	cards := make([][]byte, size)
-	for rank := range cards {
+	entries := make([][]byte, size)
+	for rank := range entries {
 		if len(b) < 4 {
 			return nil, fmt.Errorf("%w: the table ends before rank %d", errProtocol, rank)
 		}
 		n := le.Uint32(b)
-		if b = b[4:]; n > MaxCard || int(n) > len(b) {
-			return nil, fmt.Errorf("%w: rank %d has a card of %d bytes", errProtocol, rank, n)
+		if b = b[4:]; n > MaxEntry || int(n) > len(b) {
+			return nil, fmt.Errorf("%w: rank %d has an entry of %d bytes", errProtocol, rank, n)
 		}
-		cards[rank], b = b[:n:n], b[n:]
+		entries[rank], b = b[:n:n], b[n:]
 	}
 	if len(b) != 0 {
 		return nil, fmt.Errorf("%w: %d bytes follow the table", errProtocol, len(b))
 	}
-	return cards, nil
+	return entries, nil
 }
 
 func encodeFailure(err error) []byte {

@@ -8,7 +8,7 @@ import (
 )
 
 func TestLayout(t *testing.T) {
-	require.Equal(t, "GMBT\x02\x00\x05\x00\x02\x00\x00\x00hi", string(protocol.Encode(kindCard, []byte("hi"))))
+	require.Equal(t, "GMBT\x02\x00\x05\x00\x02\x00\x00\x00hi", string(protocol.Encode(kindEntry, []byte("hi"))))
 	require.Equal(t, "\x01\x00\x00\x00a\x00\x00\x00\x00", string(encodeTable([][]byte{{'a'}, nil})))
 	require.Equal(t, "\x01\x00\x00\x00\x07\x00\x00\x00why", string(encodeFailure(&GoneError{Rank: 7, Cause: "why"})))
 	require.Equal(t, []byte{2, 0, 0, 0, 3, 0, 0, 0}, encodeClaim(2, 3))
@@ -19,7 +19,7 @@ func TestLayout(t *testing.T) {
 func FuzzWire(f *testing.F) {
 	f.Add(protocol.Encode(kindTable, encodeTable([][]byte{{1}, {}, {2, 3}})))
 	f.Add(protocol.Encode(kindFailure, encodeFailure(&GoneError{Rank: 2})))
-	f.Add(protocol.Encode(kindCard, new(place).encode()))
+	f.Add(protocol.Encode(kindEntry, new(place).encode()))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		const size = 3
 		k, body, err := protocol.Read(bytes.NewReader(b), maxReply(size))
@@ -27,8 +27,8 @@ func FuzzWire(f *testing.F) {
 			return
 		}
 		require.True(t, bytes.HasPrefix(b, protocol.Encode(k, body)))
-		if cards, err := decodeTable(body, size); err == nil {
-			require.Equal(t, body, encodeTable(cards))
+		if entries, err := decodeTable(body, size); err == nil {
+			require.Equal(t, body, encodeTable(entries))
 		}
 		if p, err := decodePlace(body); err == nil {
 			require.Equal(t, body, p.encode())

@@ -139,8 +139,8 @@ const (
 	shareDue
 )
 
-// attend begins each wait.
-func (p *Poller) attend() {
+// beginWait begins each wait.
+func (p *Poller) beginWait() {
 	if p.chores.Load() != 0 {
 		p.doChores()
 	}
@@ -276,7 +276,7 @@ func (p *Poller) sweep() {
 
 // Poll makes one round, for a caller that will not wait, and reports whether it found work.
 func (p *Poller) Poll(until *Event) (worked bool) {
-	p.attend()
+	p.beginWait()
 	if worked = p.round(until); !worked && p.polls.Add(1)%clockStride == 0 {
 		p.budget.share()
 		p.survey(until)
@@ -290,7 +290,7 @@ const briefRounds = 64
 // Brief counts as a wait, and returns how many rounds its caller may poll by itself
 // before it turns to Wait. If that pays off, the caller tells Earn.
 func (p *Poller) Brief() (rounds int) {
-	p.attend()
+	p.beginWait()
 	if p.completed.Load() > 0 || !p.budget.solvent() {
 		return patience
 	}
@@ -303,7 +303,7 @@ func (p *Poller) Earn() { p.budget.earn() }
 // Wait polls and sleeps until the event is done, or returns the error of the
 // context. One goroutine at a time waits for an event.
 func (p *Poller) Wait(ctx context.Context, e *Event) (err error) {
-	p.attend()
+	p.beginWait()
 	spin, since := Spin{budget: &p.budget, firstYield: firstYield}, p.ticks.Load()
 	timed := false
 	for err == nil {

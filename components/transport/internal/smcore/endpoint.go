@@ -44,15 +44,15 @@ func NewParams(name string) *Params {
 	return &Params{
 		name: name,
 		eagerLimit: params.Size(prefix+"eager_limit", 4<<10, 64, maxFragment,
-			"size of a small fragment"),
+			"the size of a small fragment, which is a shared buffer that carries one frame"),
 		maxSendSize: params.Size(prefix+"max_send_size", 32<<10, transport.MinFrame, maxFragment,
-			"size of a large fragment, and so of the longest frame"),
+			"the size of a large fragment, and so of the longest frame"),
 		listNum: params.Int(prefix+"free_list_num", 8, 0, 1<<16,
-			"fragments on each free list at the start"),
+			"how many fragments of each size a rank starts with"),
 		listInc: params.Int(prefix+"free_list_inc", 8, 1, 1<<16,
-			"fragments added when a free list is empty"),
+			"how many fragments a rank adds when it runs out"),
 		listMax: params.Int(prefix+"free_list_max", 256, 1, 1<<16,
-			"most small fragments; the list of large ones holds as many bytes; -1 means the most that is allowed",
+			"the most small fragments that a rank may have; its large ones may take as many bytes; -1 means 65536",
 			params.Accepts(map[string]string{"-1": "65536"})),
 	}
 }
