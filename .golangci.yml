@@ -72,7 +72,7 @@ linters:
     depguard:
       rules:
         docs:
-          files: ["${base-path}/docs/**", "!$test"]
+          files: ["${base-path}/docs/**", "!$test", "!**/mygomca/*"] # a third party's command imports cli
           deny:
             - &cmd {pkg: github.com/gomca/gomca/cmd, desc: "imports point down the folder list"}
         testsuite:

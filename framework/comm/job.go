@@ -39,7 +39,7 @@ type job struct {
 	observer *observer
 
 	started      time.Time // when Init returned
-	waitedInInit time.Duration
+	waitedInInit progress.Waited
 	stopDumping  func()
 	closing      sync.Once
 }
@@ -93,4 +93,10 @@ func (j *job) close() (err error) {
 	return err
 }
 
-func (j *job) waited() time.Duration { return j.poller.Waited() - j.waitedInInit }
+func (j *job) waited() progress.Waited {
+	times := j.poller.Waited()
+	for level := range times {
+		times[level] -= j.waitedInInit[level]
+	}
+	return times
+}

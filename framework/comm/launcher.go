@@ -51,7 +51,7 @@ func connectLauncher(ctx context.Context, place *boot.Place, exited func(cause e
 }
 
 // reportEvery is how often a rank sends its totals and events, so that little is lost if it is killed.
-const reportEvery = time.Second
+const reportEvery = 200 * time.Millisecond
 
 // follow is called at the end of Init. It returns the job's observer, if it needs one.
 func (l *launcher) follow(j *job) *observer {
@@ -78,7 +78,7 @@ func (l *launcher) follow(j *job) *observer {
 }
 
 func (l *launcher) report(closed bool) {
-	if l.observer != nil {
+	if l.watch.MaxEvents > 0 {
 		l.observer.sendEvents()
 	}
 	if l.watch.Summary {

@@ -13,8 +13,9 @@ import (
 // An observer keeps track of a rank's calls, for the flags --dump-after and --trace of gomca run.
 // Without them there is none, and a call pays only for finding that out.
 type observer struct {
-	watch monitor.Watch
-	send  func(monitor.Message)
+	watch   monitor.Watch
+	send    func(monitor.Message)
+	sending sync.Mutex // keeps the parts of the trace in order; taken before mu
 
 	mu      sync.Mutex
 	lanes   []*call // the calls in progress; nil where a lane is free
@@ -105,7 +106,7 @@ func (c *call) end() {
 		o.traced++
 		o.events = append(o.events, c.event(o.changed))
 	}
-	full := len(o.events) == maxUnsent
+	full := len(o.events) >= maxUnsent
 	o.mu.Unlock()
 	if full {
 		o.sendEvents()
@@ -115,24 +116,27 @@ func (c *call) end() {
 func (c *call) event(end time.Time) monitor.Event {
 	// Both ends are read on one clock, so that the events of a lane never overlap.
 	start := clockStart.UnixNano() + int64(c.start.Sub(clockStart))
-	e := monitor.Event{Name: c.name, Lane: c.lane, Start: start, Duration: end.Sub(c.start), Args: monitor.Args{Bytes: c.size}}
+	e := monitor.Event{Name: c.name, Lane: c.lane, Start: start, Duration: end.Sub(c.start), Bytes: c.size}
 	if c.comm != nil {
-		e.Args.Communicator = c.comm.members.Serial()
+		e.Communicator = c.comm.members.Serial()
 	}
-	if c.kind == messageCall {
-		e.Args.Peer, e.Args.Tag = new(c.peer), new(c.tag)
-	}
+	e.HasPeer, e.Peer, e.Tag = c.kind == messageCall, c.peer, c.tag
 	return e
 }
 
 var clockStart = time.Now()
 
 func (o *observer) sendEvents() {
+	o.sending.Lock()
+	defer o.sending.Unlock()
 	o.mu.Lock()
-	events := o.events
+	trace := &monitor.Trace{Ended: o.events}
 	o.events = nil
-	o.mu.Unlock()
-	if len(events) > 0 {
-		o.send(monitor.Message{Events: events})
+	for _, c := range o.lanes {
+		if c != nil && len(trace.Open) < maxCalls {
+			trace.Open = append(trace.Open, c.event(time.Now()))
+		}
 	}
+	o.mu.Unlock()
+	o.send(monitor.Message{Trace: trace})
 }

@@ -49,7 +49,7 @@ type PeerStats = p2p.PeerStats
 
 // Stats returns the counters so far. It works after Close too.
 func (c *Comm) Stats() Stats {
-	stats := Stats{Peers: make([]PeerStats, c.Size()), Waited: c.job.waited(), Collectives: c.group.Components()}
+	stats := Stats{Peers: make([]PeerStats, c.Size()), Waited: c.job.waited()[0], Collectives: c.group.Components()}
 	for rank := range stats.Peers {
 		stats.Peers[rank] = c.members.Stats(rank)
 	}

@@ -141,16 +141,25 @@ func (c *call) caller() string {
 	frames := runtime.CallersFrames(c.returnPath[:])
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.File != "" && !strings.HasPrefix(frame.Function, own) {
+		if frame, more = frames.Next(); frame.File != "" && frame.Function != "runtime.goexit" && !strings.HasPrefix(frame.Function, own) {
 			return fmt.Sprintf("%s:%d", filepath.Join(filepath.Base(filepath.Dir(frame.File)), filepath.Base(frame.File)), frame.Line)
 		}
 	}
-	return "an unknown line"
+	return "the start of a goroutine"
 }
 
 // summary returns the rank's totals.
 func (j *job) summary() *monitor.Summary {
-	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited()}
+	s := &monitor.Summary{Elapsed: time.Since(j.started)}
+	// A goroutine that waits nearly all the time, as a listener does, must not hide what the others do.
+	for _, waited := range j.waited() {
+		if waited > 0 {
+			s.Waited = waited
+		}
+		if waited < s.Elapsed*9/10 {
+			break
+		}
+	}
 	for rank := range j.mesh.Size() {
 		peer := j.world.Members().Stats(rank)
 		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent

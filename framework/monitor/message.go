@@ -10,22 +10,22 @@ import (
 // may have any number. All ranks in it are world ranks.
 type Message struct {
 	// Hello is a rank's first message.
-	Hello *Hello `json:",omitempty"`
+	Hello *Hello
 	// Lost says that the rank has found a peer gone. The order of exits does not show which failure
 	// caused which, since a rank leaves its job before its process ends.
-	Lost *Lost `json:",omitempty"`
+	Lost *Lost
 	// Status answers Ask.
-	Status *Status `json:",omitempty"`
-	// Summary and Events come every second and at Close, if Watch has asked for them.
-	Summary *Summary `json:",omitempty"`
-	Events  []Event  `json:",omitempty"`
+	Status *Status
+	// Summary and Trace come several times a second and at Close, if Watch has asked for them.
+	Summary *Summary
+	Trace   *Trace
 
 	// Watch says what the launcher wants to know. Only its first message has it.
-	Watch Watch `json:",omitzero"`
+	Watch Watch
 	// Ask asks for a Status.
-	Ask bool `json:",omitempty"`
+	Ask bool
 	// Exited tells the ranks of the first that has exited, so that none waits for it in Init.
-	Exited *Exited `json:",omitempty"`
+	Exited *Exited
 }
 
 // Hello names a rank, and proves that the launcher started it.
@@ -84,22 +84,21 @@ type Summary struct {
 	Closed                         bool
 }
 
-// An Event is a call that has returned.
+// A Trace holds the calls that have ended since the last one, and those that are still open.
+type Trace struct{ Ended, Open []Event }
+
+// An Event is a call in a trace.
 type Event struct {
 	Name string
 	// Lane keeps calls that overlap apart. It is the lowest number that was free.
 	Lane     int
 	Start    int64 // in nanoseconds since the Unix epoch
 	Duration time.Duration
-	Args     Args
-}
 
-// Args are those of a call's arguments that it has.
-type Args struct {
-	Communicator uint64 `json:"communicator,omitempty"`
-	Peer         *int   `json:"peer,omitempty"`
-	Tag          *int   `json:"tag,omitempty"`
-	Bytes        int    `json:"bytes,omitempty"`
+	Communicator uint64 // 0 if it has none
+	Bytes        int
+	HasPeer      bool
+	Peer, Tag    int
 }
 
 // Ranks puts ranks into words: "rank 3", or "ranks 0, 2, 5 to 9".

@@ -2,13 +2,13 @@
 // have no use for it.
 //
 // The launcher listens on a Unix socket, which it names in [Variable]. Package comm connects at the
-// start of each Init and stays until Close. Both ends send [Message]s, one JSON object to a line,
+// start of each Init and stays until Close. Both ends send a stream of [Message] values in gob,
 // and ignore the fields that they do not know. A rank that cannot connect runs on without.
 package monitor
 
 import (
 	"context"
-	"encoding/json"
+	"encoding/gob"
 	"errors"
 	"net"
 	"os"
@@ -29,17 +29,17 @@ func AddressFor(rendezvous string) string { return rendezvous + ".monitor" }
 // A Conn is either end of a connection. Send and Close are safe for concurrent use.
 type Conn struct {
 	sock *net.UnixConn
-	in   *json.Decoder
+	in   *gob.Decoder
 
 	mu  sync.Mutex
-	out *json.Encoder
+	out *gob.Encoder
 }
 
 func newConn(sock *net.UnixConn) (*Conn, error) {
 	if err := unixsock.RequireSameUser(sock); err != nil {
 		return nil, errors.Join(err, sock.Close())
 	}
-	return &Conn{sock: sock, in: json.NewDecoder(sock), out: json.NewEncoder(sock)}, nil
+	return &Conn{sock: sock, in: gob.NewDecoder(sock), out: gob.NewEncoder(sock)}, nil
 }
 
 // patience bounds the wait for the other end, which may be stopped.

@@ -392,3 +392,11 @@ func TestStrangersGetAnErrorOrAreDropped(t *testing.T) {
 		require.NoError(f, f.call(f.Context(), nil))
 	})
 }
+
+func TestMessageLimitCanBeRaised(t *testing.T) {
+	eachCarrier(t, func(f *fixture) {
+		f.start(rpc.WithMaxMessageSize(6 << 20))
+		require.NoError(f, f.call(f.Context(), make([]byte, 5<<20)))
+		f.fails(codes.ResourceExhausted, f.call(f.Context(), make([]byte, 6<<20)))
+	})
+}

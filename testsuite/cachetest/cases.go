@@ -194,7 +194,7 @@ func countsPast16Bits(f *fixture) {
 
 func deletedEntriesCostNothing(f *fixture) {
 	var next uint64
-	suite.NoLeak(f.T, "500 Inserts and Deletes", 16, 128, func() {
+	suite.NoLeak(f.T, "500 Inserts and Deletes", 16, 64, func() {
 		for range 500 {
 			next++
 			f.insert(entry(next, next+1, next))

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -187,7 +188,7 @@ func concurrentCallersKeepTheirOwnBytes(f *fixture) {
 func churn(p *pool.Pool, caller int) error {
 	random := rand.New(rand.NewPCG(3, uint64(caller)))
 	var bufs [16][]byte
-	for range 500 {
+	for round, start := 0, time.Now(); round < 500 || time.Since(start) < 200*time.Millisecond; round++ {
 		i := random.IntN(len(bufs))
 		if old := bufs[i]; old != nil {
 			if err := errors.Join(holds(old, mark(caller)), p.Free(old)); err != nil {

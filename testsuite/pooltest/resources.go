@@ -22,47 +22,52 @@ type span struct {
 
 func spanOf(buf []byte) span { return span{address(buf), len(buf) / page} }
 
-// requireMostlyGone takes 48 spans, of which half may still be in memory.
-func (f *fixture) requireMostlyGone(spans map[span]bool, what string) {
-	debug.FreeOSMemory() // a pool may allocate from the Go heap
-	var kept int
-	for s := range spans {
-		kept += s.resident() * page
-	}
-	require.LessOrEqual(f, kept>>20, 24, "MiB still in memory after %s", what)
-}
-
+// A pool may cycle through 300 MiB before it reuses any.
 func freedMemoryIsReusedOrGivenBack(f *fixture) {
-	spans := map[span]bool{}
-	for range 48 {
+	const rounds = 600
+	firstPages := map[span]bool{}
+	for range rounds {
 		buf := f.alloc(1<<20, page)
-		fill(buf, 1)
-		spans[spanOf(buf)] = true
+		buf[0] = 1
+		firstPages[spanOf(buf[:page])] = true
 		f.free(buf)
 	}
-	f.requireMostlyGone(spans, "48 rounds of Alloc and Free of 1 MiB")
+	debug.FreeOSMemory() // a pool may allocate from the Go heap
+	var kept int
+	for s := range firstPages {
+		kept += s.resident()
+	}
+	if kept > rounds/2 {
+		f.Fatalf("of %d allocations of 1 MiB, each freed before the next, %d are still in memory", rounds, kept)
+	}
+	suite.NoLeak(f.T, "250 Allocs and Frees", 8, 128, func() {
+		for range 250 {
+			f.free(f.alloc(2000, 0))
+		}
+	})
 }
 
+// manyAllocations also exhausts a pool that never reuses short blocks.
 func manyAllocations(f *fixture) {
 	first := f.allocFilled(64, 1)
 	for range suite.PastSixteenBits(f.T, 1) {
-		f.free(f.alloc(64, 0))
+		f.free(f.alloc(2000, 0))
 	}
 	f.allocFilled(64, 2)
 	require.NoError(f, holds(first, 1), "the first allocation, after 65,536 more")
 }
 
 func closeGivesEverythingBack(f *fixture) {
-	spans := map[span]bool{}
-	suite.NoLeak(f.T, "opening a pool, allocating and closing it", 47, 16<<10, func() {
-		suite.Within(f.T, func(t suite.T) {
-			round := *f
-			round.T = t
-			round.pool = round.open()
-			buf := round.alloc(1<<20, page)
-			fill(buf, 1)
-			spans[spanOf(buf)] = true
-		})
+	suite.NoLeak(f.T, "closing a pool with memory in use, and one without", 12, 1<<10, func() {
+		for _, inUse := range []bool{true, false} {
+			suite.Within(f.T, func(t suite.T) {
+				round := *f
+				round.T = t
+				round.pool = round.open()
+				if buf := round.allocFilled(1<<20, 1); !inUse {
+					round.free(buf)
+				}
+			})
+		}
 	})
-	f.requireMostlyGone(spans, "closing 48 pools that held 1 MiB each")
 }

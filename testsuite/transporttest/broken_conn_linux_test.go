@@ -182,6 +182,7 @@ var frameFaults = []fault{
 
 	{"close_drops", "self", "FlushedFramesOfAFullConnectionSurviveClose", "before Flush and Close", unflushed},
 	{"exit_drops", "vader", "FlushedFramesOfAFullConnectionSurviveExit", "before Flush and its exit", unflushed},
+	{"gives_up", "self", "FlushHeedsItsContext", "returned nil", unflushed},
 	{"stubborn", "self", "FlushHeedsItsContext", "had not returned", queueing(func(_ context.Context, drain func() bool) error {
 		for !drain() {
 			time.Sleep(time.Millisecond)

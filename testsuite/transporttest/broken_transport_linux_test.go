@@ -157,6 +157,18 @@ var resourceFaults = []fault{
 			}
 		}()
 	})},
+	{"timer", "self", "IdleConnectionsSleep", "wake was called", inConn(func(c *conn, _ link) {
+		c.arm = func(_ events, wake func()) bool { time.AfterFunc(20*time.Millisecond, wake); return false }
+	})},
+	{"flush_spins", "self", "FlushDoesNotSpin", "of processor time", queueing(func(ctx context.Context, drain func() bool) error {
+		for !drain() && ctx.Err() == nil {
+			runtime.Gosched()
+		}
+		return ctx.Err()
+	})},
+	{"leaves_mapping", "self", "CloseLeavesNoGoroutineOrDescriptor", "private mappings", inConn(func(*conn, link) {
+		_, _ = unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	})},
 	{"dozes", "self", "SendAndPollNeverSleep", "must not block", inConn(func(c *conn, in link) {
 		c.poll = func() (header, []byte, bool, error) {
 			_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 20})

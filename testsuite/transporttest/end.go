@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -42,6 +43,7 @@ type end struct {
 	strict bool
 	// spoil overwrites the buffer as soon as Send returns.
 	spoil bool
+	arms  atomic.Int64
 }
 
 func (j *job) newEnd(c transport.Conn) *end { return &end{Conn: c, ctx: j.ctx, patience: j.Patience} }
@@ -86,6 +88,7 @@ func (e *end) until(event transport.Events, what string, try func() (done bool, 
 			return fmt.Errorf("%s within %v", what, e.patience)
 		}
 		a := newAlarm()
+		e.arms.Add(1)
 		switch {
 		case e.Arm(event, a.wake):
 		case !e.strict:

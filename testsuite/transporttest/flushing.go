@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -69,9 +71,12 @@ func flushHeedsContext(f *fixture) {
 	go func() { done <- a.Flush(ctx) }()
 	select {
 	case err := <-done:
-		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			f.Fatalf("Flush must return nil or its context's error: %v", err)
+		if err == nil {
+			f.must(a.Close())
+			require.NoError(f, b.receive(r), "after a Flush that returned nil under a short time-out, and Close")
+			return
 		}
+		require.ErrorIs(f, err, context.DeadlineExceeded, "Flush must return nil or its context's error")
 	case <-time.After(f.Patience()):
 		f.Errorf("Flush of a full connection had not returned %v after its context ended", f.Patience())
 		_ = b.Close()

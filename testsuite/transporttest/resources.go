@@ -20,6 +20,7 @@ import (
 
 var resources = []behaviour{
 	owedAlone("IdleConnectionsSleep", idleSleeps),
+	owedAlone("FlushDoesNotSpin", flushDoesNotSpin),
 	owedAlone("SendAndPollNeverSleep", callsNeverSleep),
 	owedAlone("ArmAndFramesLeakNothing", useLeaksNothing),
 	owedAlone("ExportsLeakNothing", exportsLeakNothing, transport.PutGet),
@@ -60,16 +61,37 @@ func idleSleeps(f *fixture) {
 			const window = 100 * time.Millisecond
 			for deadline := time.Now().Add(f.Patience() / 2); ; {
 				cpuBefore, sleepsBefore := f.spent()
+				armsBefore := b.arms.Load() + full.arms.Load()
 				time.Sleep(window)
+				wakes := b.arms.Load() + full.arms.Load() - armsBefore
 				cpu, sleeps := f.spent()
-				if cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore; cpu < window/20 && sleeps < 30 {
+				if cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore; cpu < window/20 && sleeps < 30 && wakes == 0 {
 					return nil
 				}
 				if time.Now().After(deadline) {
-					return fmt.Errorf("with nothing to do, the process still used %v of processor time and woke %d times in %v", cpu, sleeps, window)
+					return fmt.Errorf("in %v with nothing to do, wake was called %d times, threads woke %d times, and the process used %v of processor time", window, wakes, sleeps, cpu)
 				}
 			}
 		})
+}
+
+// flushDoesNotSpin allows Flush to look at intervals, since the kernel may have no event for it.
+func flushDoesNotSpin(f *fixture) {
+	const window = 100 * time.Millisecond
+	a, _ := f.pair()
+	f.must(a.fill(&run{Size: a.Limits().MaxFrame}))
+	var cpu time.Duration
+	for range 3 {
+		ctx, cancel := context.WithTimeout(f.ctx, window)
+		before, _ := f.spent()
+		_ = a.Flush(ctx)
+		after, _ := f.spent()
+		cancel()
+		if cpu = after - before; cpu < window/5 {
+			return
+		}
+	}
+	f.Fatalf("Flush of a full connection used %v of processor time in %v", cpu, window)
 }
 
 func callsNeverSleep(f *fixture) {
@@ -108,8 +130,7 @@ func useLeaksNothing(f *fixture) {
 			f.parkReceiver(b)
 		}
 	})
-	f.transfer(a, b, a.mixed(500)) // buffers may grow at first
-	suite.NoLeak(f.T, "100 frames", 50, 512, func() { f.transfer(a, b, run{Count: 100, Size: transport.MinFrame}) })
+	suite.NoLeak(f.T, "200 frames", 50, 96, func() { f.transfer(a, b, run{Count: 200, Size: 100}) })
 }
 
 func exportsLeakNothing(f *fixture) {

@@ -130,7 +130,7 @@ func owedAlone(name string, check func(*fixture), needs ...registry.Ability) beh
 // come to a call of becomePuppet.
 func (s subject) cases(puppetArgs []string) []suite.Case {
 	var all []suite.Case
-	for _, b := range slices.Concat(framing, flushing, waking, connecting, processes, direct, upgrading, optional, resources) {
+	for _, b := range slices.Concat(framing, flushing, resources, waking, connecting, processes, direct, upgrading, optional) {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f := newFixture(t, s, puppetArgs)
 			for _, ability := range b.needs {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -39,6 +40,7 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 			_, err = c.Recv(ctx, comm.AnySource, 0, nil)
 		}
 	case "slow":
+		go func() { _, _ = c.Recv(ctx, c.Rank(), 0, nil) }() // a listener, until Close
 		for i := 0; i < 5 && err == nil; i++ {
 			if c.Rank() == 1 {
 				time.Sleep(200 * time.Millisecond) // its work
@@ -96,7 +98,7 @@ func TestDumpNamesADeadlock(t *testing.T) {
 
 func TestDumpCallsAChainOfWaitsNoDeadlock(t *testing.T) {
 	t.Parallel()
-	dump := dumpUntil(t, "chain", "rank 0 is in no call", "in Allreduce", "in Recv(")
+	dump := dumpUntil(t, "chain", "rank 0 is not waiting", "in Allreduce", "in Recv(")
 	assert.NotContains(t, dump, "deadlock")
 }
 
@@ -154,4 +156,18 @@ func TestTraceFollowsTheFormat(t *testing.T) {
 		}
 	}
 	assert.Equal(t, want, calls)
+}
+
+func TestTraceOfAKilledJobShowsWhereItHung(t *testing.T) {
+	t.Parallel()
+	p := newJob(t, stageIdle, "--trace", "trace.json", "--dump-after", "1s")
+	p.start()
+	for !strings.Contains(p.line(), "deadlock") { //nolint:revive // by then the ranks have reported many times
+	}
+	require.NoError(t, p.Process.Signal(syscall.SIGTERM))
+	p.finish()
+	text, err := os.ReadFile(filepath.Join(p.home, "trace.json"))
+	require.NoError(t, err)
+	assert.True(t, json.Valid(text))
+	assert.Contains(t, string(text), `"Recv (unfinished)"`)
 }

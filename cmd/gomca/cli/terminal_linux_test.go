@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
@@ -13,7 +12,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/cmd/gomca/internal/ptytest"
 )
 
 // A console is an interactive bash on a terminal, in which $G is the command.
@@ -25,21 +25,10 @@ type console struct {
 
 func newConsole(t *testing.T) *console {
 	t.Parallel()
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if _, absent := exec.LookPath("bash"); (err != nil || absent != nil) && os.Getenv("CI_REQUIRE_ALL") == "" {
-		t.Skipf("needs a pseudo-terminal and bash: %v, %v", err, absent)
+	if _, err := exec.LookPath("bash"); err != nil && os.Getenv("CI_REQUIRE_ALL") == "" {
+		t.Skipf("needs bash: %v", err)
 	}
-	require.NoError(t, err)
-	raw, err := master.SyscallConn()
-	require.NoError(t, err)
-	var number uint32
-	require.NoError(t, raw.Control(func(fd uintptr) {
-		require.NoError(t, unix.IoctlSetPointerInt(int(fd), unix.TIOCSPTLCK, 0))
-		number, err = unix.IoctlGetUint32(int(fd), unix.TIOCGPTN)
-		require.NoError(t, err)
-	}))
-	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	require.NoError(t, err)
+	master, tty := ptytest.Open(t)
 	defer tty.Close()
 
 	bash := exec.Command("bash", "--norc", "--noediting", "-ib")

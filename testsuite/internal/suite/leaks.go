@@ -2,55 +2,64 @@ package suite
 
 import (
 	"bytes"
+	"fmt"
 	"iter"
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 )
 
-// usage is what the process holds. Without /proc it has no descriptors or mappings to count.
-type usage struct{ goroutines, descriptors, mappings, heapKiB int }
-
-func currentUsage() usage {
+// usage is what the process holds, by name. Without /proc, some of it counts as 0.
+func usage() map[string]int {
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	descriptors, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
-	return usage{runtime.NumGoroutine(), len(descriptors), bytes.Count(maps, []byte("-s ")), int(memory.HeapAlloc >> 10)}
+	var dataKiB int
+	status, _ := os.ReadFile("/proc/self/status")
+	if _, rest, ok := strings.Cut(string(status), "VmData:"); ok {
+		_, _ = fmt.Sscan(rest, &dataKiB)
+		dataKiB -= int(memory.Sys >> 10)
+	}
+	return map[string]int{
+		"goroutines": runtime.NumGoroutine(), "descriptors": len(descriptors), "shared mappings": bytes.Count(maps, []byte("-s ")),
+		"KiB of heap": int(memory.HeapAlloc >> 10), "KiB of private mappings": dataKiB,
+	}
 }
 
 // NoLeak calls step so many times, and fails the case if the process then holds more than before:
-// a goroutine, descriptor or shared mapping for every second call, or allowedKiB of heap in all.
+// a goroutine, descriptor or shared mapping for every second call, 32 KiB of other mappings for each, or
+// allowedKiB of heap in all. Growth counts only if it goes on over twice and four times as many calls,
+// since caches fill at first and other tests may be running.
 func NoLeak(t T, what string, times, allowedKiB int, step func()) {
 	t.Helper()
+	kinds := []string{"goroutines", "descriptors", "shared mappings", "KiB of heap", "KiB of private mappings"}
+	allowed := map[string]int{kinds[0]: times / 2, kinds[1]: times / 2, kinds[2]: times / 2, kinds[3]: allowedKiB, kinds[4]: 32 * times}
 	step() // the first may set up what all share
-	before := currentUsage()
-	for range times {
-		step()
-	}
-	// Goroutines that have been told to stop may need a moment.
-	for deadline := time.Now().Add(time.Second); ; time.Sleep(10 * time.Millisecond) {
-		now := currentUsage()
-		var leak string
-		var amount int
-		switch {
-		case now.goroutines-before.goroutines > times/2:
-			leak, amount = "goroutines", now.goroutines-before.goroutines
-		case now.descriptors-before.descriptors > times/2:
-			leak, amount = "descriptors", now.descriptors-before.descriptors
-		case now.mappings-before.mappings > times/2:
-			leak, amount = "shared mappings", now.mappings-before.mappings
-		case now.heapKiB-before.heapKiB > allowedKiB:
-			leak, amount = "KiB of heap", now.heapKiB-before.heapKiB
-		default:
-			return
+	var before, after map[string]int
+	for round := 0; round < 3 && len(kinds) > 0; round++ {
+		before = usage()
+		for range times << round {
+			step()
 		}
-		if time.Now().After(deadline) {
-			t.Fatalf("%d rounds of %s leak %d %s", times, what, amount, leak)
+		// Goroutines that have been told to stop may need a moment.
+		for try := 0; try <= 2*round && len(kinds) > 0; try++ {
+			time.Sleep(time.Duration(try) * t.Patience() / 200)
+			after = usage()
+			kinds = slices.DeleteFunc(kinds, func(kind string) bool { return after[kind]-before[kind] <= allowed[kind]<<round })
 		}
 	}
+	if len(kinds) == 0 {
+		return
+	}
+	var where string
+	if kinds[0] == "goroutines" {
+		where = "; most are in" + tidyStack(goroutineStacks()[0])
+	}
+	t.Fatalf("%d rounds of %s leak %d %s%s", times<<2, what, after[kinds[0]]-before[kinds[0]], kinds[0], where)
 }
 
 // Must ends the case if err is not nil. What names the step that returned it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"regexp"
 	"runtime/debug"
 	"runtime/pprof"
 	"slices"
@@ -58,7 +57,7 @@ func (r *recorder) start(f func()) <-chan struct{} {
 		returned := false
 		defer func() {
 			if v := recover(); v != nil {
-				r.fail(fmt.Sprintf("panic: %v\n%s", v, debug.Stack()))
+				r.fail(describePanic(v))
 			} else if !returned && !r.decided() {
 				r.fail("the goroutine exited without FailNow or Skipf")
 			}
@@ -86,19 +85,16 @@ func (r *recorder) await(ctx context.Context, done <-chan struct{}, limit time.D
 // stacks shows where the goroutines are that the case has started, directly or not.
 func (r *recorder) stacks() string {
 	const maxStacks = 6
-	var profile strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
 	var steps, others []string
-	for stack := range strings.SplitSeq(profile.String(), "\n\n") {
-		_, frames, ok := strings.Cut(stack, r.label+`"}`)
-		if text := "a goroutine is in" + frameAddress.ReplaceAllString(frames, "    "); strings.Contains(frames, "/testsuite/") {
+	for _, stack := range goroutineStacks() {
+		switch text := "a goroutine is in" + tidyStack(stack); {
+		case !strings.Contains(stack, r.label):
+		case strings.Contains(stack, "/testsuite/"):
 			steps = append(steps, text)
-		} else if ok {
+		default:
 			others = append(others, text)
 		}
 	}
 	all := slices.Concat(steps, others)
 	return strings.Join(all[:min(len(all), maxStacks)], "\n")
 }
-
-var frameAddress = regexp.MustCompile(`#\t0x\w+\t(\S*/)?|\+0x\w+\t+\S*/`)

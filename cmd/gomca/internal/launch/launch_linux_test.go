@@ -2,8 +2,6 @@ package launch
 
 import (
 	"bufio"
-	"fmt"
-	"os"
 	"runtime"
 	"strconv"
 	"syscall"
@@ -12,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/cmd/gomca/internal/ptytest"
 )
 
 func TestSpread(t *testing.T) {
@@ -47,23 +47,7 @@ func TestOnlyACrowdedJobGetsSlackTimers(t *testing.T) {
 }
 
 func TestRankZeroReadsTheTerminalAfterAPrompt(t *testing.T) {
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil && os.Getenv("CI_REQUIRE_ALL") == "" {
-		t.Skipf("no pseudo-terminals: %v", err)
-	}
-	require.NoError(t, err)
-	defer master.Close()
-	raw, err := master.SyscallConn()
-	require.NoError(t, err)
-	var number uint32
-	require.NoError(t, raw.Control(func(fd uintptr) {
-		require.NoError(t, unix.IoctlSetPointerInt(int(fd), unix.TIOCSPTLCK, 0))
-		number, err = unix.IoctlGetUint32(int(fd), unix.TIOCGPTN)
-		require.NoError(t, err)
-	}))
-	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	require.NoError(t, err)
-	defer tty.Close()
+	master, tty := ptytest.Open(t)
 
 	cmd := launcher(t, `[ $GOMCA_RANK = 0 ] || exit 0; test -t 0 && printf 'name?' && read -r name && echo "hello $name!"`)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
@@ -71,7 +55,7 @@ func TestRankZeroReadsTheTerminalAfterAPrompt(t *testing.T) {
 	require.NoError(t, cmd.Start())
 	require.NoError(t, master.SetDeadline(time.Now().Add(30*time.Second)))
 	screen := bufio.NewReader(master)
-	_, err = screen.ReadString('?')
+	_, err := screen.ReadString('?')
 	require.NoError(t, err)
 	_, err = master.WriteString("you\n")
 	require.NoError(t, err)

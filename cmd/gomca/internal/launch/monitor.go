@@ -40,6 +40,7 @@ type rankConn struct {
 
 	asked  bool // and has yet to answer
 	status *monitor.Status
+	open   []monitor.Event // its calls that had not ended when it last said
 }
 
 func newWatcher(cfg Config, secret string) (w *watcher, err error) {
@@ -75,6 +76,9 @@ func (w *watcher) serve(conn *monitor.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.conns, c)
+	if w.trace != nil {
+		w.trace.Add(c.rank, c.open, true)
+	}
 }
 
 func (w *watcher) note(c *rankConn, m monitor.Message) {
@@ -93,8 +97,9 @@ func (w *watcher) note(c *rankConn, m monitor.Message) {
 		}
 	case m.Summary != nil:
 		w.ranks[c.rank].summary = observe.Add(c.earlier, *m.Summary)
-	case m.Events != nil && w.trace != nil:
-		w.trace.Add(c.rank, m.Events)
+	case m.Trace != nil && w.trace != nil:
+		w.trace.Add(c.rank, m.Trace.Ended, false)
+		c.open = m.Trace.Open
 	}
 }
 

@@ -65,9 +65,9 @@ func (w *watcher) answers() (ranks []observe.Rank, complete bool) {
 	for i, rank := range w.ranks {
 		switch {
 		case rank.exit != "":
-			ranks[i].Absence = rank.exit
+			ranks[i] = observe.Rank{Absence: rank.exit, Left: true}
 		case rank.joined:
-			ranks[i].Absence = "has called Close"
+			ranks[i] = observe.Rank{Absence: "has called Close", Left: true}
 		default:
 			ranks[i].Absence = "has not called Init"
 		}
@@ -79,7 +79,7 @@ func (w *watcher) answers() (ranks []observe.Rank, complete bool) {
 		case c.status == nil:
 			ranks[c.rank].Absence = "has just called Init"
 		}
-		ranks[c.rank].Status = c.status
+		ranks[c.rank].Status, ranks[c.rank].Left = c.status, false
 	}
 	return ranks, complete
 }

@@ -7,17 +7,22 @@ import (
 	"github.com/gomca/gomca/framework/monitor"
 )
 
-// A waitGraph holds, by rank, the calls of a rank that does nothing but wait. Any other rank may
-// yet act, and has none.
-type waitGraph [][]monitor.Call
+// A waitGraph says which ranks wait for which.
+type waitGraph struct {
+	// calls holds those of each rank that does nothing but wait. Other ranks have none.
+	calls [][]monitor.Call
+	left  []bool
+	all   []int
+}
 
 // newWaitGraph takes a rank to be waiting only if none of its calls has begun or ended for a
 // while, since the ranks answer at different moments.
 func newWaitGraph(ranks []Rank, quiet time.Duration) waitGraph {
-	g := make(waitGraph, len(ranks))
+	g := waitGraph{calls: make([][]monitor.Call, len(ranks))}
 	for rank, r := range ranks {
+		g.left, g.all = append(g.left, r.Left), append(g.all, rank)
 		if s := r.Status; s != nil && s.Quiet >= quiet && s.MoreCalls == 0 && len(s.Calls) > 0 {
-			g[rank] = s.Calls
+			g.calls[rank] = s.Calls
 		}
 	}
 	return g
@@ -27,13 +32,13 @@ func newWaitGraph(ranks []Rank, quiet time.Duration) waitGraph {
 func (g waitGraph) stuck() (stuck []int) {
 	for freed := true; freed; {
 		freed = false
-		for rank, calls := range g {
+		for rank, calls := range g.calls {
 			if slices.ContainsFunc(calls, func(c monitor.Call) bool { return g.blocker(rank, c) < 0 }) {
-				g[rank], freed = nil, true
+				g.calls[rank], freed = nil, true
 			}
 		}
 	}
-	for rank, calls := range g {
+	for rank, calls := range g.calls {
 		if calls != nil {
 			stuck = append(stuck, rank)
 		}
@@ -43,13 +48,19 @@ func (g waitGraph) stuck() (stuck []int) {
 
 // blocker returns a rank from a need that only waiting ranks could meet, or -1 if the call has no such need.
 func (g waitGraph) blocker(rank int, c monitor.Call) int {
-	mayAct := func(peer int) bool { return peer < 0 || peer >= len(g) || g[peer] == nil }
+	mayAct := func(peer int) bool { return peer < 0 || peer >= len(g.calls) || g.calls[peer] == nil && !g.left[peer] }
 	for _, need := range c.Needs {
-		switch {
-		case len(need) == 0 && !slices.ContainsFunc(g, func(calls []monitor.Call) bool { return calls == nil }):
-			return (rank + 1) % len(g)
-		case len(need) > 0 && !slices.ContainsFunc(need, mayAct):
-			return need[(slices.Index(need, rank)+1)%len(need)]
+		if len(need) == 0 {
+			need = g.all
+		}
+		if slices.ContainsFunc(need, mayAct) {
+			continue
+		}
+		// If all have left, the call fails. The rank itself is the last choice.
+		for i, first := 0, slices.Index(need, rank)+1; i < len(need); i++ {
+			if peer := need[(first+i)%len(need)]; !g.left[peer] {
+				return peer
+			}
 		}
 	}
 	return -1
@@ -57,10 +68,10 @@ func (g waitGraph) blocker(rank int, c monitor.Call) int {
 
 // cycles follows each stuck rank's oldest call, and returns the cycles that those lead to.
 func (g waitGraph) cycles(stuck []int) (cycles [][]int) {
-	visited := make([]bool, len(g))
+	visited := make([]bool, len(g.calls))
 	for _, rank := range stuck {
 		var path []int
-		for ; !visited[rank]; rank = g.blocker(rank, g[rank][0]) {
+		for ; !visited[rank]; rank = g.blocker(rank, g.calls[rank][0]) {
 			visited[rank], path = true, append(path, rank)
 		}
 		if start := slices.Index(path, rank); start >= 0 {

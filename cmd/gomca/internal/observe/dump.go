@@ -16,6 +16,8 @@ type Rank struct {
 	Status *monitor.Status
 	// Absence says why there is no Status. It completes "rank 3 ...".
 	Absence string
+	// Left says that it has exited or closed.
+	Left bool
 }
 
 // A Dumper decides which dumps are worth showing. The first is. A later one is if it has a new
@@ -82,7 +84,7 @@ func writeRank(text *strings.Builder, rank int, r Rank) {
 	}
 	calls := r.Status.Calls
 	if len(calls) == 0 {
-		fmt.Fprintf(text, "  rank %d is in no call, and made its last %v ago\n", rank, round(r.Status.Quiet))
+		fmt.Fprintf(text, "  rank %d is not waiting; it last sent, received or waited %v ago\n", rank, round(r.Status.Quiet))
 	}
 	for _, call := range calls[:min(len(calls), maxShown)] {
 		fmt.Fprintf(text, "  rank %d has waited %v in %s, at %s\n", rank, round(call.Waited), call.Text, call.Caller)

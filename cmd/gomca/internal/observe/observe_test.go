@@ -36,16 +36,18 @@ func TestDeadlocks(t *testing.T) {
 		ranks  []Rank
 		cycles [][]int
 	}{
-		"ring":                  {[]Rank{waiting(on(2)), waiting(on(0)), waiting(on(1))}, [][]int{{0, 2, 1}}},
-		"two":                   {[]Rank{waiting(on(0)), waiting(on(2)), waiting(on(1))}, [][]int{{0}, {1, 2}}},
-		"chain":                 {[]Rank{waiting(on(1)), waiting(on(2)), waiting()}, nil},
-		"one need of two":       {[]Rank{waiting(on(2, 1)), waiting(on(0)), {}}, [][]int{{0, 1}}},
-		"either of two":         {[]Rank{waiting([][]int{{1, 2}}), waiting(on(0)), {}}, nil},
-		"another goroutine":     {[]Rank{waiting(on(1), on(2)), waiting(on(0)), {}}, nil},
-		"any source":            {[]Rank{waiting(anyRank), waiting(anyRank)}, [][]int{{0, 1}}},
-		"any source, one works": {[]Rank{waiting(anyRank), waiting(anyRank), {}}, nil},
-		"other calls go on":     {[]Rank{waiting(on(1)), busy}, nil},
-		"a transfer moves":      {[]Rank{waiting(on(1)), waiting(nil)}, nil},
+		"ring":                     {[]Rank{waiting(on(2)), waiting(on(0)), waiting(on(1))}, [][]int{{0, 2, 1}}},
+		"two":                      {[]Rank{waiting(on(0)), waiting(on(2)), waiting(on(1))}, [][]int{{0}, {1, 2}}},
+		"chain":                    {[]Rank{waiting(on(1)), waiting(on(2)), waiting()}, nil},
+		"one need of two":          {[]Rank{waiting(on(2, 1)), waiting(on(0)), {}}, [][]int{{0, 1}}},
+		"either of two":            {[]Rank{waiting([][]int{{1, 2}}), waiting(on(0)), {}}, nil},
+		"another goroutine":        {[]Rank{waiting(on(1), on(2)), waiting(on(0)), {}}, nil},
+		"any source":               {[]Rank{waiting(anyRank), waiting(anyRank)}, [][]int{{0, 1}}},
+		"any source, one works":    {[]Rank{waiting(anyRank), waiting(anyRank), {}}, nil},
+		"any source, one has left": {[]Rank{waiting(anyRank), {Left: true}, waiting(anyRank)}, [][]int{{0, 2}}},
+		"its peer has left":        {[]Rank{waiting(on(1)), {Left: true}}, nil},
+		"other calls go on":        {[]Rank{waiting(on(1)), busy}, nil},
+		"a transfer moves":         {[]Rank{waiting(on(1)), waiting(nil)}, nil},
 	} {
 		g := newWaitGraph(c.ranks, time.Second)
 		assert.Equal(t, c.cycles, g.cycles(g.stuck()), name)
@@ -74,7 +76,7 @@ func TestTraceIsBounded(t *testing.T) {
 	trace, err := CreateTrace(path, size)
 	require.NoError(t, err)
 	for range 3 {
-		trace.Add(5, make([]monitor.Event, 500))
+		trace.Add(5, make([]monitor.Event, 500), false)
 	}
 	notice, err := trace.Close()
 	require.NoError(t, err)

@@ -39,7 +39,7 @@ func Report(ranks []monitor.Summary) string {
 	}
 	_ = table.Flush() // a strings.Builder never fails
 	if len(unclosed) > 0 {
-		fmt.Fprintf(&text, "gomca run: %s did not call Close, so up to a second is missing\n", monitor.Ranks(unclosed))
+		fmt.Fprintf(&text, "gomca run: %s did not call Close, so the figures stop early or are missing\n", monitor.Ranks(unclosed))
 	}
 	return text.String() + nameSlow(ranks)
 }
@@ -52,8 +52,11 @@ func traffic(messages, bytes uint64) string {
 	return fmt.Sprintf("%d (%.3g %s)", messages, size, [...]string{"B", "KiB", "MiB", "GiB", "TiB"}[unit])
 }
 
+// minExtra is above what the scheduler alone does to a short job.
+const minExtra = 50 * time.Millisecond
+
 // nameSlow names the ranks that were busy for at least twice as long as the median rank, if
-// the difference is a tenth of their time.
+// the difference matters. A rank that merely shares a core with a far slower one is not named.
 func nameSlow(ranks []monitor.Summary) string {
 	var busy []time.Duration
 	for _, s := range ranks {
@@ -68,7 +71,7 @@ func nameSlow(ranks []monitor.Summary) string {
 	median := busy[(len(busy)-1)/2]
 	var slow []int
 	for rank, s := range ranks {
-		if extra := s.Elapsed - s.Waited - median; extra >= median && extra > s.Elapsed/10 {
+		if extra := s.Elapsed - s.Waited - median; extra >= median && extra > max(s.Elapsed/10, minExtra, (busy[len(busy)-1]-median)/2) {
 			slow = append(slow, rank)
 		}
 	}

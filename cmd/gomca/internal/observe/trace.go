@@ -2,7 +2,6 @@ package observe
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -21,16 +20,6 @@ type Trace struct {
 	out    *bufio.Writer
 	start  int64
 	counts []int // by rank
-}
-
-type traceEvent struct {
-	Name     string       `json:"name"`
-	Phase    string       `json:"ph"`
-	Process  int          `json:"pid"`
-	Thread   int          `json:"tid"`
-	Start    float64      `json:"ts"` // in microseconds
-	Duration float64      `json:"dur"`
-	Args     monitor.Args `json:"args"`
 }
 
 // CreateTrace starts the trace of a job.
@@ -56,15 +45,22 @@ func threadOf(rank, lane int) int { return lane<<13 + processOf(rank) }
 // PerRank is how many of each rank's calls the trace holds.
 func (t *Trace) PerRank() int { return maxEvents / len(t.counts) }
 
-// Add writes some of a rank's calls.
-func (t *Trace) Add(rank int, events []monitor.Event) {
+// Add writes some of a rank's calls. Unfinished says that they never returned.
+func (t *Trace) Add(rank int, events []monitor.Event, unfinished bool) {
 	for _, e := range events[:min(len(events), t.PerRank()-t.counts[rank])] {
-		line, _ := json.Marshal(traceEvent{ // it holds only numbers and strings
-			Name: e.Name, Phase: "X", Process: processOf(rank), Thread: threadOf(rank, e.Lane),
-			Start: float64(e.Start-t.start) / 1e3, Duration: float64(e.Duration) / 1e3, Args: e.Args,
-		})
-		_, _ = t.out.WriteString(",\n") // Close reports an error
-		_, _ = t.out.Write(line)
+		if unfinished {
+			e.Name += " (unfinished)"
+		}
+		start := max(0, e.Start-t.start) // times are in microseconds
+		fmt.Fprintf(t.out, `,`+"\n"+`{"name":%q,"ph":"X","pid":%d,"tid":%d,"ts":%d.%03d,"dur":%d.%03d,"args":{"bytes":%d`,
+			e.Name, processOf(rank), threadOf(rank, e.Lane), start/1000, start%1000, e.Duration/1000, e.Duration%1000, e.Bytes)
+		if e.HasPeer {
+			fmt.Fprintf(t.out, `,"peer":%d,"tag":%d`, e.Peer, e.Tag)
+		}
+		if e.Communicator != 0 {
+			fmt.Fprintf(t.out, `,"communicator":%d`, e.Communicator)
+		}
+		_, _ = t.out.WriteString("}}") // Close reports an error
 		t.counts[rank]++
 	}
 	_ = t.out.Flush()
