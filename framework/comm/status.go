@@ -150,16 +150,7 @@ func (c *call) caller() string {
 
 // summary returns the rank's totals.
 func (j *job) summary() *monitor.Summary {
-	s := &monitor.Summary{Elapsed: time.Since(j.started)}
-	// A goroutine that waits nearly all the time, as a listener does, must not hide what the others do.
-	for _, waited := range j.waited() {
-		if waited > 0 {
-			s.Waited = waited
-		}
-		if waited < s.Elapsed*9/10 {
-			break
-		}
-	}
+	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited()}
 	for rank := range j.mesh.Size() {
 		peer := j.world.Members().Stats(rank)
 		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent

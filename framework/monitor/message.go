@@ -77,7 +77,9 @@ type Call struct {
 
 // A Summary holds a rank's totals since Init.
 type Summary struct {
-	Elapsed, Waited                time.Duration
+	Elapsed time.Duration
+	// Waited holds the times for which at least one goroutine was waiting, at least two, and so on.
+	Waited                         [8]time.Duration
 	MessagesSent, MessagesReceived uint64
 	BytesSent, BytesReceived       uint64
 	Paths                          []string // each a transport and a copy path, as in "vader/cma"

@@ -65,7 +65,7 @@ func TestOnlyNewsIsDumped(t *testing.T) {
 }
 
 func TestEvenRanksAreNotCalledSlow(t *testing.T) {
-	report := Report([]monitor.Summary{{Elapsed: time.Second, Waited: time.Second / 10, Closed: true}, {Elapsed: time.Second, Closed: true}, {}})
+	report := Report([]monitor.Summary{{Elapsed: time.Second, Waited: [8]time.Duration{time.Second / 10}, Closed: true}, {Elapsed: time.Second, Closed: true}, {}})
 	assert.NotContains(t, report, "slow")
 	assert.Contains(t, report, "rank 2 did not call Close")
 }
@@ -86,4 +86,9 @@ func TestTraceIsBounded(t *testing.T) {
 	var events []struct{}
 	require.NoError(t, json.Unmarshal(text, &events))
 	assert.Len(t, events, size+1024)
+}
+
+func TestAListenerDoesNotHideASlowRank(t *testing.T) {
+	const s = time.Second
+	assert.Contains(t, Report([]monitor.Summary{{Elapsed: 10 * s, Waited: [8]time.Duration{10 * s, 9 * s}}, {Elapsed: 10 * s, Waited: [8]time.Duration{10 * s}}}), "rank 1 is slow")
 }

@@ -13,7 +13,9 @@ import (
 // Add returns the totals of a rank that has joined its job twice.
 func Add(earlier, later monitor.Summary) monitor.Summary {
 	later.Elapsed += earlier.Elapsed
-	later.Waited += earlier.Waited
+	for i := range later.Waited {
+		later.Waited[i] += earlier.Waited[i]
+	}
 	later.MessagesSent += earlier.MessagesSent
 	later.BytesSent += earlier.BytesSent
 	later.MessagesReceived += earlier.MessagesReceived
@@ -28,12 +30,13 @@ func Report(ranks []monitor.Summary) string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RANK\tELAPSED\tWAITING\tSENT\tRECEIVED\tCOPY PATHS")
 	var unclosed []int
+	level := listeners(ranks)
 	for rank, s := range ranks {
 		if !s.Closed {
 			unclosed = append(unclosed, rank)
 		}
 		if s.Elapsed > 0 {
-			fmt.Fprintf(table, "%d\t%v\t%v (%d%%)\t%s\t%s\t%s\n", rank, round(s.Elapsed), round(s.Waited), 100*s.Waited/s.Elapsed,
+			fmt.Fprintf(table, "%d\t%v\t%v (%d%%)\t%s\t%s\t%s\n", rank, round(s.Elapsed), round(s.Waited[level]), 100*s.Waited[level]/s.Elapsed,
 				traffic(s.MessagesSent, s.BytesSent), traffic(s.MessagesReceived, s.BytesReceived), strings.Join(s.Paths, " "))
 		}
 	}
@@ -41,7 +44,18 @@ func Report(ranks []monitor.Summary) string {
 	if len(unclosed) > 0 {
 		fmt.Fprintf(&text, "gomca run: %s did not call Close, so the figures stop early or are missing\n", monitor.Ranks(unclosed))
 	}
-	return text.String() + nameSlow(ranks)
+	return text.String() + nameSlow(ranks, level)
+}
+
+// listeners returns how many goroutines of every rank wait nearly all the time, beside others that
+// wait less. They would hide the differences between the ranks.
+func listeners(ranks []monitor.Summary) (n int) {
+	for n+1 < len(ranks[0].Waited) &&
+		!slices.ContainsFunc(ranks, func(s monitor.Summary) bool { return s.Waited[n] < s.Elapsed*9/10 }) &&
+		slices.ContainsFunc(ranks, func(s monitor.Summary) bool { return s.Waited[n+1] > s.Elapsed/10 }) {
+		n++
+	}
+	return n
 }
 
 func traffic(messages, bytes uint64) string {
@@ -57,11 +71,11 @@ const minExtra = 50 * time.Millisecond
 
 // nameSlow names the ranks that were busy for at least twice as long as the median rank, if
 // the difference matters. A rank that merely shares a core with a far slower one is not named.
-func nameSlow(ranks []monitor.Summary) string {
+func nameSlow(ranks []monitor.Summary, level int) string {
 	var busy []time.Duration
 	for _, s := range ranks {
 		if s.Elapsed > 0 {
-			busy = append(busy, s.Elapsed-s.Waited)
+			busy = append(busy, s.Elapsed-s.Waited[level])
 		}
 	}
 	if len(busy) < 2 {
@@ -71,7 +85,7 @@ func nameSlow(ranks []monitor.Summary) string {
 	median := busy[(len(busy)-1)/2]
 	var slow []int
 	for rank, s := range ranks {
-		if extra := s.Elapsed - s.Waited - median; extra >= median && extra > max(s.Elapsed/10, minExtra, (busy[len(busy)-1]-median)/2) {
+		if extra := s.Elapsed - s.Waited[level] - median; extra >= median && extra > max(s.Elapsed/10, minExtra, (busy[len(busy)-1]-median)/2) {
 			slow = append(slow, rank)
 		}
 	}
