@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +34,16 @@ type WatcherHooks struct {
 type watch struct {
 	await func()
 	asked chan struct{} // nil until the goroutine is needed
-	wake  atomic.Pointer[func()]
+
+	mu   sync.Mutex
+	wake func() // nil unless it is armed
+}
+
+func (w *watch) swapWake(wake func()) (old func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old, w.wake = w.wake, wake
+	return old
 }
 
 // NewWatcher watches a socket or pipe for input and one for room, which may be the same.
@@ -72,11 +80,11 @@ func (w *Watcher) Arm(e Events, wake func()) (ready bool) {
 		return true
 	}
 	if e&Readable != 0 {
-		w.readable.wake.Store(&wake)
+		w.readable.swapWake(wake)
 		w.start(&w.readable)
 	}
 	if e&Writable != 0 {
-		w.writable.wake.Store(&wake)
+		w.writable.swapWake(wake)
 		w.start(&w.writable)
 	}
 	return false
@@ -114,8 +122,8 @@ func (w *Watcher) start(event *watch) {
 func (w *watch) run() {
 	for range w.asked {
 		w.await()
-		if wake := w.wake.Swap(nil); wake != nil {
-			(*wake)()
+		if wake := w.swapWake(nil); wake != nil {
+			wake()
 		}
 	}
 }

@@ -20,7 +20,7 @@ func usage() map[string]int {
 	maps, _ := os.ReadFile("/proc/self/maps")
 	var dataKiB int
 	status, _ := os.ReadFile("/proc/self/status")
-	if _, rest, ok := strings.Cut(string(status), "VmData:"); ok {
+	if _, rest, ok := strings.Cut(string(status), "VmData:"); ok && !instrumented() {
 		_, _ = fmt.Sscan(rest, &dataKiB)
 		dataKiB -= int(memory.Sys >> 10)
 	}

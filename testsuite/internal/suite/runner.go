@@ -26,12 +26,17 @@ var Slowdown = sync.OnceValue(func() time.Duration {
 	if n, err := strconv.Atoi(os.Getenv("GOMCATEST_SLOWDOWN")); err == nil && n > 0 {
 		return time.Duration(n)
 	}
-	build, ok := debug.ReadBuildInfo()
-	if os.Getenv("GOMCATEST_EXEC") != "" || ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if instrumented() {
 		return 4
 	}
 	return 1
 })
+
+// instrumented reports whether the race detector or an emulator shares the process.
+func instrumented() bool {
+	build, ok := debug.ReadBuildInfo()
+	return os.Getenv("GOMCATEST_EXEC") != "" || ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
 
 var errCutShort = errors.New("not checked: the run has failed already, and was cut short")
 
