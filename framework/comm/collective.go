@@ -98,7 +98,7 @@ func runTyped[T any](ctx context.Context, c *Comm, call *coll.Call, send, recv [
 
 func (c *Comm) run(ctx context.Context, call *coll.Call) error {
 	if c.observer != nil {
-		defer c.beginCollective(call.Kind.String(), max(len(call.Send), len(call.Recv))).end()
+		return c.runObserved(ctx, call)
 	}
 	return c.group.Run(ctx, call)
 }

@@ -19,14 +19,18 @@ type Comm struct {
 	job      *job
 	group    *collective.Group
 	members  *p2p.Group
-	messages *p2p.Context
+	messages messenger
 	observer *observer // the job's
 
 	ops [8]atomic.Pointer[knownOp] // the first functions of its reductions, which are slow to recognise
 }
 
 func newComm(j *job, g *collective.Group) *Comm {
-	return &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages), observer: j.observer}
+	c := &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages), observer: j.observer}
+	if j.observer != nil {
+		c.messages = observedMessenger{c.messages, c}
+	}
+	return c
 }
 
 // Rank returns this process's number, from 0 to Size()-1.

@@ -27,9 +27,6 @@ type Status = p2p.Status
 // It may wait for the receive. If it returns nil the message is delivered, even if
 // this process then exits. If it returns an error the message is not delivered.
 func (c *Comm) Send(ctx context.Context, to, tag int, buf []byte) error {
-	if c.observer != nil {
-		defer c.beginMessage("Send", to, tag, len(buf)).end()
-	}
 	return c.messages.Send(ctx, to, tag, buf)
 }
 
@@ -40,26 +37,17 @@ func (c *Comm) Send(ctx context.Context, to, tag int, buf []byte) error {
 // Status.Source set. A rank that calls Close causes no such error, unless no other
 // rank is left to send.
 func (c *Comm) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
-	if c.observer != nil {
-		defer c.beginMessage("Recv", from, tag, len(buf)).end()
-	}
 	return c.messages.Recv(ctx, from, tag, buf)
 }
 
 // RecvBytes is Recv into a new buffer of the message's size, up to 16 GiB. Unlike
 // a Probe and a Recv, it is safe when other goroutines receive the same messages.
 func (c *Comm) RecvBytes(ctx context.Context, from, tag int) ([]byte, Status, error) {
-	if c.observer != nil {
-		defer c.beginMessage("RecvBytes", from, tag, 0).end()
-	}
 	return c.messages.RecvNew(ctx, from, tag)
 }
 
 // Probe waits as Recv does, but leaves the message to be received.
 func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
-	if c.observer != nil {
-		defer c.beginMessage("Probe", from, tag, 0).end()
-	}
 	return c.messages.Probe(ctx, from, tag)
 }
 
@@ -71,25 +59,19 @@ type Request p2p.Request
 
 // Isend starts a Send and returns at once. The context covers the whole send.
 func (c *Comm) Isend(ctx context.Context, to, tag int, buf []byte) Request {
-	if c.observer != nil {
-		defer c.beginMessage("Isend", to, tag, len(buf)).end()
-	}
 	return Request(c.messages.Isend(ctx, to, tag, buf))
 }
 
 // Irecv starts a Recv and returns at once. The context covers the whole receive.
 // Receives match in the order in which they were started.
 func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
-	if c.observer != nil {
-		defer c.beginMessage("Irecv", from, tag, len(buf)).end()
-	}
 	return Request(c.messages.Irecv(ctx, from, tag, buf))
 }
 
 // Wait waits for the request to end. A second Wait is an error.
 func (r Request) Wait() (Status, error) {
 	if o := requestObserver.Load(); o != nil {
-		defer o.beginWait("Wait", waitAllCall, r).end()
+		return o.wait(r)
 	}
 	return p2p.Request(r).Wait()
 }
@@ -103,7 +85,7 @@ func (r Request) Test() (Status, bool, error) { return p2p.Request(r).Test() }
 // first, which cancels no request.
 func WaitAny(ctx context.Context, requests []Request) (int, Status, error) {
 	if o := requestObserver.Load(); o != nil {
-		defer o.beginWait("WaitAny", waitAnyCall, requests...).end()
+		return o.waitAny(ctx, requests)
 	}
 	return p2p.WaitAny(ctx, requests)
 }
@@ -113,7 +95,7 @@ func WaitAny(ctx context.Context, requests []Request) (int, Status, error) {
 // than a Wait for each.
 func WaitAll(requests ...Request) error {
 	if o := requestObserver.Load(); o != nil {
-		defer o.beginWait("WaitAll", waitAllCall, requests...).end()
+		return o.waitAll(requests)
 	}
 	return p2p.WaitAll(requests)
 }

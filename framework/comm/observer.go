@@ -11,7 +11,7 @@ import (
 )
 
 // An observer keeps track of a rank's calls, for the flags --dump-after and --trace of gomca run.
-// Without them there is none, and a call pays only for finding that out.
+// Without them there is none.
 type observer struct {
 	watch   monitor.Watch
 	send    func(monitor.Message)
@@ -41,7 +41,7 @@ type call struct {
 	id         uint64
 	lane       int
 	start      time.Time
-	returnPath [6]uintptr
+	returnPath [8]uintptr
 }
 
 type callKind uint8
@@ -53,12 +53,6 @@ const (
 	waitAllCall                    // it needs what all its requests do
 	waitAnyCall                    // it needs what one of its requests does
 )
-
-// The functions that follow begin a call. Each is used as in
-//
-//	if c.observer != nil {
-//		defer c.beginMessage("Send", to, tag, len(buf)).end()
-//	}
 
 func (c *Comm) beginMessage(name string, peer, tag, size int) *call {
 	return c.observer.begin(&call{name: name, comm: c, kind: messageCall, peer: c.WorldRank(peer), tag: tag, size: size})

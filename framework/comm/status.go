@@ -48,13 +48,13 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 	case otherCall:
 	case messageCall:
 		if !slices.ContainsFunc(pending, func(p p2p.Pending) bool {
-			return p.Moving && p.Context == c.comm.messages && (p.Peer == c.peer || c.peer == AnySource)
+			return p.Moving && p.Context == c.comm.members.Context(p2p.Messages) && (p.Peer == c.peer || c.peer == AnySource)
 		}) {
 			d.Needs = [][]int{need(c.comm.members, c.peer)}
 		}
 	case collectiveCall:
 		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
-			return p.Context.Group() != c.comm.members || p.Context == c.comm.messages
+			return p.Context.Group() != c.comm.members || p.Context == c.comm.members.Context(p2p.Messages)
 		})
 		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
 	case waitAllCall:
