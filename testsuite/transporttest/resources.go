@@ -75,11 +75,24 @@ func idleSleeps(f *fixture) {
 		})
 }
 
+// timeToSpin returns how long the machine, as busy as it is now, takes to give a spinning
+// goroutine the given time on a processor.
+func (f *fixture) timeToSpin(cpu time.Duration) time.Duration {
+	start := time.Now()
+	before, _ := f.spent()
+	for now := before; now-before < cpu; {
+		now, _ = f.spent()
+	}
+	return time.Since(start)
+}
+
 // flushDoesNotSpin allows Flush to look at intervals, since the kernel may have no event for it.
+// It watches for longer on a busy machine, where even a Flush that spins gets little of a processor.
 func flushDoesNotSpin(f *fixture) {
-	const window = 100 * time.Millisecond
+	const spinning = 100 * time.Millisecond // what a Flush that spins would use
 	a, _ := f.pair()
 	f.must(a.fill(&run{Size: a.Limits().MaxFrame}))
+	window := max(spinning, f.timeToSpin(spinning))
 	var cpu time.Duration
 	for range 3 {
 		ctx, cancel := context.WithTimeout(f.ctx, window)
@@ -87,11 +100,11 @@ func flushDoesNotSpin(f *fixture) {
 		_ = a.Flush(ctx)
 		after, _ := f.spent()
 		cancel()
-		if cpu = after - before; cpu < window/5 {
+		if cpu = after - before; cpu < spinning/5 {
 			return
 		}
 	}
-	f.Fatalf("Flush of a full connection used %v of processor time in %v", cpu, window)
+	f.Fatalf("Flush of a full connection used %v of processor time in %v", cpu, window.Round(time.Millisecond))
 }
 
 func callsNeverSleep(f *fixture) {
