@@ -205,13 +205,18 @@ func getFromDead(f *fixture) {
 		if w.heap || !w.reached(w.direct.Get(w.region, 0, got)) {
 			return // the owner can die only once
 		}
-		w.owner.Kill()
-		clear(got)
-		if err := w.direct.Get(w.region, 0, got); err != nil {
-			require.ErrorIs(f, err, transport.ErrGone)
-		} else {
-			f.must(suite.Painted(got, firstSeed))
+		trueOrGone := func() {
+			clear(got)
+			if err := w.direct.Get(w.region, 0, got); err != nil {
+				require.ErrorIs(f, err, transport.ErrGone)
+			} else {
+				f.must(suite.Painted(got, firstSeed))
+			}
 		}
+		w.owner.Kill()
+		trueOrGone() // the connection may not know of the death yet
+		f.must(w.end.ended())
+		trueOrGone()
 	})
 }
 
