@@ -24,8 +24,6 @@ type spare struct {
 	held      atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under trading
 	regaining atomic.Bool
 	closed    bool // guarded by trading
-	// dialerSeen says that a dialer was in the backlog before the latest attempt to accept.
-	dialerSeen bool
 }
 
 func newSpare(listener syscall.Conn) (*spare, error) {
@@ -103,11 +101,9 @@ func (s *spare) refuse(cause error) (handled bool) {
 	_ = s.listener.Control(func(listener uintptr) {
 		// Accept fails so even with nobody there, and descriptors may have come free since.
 		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, dialerPatience)
-		if ready <= 0 || !s.dialerSeen {
-			s.dialerSeen, handled = ready > 0, true
+		if handled = ready <= 0 || descriptorFree(); handled {
 			return
 		}
-		s.dialerSeen = false
 		handled = s.hold(func() (int, error) {
 			sock, _, err := unix.Accept(int(listener))
 			if err == nil {
@@ -119,6 +115,16 @@ func (s *spare) refuse(cause error) (handled bool) {
 	})
 	s.regain()
 	return handled
+}
+
+// descriptorFree reports whether a socket can be opened without a spare's number.
+func descriptorFree() bool {
+	trading.RLock()
+	defer trading.RUnlock()
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := idleSocket()
+	return err == nil && unix.Close(fd) == nil
 }
 
 var noDescriptors = secret.Refusal(protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")

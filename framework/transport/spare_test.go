@@ -2,8 +2,11 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -35,5 +38,23 @@ func TestDialLeavesSparesFreeToTradeHoweverItEnds(t *testing.T) {
 		var s spare
 		require.NoError(t, s.hold(idleSocket)) // hangs if the dial kept the lock
 		s.close()
+	}
+}
+
+func TestNoDialerIsRefusedOnceDescriptorsAreFree(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	defer listener.Close()
+	require.NoError(t, listener.SetDeadline(time.Now().Add(handshakeTimeout/2)))
+	s, err := newSpare(listener)
+	require.NoError(t, err)
+	defer s.close()
+	for range 3 {
+		near, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		require.True(t, s.refuse(syscall.EMFILE)) // a shortage that has passed
+		far, err := listener.Accept()
+		require.NoError(t, err, "the dialer was refused")
+		require.NoError(t, errors.Join(near.Close(), far.Close()))
 	}
 }
