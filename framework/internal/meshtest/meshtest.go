@@ -115,10 +115,15 @@ type Script struct {
 }
 
 // Answer plays a rank that is dialled.
-func (j Job) Answer(t testing.TB, rank int) Script {
+func (j Job) Answer(t testing.TB, rank int) Script { return j.answerAs(t, rank, rank) }
+
+// Misanswer makes a dial of a living rank fail, by answering as another.
+func (j Job) Misanswer(t testing.TB, rank int) { j.answerAs(t, rank, (rank+1)%len(j)) }
+
+func (j Job) answerAs(t testing.TB, rank, claimed int) Script {
 	s := Script{<-j[rank].backlog, t}
 	s.Expect(wire.KindHello)
-	s.Post(wire.Hello{Rank: rank, Credit: Credit}.Encode())
+	s.Post(wire.Hello{Rank: claimed, Credit: Credit}.Encode())
 	return s
 }
 

@@ -293,15 +293,25 @@ func (c *Context) failIfDeserted() {
 	}
 }
 
-// unreachable fails what waits for a member that could not be dialled.
-func (c *Context) unreachable(rank int, err error, wildcard bool) {
+// unreachable returns a function that fails what now waits for a member that could not be
+// dialled, and no later receive.
+func (c *Context) unreachable(rank int, err error, wildcard bool) (fail func()) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, r := range c.waitingLocked(rank) {
-		c.failWaitingLocked(r, rank, err)
-	}
-	for _, r := range c.waitingLocked(Any) {
-		wildcard = wildcard && !c.failWaitingLocked(r, rank, err)
+	now := c.clock
+	c.mu.Unlock()
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for _, r := range c.waitingLocked(rank) {
+			if r.order <= now {
+				c.failWaitingLocked(r, rank, err)
+			}
+		}
+		for _, r := range c.waitingLocked(Any) {
+			if wildcard && r.order <= now {
+				wildcard = !c.failWaitingLocked(r, rank, err)
+			}
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package p2p
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -23,11 +24,19 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // A scene is rank 0 of two, whose peer is a script.
 type scene struct {
 	*Context
+	job  meshtest.Job
 	peer meshtest.Script
 	t    *testing.T
 }
 
 func newScene(t *testing.T) scene {
+	s := newUnconnectedScene(t)
+	s.group.reach(1)
+	s.answer()
+	return s
+}
+
+func newUnconnectedScene(t *testing.T) scene {
 	set, err := params.Load(params.Isolated(), params.With("comm_credit", "16k"))
 	require.NoError(t, err)
 	j := meshtest.NewJob(2)
@@ -39,16 +48,19 @@ func newScene(t *testing.T) scene {
 	g, err := e.NewGroup(nil)
 	require.NoError(t, err)
 	g.Open(0, []Member{{0, 1}, {1, 1}})
-	g.reach(1)
-	s := scene{g.Context(Messages), j.Answer(t, 1), t}
-	s.peer.Post(wire.Bind{Group: 1, SenderGroup: 1, SenderRank: 1}.Encode())
-	s.peer.Expect(wire.KindBind)
 	t.Cleanup(func() {
 		j.Kill(1)
 		_ = e.Close() // a test may leave sends
 		require.NoError(t, mesh.Close(context.Background()))
 	})
-	return s
+	return scene{Context: g.Context(Messages), job: j, t: t}
+}
+
+// answer has the peer take a dial.
+func (s *scene) answer() {
+	s.peer = s.job.Answer(s.t, 1)
+	s.peer.Post(wire.Bind{Group: 1, SenderGroup: 1, SenderRank: 1}.Encode())
+	s.peer.Expect(wire.KindBind)
 }
 
 // arrive has the peer send a frame, and handles it.
@@ -137,6 +149,27 @@ func TestPeerThatOverdrawsItsCreditIsCutOff(t *testing.T) {
 	_, err := s.Recv(t.Context(), 1, 2, nil)
 	require.ErrorIs(t, err, link.ErrPeerGone)
 	require.ErrorIs(t, err, wire.ErrViolation)
+}
+
+func TestFailedDialSparesAReceiveThatFollowsTheFailure(t *testing.T) {
+	for _, source := range slices.Repeat([]int{1, Any}, 10) {
+		s := newUnconnectedScene(t)
+		sends := make([]Request, 2000) // so that the first fails well before the last
+		for i := range sends {
+			sends[i] = s.Isend(t.Context(), 1, 1, nil)
+		}
+		s.job.Misanswer(t, 1)
+		_, err := sends[0].Wait()
+		require.ErrorContains(t, err, "cannot connect")
+
+		buf := make([]byte, 5)
+		receive := s.Irecv(t.Context(), source, 7, buf)
+		s.answer()
+		s.eager(7, "again")
+		_, err = receive.Wait()
+		require.NoError(t, err)
+		require.Equal(t, "again", string(buf))
+	}
 }
 
 func TestEachRequestIsSpentOnce(t *testing.T) {

@@ -203,18 +203,23 @@ func (p *peer) onLeave(leave wire.Leave) error {
 	return nil
 }
 
-// Unreachable implements [link.Handler].
+// Unreachable implements [link.Handler]. A receive that follows the failure of another call
+// dials for itself, so the receives to fail are settled before any call hears.
 func (p *peer) Unreachable(cause error) {
-	for _, o := range p.outbounds.Items() {
-		o.abandon(&link.PeerError{Rank: o.to, Err: cause})
-	}
+	var fails []func()
 	for _, g := range p.endpoint.allGroups() {
 		if rank := g.RankOf(p.link.Rank()); rank >= 0 {
 			watched := g.watchingAll.Swap(false)
 			for i := range g.contexts {
-				g.contexts[i].unreachable(rank, &link.PeerError{Rank: rank, Err: cause}, watched)
+				fails = append(fails, g.contexts[i].unreachable(rank, &link.PeerError{Rank: rank, Err: cause}, watched))
 			}
 		}
+	}
+	for _, o := range p.outbounds.Items() {
+		o.abandon(&link.PeerError{Rank: o.to, Err: cause})
+	}
+	for _, fail := range fails {
+		fail()
 	}
 }
 
