@@ -6,7 +6,7 @@ require (
 	github.com/gomca/gomca v0.0.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/stretchr/testify v1.12.1
-	golang.org/x/net v0.64.0
+	golang.org/x/net v0.60.0
 	google.golang.org/grpc v1.85.0
 )
 
