@@ -203,8 +203,8 @@ func (p *peer) onLeave(leave wire.Leave) error {
 	return nil
 }
 
-// Unreachable implements [link.Handler]. A receive that follows the failure of another call
-// dials for itself, so the receives to fail are settled before any call hears.
+// Unreachable implements [link.Handler]. It notes which receives are waiting before it fails any
+// call. A program that sees the error may post a new receive at once, and that one starts its own dial.
 func (p *peer) Unreachable(cause error) {
 	var fails []func()
 	for _, g := range p.endpoint.allGroups() {

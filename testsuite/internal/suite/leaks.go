@@ -11,12 +11,23 @@ import (
 	"time"
 )
 
-// usage is what the process holds, by name. Without /proc, some of it counts as 0.
-func usage() map[string]int {
+// A resource is something that can leak, named as a failure reports it.
+type resource string
+
+const (
+	goroutines      resource = "goroutines"
+	descriptors     resource = "descriptors"
+	sharedMappings  resource = "shared mappings"
+	heapKiB         resource = "KiB of heap"
+	privateMappings resource = "KiB of private mappings"
+)
+
+// usage is what the process holds. Without /proc, some of it counts as 0.
+func usage() map[resource]int {
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	descriptors, _ := os.ReadDir("/proc/self/fd")
+	open, _ := os.ReadDir("/proc/self/fd")
 	maps, _ := os.ReadFile("/proc/self/maps")
 	var dataKiB int
 	status, _ := os.ReadFile("/proc/self/status")
@@ -24,9 +35,9 @@ func usage() map[string]int {
 		_, _ = fmt.Sscan(rest, &dataKiB)
 		dataKiB -= int(memory.Sys >> 10)
 	}
-	return map[string]int{
-		"goroutines": runtime.NumGoroutine(), "descriptors": len(descriptors), "shared mappings": bytes.Count(maps, []byte("-s ")),
-		"KiB of heap": int(memory.HeapAlloc >> 10), "KiB of private mappings": dataKiB,
+	return map[resource]int{
+		goroutines: runtime.NumGoroutine(), descriptors: len(open), sharedMappings: bytes.Count(maps, []byte("-s ")),
+		heapKiB: int(memory.HeapAlloc >> 10), privateMappings: dataKiB,
 	}
 }
 
@@ -36,10 +47,10 @@ func usage() map[string]int {
 // since caches fill at first and other tests may be running.
 func NoLeak(t T, what string, times, allowedKiB int, step func()) {
 	t.Helper()
-	kinds := []string{"goroutines", "descriptors", "shared mappings", "KiB of heap", "KiB of private mappings"}
-	allowed := map[string]int{kinds[0]: times / 2, kinds[1]: times / 2, kinds[2]: times / 2, kinds[3]: allowedKiB, kinds[4]: 32 * times}
+	kinds := []resource{goroutines, descriptors, sharedMappings, heapKiB, privateMappings}
+	allowed := map[resource]int{goroutines: times / 2, descriptors: times / 2, sharedMappings: times / 2, heapKiB: allowedKiB, privateMappings: 32 * times}
 	step() // the first may set up what all share
-	var before, after map[string]int
+	var before, after map[resource]int
 	for round := 0; round < 3 && len(kinds) > 0; round++ {
 		before = usage()
 		for range times << round {
@@ -49,14 +60,14 @@ func NoLeak(t T, what string, times, allowedKiB int, step func()) {
 		for try := 0; try <= 2*round && len(kinds) > 0; try++ {
 			time.Sleep(time.Duration(try) * t.Patience() / 200)
 			after = usage()
-			kinds = slices.DeleteFunc(kinds, func(kind string) bool { return after[kind]-before[kind] <= allowed[kind]<<round })
+			kinds = slices.DeleteFunc(kinds, func(kind resource) bool { return after[kind]-before[kind] <= allowed[kind]<<round })
 		}
 	}
 	if len(kinds) == 0 {
 		return
 	}
 	var where string
-	if kinds[0] == "goroutines" {
+	if kinds[0] == goroutines {
 		where = "; most are in" + tidyStack(goroutineStacks()[0])
 	}
 	t.Fatalf("%d rounds of %s leak %d %s%s", times<<2, what, after[kinds[0]]-before[kinds[0]], kinds[0], where)
