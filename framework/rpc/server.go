@@ -248,7 +248,9 @@ func (s *Server) drain() {
 // the handlers to return.
 func (s *Server) Stop() {
 	s.drain()
-	s.cancel()
+	// Cancelling closes the connections too, but on other goroutines, for which a second Close does not
+	// wait. A client could then write a call after Stop had returned, and could not know that it never ran.
+	defer s.cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, session := range s.sessions {
