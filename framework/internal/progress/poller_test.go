@@ -2,6 +2,7 @@ package progress
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -137,4 +138,14 @@ func TestSpinningStopsWhenItDoesNotPayAndResumesWhenItDoes(t *testing.T) {
 	}
 	spin.End()
 	require.True(t, b.solvent())
+}
+
+func TestPollersThatHaveGoneDoNotCrowdANewOne(t *testing.T) {
+	for range runtime.GOMAXPROCS(0) + 2 {
+		var b Budget
+		b.Open(new(params.Set))
+		b.network.share(networkPeriod)
+		b.Close()
+		require.False(t, b.network.crowded.Load())
+	}
 }

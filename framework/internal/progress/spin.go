@@ -68,6 +68,7 @@ type Budget struct {
 func (b *Budget) Open(set *params.Set) {
 	b.limit = spinLimit.Get(set)
 	b.balance.Store(int64(b.limit))
+	b.network.seen.Store(network.turns.Load()) // earlier turns say nothing of who polls now
 	network.retain()
 }
 
