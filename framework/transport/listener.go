@@ -65,15 +65,14 @@ func (l *listener[S]) open(socket net.Listener) error {
 	return nil
 }
 
-func (l *listener[S]) answer(_ context.Context, sock net.Conn, trusted func()) (Conn, error) {
+func (l *listener[S]) answer(sock net.Conn, trusted func()) (Conn, error) {
 	l.spare.regain()
 	if err := l.admit(sock.(S)); err != nil {
 		return nil, err
 	}
-	if _, err := secret.Challenge(sock, protocol, l.secret, l.addr, nil); err != nil {
+	if _, err := secret.Challenge(sock, protocol, l.secret, l.addr, nil, trusted); err != nil {
 		return nil, err
 	}
-	trusted()
 	return l.setup(sock.(S), false)
 }
 

@@ -19,8 +19,9 @@ import (
 // Config describes the handshake, whose result is a T.
 type Config[T any] struct {
 	// Handshake runs on each socket, which is closed if it fails or is dropped. Once it
-	// has called trusted, only the time-out drops it.
-	Handshake func(ctx context.Context, sock net.Conn, trusted func()) (T, error)
+	// has called trusted, only the time-out drops it, and that starts afresh. It must call
+	// trusted before it tells the caller that it is in, since that one will not dial again.
+	Handshake func(sock net.Conn, trusted func()) (T, error)
 	// Discard disposes of a result that nobody will accept.
 	Discard func(T)
 	// Failed, if not nil, hears why the listener cannot accept. It reports whether it
@@ -86,14 +87,14 @@ func (a *Acceptor[T]) serve() {
 		for !a.makeRoom(a.config.Limit, a.config.Grace) {
 			time.Sleep(retryPause)
 		}
-		ctx, cancel := context.WithTimeout(a.ctx, a.config.Timeout)
+		ctx, cancel := context.WithCancel(a.ctx)
 		a.mu.Lock()
 		place := a.untrusted.PushBack(caller{time.Now(), cancel, sock})
 		a.mu.Unlock()
 		a.workers.Go(func() {
 			defer func() { <-a.places }()
 			defer cancel()
-			a.greet(ctx, sock, place)
+			a.greet(ctx, cancel, sock, place)
 		})
 	}
 }
@@ -111,15 +112,22 @@ func (a *Acceptor[T]) makeRoom(limit int, age time.Duration) bool {
 	return a.untrusted.Len() < limit
 }
 
-func (a *Acceptor[T]) greet(ctx context.Context, sock net.Conn, place *list.Element) {
-	trusted := func() {
+func (a *Acceptor[T]) greet(ctx context.Context, cancel context.CancelFunc, sock net.Conn, place *list.Element) {
+	leave := func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.untrusted.Remove(place)
 	}
+	timeout := time.AfterFunc(a.config.Timeout, cancel)
 	stop := interrupt.ByClosing(ctx, sock)
-	result, err := a.config.Handshake(ctx, sock, trusted)
-	trusted()
+	result, err := a.config.Handshake(sock, func() {
+		if leave(); !timeout.Reset(a.config.Timeout) {
+			cancel()
+			_ = sock.Close() // now, before the caller is told anything
+		}
+	})
+	timeout.Stop()
+	leave()
 	finished := stop()
 	if err != nil {
 		_ = sock.Close()

@@ -1,7 +1,7 @@
 package accept
 
 import (
-	"context"
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -16,7 +16,7 @@ func TestOldestUntrustedCallerMakesWay(t *testing.T) {
 	require.NoError(t, err)
 	a := Start(listener, Config[net.Conn]{
 		Timeout: time.Minute, Limit: 2, Backlog: 8, Discard: func(c net.Conn) { _ = c.Close() },
-		Handshake: func(_ context.Context, sock net.Conn, trusted func()) (net.Conn, error) {
+		Handshake: func(sock net.Conn, trusted func()) (net.Conn, error) {
 			if _, err := io.CopyN(io.Discard, sock, 1); err != nil {
 				return nil, err
 			}
@@ -48,4 +48,25 @@ func TestOldestUntrustedCallerMakesWay(t *testing.T) {
 	require.NoError(t, a.Close())
 	require.Error(t, read(next))
 	require.NoError(t, a.Close())
+}
+
+func TestASilentCallerIsDroppedEvenIfTrusted(t *testing.T) {
+	for _, trust := range []bool{false, true} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		a := Start(listener, Config[int]{
+			Timeout: 10 * time.Millisecond, Limit: 2, Backlog: 8,
+			Handshake: func(sock net.Conn, trusted func()) (int, error) {
+				if trust {
+					trusted()
+				}
+				return sock.Read(make([]byte, 1))
+			},
+		})
+		c, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		_, err = c.Read(make([]byte, 1))
+		require.ErrorIs(t, err, io.EOF)
+		require.NoError(t, errors.Join(c.Close(), a.Close()))
+	}
 }

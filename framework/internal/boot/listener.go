@@ -73,7 +73,7 @@ func (l *listener) failed(err error) (handled bool) {
 	return false
 }
 
-func (l *listener) challenge(_ context.Context, c net.Conn, _ func()) (arrival, error) {
+func (l *listener) challenge(c net.Conn, trusted func()) (arrival, error) {
 	l.lastCaller.Store(new(time.Now()))
 	if err := checkUser(c); err != nil {
 		return arrival{}, err
@@ -82,7 +82,7 @@ func (l *listener) challenge(_ context.Context, c net.Conn, _ func()) (arrival, 
 	if l.secretFile != "" {
 		note = secretInFile
 	}
-	claim, err := secret.Challenge(c, protocol, l.secret, nil, note)
+	claim, err := secret.Challenge(c, protocol, l.secret, nil, note, trusted)
 	if err != nil {
 		return arrival{}, err
 	}

@@ -59,8 +59,8 @@ func Nonce() []byte {
 func Refusal(p handshake.Protocol, why string) []byte { return p.Encode(kindRefusal, []byte(why)) }
 
 // Challenge is the listener's side. The note goes to anyone who connects. It returns the
-// claim of a dialer that holds the secret.
-func Challenge(sock io.ReadWriter, p handshake.Protocol, secret, name, note []byte) (claim []byte, err error) {
+// claim of a dialer that holds the secret, and calls proven before it welcomes that one.
+func Challenge(sock io.ReadWriter, p handshake.Protocol, secret, name, note []byte, proven func()) (claim []byte, err error) {
 	challenge := append(Nonce(), note...)
 	if err := p.Write(sock, kindChallenge, challenge); err != nil {
 		return nil, err
@@ -74,6 +74,7 @@ func Challenge(sock io.ReadWriter, p handshake.Protocol, secret, name, note []by
 		_ = p.Write(sock, kindRefusal, nil)
 		return nil, ErrWrong
 	}
+	proven()
 	// If the dialer has just died, whoever uses the socket finds that out.
 	_ = p.Write(sock, kindWelcome, Sign(secret, "listener", challenge, signed, name))
 	return signed[nonceSize:], nil

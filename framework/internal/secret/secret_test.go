@@ -22,10 +22,15 @@ func meet(t *testing.T, secret, name string) (errs [2]error, said []byte) {
 	a, b := net.Pipe()
 	done := make(chan error)
 	go func() { done <- respond(b, secret, name) }()
-	var record bytes.Buffer
-	claim, err := Challenge(duplex{io.TeeReader(a, &record), a}, protocol, []byte("secret"), []byte("name"), nil)
+	var record, sent bytes.Buffer
+	sentWhenProven := -1
+	claim, err := Challenge(duplex{io.TeeReader(a, &record), io.MultiWriter(a, &sent)}, protocol, []byte("secret"), []byte("name"), nil,
+		func() { sentWhenProven = sent.Len() })
 	if err == nil {
 		require.Equal(t, "claim", string(claim))
+		require.Equal(t, handshake.HeadSize+nonceSize, sentWhenProven, "only the challenge precedes it")
+	} else {
+		require.Equal(t, -1, sentWhenProven)
 	}
 	return [2]error{err, <-done}, record.Bytes()
 }
@@ -39,7 +44,7 @@ func TestOnlyTheSecretForThisListenerGetsIn(t *testing.T) {
 	errs, said := meet(t, "secret", "name")
 	require.Equal(t, [2]error{}, errs)
 	require.NotContains(t, string(said), "secret")
-	_, err := Challenge(duplex{bytes.NewReader(said), io.Discard}, protocol, []byte("secret"), []byte("name"), nil)
+	_, err := Challenge(duplex{bytes.NewReader(said), io.Discard}, protocol, []byte("secret"), []byte("name"), nil, t.Fail)
 	require.ErrorIs(t, err, ErrWrong, "a replay")
 
 	errs, _ = meet(t, "guess", "name")
@@ -53,7 +58,7 @@ func FuzzNoRecordedBytesProveAnything(f *testing.F) {
 	f.Add(protocol.Encode(kindResponse, make([]byte, 64)))
 	f.Add(Refusal(protocol, "why"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, err := Challenge(duplex{bytes.NewReader(data), io.Discard}, protocol, []byte("secret"), nil, nil)
+		_, err := Challenge(duplex{bytes.NewReader(data), io.Discard}, protocol, []byte("secret"), nil, nil, t.Fail)
 		require.Error(t, err)
 		require.Error(t, respond(duplex{bytes.NewReader(data), io.Discard}, "secret", ""))
 	})
