@@ -134,7 +134,7 @@ var faults = register(slices.Concat(frameFaults, wakeFaults, transportFaults, re
 
 func TestEachCaseCatchesItsFault(t *testing.T) {
 	require.False(t, becomePuppet())
-	if suite.Slowdown() > 1 { // private mappings are then not counted
+	if suite.Instrumented() { // private mappings are then not counted
 		faults = slices.DeleteFunc(faults, func(f suite.Fault) bool { return f.Component == "leaves_mapping" })
 	}
 	suite.Catch(t, faults, func(name string) []suite.Case { return newSubject(name, nil).cases(puppet.TestArgs(t.Name())) })

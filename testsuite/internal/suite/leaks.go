@@ -31,7 +31,7 @@ func usage() map[resource]int {
 	maps, _ := os.ReadFile("/proc/self/maps")
 	var dataKiB int
 	status, _ := os.ReadFile("/proc/self/status")
-	if _, rest, ok := strings.Cut(string(status), "VmData:"); ok && !instrumented() {
+	if _, rest, ok := strings.Cut(string(status), "VmData:"); ok && !Instrumented() {
 		_, _ = fmt.Sscan(rest, &dataKiB)
 		dataKiB -= int(memory.Sys >> 10)
 	}

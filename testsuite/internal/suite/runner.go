@@ -26,14 +26,14 @@ var Slowdown = sync.OnceValue(func() time.Duration {
 	if n, err := strconv.Atoi(os.Getenv("GOMCATEST_SLOWDOWN")); err == nil && n > 0 {
 		return time.Duration(n)
 	}
-	if instrumented() {
+	if Instrumented() {
 		return 4
 	}
 	return 1
 })
 
-// instrumented reports whether the race detector or an emulator shares the process.
-func instrumented() bool {
+// Instrumented reports whether the race detector or an emulator shares the process.
+func Instrumented() bool {
 	build, ok := debug.ReadBuildInfo()
 	return os.Getenv("GOMCATEST_EXEC") != "" || ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
