@@ -2,6 +2,7 @@ package observe
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,33 @@ type Trace struct {
 	counts []int // by rank
 }
 
+// A traceEvent is an element of the array. Its times are in microseconds.
+type traceEvent[Args nameArgs | callArgs] struct {
+	Name     string  `json:"name"`
+	Phase    string  `json:"ph"`
+	Process  int     `json:"pid"`
+	Thread   int     `json:"tid"`
+	Start    float64 `json:"ts"`
+	Duration float64 `json:"dur"`
+	Args     Args    `json:"args"`
+}
+
+type nameArgs struct {
+	Name string `json:"name"`
+}
+
+type callArgs struct {
+	Bytes        int    `json:"bytes"`
+	Peer         *int   `json:"peer,omitempty"`
+	Tag          *int   `json:"tag,omitempty"`
+	Communicator uint64 `json:"communicator,omitempty"`
+}
+
+func (e traceEvent[Args]) writeTo(out *bufio.Writer, separator string) {
+	_, _ = out.WriteString(separator) // out keeps an error for Close
+	_ = json.NewEncoder(out).Encode(e)
+}
+
 // CreateTrace starts the trace of a job.
 func CreateTrace(path string, size int) (*Trace, error) {
 	file, err := os.Create(path)
@@ -31,8 +59,11 @@ func CreateTrace(path string, size int) (*Trace, error) {
 	t := &Trace{file: file, out: bufio.NewWriterSize(file, 1<<16), start: time.Now().UnixNano(), counts: make([]int, size)}
 	separator := "["
 	for rank := range size {
-		fmt.Fprintf(t.out, `%s{"name":"process_name","ph":"M","pid":%d,"tid":%d,"args":{"name":"rank %d"}}`, separator, processOf(rank), threadOf(rank, 0), rank)
-		separator = ",\n"
+		traceEvent[nameArgs]{
+			Name: "process_name", Phase: "M", Process: processOf(rank), Thread: threadOf(rank, 0),
+			Args: nameArgs{Name: monitor.Ranks([]int{rank})},
+		}.writeTo(t.out, separator)
+		separator = ","
 	}
 	return t, nil
 }
@@ -51,16 +82,14 @@ func (t *Trace) Add(rank int, events []monitor.Event, unfinished bool) {
 		if unfinished {
 			e.Name += " (unfinished)"
 		}
-		start := max(0, e.Start-t.start) // times are in microseconds
-		fmt.Fprintf(t.out, `,`+"\n"+`{"name":%q,"ph":"X","pid":%d,"tid":%d,"ts":%d.%03d,"dur":%d.%03d,"args":{"bytes":%d`,
-			e.Name, processOf(rank), threadOf(rank, e.Lane), start/1000, start%1000, e.Duration/1000, e.Duration%1000, e.Bytes)
+		args := callArgs{Bytes: e.Bytes, Communicator: e.Communicator}
 		if e.HasPeer {
-			fmt.Fprintf(t.out, `,"peer":%d,"tag":%d`, e.Peer, e.Tag)
+			args.Peer, args.Tag = new(e.Peer), new(e.Tag)
 		}
-		if e.Communicator != 0 {
-			fmt.Fprintf(t.out, `,"communicator":%d`, e.Communicator)
-		}
-		_, _ = t.out.WriteString("}}") // Close reports an error
+		traceEvent[callArgs]{
+			Name: e.Name, Phase: "X", Process: processOf(rank), Thread: threadOf(rank, e.Lane),
+			Start: float64(max(0, e.Start-t.start)) / 1000, Duration: float64(e.Duration) / 1000, Args: args,
+		}.writeTo(t.out, ",")
 		t.counts[rank]++
 	}
 	_ = t.out.Flush()
