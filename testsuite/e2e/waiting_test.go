@@ -105,8 +105,8 @@ func TestIdleRanksUseUnderOnePercent(t *testing.T) {
 func TestSendAndRecvAllocateNothing(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
-			runs := scaled(30, 5)
-			for range 200 { // connects, and gets the fast boxes
+			runs := scaled(30, 20) // more than the allocations of a thread that the runtime starts
+			for range 200 {        // connects, and gets the fast boxes
 				r.barrier()
 			}
 			memory := map[bool][]byte{false: r.buffer(300*kib, false), true: r.buffer(300*kib, true)}
