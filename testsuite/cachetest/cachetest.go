@@ -140,7 +140,8 @@ func (f *fixture) overlaps(r cache.Range) {
 		for i < min(len(got), len(want)) && got[i] == want[i] {
 			i++
 		}
-		f.Fatalf("Overlaps(%v) returned %d entries, want %d; in order from the first difference:\n got %v\nwant %v",
+		f.Fatalf("Overlaps(%v) returned %d entries, which are not the %d that the calls of Insert and Delete leave there; "+
+			"in order from the first difference:\n got %v\nwant %v",
 			r, len(got), len(want), got[i:min(len(got), i+shown)], want[i:min(len(want), i+shown)])
 	}
 }
