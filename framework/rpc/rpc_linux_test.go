@@ -316,6 +316,65 @@ func TestTheClientReconnectsAndRepeatsNoCall(t *testing.T) {
 	})
 }
 
+// A slowListener's connections do not finish closing until release is closed.
+type slowListener struct {
+	net.Listener
+	release chan struct{}
+	open    atomic.Int32
+}
+
+type slowConn struct {
+	net.Conn
+	listener *slowListener
+}
+
+func (l *slowListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.open.Add(1)
+	return slowConn{conn, l}, nil
+}
+
+func (c slowConn) Close() error {
+	<-c.listener.release
+	defer c.listener.open.Add(-1)
+	return c.Conn.Close()
+}
+
+func TestStopCancelsHandlersAtOnceAndWaitsForSlowCloses(t *testing.T) {
+	eachCarrier(t, func(f *fixture) {
+		started, _, ended := f.holdSlowCalls()
+		inner, err := netconn.Listen(f.path)
+		require.NoError(f, err)
+		l, server := &slowListener{Listener: inner, release: make(chan struct{})}, rpc.NewServer()
+		pb.RegisterTestServiceServer(server, f.service)
+		served := background(func() error { return server.Serve(l) })
+		conn, err := rpc.Dial(f.Context(), f.path, f.dialing)
+		require.NoError(f, err)
+		defer conn.Close()
+		f.TestServiceClient = pb.NewTestServiceClient(conn)
+		done := background(func() error { return f.call(f.Context(), slow) })
+		<-started
+
+		stopped := background(func() error {
+			server.Stop()
+			assert.Zero(f, l.open.Load())
+			return nil
+		})
+		select {
+		case err := <-ended:
+			assert.ErrorIs(f, err, context.Canceled)
+		case <-time.After(10 * time.Second):
+			assert.Fail(f, "the handler was not cancelled")
+		}
+		close(l.release)
+		require.NoError(f, errors.Join(<-stopped, <-served))
+		require.Error(f, <-done)
+	})
+}
+
 func TestGracefulStopFinishesCallsAndRefusesNewOnes(t *testing.T) {
 	eachCarrier(t, func(f *fixture) {
 		started, release, _ := f.holdSlowCalls()

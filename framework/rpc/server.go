@@ -36,7 +36,7 @@ type Server struct {
 	serving   bool
 	stopping  bool
 	listeners map[net.Listener]bool
-	greeting  map[net.Conn]bool // those that have not said what they are for
+	conns     map[*acceptedConn]bool // all that are not yet closed; true until one says what it is for
 	sessions  map[sessionID]*serverSession
 }
 
@@ -47,9 +47,17 @@ type method struct {
 	info    grpc.StreamServerInfo
 }
 
+// An acceptedConn is closed once, and every caller of close waits until that is done. A close may
+// be slow, so none runs under the server's lock.
+type acceptedConn struct {
+	net.Conn
+	close func()
+}
+
 type serverSession struct {
 	control     net.Conn
 	ctx         context.Context // ends with that
+	cancel      context.CancelFunc
 	connections map[uint64]*serverConnection
 	last        uint64
 	turns       chan struct{} // holds an element for each running handler
@@ -59,7 +67,7 @@ type serverSession struct {
 func NewServer(opts ...Option) *Server {
 	s := &Server{
 		options: readOptions(opts), methods: map[string]*method{}, services: map[string]grpc.ServiceInfo{},
-		listeners: map[net.Listener]bool{}, greeting: map[net.Conn]bool{}, sessions: map[sessionID]*serverSession{},
+		listeners: map[net.Listener]bool{}, conns: map[*acceptedConn]bool{}, sessions: map[sessionID]*serverSession{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	for _, intercept := range slices.Backward(s.unaryServer) {
@@ -127,8 +135,9 @@ func (s *Server) Serve(l net.Listener) error {
 		conn, err := l.Accept()
 		s.mu.Lock()
 		if stopped = s.stopping; err == nil && !stopped {
-			s.greeting[conn] = true
-			s.workers.Go(func() { s.greet(conn) })
+			accepted := &acceptedConn{conn, sync.OnceFunc(func() { _ = conn.Close() })}
+			s.conns[accepted] = true
+			s.workers.Go(func() { s.greet(accepted) })
 		}
 		s.mu.Unlock()
 		switch {
@@ -147,12 +156,12 @@ func (s *Server) Serve(l net.Listener) error {
 }
 
 // greet serves a new connection, as whatever it says that it is.
-func (s *Server) greet(conn net.Conn) {
-	defer conn.Close()
+func (s *Server) greet(conn *acceptedConn) {
+	defer s.remove(conn)
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	kind, hello, err := readNotice(conn)
 	s.mu.Lock()
-	delete(s.greeting, conn)
+	s.conns[conn] = false
 	s.mu.Unlock()
 	switch {
 	case err == nil && kind == kindOpen:
@@ -164,17 +173,27 @@ func (s *Server) greet(conn net.Conn) {
 	}
 }
 
+func (s *Server) remove(conn *acceptedConn) {
+	conn.close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, conn)
+}
+
 func welcome(conn net.Conn, n notice) bool {
 	return writeNotice(conn, kindWelcome, n) == nil && conn.SetDeadline(time.Time{}) == nil
 }
 
-func (s *Server) serveSession(control net.Conn) {
+func (s *Server) serveSession(control *acceptedConn) {
 	var id sessionID
 	rand.Read(id[:])
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
-	context.AfterFunc(ctx, func() { _ = control.Close() })
-	session := &serverSession{control: control, ctx: ctx, connections: map[uint64]*serverConnection{}, turns: make(chan struct{}, s.maxCalls)}
+	context.AfterFunc(ctx, control.close)
+	session := &serverSession{
+		control: control, ctx: ctx, cancel: cancel,
+		connections: map[uint64]*serverConnection{}, turns: make(chan struct{}, s.maxCalls),
+	}
 	s.mu.Lock()
 	stopping := s.stopping
 	s.sessions[id] = session
@@ -192,7 +211,8 @@ func (s *Server) serveSession(control net.Conn) {
 	delete(s.sessions, id)
 }
 
-func (s *Server) join(conn net.Conn, id sessionID) {
+func (s *Server) join(accepted *acceptedConn, id sessionID) {
+	conn := accepted.Conn
 	c := &serverConnection{Conn: conn, server: s, in: frame.NewReader(conn), out: frame.NewWriter(conn)}
 	s.mu.Lock()
 	session := s.sessions[id]
@@ -206,7 +226,7 @@ func (s *Server) join(conn net.Conn, id sessionID) {
 	c.turns, session.connections[number] = session.turns, c
 	s.mu.Unlock()
 
-	context.AfterFunc(c.ctx, func() { _ = conn.Close() })
+	context.AfterFunc(c.ctx, accepted.close)
 	if welcome(conn, notice{Number: number}) {
 		c.serve()
 	}
@@ -214,7 +234,7 @@ func (s *Server) join(conn net.Conn, id sessionID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if delete(session.connections, number); s.stopping && len(session.connections) == 0 {
-		_ = session.control.Close()
+		session.cancel()
 	}
 }
 
@@ -229,12 +249,14 @@ func (s *Server) drain() {
 	for l := range s.listeners {
 		_ = l.Close()
 	}
-	for conn := range s.greeting {
-		_ = conn.Close()
+	for conn, greeting := range s.conns {
+		if greeting {
+			s.workers.Go(conn.close)
+		}
 	}
 	for _, session := range s.sessions {
 		if len(session.connections) == 0 {
-			_ = session.control.Close()
+			session.cancel()
 			continue
 		}
 		s.workers.Go(func() { _ = writeNotice(session.control, kindGoAway, notice{}) })
@@ -248,16 +270,14 @@ func (s *Server) drain() {
 // the handlers to return.
 func (s *Server) Stop() {
 	s.drain()
-	// Cancelling closes the connections too, but on other goroutines, for which a second Close does not
-	// wait. A client could then write a call after Stop had returned, and could not know that it never ran.
-	defer s.cancel()
+	s.cancel()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, session := range s.sessions {
-		_ = session.control.Close()
-		for _, c := range session.connections {
-			_ = c.Close()
-		}
+	conns := slices.Collect(maps.Keys(s.conns))
+	s.mu.Unlock()
+	// Cancelling closes them on other goroutines. Without this wait a client could write a call after
+	// Stop had returned, and could not know that it never ran.
+	for _, conn := range conns {
+		conn.close()
 	}
 }
 
