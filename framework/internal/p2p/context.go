@@ -294,7 +294,8 @@ func (c *Context) failIfDeserted() {
 }
 
 // unreachable returns a function that fails what now waits for a member that could not be
-// dialled, and no later receive.
+// dialled, and no later receive. With wildcard, that includes every receive from any source,
+// since none of them would learn of the member's death.
 func (c *Context) unreachable(rank int, err error, wildcard bool) (fail func()) {
 	c.mu.Lock()
 	now := c.clock
@@ -302,14 +303,13 @@ func (c *Context) unreachable(rank int, err error, wildcard bool) (fail func()) 
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		for _, r := range c.waitingLocked(rank) {
+		waiting := c.waitingLocked(rank)
+		if wildcard {
+			waiting = append(waiting, c.waitingLocked(Any)...)
+		}
+		for _, r := range waiting {
 			if r.order <= now {
 				c.failWaitingLocked(r, rank, err)
-			}
-		}
-		for _, r := range c.waitingLocked(Any) {
-			if wildcard && r.order <= now {
-				wildcard = !c.failWaitingLocked(r, rank, err)
 			}
 		}
 	}

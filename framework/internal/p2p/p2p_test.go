@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -169,6 +170,18 @@ func TestFailedDialSparesAReceiveThatFollowsTheFailure(t *testing.T) {
 		_, err = receive.Wait()
 		require.NoError(t, err)
 		require.Equal(t, "again", string(buf))
+	}
+}
+
+func TestFailedDialFailsEveryReceiveFromAnySource(t *testing.T) {
+	s := newUnconnectedScene(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	receives := []Request{s.Irecv(ctx, Any, 1, nil), s.Irecv(ctx, Any, 2, nil)}
+	s.job.Misanswer(t, 1)
+	for _, receive := range receives {
+		_, err := receive.Wait()
+		require.ErrorContains(t, err, "cannot connect")
 	}
 }
 
