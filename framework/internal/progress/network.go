@@ -41,7 +41,7 @@ type networkPoller struct {
 type networkUser struct {
 	last    atomic.Int64
 	seen    atomic.Uint32
-	crowded atomic.Bool // in its last period there were more pollers than processors
+	crowded atomic.Bool // between its last two turns, all budgets took more turns than there are processors
 }
 
 // share lets other goroutines and the network poller run, once in each period.
