@@ -11,6 +11,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"syscall"
+	"time"
 
 	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/components/registrar/ibv"
@@ -48,16 +49,15 @@ func (c *conn) establish(dialer bool) error {
 
 	// The dialer tries the fabric, so that a dial fails, and another transport is
 	// used, where the socket gets through and the device does not.
-	steps := []func() error{c.sayReady, c.awaitReady}
+	steps := []func() error{c.sayReady, c.awaitReady, c.watchSocket}
 	if dialer {
-		steps = []func() error{c.awaitReady, c.probe, c.sayReady}
+		steps = []func() error{c.awaitReady, c.watchSocket, c.probe, c.sayReady}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	c.workers.Go(func() { c.end(c.serveSocket()) })
 	return nil
 }
 
@@ -137,16 +137,31 @@ func (c *conn) awaitReady() error {
 	return nil
 }
 
-// probe sends an empty note. The device's own retries bound the wait.
+// watchSocket makes the end of the socket end every wait for the device.
+func (c *conn) watchSocket() error {
+	c.workers.Go(func() { c.end(c.serveSocket()) })
+	return nil
+}
+
+// probeTimeout outlasts a device's default retries, and ends before the listener gives up the handshake.
+const probeTimeout = 10 * time.Second
+
+// probe sends an empty note, and waits for the peer's device to acknowledge it.
 func (c *conn) probe() error {
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.sendNote()
-	if err := c.await(context.Background(), func() bool { return c.notes == 0 }); err != nil {
+	switch err := c.await(ctx, func() bool { return c.notes == 0 }); {
+	case err == nil:
+		return nil
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return io.EOF // as for any hang-up in a handshake, the next dial tells whether the peer lives
+	default:
 		// Not wrapped: the peer is alive, and must not be taken for gone.
 		return fmt.Errorf("the fabric does not reach the peer; check %s and %s: %s", verbsdecl.Device.Name(), verbsdecl.GIDIndex.Name(), err.Error())
 	}
-	return nil
 }
 
 // serveSocket returns why the connection has ended. It alone uses the target.
