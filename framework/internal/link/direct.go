@@ -1,6 +1,7 @@
 package link
 
 import (
+	"fmt"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/pool"
@@ -17,14 +18,23 @@ const CopyPiece = 512 << 10
 // Direct reports whether the connection can copy to and from the peer's memory.
 func (l *Link) Direct() bool { return l.direct != nil }
 
+// ErrEnding refuses a direct call on a connection that sends nothing more. The link's
+// handlers will soon hear why.
+var ErrEnding = fmt.Errorf("%w: the connection is ending", transport.ErrIndirect)
+
 // lockDirect takes the send lock, unless there can be no direct call now.
-func (l *Link) lockDirect() error {
+func (l *Link) lockDirect() (err error) {
 	l.sendMu.Lock()
-	if l.direct == nil || l.paused {
-		l.sendMu.Unlock()
-		return transport.ErrIndirect
+	switch {
+	case l.paused:
+		err = ErrEnding
+	case l.direct == nil:
+		err = transport.ErrIndirect
+	default:
+		return nil
 	}
-	return nil
+	l.sendMu.Unlock()
+	return err
 }
 
 // Export makes buf, which is not empty, reachable by the peer.

@@ -2,6 +2,7 @@ package rma
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -134,7 +135,9 @@ func (p *peer) onResult(result wire.Result) error {
 	case result.Outcome != wire.Done && result.Outcome != wire.Indirect:
 		err = refusal(result.Outcome, p.link.Rank())
 	case c.access.Op == wire.OpView:
-		c.view, err = p.newView(result, c.writable)
+		if c.view, err = p.newView(result, c.writable); errors.Is(err, link.ErrEnding) {
+			return nil // the end of the connection fails the call, with the true cause
+		}
 	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:
 		c.lease = p.newLease(result, word, c)
 	}

@@ -71,6 +71,28 @@ func TestGetRefusesMoreThanItAskedFor(t *testing.T) {
 	require.Equal(t, make([]byte, 8), buf)
 }
 
+func TestAttachBlamesAnOwnerThatDiedAfterItsAnswer(t *testing.T) {
+	table, peer := newScene(t)
+	ask(t, peer, wire.Access{ID: 1, Op: wire.OpLease, Window: 1}) // so the link is connected
+	p := &table.peers[1]
+	c := &call{peer: p, access: wire.Access{ID: 7, Op: wire.OpView}, asked: true}
+
+	// A send meets the death before the answer has been read.
+	p.link.Lock()
+	p.calls = map[uint64]*call{7: c}
+	peer.Post(wire.Result{ID: 7, Region: transport.Region{Size: 1}}.Encode())
+	require.NoError(t, peer.Close())
+	p.link.LockSend()
+	sent := p.link.SendLocked(transport.Header{}, nil)
+	p.link.UnlockSend()
+	p.link.Unlock()
+	require.False(t, sent)
+
+	require.NoError(t, table.mesh.Poller().Wait(t.Context(), &c.done))
+	require.ErrorIs(t, c.err, link.ErrPeerGone)
+	require.NotErrorIs(t, c.err, ErrNoAttach)
+}
+
 // FuzzFrames has the peer send anything. It must touch nothing but the writable window.
 func FuzzFrames(f *testing.F) {
 	for kind := wire.KindAccess; kind <= wire.KindRevoke; kind++ {
