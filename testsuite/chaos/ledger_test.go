@@ -246,8 +246,7 @@ func (l ledger) due(number int) bool { return l.sends[number].outcome == succeed
 // fits reports whether a receipt can be that of a message.
 func (l ledger) fits(number int, r receipt) bool {
 	s, shown := l.sends[number], uint64(1)<<(8*min(r.got, labelSize))-1
-	// A receive with a short buffer ends before its send does, so Close can come between.
-	delivered := s.outcome == succeeded || s.outcome == unfinished || s.outcome == closed && r.got < r.size
+	delivered := s.outcome == succeeded || s.outcome == unfinished
 	return s.size == r.size && (r.probe || delivered && labelOf(l.from, number)&shown == r.label)
 }
 

@@ -10,13 +10,14 @@ import (
 )
 
 // An offered message stays at its sender until it has a receive. The receiver then
-// grants as much as the receive has room for, and the sender streams that:
+// grants a range of it, and the sender streams that:
 //
 //	Offer ->    <- Grant    Data ->    Data ->
 //
-// The last piece is the commit point: until it goes, the sender can Cancel. If only a
-// part was granted, the sender keeps the rest until it hears Taken, because the receive
-// may yet be cancelled in favour of one with more room.
+// The last piece is the commit point: until it goes, the sender can Cancel, and then the
+// send has succeeded. So a receive that was granted only a part cannot give its message
+// back. One that may be cancelled and has too little room therefore takes the whole
+// message into a private buffer.
 
 // An inbound is the receiving side of a message that is not whole in one frame, or is
 // early. The link's receive lock guards it. It is reused only for the same peer, so
@@ -50,7 +51,7 @@ const (
 	arriving                      // pieces are coming
 	pulling                       // we are copying from the sender's memory
 	awaiting                      // the sender has the next move in a direct copy
-	arrived                       // the bytes up to have are here for good
+	arrived                       // all that was asked for is here for good
 )
 
 // inboundDirect is the part of an inbound that only direct.go uses.
@@ -64,7 +65,11 @@ type inboundDirect struct {
 	copied     bool             // the sender has written its half
 }
 
-const maxSpareTransfers = 64
+const (
+	maxSpareTransfers = 64
+	// maxSpill is the longest message that a receive with too little room takes whole.
+	maxSpill = 256 << 20
+)
 
 // newInboundLocked starts to follow a message.
 func (p *peer) newInboundLocked(c *Context, m *message, id uint64) *inbound {
@@ -117,13 +122,13 @@ func (in *inbound) advance() {
 	c.mu.Lock()
 	r := in.receive
 	switch {
-	case r == nil && in.stage == arrived && in.have == m.size && !m.early:
+	case r == nil && in.stage == arrived && !m.early:
 		m.inbound, m.path = nil, in.path
 		c.mu.Unlock()
 		in.retire()
 	case r == nil:
 		c.mu.Unlock()
-	case in.stage == arrived && in.have >= r.room(m.size):
+	case in.stage == arrived:
 		envelope, size := m.envelope, m.size
 		r.inbound, in.receive, m.inbound = nil, nil, nil
 		if in.inPlace {
@@ -132,10 +137,6 @@ func (in *inbound) advance() {
 			r.message = m
 		}
 		c.mu.Unlock()
-		if in.have < size {
-			in.peer.countReceived(size)
-			in.peer.link.Signal(wire.KindTaken, in.id)
-		}
 		in.peer.notePath(in.path)
 		in.retire()
 		r.finishReceive(envelope, size)
@@ -148,16 +149,15 @@ func (in *inbound) advance() {
 // fetch asks for the bytes of an offered message that a receive needs.
 func (in *inbound) fetch(r *request) {
 	m := in.message
-	in.end = r.room(m.size)
-	if in.stage == arrived {
-		// An earlier receive, since cancelled, had less room.
-		m.data = append(m.data[:in.have], make([]byte, in.end-in.have)...)
+	short := r.room(m.size) < m.size
+	if short && r.ctx.Done() != nil && m.size <= maxSpill {
+		m.data = make([]byte, m.size)
 		in.buf = m.data
-		in.grant(false)
-		return
+	} else {
+		in.buf, in.inPlace = r.buffer(m.size), true
 	}
-	in.buf, in.inPlace = r.buffer(m.size), true
-	if in.end < m.size || !in.startDirect(r) {
+	in.end = len(in.buf)
+	if short || !in.startDirect(r) {
 		in.grant(false)
 	}
 }
@@ -188,9 +188,7 @@ func (in *inbound) filled(n int) {
 func (in *inbound) arrive() {
 	p := in.peer
 	in.stage = arrived
-	if in.have == in.message.size {
-		p.countReceived(in.have)
-	}
+	p.countReceived(in.message.size)
 	if p.eager == in {
 		p.eager = nil
 	}
@@ -199,20 +197,21 @@ func (in *inbound) arrive() {
 }
 
 // giveBack cancels a receive, and has its message matched again. The transfer goes on
-// in a private buffer. It reports false if the receive is no longer this inbound's.
+// in a private buffer. If only a part was granted, it leaves the receive to finish. It reports
+// false if the receive is no longer this inbound's.
 func (in *inbound) giveBack(c *Context, r *request, cause error) bool {
 	l := in.peer.link
 	l.Lock()
 	defer l.Unlock()
 	c.mu.Lock()
 	ours := r.inbound == in
-	if ours {
-		r.inbound, in.receive = nil, nil
+	tooLate := ours && in.inPlace && len(in.buf) < in.message.size
+	if !ours || tooLate {
+		c.mu.Unlock()
+		return ours
 	}
+	r.inbound, in.receive = nil, nil
 	c.mu.Unlock()
-	if !ours {
-		return false
-	}
 	if in.inPlace {
 		in.save()
 	}

@@ -1,8 +1,6 @@
 package p2p
 
 import (
-	"bytes"
-
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/match"
 	"github.com/gomca/gomca/framework/internal/wire"
@@ -14,7 +12,7 @@ import (
 type outbound struct {
 	peer     *peer
 	context  *Context
-	request  *request // nil if the caller has been told of success already; see abandon
+	request  *request
 	to       int
 	envelope wire.Envelope
 	buf      []byte
@@ -26,7 +24,6 @@ type outbound struct {
 	cost        int    // the credit that it has taken
 	place       uint64 // in the backlog's order; once it is queued, 0 unless it is early
 	offset, end int    // the bytes that this side has yet to move
-	committed   bool   // a receive may have finished with a part of it
 
 	region transport.Region // buf, if the receiver may copy it
 	target transport.Region // the receive's buffer, if we are to copy into that
@@ -58,7 +55,7 @@ func (p *peer) newOutbound(r *request, waiting bool) *outbound {
 	}
 	o.context, o.request, o.to, o.buf, o.waiting = r.context, r, r.pattern.Source(), r.buf, waiting
 	o.envelope = wire.Envelope{Context: r.context.number, Tag: int32(r.pattern.Tag())}
-	o.id, o.cost, o.committed = p.link.NewID(), 0, false
+	o.id, o.cost = p.link.NewID(), 0
 	r.outbound = o
 	p.outbounds.Insert(&o.byID, o, o.id, o.id)
 	return o
@@ -93,11 +90,9 @@ func (o *outbound) setCost(cost int) {
 
 // Advance implements [link.Item].
 func (o *outbound) Advance() (n int, ok bool) {
-	if r := o.request; r != nil {
-		if err := r.ctx.Err(); err != nil {
-			o.abandon(err)
-			return 0, true
-		}
+	if err := o.request.ctx.Err(); err != nil {
+		o.abandon(err)
+		return 0, true
 	}
 	switch o.stage {
 	case queued:
@@ -178,13 +173,8 @@ func (o *outbound) sendPiece() (n int, ok bool) {
 	if !l.Send(h, o.buf[o.offset:o.offset+n]) {
 		return 0, false
 	}
-	o.offset += n
-	switch o.offset {
-	case len(o.buf):
+	if o.offset += n; o.offset == o.end {
 		o.succeed(byPipeline)
-	case o.end:
-		o.stage, o.committed = offered, true
-		l.Dequeue(&o.slot)
 	}
 	return n, true
 }
@@ -225,10 +215,8 @@ func (o *outbound) retire(err error) {
 	if len(p.spareOutbounds) < maxSpareTransfers {
 		p.spareOutbounds = append(p.spareOutbounds, o)
 	}
-	if r != nil {
-		r.outbound = nil
-		r.finish(err)
-	}
+	r.outbound = nil
+	r.finish(err)
 }
 
 // abandon takes a send back, or lets it succeed if it is past its commit point. The
@@ -242,17 +230,6 @@ func (o *outbound) abandon(cause error) {
 		o.setCost(0)
 	case !o.isOffer:
 		l.Interrupt(&o.slot, wire.Signal{Kind: wire.KindCancel}.Encode())
-	case o.committed && l.Connected():
-		// The receiver may still ask for the rest, so that goes on from a copy.
-		if r := o.request; r != nil {
-			l.Unexport(&o.region)
-			o.buf, o.request, r.outbound = bytes.Clone(o.buf), nil, nil
-			r.finish(nil)
-		}
-		return
-	case o.committed:
-		o.succeed(byPipeline)
-		return
 	case !o.revoke():
 		o.succeed(directPath(o.region))
 		return

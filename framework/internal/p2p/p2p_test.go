@@ -97,6 +97,44 @@ func TestCancelledReceiveGivesBackWhatHasArrived(t *testing.T) {
 	require.Equal(t, make([]byte, 6), buf)
 }
 
+// The sender may succeed and die as soon as it has sent what it was granted.
+func TestCancelledShortReceiveLeavesAWholeMessage(t *testing.T) {
+	s := newScene(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	receive := s.Irecv(ctx, 1, 7, make([]byte, 3))
+	s.control(wire.Offer{Envelope: wire.Envelope{Tag: 7}, ID: 1, Size: 6}.Encode())
+	grant, err := wire.ParseGrant(s.peer.Expect(wire.KindGrant))
+	require.NoError(t, err)
+	cancel()
+	_, err = receive.Wait()
+	require.ErrorIs(t, err, context.Canceled)
+	s.arrive(wire.Data(1), "abcdef"[:grant.To])
+	s.job.Kill(1)
+	s.expect(7, "abcdef")
+}
+
+func TestReceiveThatTakesOnlyAPartKeepsItsMessage(t *testing.T) {
+	cancellable, cancel := context.WithCancel(t.Context())
+	for size, ctx := range map[int]context.Context{6: context.Background(), maxSpill + 1: cancellable} {
+		s, buf := newScene(t), make([]byte, 3)
+		receive := s.Irecv(ctx, 1, 7, buf)
+		s.control(wire.Offer{Envelope: wire.Envelope{Tag: 7}, ID: 1, Size: size}.Encode())
+		grant, err := wire.ParseGrant(s.peer.Expect(wire.KindGrant))
+		require.NoError(t, err)
+		require.Equal(t, 3, grant.To)
+		if ctx == cancellable {
+			cancel()
+			receive.request.cancel(ctx.Err())
+		}
+		s.arrive(wire.Data(1), "abc")
+		status, err := receive.Wait()
+		require.ErrorIs(t, err, ErrTruncated)
+		require.Equal(t, size, status.Size)
+		require.Equal(t, "abc", string(buf))
+	}
+	cancel()
+}
+
 func TestCancelledSendGivesItsReceiveBack(t *testing.T) {
 	s := newScene(t)
 	first, second := make([]byte, 9), make([]byte, 9)

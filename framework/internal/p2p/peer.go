@@ -150,11 +150,7 @@ func (p *peer) onOutboundFrame(h transport.Header, payload []byte) error {
 		o.stage = confirming
 		p.link.Enqueue(&o.slot)
 	case wire.KindTaken:
-		if o.committed {
-			o.succeed(byPipeline)
-		} else {
-			o.succeed(directPath(o.region))
-		}
+		o.succeed(directPath(o.region))
 	default:
 		o.retire(&link.PeerError{Rank: o.to, Err: fmt.Errorf("%w: %q", ErrAborted, wire.ParseRefuse(h, payload).Cause)})
 	}
@@ -248,7 +244,7 @@ func (p *peer) endTransfers(cause func(*outbound) error) {
 		o.abandon(cause(o))
 	}
 	for _, in := range p.inbounds.Items() {
-		if in.context != nil && (in.stage != arrived || in.have < in.message.size) {
+		if in.context != nil && in.stage != arrived {
 			in.senderMayWrite() // a peer that we have cut off must at least start no copy
 			in.drop(nil)
 		}
@@ -260,7 +256,6 @@ func (p *peer) endTransfers(cause func(*outbound) error) {
 func (p *peer) endFailedTransfers() {
 	for _, o := range p.outbounds.Items() {
 		if err := cmp.Or(o.context.Err(), o.context.group.failure(o.to)); err != nil {
-			o.committed = false // nobody will ask for the rest
 			o.abandon(err)
 		}
 	}
@@ -276,7 +271,7 @@ func (p *peer) endFailedTransfers() {
 // pendingSends counts the sends of a context that have not finished or been cancelled.
 func (p *peer) pendingSends(c *Context) (n int) {
 	for _, o := range p.outbounds.Items() {
-		if o.context == c && !o.word.Has(committed) && (o.request == nil || o.request.ctx.Err() == nil) {
+		if o.context == c && !o.word.Has(committed) && o.request.ctx.Err() == nil {
 			n++
 		}
 	}

@@ -179,7 +179,7 @@ func (r *reader) check(name string, valid bool) error {
 //	Declined  an offer: the sender cannot copy its half
 //	Pulled    an offer: the receiver has copied it; does the send still stand?
 //	Confirm   an offer: it does
-//	Taken     an offer: the receiver needs no more of it
+//	Taken     an offer: the receiver has copied and committed it
 //	Cancel    an offer, or 0 for the eager message under way: the sender takes it back
 //	Credit    the bytes of credit that the receiver returns
 //	Release   a lease or an access: its origin has finished with it

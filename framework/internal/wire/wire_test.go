@@ -92,7 +92,7 @@ func TestHelloNamesBothVersions(t *testing.T) {
 	f := Hello{1, MinCredit}.Encode()
 	f.Header.B++
 	_, err := ParseHello(f.Header, f.AppendPayload(nil), ranks)
-	require.ErrorContains(t, err, "version 3 of the protocol and we speak 2")
+	require.ErrorContains(t, err, "version 4 of the protocol and we speak 3")
 }
 
 func FuzzParse(f *testing.F) {
