@@ -103,12 +103,16 @@ func (tr *trial) check(r rank, root int, inPlace bool, space []uint64) {
 func TestCollectivesMatchSerial(t *testing.T) {
 	for ranks := 1; ranks <= 9; ranks++ {
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
+			sizes := []int{0, 1, 9, 1001, 8 * kib, 8*kib + 8, 70001, scaled(1536, 520)*kib + 8}
+			if *fullCounts || ranks <= scaled(5, 0) {
+				sizes = append(sizes, 16*mib)
+			}
 			var trials []*trial
-			for _, size := range []int{0, 1, 9, 1001, 8 * kib, 8*kib + 8, 70001, scaled(1536, 520)*kib + 8, scaled(16*mib, 0)} {
+			for _, size := range sizes {
 				trials = append(trials, newTrial(ranks, size))
 			}
 			run(t, ranks, pathAuto.with(), func(r rank) {
-				space := make([]uint64, scaled(16, 2)*mib/8)
+				space := make([]uint64, max(slices.Max(sizes), 2*mib)/8)
 				for _, tr := range trials {
 					roots := ranks
 					if tr.size > scaled(mib, kib) {

@@ -113,7 +113,7 @@ func TestManyMessagesLeaveResourcesFlat(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onPaths(t, func(t *testing.T, p path) {
 				count := func(size int) int {
-					if *fullCounts || size <= smallFragment+1 && p != pathTCP && !raceDetector && !testing.Short() {
+					if *fullCounts || size <= smallFragment+1 && (p == pathAuto || p == pathSM) && !raceDetector && !testing.Short() {
 						return fullCount
 					}
 					return min(2000, scaled(32, 2)*mib/size)

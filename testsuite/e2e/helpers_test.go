@@ -256,7 +256,10 @@ func liveHeap() int {
 }
 
 // fillAt writes the bytes of a seed's pattern that start at an offset, a
-// multiple of 8. No two words of a pattern are alike.
+// multiple of 8. No two words of a pattern are alike. The race detector does
+// not watch it, since it would check each byte by itself.
+//
+//go:norace
 func fillAt(buf []byte, seed, offset int) {
 	const step = 0x9e3779b97f4a7c15
 	word := uint64(seed+1)*0xd1342543de82ef95 + uint64(offset/8)*step
@@ -268,8 +271,14 @@ func fillAt(buf []byte, seed, offset int) {
 	}
 }
 
+// fill writes a seed's pattern by copies, which the race detector does watch.
 func fill(buf []byte, seed int) []byte {
-	fillAt(buf, seed, 0)
+	var block [kib]byte
+	for at := 0; at < len(buf); at += len(block) {
+		part := block[:min(len(block), len(buf)-at)]
+		fillAt(part, seed, at)
+		copy(buf[at:], part)
+	}
 	return buf
 }
 

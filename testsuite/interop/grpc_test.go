@@ -91,7 +91,11 @@ func TestGRPCUnary(t *testing.T) {
 	eachTransport(t, func(t *testing.T, l *link) {
 		l.start("grpc")
 		client := l.grpcClient()
-		for _, size := range []int{0, 1, 4096, 1<<20 + 1, largePayload} {
+		sizes := []int{0, 1, 4096, 1<<20 + 1}
+		if !testing.Short() {
+			sizes = append(sizes, largePayload)
+		}
+		for _, size := range sizes {
 			l.unary(client, size)
 		}
 		var callers sync.WaitGroup

@@ -7,6 +7,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -27,7 +28,11 @@ func solveOn(t *testing.T, ranks int, p problem, check func(error) error) {
 
 func TestResultsAreThePublishedOnes(t *testing.T) {
 	for name, p := range problems {
-		for _, ranks := range []int{1, 2, 4} {
+		counts := []int{1, 2, 4}
+		if strings.HasSuffix(name, "W") { // the same code as class S, for seconds
+			counts = []int{4}
+		}
+		for _, ranks := range counts {
 			t.Run(fmt.Sprintf("%s on %d", name, ranks), func(t *testing.T) {
 				solveOn(t, ranks, p, func(err error) error { return err })
 			})
