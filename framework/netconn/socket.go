@@ -104,10 +104,23 @@ func (s *socket) checkVersion() error {
 	return nil
 }
 
-// readWithoutWaiting returns 0 if the socket is empty, whatever the reason.
-func (s *socket) readWithoutWaiting(b []byte) (n int) {
-	_ = s.raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), b) })
-	return max(n, 0)
+// readWithoutWaiting returns 0 and nil only if the socket is known to be empty. A peer that has
+// closed or died leaves its bytes there, and the kernel reports its end only after them.
+func (s *socket) readWithoutWaiting(b []byte) (int, error) {
+	var n int
+	var readErr error
+	err := s.raw.Control(func(fd uintptr) { n, readErr = unix.Read(int(fd), b) })
+	switch {
+	case err != nil:
+		return 0, err
+	case errors.Is(readErr, unix.EINTR):
+		return s.readWithoutWaiting(b)
+	case errors.Is(readErr, unix.EAGAIN), errors.Is(readErr, unix.ECONNRESET):
+		return 0, nil
+	case readErr != nil:
+		return 0, os.NewSyscallError("read", readErr)
+	}
+	return n, nil
 }
 
 func (s *socket) Write(b []byte) (int, error) {

@@ -153,18 +153,21 @@ func (c *Conn) readSocket(b []byte) (n int, next *stream, err error) {
 		c.mu.Lock()
 		c.sock.resume()
 		ready := c.pollLocked() && ended == nil && c.stream.conn.Arm(transport.Readable, c.sock.interrupt)
-		s, switched := c.stream, c.peerSwitched
+		s, switched, closed := c.stream, c.peerSwitched, c.closed
 		c.mu.Unlock()
 		switch {
+		case closed:
+			// The ring is no longer polled, so the socket's end need not be the end of the peer's bytes.
+			return 0, nil, net.ErrClosed
 		case switched:
 			if err := s.reader.check(); err != nil || len(b) == 0 {
 				return 0, nil, err
 			}
 			if c.in.Load() == nil {
-				n = c.sock.readWithoutWaiting(b)
+				n, err = c.sock.readWithoutWaiting(b)
 			}
-			if n > 0 {
-				return n, nil, nil
+			if n > 0 || err != nil {
+				return n, nil, err
 			}
 			c.in.Store(s)
 			return 0, s, nil
