@@ -115,15 +115,11 @@ func meetLimited(t *testing.T, childDials bool, limit order) (ours *netconn.Conn
 	return ours, theirs
 }
 
-func TestSideThatCannotMakeSegmentsFallsBack(t *testing.T) {
+func TestClientThatCannotMakeSegmentsFallsBack(t *testing.T) {
 	t.Parallel()
-	for _, childDials := range []bool{false, true} {
-		t.Run(fmt.Sprint("dialer=", childDials), func(t *testing.T) {
-			ours, theirs := meetLimited(t, childDials, order{Verb: "limit file size"})
-			require.Equal(t, "socket", theirs.Transport)
-			require.Contains(t, theirs.Fallback+ours.Stats().Fallback, "file too large")
-		})
-	}
+	_, theirs := meetLimited(t, true, order{Verb: "limit file size"})
+	require.Equal(t, "socket", theirs.Transport)
+	require.Contains(t, theirs.Fallback, "file too large")
 }
 
 // Each further descriptor takes the handshake a step further before it runs out.

@@ -69,12 +69,12 @@ func TestTheFirstVersionsHelloIsAnErrorAtBothEnds(t *testing.T) {
 	require.NoError(t, err)
 	for _, ends := range [][2]net.Conn{{oldServer, client}, {plainClient(t, path, hello), accept(t, l)}} {
 		for range 2 {
-			require.ErrorContains(t, readByte(ends[1]), "version 1 of netconn and we speak version 3")
+			require.ErrorContains(t, readByte(ends[1]), "version 1 of netconn and we speak version 4")
 		}
 		answer := make([]byte, len(hello))
 		_, err = io.ReadFull(ends[0], answer)
 		require.NoError(t, err)
-		require.Equal(t, "GMCN\x03", string(answer[:5]))
+		require.Equal(t, "GMCN\x04", string(answer[:5]))
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 //	request "SECRET vader,sm"       ->
 //	                                <-    choice "vader", or refusal and its cause
 //	           (the transport's own handshake)
-var protocol = handshake.Protocol{Name: "netconn", Magic: "GMCN", Version: 3}
+var protocol = handshake.Protocol{Name: "netconn", Magic: "GMCN", Version: 4}
 
 const (
 	kindRequest handshake.Kind = iota + 1

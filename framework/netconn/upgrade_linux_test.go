@@ -90,7 +90,7 @@ func TestPastTheBudgetConnectionsUseTheirSockets(t *testing.T) {
 	var logged bytes.Buffer
 	log.SetOutput(&logged)
 	defer log.SetOutput(os.Stderr)
-	set, err := params.Load(params.Isolated(), params.With("netconn_memory_limit", "3m"), params.With("verbose", "1"))
+	set, err := params.Load(params.Isolated(), params.With("netconn_memory_limit", "1500k"), params.With("verbose", "1"))
 	require.NoError(t, err)
 	path, client := newPath(t), startChild(t)
 	l := listen(t, path, netconn.WithParams(set)).(*netconn.Listener)
@@ -106,7 +106,7 @@ func TestPastTheBudgetConnectionsUseTheirSockets(t *testing.T) {
 	require.Contains(t, conns[3].Stats().Fallback, "netconn_memory_limit")
 	stats := l.Stats()
 	require.Equal(t, []int{4, 4, 2, 2}, []int{int(stats.Accepted), stats.Open, stats.Shared, int(stats.Fallbacks)})
-	require.LessOrEqual(t, stats.MappedBytes, int64(3<<20))
+	require.LessOrEqual(t, stats.MappedBytes, int64(1500<<10))
 	for _, c := range conns {
 		require.NoError(t, c.Close())
 	}
@@ -130,7 +130,7 @@ func TestBadRequestsForAnUpgradeHarmNobody(t *testing.T) {
 		ask("GM")
 	}
 	hungUp(t, ask(string(noise[:5000])))
-	hungUp(t, ask(string(handshake.Protocol{Magic: "GMCN", Version: 3}.Encode(1, []byte("unknown vader")))))
+	hungUp(t, ask(string(handshake.Protocol{Magic: "GMCN", Version: 4}.Encode(1, []byte("unknown vader")))))
 	require.EqualValues(t, 2, l.Stats().FailedHandshakes)
 	converse(t, dial(t, path, ""), accept(t, l))
 }

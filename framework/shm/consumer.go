@@ -22,6 +22,7 @@ type Consumer struct {
 	lent      int    // the size of the record that is on loan
 	wide      bool   // the last record had two lines, and the next has room for them
 	publishAt uint64 // the position at which consumed is next stored
+	step      uint64 // from one such position to the next
 
 	zeroed     uint64 // the position up to which lines begin with zeros again
 	zeroOffset int
@@ -37,12 +38,18 @@ const (
 // NewConsumer returns the reading end of a ring in mem; see [NewProducer].
 func NewConsumer(mem []byte) *Consumer {
 	control, records := splitRing(mem)
-	c := &Consumer{records: records, consumed: &Words(control)[0], publishAt: uint64(len(records) / 8), leaveFrom: minBulk}
+	c := &Consumer{records: records, consumed: &Words(control)[0], leaveFrom: minBulk}
+	c.PublishEvery(len(records) / 8)
 	if lines.SlowToReclaim {
 		c.leaveFrom = math.MaxInt
 	}
 	return c
 }
+
+// PublishEvery sets how many bytes of released records the consumer gathers before it tells the
+// producer of them. Until then the producer can neither reuse nor trim them. The default is an
+// eighth of the ring, which is also the most that it may be. Call it before the ring's first use.
+func (c *Consumer) PublishEvery(bytes int) { c.step, c.publishAt = uint64(bytes), uint64(bytes) }
 
 // next returns the first word of the next record, which is 0 if there is none.
 func (c *Consumer) next() uint64 { return firstWord(line(c.records, c.offset)).Load() }
@@ -124,7 +131,7 @@ func (c *Consumer) extract(dst, payload []byte) int {
 }
 
 // release passes the record on loan. It reports whether it is time to tell the producer
-// of the room, which is every eighth of the ring.
+// of the room.
 func (c *Consumer) release() (due bool) {
 	size := c.lent
 	if size >= c.leaveFrom {
@@ -143,7 +150,7 @@ func (c *Consumer) release() (due bool) {
 
 func (c *Consumer) publish() {
 	c.zeroConsumed(c.position)
-	c.publishAt = c.position + uint64(len(c.records)/8)
+	c.publishAt = c.position + c.step
 	raceRelease()
 	c.consumed.Store(c.position)
 }

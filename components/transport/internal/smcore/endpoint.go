@@ -12,6 +12,8 @@
 // Each process owns one segment of fragments, which its peers map read-only. What says
 // which fragment is free stays in private memory (store.go, ledger.go). With a budget
 // for them, the busiest connections get a large ring in place of both (box.go).
+//
+// Guests get none of that, only a large ring each way (guest.go).
 package smcore
 
 import (
@@ -91,30 +93,17 @@ type endpoint struct {
 	name      string
 	ext       Extension
 	store     *store
-	untrusted bool
 	closeOnce sync.Once
 }
 
-// maxUntrustedSegment bounds what an untrusted peer can make us map and touch.
-const maxUntrustedSegment = 64 << 20
-
-// Open starts a transport.
+// Open starts a transport. The parameters and the extension do not apply to guests.
 func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, error) {
-	s, err := p.newStore(env, ext)
+	if env.Guests {
+		return transport.ListenLocal(env, p.name, guests{p.name}.setup)
+	}
+	s, err := p.newStore(env.Params, ext)
 	if err != nil {
 		return nil, err
-	}
-	if env.Guests {
-		s.close() // it has shown that the parameters work
-		return transport.ListenLocal(env, p.name, func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
-			// Each untrusted peer gets fragments of its own, which last as long as its connection.
-			s, err := p.newStore(env, ext)
-			if err != nil {
-				return nil, err
-			}
-			defer s.close()
-			return (&endpoint{name: p.name, ext: ext, store: s, untrusted: true}).setup(sock, dialer)
-		})
 	}
 	e := &endpoint{name: p.name, ext: ext, store: s}
 	if e.Transport, err = transport.ListenLocal(env, p.name, e.setup); err != nil {
@@ -124,21 +113,13 @@ func Open(env transport.Env, p *Params, ext Extension) (transport.Transport, err
 	return e, nil
 }
 
-// maxUntrustedFragments gives each untrusted peer about as much as a socket's buffer.
-const maxUntrustedFragments = 32
-
-func (p *Params) newStore(env transport.Env, ext Extension) (*store, error) {
-	set := env.Params
-	most := p.listMax.Get(set)
-	if env.Guests {
-		most = min(most, maxUntrustedFragments)
-	}
+func (p *Params) newStore(set *params.Set, ext Extension) (*store, error) {
 	small, large := p.eagerLimit.Get(set), p.maxSendSize.Get(set)
 	if small > large {
 		return nil, fmt.Errorf("%s: %s (%d) is above %s (%d): lower the first or raise the second",
 			p.name, p.eagerLimit.Name(), small, p.maxSendSize.Name(), large)
 	}
-	s, err := newStore("gomca-"+p.name+"-fragments", small, large, p.listNum.Get(set), p.listInc.Get(set), most)
+	s, err := newStore("gomca-"+p.name+"-fragments", small, large, p.listNum.Get(set), p.listInc.Get(set), p.listMax.Get(set))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
 	}
@@ -165,9 +146,13 @@ func (e *endpoint) setup(sock *net.UnixConn, dialer bool) (transport.Conn, error
 		}
 		defer conn.Close()
 	}
-	why := err.Error()
-	_ = protocol.Write(sock, kindRefusal, []byte(why[:min(len(why), maxHello)]))
+	refuse(sock, err)
 	return nil, err
+}
+
+func refuse(sock *net.UnixConn, cause error) {
+	why := cause.Error()
+	_ = protocol.Write(sock, kindRefusal, []byte(why[:min(len(why), maxHello)])) // it is only a courtesy
 }
 
 func (e *endpoint) propose(sock *net.UnixConn) (transport.Conn, error) {
@@ -225,10 +210,6 @@ func closeAll(segments []*shm.Segment) {
 
 // connect maps the segments, by the dialer's geometry and with the peer's greeting.
 func (e *endpoint) connect(sock *net.UnixConn, side int, h hello, pair, fragments *shm.Segment) (transport.Conn, error) {
-	if size := max(h.size(), fragments.Size()); e.untrusted && size > maxUntrustedSegment {
-		return nil, fmt.Errorf("a segment of %d bytes is over a connection's limit of %d: lower transport_%s_* sizes",
-			size, maxUntrustedSegment, e.name)
-	}
 	mem, err := pair.Map(0, h.size(), true)
 	if err != nil {
 		return nil, err
@@ -240,9 +221,6 @@ func (e *endpoint) connect(sock *net.UnixConn, side int, h hello, pair, fragment
 	c, err := newConn(e.name, e.store, sock, mem, h.side(mem, side), h.side(mem, 1-side), peerFragments)
 	if err != nil {
 		return nil, errors.Join(err, shm.Unmap(mem), shm.Unmap(peerFragments))
-	}
-	if e.untrusted {
-		c.box.frames = e.store.boxThreshold // it has shown on its socket that it is busy
 	}
 	if e.ext.Finish == nil {
 		return c, nil

@@ -91,6 +91,22 @@ func (g geometry) side(mem []byte, n int) side {
 	return s
 }
 
+// The segment of a connection between guests has two equal halves, each of whole pages. The
+// first holds what the dialer produces. Its hello gives the rings' capacity as that of a box.
+//
+//	0          16       128
+//	+----------+--------+------+
+//	| doorbell | unused | ring |
+//	+----------+--------+------+
+const guestRingAt = 128
+
+func guestHalfSize(capacity int) int { return roundUp(guestRingAt+shm.RingSize(capacity), pageSize) }
+
+func guestHalf(mem []byte, capacity, n int) (bell, ring []byte) {
+	half := mem[n*guestHalfSize(capacity):]
+	return half[:shm.BellSize], half[guestRingAt:][:shm.RingSize(capacity)]
+}
+
 // A note is a record that is not itself a frame:
 //
 //	0        8        12       16
