@@ -3,6 +3,7 @@ package cachetest
 import (
 	"math"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -31,6 +32,7 @@ var caughtBy = map[string]string{
 	"narrow_id":           "KeepsEveryBitOfAnID",
 	"signed_addresses":    "SpansTheWholeAddressSpace",
 	"shared_state":        "InstancesShareNothing",
+	"shared_scratch":      "InstancesWorkAtTheSameTime",
 	"evicts":              "HoldsThousandsOfEntries",
 	"short_count":         "CountsPastSixteenBits",
 	"keeps_deleted":       "DeletedEntriesCostNothing",
@@ -50,6 +52,32 @@ type list struct {
 }
 
 var sharedList = &list{}
+
+// A scratch is where every list with the fault shared_scratch gathers its answer. Each step is
+// locked, which does not mend the fault but keeps the race detector from failing this test.
+type scratch struct {
+	mu      sync.Mutex
+	entries []cache.Entry
+}
+
+var sharedScratch scratch
+
+func (s *scratch) step(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+func (s *scratch) overlaps(dst, held []cache.Entry, r cache.Range) []cache.Entry {
+	s.step(func() { s.entries = s.entries[:0] })
+	for _, e := range held {
+		if e.Range.Overlaps(r) {
+			s.step(func() { s.entries = append(s.entries, e) })
+		}
+	}
+	s.step(func() { dst = append(dst, s.entries...) })
+	return dst
+}
 
 func init() {
 	cache.Register(cache.Component{
@@ -119,6 +147,8 @@ func (l *list) Cover(r cache.Range) (cache.Entry, bool, error) {
 
 func (l *list) Overlaps(dst []cache.Entry, r cache.Range) ([]cache.Entry, error) {
 	switch {
+	case l.fault == "shared_scratch":
+		return sharedScratch.overlaps(dst, l.entries, r), nil
 	case l.fault == "overwrites_slice":
 		dst = dst[:0]
 	case l.fault == "reuses_result" && dst == nil:

@@ -76,6 +76,7 @@ var behaviours = []struct {
 		f.must(other.index.Close())
 		drain(f, entry(2, 8, 2), entry(0, 4, 1))
 	}},
+	{"InstancesWorkAtTheSameTime", instancesWorkAtOnce},
 	{"HoldsThousandsOfEntries", holdsThousands},
 	{"CountsPastSixteenBits", countsPast16Bits},
 	{"DeletedEntriesCostNothing", deletedEntriesCostNothing},
