@@ -11,6 +11,10 @@
 // of an RDMA write. With pool.Read a peer may read it. With pool.Write a peer
 // may write it, and it can take a receive or an RDMA read.
 //
+// A fork does not part a region from its pages. Where the kernel does not see to
+// that, importing this package calls ibv_fork_init, and a forked child then lacks
+// the registered pages.
+//
 // Without CAP_IPC_LOCK each registration counts against RLIMIT_MEMLOCK. Past
 // that, Register fails with pool.ErrNoResources, so that a pool evicts and retries.
 package ibv

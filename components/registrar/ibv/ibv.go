@@ -109,6 +109,9 @@ func (r *Registrar) Register(addr, length uintptr, access pool.Access) (handle a
 	if length == 0 || addr+length < addr {
 		return nil, fmt.Errorf("ibv: %d bytes at %#x: the range is empty or passes the end of memory", length, addr)
 	}
+	if errForkUnsafe != nil {
+		return nil, errForkUnsafe
+	}
 	var flags C.uint
 	if access&pool.Read != 0 {
 		flags |= C.IBV_ACCESS_REMOTE_READ
