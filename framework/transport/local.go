@@ -17,8 +17,8 @@ import (
 // sockets, named after the component. It checks uid and secret at both ends,
 // and then calls setup at each to make the connection.
 //
-// Setup may block on the socket, which is closed if it takes too long. It runs
-// concurrently for different sockets. On success the connection owns the socket.
+// Setup may block on the socket, which is closed if the dial is cancelled or the transport
+// closes. It runs concurrently for different sockets. On success the connection owns the socket.
 func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer bool) (Conn, error)) (Transport, error) {
 	if env.Guests {
 		return upgrader(setup), nil

@@ -1,6 +1,6 @@
 // Package accept runs the handshakes of a listener's connections, all at once and at a
-// bounded cost. A caller that stalls delays nobody else: it is dropped when its time is
-// up, or when it is the oldest and its place or its descriptor is needed.
+// bounded cost. A caller that stalls delays nobody else. Until it is trusted, it is dropped
+// when its time is up, or when it is the oldest and its place or its descriptor is needed.
 //
 // One lock guards the list of unfinished handshakes.
 package accept
@@ -18,9 +18,10 @@ import (
 
 // Config describes the handshake, whose result is a T.
 type Config[T any] struct {
-	// Handshake runs on each socket, which is closed if it fails or is dropped. Once it
-	// has called trusted, only the time-out drops it, and that starts afresh. It must call
-	// trusted before it tells the caller that it is in, since that one will not dial again.
+	// Handshake runs on each socket, which is closed if it fails or is dropped. It must call
+	// trusted before it tells the caller that it is in. From then on only Close drops it, however
+	// long either process is stopped: the caller may have finished its side, and would take a
+	// hang-up for our death.
 	Handshake func(sock net.Conn, trusted func()) (T, error)
 	// Discard disposes of a result that nobody will accept.
 	Discard func(T)
@@ -28,6 +29,7 @@ type Config[T any] struct {
 	// has dealt with that; if not, the oldest handshake is dropped.
 	Failed func(err error) (handled bool)
 
+	// Timeout is how long a caller has to become trusted.
 	Timeout time.Duration
 	// Limit bounds the handshakes that are not trusted. None is dropped for another's
 	// sake until it has had Grace.
@@ -121,7 +123,9 @@ func (a *Acceptor[T]) greet(ctx context.Context, cancel context.CancelFunc, sock
 	timeout := time.AfterFunc(a.config.Timeout, cancel)
 	stop := interrupt.ByClosing(ctx, sock)
 	result, err := a.config.Handshake(sock, func() {
-		if leave(); !timeout.Reset(a.config.Timeout) {
+		leave()
+		inTime := timeout.Stop()
+		if !inTime {
 			cancel()
 			_ = sock.Close() // now, before the caller is told anything
 		}

@@ -1,7 +1,6 @@
 package accept
 
 import (
-	"errors"
 	"io"
 	"net"
 	"testing"
@@ -48,25 +47,4 @@ func TestOldestUntrustedCallerMakesWay(t *testing.T) {
 	require.NoError(t, a.Close())
 	require.Error(t, read(next))
 	require.NoError(t, a.Close())
-}
-
-func TestASilentCallerIsDroppedEvenIfTrusted(t *testing.T) {
-	for _, trust := range []bool{false, true} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		a := Start(listener, Config[int]{
-			Timeout: 10 * time.Millisecond, Limit: 2, Backlog: 8,
-			Handshake: func(sock net.Conn, trusted func()) (int, error) {
-				if trust {
-					trusted()
-				}
-				return sock.Read(make([]byte, 1))
-			},
-		})
-		c, err := net.Dial("tcp", listener.Addr().String())
-		require.NoError(t, err)
-		_, err = c.Read(make([]byte, 1))
-		require.ErrorIs(t, err, io.EOF)
-		require.NoError(t, errors.Join(c.Close(), a.Close()))
-	}
 }
