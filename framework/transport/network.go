@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/gomca/gomca/framework/internal/secret"
 )
 
 // Network says where [ListenNetwork] listens. The zero value is any interface and
@@ -116,7 +118,9 @@ func (t *network) candidates(addr []byte) []netip.AddrPort {
 	}
 	// Hosts that a parameter tells apart may still share a loopback.
 	_, namespace, _ := strings.Cut(t.place, "/net:")
-	beside := fields[0] == t.place || namespace != "" && strings.HasSuffix(fields[0], "/net:"+namespace) && t.prefixes[0].Addr().IsLoopback()
+	_, theirs, _ := strings.Cut(fields[0], "/net:")
+	beside := fields[0] == t.place || namespace != "" && theirs == namespace && t.prefixes[0].Addr().IsLoopback()
+	apart := namespace != "" && theirs != "" && theirs != namespace
 	var near, far []netip.AddrPort
 	for _, field := range fields[3:] {
 		ip, err := netip.ParseAddr(field)
@@ -130,6 +134,7 @@ func (t *network) candidates(addr []byte) []netip.AddrPort {
 					far = append(far, netip.AddrPortFrom(ip.WithZone(p.zone), uint16(port)))
 				}
 			}
+		case apart && t.owns(ip): // it leads back to our own namespace, whose refusal would pass for the peer's
 		case fields[0] != t.place && t.owns(ip) && len(fields) > 4:
 			// Both hosts have it, as with a container bridge; it is the last resort.
 			far = append(far, netip.AddrPortFrom(ip, uint16(port)))
@@ -175,7 +180,7 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	}
 	outcomes := make(chan outcome)
 	var winner Conn
-	var failures error
+	var failures []error
 	for started, running := 0, 0; running > 0 || started < len(candidates) && race.Err() == nil; {
 		var next <-chan time.Time
 		if started < len(candidates) && race.Err() == nil {
@@ -190,10 +195,7 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 		case o := <-outcomes:
 			switch running--; {
 			case o.err != nil:
-				// Where the peer's host is known to answer, a refusal is the peer's end.
-				if failures = errors.Join(failures, o.err); known >= 0 && o.to == candidates[0] && errors.Is(o.err, ErrGone) {
-					end()
-				}
+				failures = append(failures, o.err)
 			case winner != nil:
 				_ = o.conn.Close()
 			default:
@@ -206,7 +208,18 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	if winner != nil {
 		return winner, nil
 	}
-	return nil, cmp.Or(ctx.Err(), failures)
+	return nil, cmp.Or(ctx.Err(), dialError(failures))
+}
+
+// dialError sums up the failures at all of a peer's addresses. One refusal proves little, since
+// that address may lead to another host or meet a firewall. So the result matches [ErrGone] only
+// if every address has shown that the peer is not there: it refused, or another process answered.
+// Otherwise the result holds just the failures that leave the question open.
+func dialError(failures []error) error {
+	inconclusive := slices.DeleteFunc(slices.Clone(failures), func(err error) bool {
+		return errors.Is(err, ErrGone) || errors.Is(err, secret.ErrWrong)
+	})
+	return cmp.Or(errors.Join(inconclusive...), errors.Join(failures...))
 }
 
 // noteWorked leaves out an address of our own, which another host may have too.
