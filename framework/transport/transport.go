@@ -17,7 +17,8 @@ type Env struct {
 	Params *params.Set
 	// Secret is shared by the processes that may connect, and by nobody else.
 	Secret []byte
-	// Host is equal in two processes exactly when they are on the same host.
+	// Host is equal in two processes exactly when they are on the same host. A network
+	// namespace counts as a host of its own, unless SocketPrefix leads out of it.
 	Host string
 	// MultiHost is set when some peer is on another host. Without it, network
 	// listeners must stay on loopback.
@@ -45,7 +46,7 @@ type Transport interface {
 	// the same component. It refuses a malformed address.
 	Reaches(addr []byte) bool
 	// Dial connects. The context covers only the dial. The error matches
-	// [ErrGone] if nobody is at the address any more.
+	// [ErrGone] if nobody is at the address any more, and never if that is in doubt.
 	Dial(ctx context.Context, addr []byte) (Conn, error)
 	// Accept returns the next connection from a holder of the secret. Strangers
 	// neither block it nor make it fail. After Close it returns [ErrClosed].

@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/secret"
@@ -49,7 +48,7 @@ type Job struct {
 	// Secret is 32 bytes that only the ranks know. It differs for every start,
 	// even with the same settings.
 	Secret []byte
-	// Host is equal for ranks that run under one kernel.
+	// Host is equal for ranks that run under one kernel and can reach each other's Unix sockets.
 	Host string
 	// MultiHost reports whether any two ranks differ in Host.
 	MultiHost bool
@@ -125,35 +124,18 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	j.group = g
 
 	me := place{host: sha256.Sum256([]byte(s.host)), network: sha256.Sum256([]byte(networkID())), nonce: newNonce()}
-	places, err := g.allgather(ctx, me.encode())
+	entries, err := g.allgather(ctx, me.encode())
 	if err != nil {
 		return err
 	}
-	j.Hosts = make([]int, len(places))
-	oneNetwork, firstOn := true, map[[sha256.Size]byte]int{}
-	for rank, encoded := range places {
-		p, err := decodePlace(encoded)
-		if err != nil {
+	places := make([]place, len(entries))
+	for rank, entry := range entries {
+		if places[rank], err = decodePlace(entry); err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
-		if rank == 0 {
-			j.Secret = secret.Sign(shared, "job", p.nonce[:])
-		}
-		if _, seen := firstOn[p.host]; !seen {
-			firstOn[p.host] = rank
-		}
-		j.Hosts[rank] = firstOn[p.host]
-		if p.host != me.host {
-			j.MultiHost = true
-		} else if p.network != me.network {
-			oneNetwork = false
-		}
 	}
-	// Only ranks that met at a path are known to share a folder.
-	if !oneNetwork && isPath(s.address) {
-		j.SocketPrefix, err = filepath.Abs(s.address)
-	}
-	return err
+	j.Secret = secret.Sign(shared, "job", places[0].nonce[:])
+	return j.findHosts(places, s.address)
 }
 
 // Exchange gives entry, of at most MaxEntry bytes, to every rank and returns

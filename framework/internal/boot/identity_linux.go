@@ -1,7 +1,6 @@
 package boot
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
 	"strings"
@@ -16,11 +15,12 @@ func bootID() (string, error) {
 }
 
 // networkID is equal for processes of one host that share abstract sockets.
-// When that cannot be told, it equals nobody's.
+// When that cannot be told, it is empty.
 func networkID() string {
 	var st unix.Stat_t
 	if err := unix.Stat("/proc/self/ns/net", &st); err != nil {
-		return rand.Text()
+		return ""
 	}
-	return fmt.Sprintf("%d:%d", st.Dev, st.Ino)
+	kernel, _ := bootID() // every kernel gives its first namespace the same number
+	return fmt.Sprintf("%s:%d:%d", kernel, st.Dev, st.Ino)
 }
