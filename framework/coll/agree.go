@@ -100,7 +100,7 @@ func (d *Driver) meet(a *agreement, s step, sends, receives bool) error {
 		a.object(string(data))
 	case a.kind == objection:
 	case d.cube.Extra: // the other rank has merged our signature already
-		a.builtin, a.long, a.number = theirs.builtin, theirs.long, theirs.number
+		a.builtin, a.long, a.unidentified, a.number = theirs.builtin, theirs.long, theirs.unidentified, theirs.number
 	case !a.merge(&theirs):
 		a.object(describeMismatch(d.rank, a.signature, s.peer, theirs))
 	}

@@ -18,6 +18,8 @@ type Call struct {
 	Element  Element
 	Operator Operator
 	Builtin  Builtin
+	// Identifier, if set, says that Builtin is not known yet, and finds it.
+	Identifier Identifier
 	// Invalid, if set, is why this rank cannot make the call. All ranks get ErrMismatch.
 	Invalid error
 }
@@ -50,8 +52,10 @@ const (
 	Max
 )
 
+var builtinNames = [...]string{"another function", Sum: "Sum", Min: "Min", Max: "Max"}
+
 // String returns the function's name.
-func (b Builtin) String() string { return [...]string{"another function", "Sum", "Min", "Max"}[b%4] }
+func (b Builtin) String() string { return builtinNames[int(b)%len(builtinNames)] }
 
 var errNoOperator = errors.New("a nil function: pass Sum, Min, Max or your own")
 

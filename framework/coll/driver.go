@@ -102,6 +102,15 @@ func (d *Driver) run(c *Call) error {
 	switch {
 	case t.has(uneven) && a.number != 0:
 		return d.explainImbalance(c, t)
+	case a.unidentified && t.has(reduces):
+		if err := d.identify(c); err != nil {
+			return err
+		}
+		a, d.partial = agreement{}, partial{Driver: d}
+		d.open(&a, c, t, choice.inline)
+		if err := d.agree(&a); err != nil {
+			return err
+		}
 	case c.Kind == BcastBytes && d.rank != c.Root:
 		if a.number > maxBcastBytes {
 			return malformed(c.Root)
@@ -145,7 +154,12 @@ func (d *Driver) open(a *agreement, c *Call, t traits, inline int) {
 	}
 	if t.has(reduces) {
 		d.partial.total, d.partial.scans = d.args.Send.Bytes, t.has(scans)
-		a.payload, a.long = &d.partial, len(d.args.Send.Bytes) > inline
+		if len(c.Send) == 0 {
+			a.builtin = 0 // with no operands it could not be identified, and it does not matter
+		} else {
+			a.unidentified = c.Identifier != nil && d.size > 1
+		}
+		a.payload, a.long = &d.partial, len(c.Send) > inline || a.unidentified
 	} else {
 		a.payload, a.long = &d.route, !d.route.load(t, inline)
 	}

@@ -12,14 +12,16 @@ import (
 //
 //	0      1                  2      4        8        16
 //	+------+------------------+------+--------+--------+----------------+
-//	| kind | builtin and long | root | layout | number | inline payload |
+//	| kind | builtin, flags   | root | layout | number | inline payload |
 //	+------+------------------+------+--------+--------+----------------+
 type signature struct {
 	kind    Kind
 	builtin Builtin
 	long    bool // some rank's data is too long to travel inline
-	root    uint16
-	layout  element.Layout
+	// Unidentified says that some rank does not know yet whether its operator is built in.
+	unidentified bool
+	root         uint16
+	layout       element.Layout
 	// Number is the length of a block in elements, which all ranks have alike. Where they
 	// do not all know that, it is a sum over the ranks; see summed.
 	number uint64
@@ -27,7 +29,10 @@ type signature struct {
 
 const (
 	signatureSize = 16
-	longFlag      = 0x80
+
+	longFlag         = 0x80
+	unidentifiedFlag = 0x40
+	builtinMask      = 0x3f
 
 	// objection is the kind of a rank that knows of a mismatch. Its payload describes that.
 	objection Kind = 0xff
@@ -38,13 +43,17 @@ func (s *signature) encode(message []byte) {
 	if s.long {
 		flags |= longFlag
 	}
+	if s.unidentified {
+		flags |= unidentifiedFlag
+	}
 	binary.LittleEndian.PutUint64(message, uint64(s.kind)|uint64(flags)<<8|uint64(s.root)<<16|uint64(s.layout)<<32)
 	binary.LittleEndian.PutUint64(message[8:], s.number)
 }
 
 func decodeSignature(message *[signatureSize]byte) signature {
 	return signature{
-		kind: Kind(message[0]), builtin: Builtin(message[1] % 4), long: message[1]&longFlag != 0,
+		kind: Kind(message[0]), builtin: Builtin(message[1] & builtinMask),
+		long: message[1]&longFlag != 0, unidentified: message[1]&unidentifiedFlag != 0,
 		root:   binary.LittleEndian.Uint16(message[2:]),
 		layout: element.Layout(binary.LittleEndian.Uint32(message[4:])),
 		number: binary.LittleEndian.Uint64(message[8:]),
@@ -73,6 +82,7 @@ func (s *signature) merge(other *signature) bool {
 		s.number += other.number
 	}
 	s.builtin, s.long = s.builtin|other.builtin, s.long || other.long
+	s.unidentified = s.unidentified || other.unidentified
 	return true
 }
 

@@ -41,7 +41,12 @@ func Exscan[T any](ctx context.Context, c *Comm, send, recv []T, op Op[T]) error
 
 func runReduction[T any](ctx context.Context, c *Comm, call *coll.Call, send, recv []T, op Op[T]) error {
 	if op != nil {
-		call.Operator, call.Builtin = operator[T](op), recognise(c, op)
+		call.Operator = operator[T](op)
+		if known := operator[T](op).recognise(c); known != nil {
+			call.Builtin = known.builtin
+		} else {
+			call.Identifier = operator[T](op)
+		}
 	}
 	return runTyped(ctx, c, call, send, recv)
 }
