@@ -35,9 +35,10 @@ func (r rank) sharedMemory(kind string, blind bool) (segments [][]byte) {
 			continue
 		}
 		original, size := unsafe.Add(nil, start), end-start
-		again, err := unix.MremapPtr(original, 0, nil, size, unix.MREMAP_MAYMOVE)
-		r.ok(err)
-		segment := unsafe.Slice((*byte)(again), size)
+		segment := r.mapAgain(original, size, strings.Fields(line)[4])
+		if segment == nil {
+			continue
+		}
 		segments = append(segments, segment)
 		if blind {
 			private, err := unix.MmapPtr(-1, 0, nil, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
@@ -49,6 +50,23 @@ func (r rank) sharedMemory(kind string, blind bool) (segments [][]byte) {
 	}
 	require.NotEmpty(r.t, segments, "no %s segment is mapped", kind)
 	return segments
+}
+
+// mapAgain duplicates the mapping of a file with some inode, or returns nil if that has gone. A
+// connection is unmapped whenever its peer dies, and something else may then take the address.
+func (r rank) mapAgain(original unsafe.Pointer, size uintptr, inode string) []byte {
+	again, err := unix.MremapPtr(original, 0, nil, size, unix.MREMAP_MAYMOVE)
+	if errors.Is(err, unix.EFAULT) || errors.Is(err, unix.EINVAL) { // unmapped, or private
+		return nil
+	}
+	r.ok(err)
+	for _, line := range r.mappings(fmt.Sprintf("%x-%x rw", uintptr(again), uintptr(again)+size)) {
+		if strings.Fields(line)[4] == inode {
+			return unsafe.Slice((*byte)(again), size)
+		}
+	}
+	r.ok(unix.MunmapPtr(again, size))
+	return nil
 }
 
 // scribble spoils one word, more often than not one that is in use.

@@ -114,7 +114,12 @@ func stalledConnections(f *fixture) {
 		drains = append(drains, func() error { return b.receive(r) })
 	}
 	a, b := f.link(from, to)
-	f.transfer(a, b, run{Count: 30, Size: a.Limits().MaxFrame})
+	// The first frame goes before anyone waits for it. Otherwise a starved sender and its receiver
+	// would run out of patience together, and either might name the failure.
+	first := one(0, transport.MinFrame)
+	f.must(a.send(first))
+	f.must(b.receive(first))
+	f.transfer(a, b, run{First: 1, Count: 30, Size: a.Limits().MaxFrame})
 	f.together(drains...)
 }
 
