@@ -67,18 +67,3 @@ func (c *Comm) Alloc(size int) ([]byte, error) {
 // a call of this rank still uses. It closes the windows over it, and never waits
 // for a peer: the memory is reused only when the last one has left it.
 func (c *Comm) Free(buf []byte) error { return c.job.heap.Free(buf) }
-
-// Close ends this rank's use of the communicator. Its pending calls fail with
-// [ErrClosed], and other ranks' calls that need this one get [ErrPeerGone]. Messages whose
-// sends have returned are delivered. Close does not wait for other ranks to finish. It
-// returns an error if it had to drop a send to a living rank. A second Close does nothing.
-//
-// Closing the communicator from [Init] closes all the others too, and leaves the job. That
-// also returns an error if a peer was still using a window after comm_linger. Closing any
-// other communicator leaves those derived from it open.
-func (c *Comm) Close() error {
-	if c.group == c.job.world {
-		return c.job.close()
-	}
-	return c.group.Close()
-}

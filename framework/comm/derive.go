@@ -34,6 +34,10 @@ func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
 //
 // The result is the same on every rank. It leaves out any rank that a member had found
 // gone. It may hold one that died meanwhile, and then it can be shrunk in its turn.
+//
+// A rank that was lost by a time-out may be running beyond a cut in the network. So Shrink
+// succeeds only among more than half of the members that are not known to have ended, or exactly
+// half with the lowest of them. The others get [ErrPeerGone].
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	if c.observer != nil {
 		defer c.beginCollective("Shrink", 0).end()

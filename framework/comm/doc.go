@@ -2,13 +2,13 @@
 //
 // A job is a fixed set of processes, its ranks, numbered from 0. Start one with
 // "gomca run -n 4 ./prog"; a program started alone is a job of one rank. Each
-// rank imports the components that it may use and calls [Init]:
+// rank imports the components that it may use and calls [Run]:
 //
 //	import _ "github.com/gomca/gomca/components/all"
 //
-//	c, err := comm.Init(ctx)
-//	...
-//	defer c.Close()
+//	err := comm.Run(ctx, func(ctx context.Context, c *comm.Comm) error {
+//		...
+//	})
 //
 // # Messages
 //
@@ -48,5 +48,6 @@
 //
 // A call that needs a rank that has died or closed returns a [*PeerError] that
 // matches [ErrPeerGone], after the messages that the rank had sent. The other
-// ranks carry on, and [Comm.Shrink] gives them a communicator without it.
+// ranks carry on, and [Comm.Shrink] gives them a communicator without it. A panic,
+// a call of [Comm.Abort] and an error from Run's function are deaths too.
 package comm

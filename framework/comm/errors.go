@@ -10,7 +10,7 @@ import (
 
 // Errors to test for with [errors.Is].
 var (
-	// ErrPeerGone means that a rank has died or closed. It stays so.
+	// ErrPeerGone means that a rank has died, aborted or closed. It stays so.
 	ErrPeerGone = link.ErrPeerGone
 	// ErrTruncated means that a message was longer than the buffer. The buffer
 	// holds what fits, and the Status gives the true size.

@@ -21,9 +21,11 @@ var (
 		"log connections, failed dials, lack of credit and deaths through log/slog", params.Shared("verbose"))
 	linger = params.Duration("comm_linger", 30*time.Second, 0, 24*time.Hour,
 		"how long Close may wait for sent messages to leave this process, and for peers to stop using its windows")
+	quorum = params.Bool("comm_quorum", true,
+		"let Shrink succeed on only one side of a cut network; without it, each side goes on as if the other had died")
 )
 
-func init() { params.Declare(verbose, linger) }
+func init() { params.Declare(verbose, linger, quorum) }
 
 // A job is what all of a rank's communicators share.
 type job struct {
@@ -48,7 +50,7 @@ type job struct {
 func (s *startup) start(ctx context.Context) (*Comm, error) {
 	config := s.mesh
 	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
-	config.Verbose, config.OnGone = verbose.Get(s.set), s.launcher.noteLoss
+	config.Hosts, config.Verbose, config.OnGone = s.hosts, verbose.Get(s.set), s.launcher.noteLoss
 	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, poller: config.Poller, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
@@ -56,16 +58,16 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	for rank := range config.Size {
 		j.mesh.Link(rank).SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
 	}
-	groups := &collective.Job{Endpoint: j.messages, Heap: j.heap, Modules: s.modules, Hosts: s.hosts}
+	groups := &collective.Job{Endpoint: j.messages, Heap: j.heap, Modules: s.modules, Hosts: s.hosts, Quorum: quorum.Get(s.set)}
 	var err error
 	if j.world, err = groups.World(config.Rank); err != nil {
-		return nil, errors.Join(err, j.close())
+		return nil, errors.Join(err, j.close(""))
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	if err := j.mesh.Start(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close())
+		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close(""))
 	}
 	j.started, j.waitedInInit = time.Now(), j.poller.Waited()
 	j.observer = j.launcher.follow(j)
@@ -76,7 +78,8 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	return c, nil
 }
 
-func (j *job) close() (err error) {
+// close leaves the job. With a cause, the other ranks take that for a death.
+func (j *job) close(cause string) (err error) {
 	j.closing.Do(func() {
 		defer j.stopDumping()
 		defer j.launcher.close()
@@ -88,7 +91,7 @@ func (j *job) close() (err error) {
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), linger.Get(j.set))
 		defer cancel()
-		err = errors.Join(j.messages.Close(), j.windows.Close(ctx), j.mesh.Close(ctx), j.heap.Close())
+		err = errors.Join(j.messages.Close(), j.windows.Close(ctx), j.mesh.Close(ctx, cause), j.heap.Close())
 	})
 	return err
 }

@@ -93,7 +93,7 @@ const maxLosses = 64
 
 func (l *launcher) noteLoss(peer int) {
 	if l != nil && l.losses.Add(1) <= maxLosses {
-		l.conn.Send(monitor.Message{Lost: &monitor.Lost{Peer: peer, At: time.Now()}})
+		l.conn.Post(monitor.Message{Lost: &monitor.Lost{Peer: peer, At: time.Now()}})
 	}
 }
 

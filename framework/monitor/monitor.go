@@ -16,8 +16,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // Variable is the environment variable that holds the launcher's address.
@@ -26,7 +29,7 @@ const Variable = "GOMCARUN_MONITOR"
 // AddressFor returns the launcher's address in the job that has this rendezvous.
 func AddressFor(rendezvous string) string { return rendezvous + ".monitor" }
 
-// A Conn is either end of a connection. Send and Close are safe for concurrent use.
+// A Conn is either end of a connection. Send, Post and Close are safe for concurrent use.
 type Conn struct {
 	sock *net.UnixConn
 	in   *gob.Decoder
@@ -49,9 +52,33 @@ const patience = 10 * time.Second
 func (c *Conn) Send(m Message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.sendLocked(m)
+}
+
+func (c *Conn) sendLocked(m Message) {
 	if c.sock.SetWriteDeadline(time.Now().Add(patience)) != nil || c.out.Encode(m) != nil {
 		_ = c.sock.CloseWrite()
 	}
+}
+
+// Post is Send for a short message and a caller that must not wait. If the socket has room, the
+// message has been written on return, and so outlives this process. Otherwise a goroutine sends it.
+func (c *Conn) Post(m Message) {
+	if c.mu.TryLock() {
+		defer c.mu.Unlock()
+		if c.hasRoom() {
+			c.sendLocked(m)
+			return
+		}
+	}
+	go c.Send(m)
+}
+
+func (c *Conn) hasRoom() (room bool) {
+	if raw, err := c.sock.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { room = transport.Ready(int(fd), unix.POLLOUT) })
+	}
+	return room
 }
 
 // Receive waits for a message. It reports false once the connection has ended.

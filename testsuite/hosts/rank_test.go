@@ -39,6 +39,7 @@ const (
 	listen   verb = "listen"   // wait for a message that never comes
 	flood    verb = "flood"    // send until that fails
 	drain    verb = "drain"    // receive a flood until that fails, and report its first message too
+	shrink   verb = "shrink"   // a Shrink whose result must be Peers, and a Barrier there
 )
 
 type order struct {
@@ -145,6 +146,8 @@ func obey(ctx context.Context, c *comm.Comm, o order) (err error) {
 	switch buf := make([]byte, 1<<10); o.Verb {
 	case exchange:
 		return exchangeWith(ctx, c, o.Peers)
+	case shrink:
+		return shrinkTo(ctx, c, o.Peers)
 	case listen:
 		_, err = c.Recv(ctx, o.Peers[0], silentTag, nil)
 	case flood:
@@ -158,6 +161,21 @@ func obey(ctx context.Context, c *comm.Comm, o order) (err error) {
 		}
 	}
 	return err
+}
+
+func shrinkTo(ctx context.Context, c *comm.Comm, members []int) error {
+	c, err := c.Shrink(ctx)
+	if err != nil {
+		return err
+	}
+	var got []int
+	for rank := range c.Size() {
+		got = append(got, c.WorldRank(rank))
+	}
+	if !slices.Equal(got, members) {
+		return fmt.Errorf("shrank to %v", got)
+	}
+	return c.Barrier(ctx)
 }
 
 func exchangeWith(ctx context.Context, c *comm.Comm, peers []int) error {

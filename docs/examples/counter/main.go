@@ -23,19 +23,14 @@ const (
 )
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	if err := comm.Run(context.Background(), run); err != nil {
 		log.Fatal(err)
 	}
 }
 
 type record struct{ Start, Steps int64 }
 
-func run(ctx context.Context) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+func run(ctx context.Context, c *comm.Comm) error {
 	counter, err := openCounter(ctx, c)
 	if err != nil {
 		return err

@@ -44,18 +44,13 @@ func main() {
 	if *count < 1 {
 		log.Fatal("-frames must be positive")
 	}
-	if err := run(context.Background(), *count); err != nil {
+	rank := func(ctx context.Context, c *comm.Comm) error { return run(ctx, c, *count) }
+	if err := comm.Run(context.Background(), rank); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, count int) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
+func run(ctx context.Context, c *comm.Comm, count int) error {
 	switch {
 	case c.Size() != 2:
 		return fmt.Errorf("frames needs 2 ranks, not %d: set GOMCA_RANK, GOMCA_SIZE and GOMCA_RENDEZVOUS", c.Size())

@@ -14,18 +14,12 @@ import (
 )
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	if err := comm.Run(context.Background(), run); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
+func run(ctx context.Context, c *comm.Comm) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	next, previous := (c.Rank()+1)%c.Size(), (c.Rank()+c.Size()-1)%c.Size()

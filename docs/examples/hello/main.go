@@ -14,17 +14,12 @@ import (
 )
 
 func main() {
-	if err := hello(context.Background()); err != nil {
+	if err := comm.Run(context.Background(), hello); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func hello(ctx context.Context) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
+func hello(ctx context.Context, c *comm.Comm) error {
 	send := c.Isend(ctx, (c.Rank()+1)%c.Size(), 0, []byte("hello"))
 	msg, status, err := c.RecvBytes(ctx, comm.AnySource, 0)
 	fmt.Printf("rank %d got %q from rank %d\n", c.Rank(), msg, status.Source)

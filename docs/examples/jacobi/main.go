@@ -29,18 +29,13 @@ func main() {
 	if *n < 1 || !(*tolerance > 0) {
 		log.Fatal("-grid and -tolerance must be positive")
 	}
-	if err := run(context.Background(), *n, *tolerance); err != nil {
+	rank := func(ctx context.Context, c *comm.Comm) error { return run(ctx, c, *n, *tolerance) }
+	if err := comm.Run(context.Background(), rank); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, n int, tolerance float64) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
+func run(ctx context.Context, c *comm.Comm, n int, tolerance float64) error {
 	s := newStrip(n, c.Rank(), c.Size())
 	steps, change := 0, []float64{math.Inf(1)}
 	for ; change[0] > tolerance; steps++ {

@@ -31,21 +31,17 @@ func main() {
 	kernel := flag.String("kernel", "cg", "cg or ft")
 	class := flag.String("class", "S", "the size of the problem: S or W")
 	flag.Parse()
-	if err := run(context.Background(), *kernel+" "+*class); err != nil {
+	rank := func(ctx context.Context, c *comm.Comm) error { return run(ctx, c, *kernel+" "+*class) }
+	if err := comm.Run(context.Background(), rank); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, name string) error {
+func run(ctx context.Context, c *comm.Comm, name string) error {
 	p, ok := problems[name]
 	if !ok {
 		return fmt.Errorf("no problem %q: the kernels are cg and ft, and the classes S and W", name)
 	}
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
 	g, err := newGrid(ctx, c)
 	if err != nil {
 		return err

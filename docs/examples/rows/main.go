@@ -13,18 +13,12 @@ import (
 )
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	if err := comm.Run(context.Background(), run); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
+func run(ctx context.Context, c *comm.Comm) error {
 	row, err := c.Split(ctx, c.Rank()/2, c.Rank())
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ var lose = flag.Int("lose", -1, "the rank that exits halfway through")
 
 func main() {
 	flag.Parse()
-	if err := run(context.Background()); err != nil {
+	if err := comm.Run(context.Background(), run); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -35,13 +35,7 @@ func main() {
 // progress is the count after some rounds.
 type progress struct{ Rounds, Primes int }
 
-func run(ctx context.Context) error {
-	world, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer world.Close()
-
+func run(ctx context.Context, world *comm.Comm) error {
 	c, done := world, make([]progress, 1)
 	for {
 		err := count(ctx, c, done)

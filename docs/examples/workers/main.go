@@ -34,18 +34,13 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	if err := run(context.Background(), os.Args[1:]); err != nil {
+	rank := func(ctx context.Context, c *comm.Comm) error { return run(ctx, c, os.Args[1:]) }
+	if err := comm.Run(context.Background(), rank); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, files []string) error {
-	c, err := comm.Init(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
+func run(ctx context.Context, c *comm.Comm, files []string) error {
 	switch {
 	case c.Size() < 2 || len(files) == 0:
 		return errors.New("usage: gomca run -n 4 --keep-going workers FILE [FILE ...]")

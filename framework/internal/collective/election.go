@@ -26,6 +26,11 @@ import (
 // A member whose coordinator goes reports to the next. Nobody acts on a proposal before all
 // living members have accepted it, and from then on every coordinator proposes the same.
 // The announcement is a notice, so it also reaches whoever waits for a rank that has finished.
+//
+// A member that is gone may be running beyond a cut in the network, in an election of its own.
+// So a coordinator needs a quorum of reports, and then of acceptances: more than half of the
+// members that are not known to have ended, or exactly half with the lowest of them. Without
+// one it announces that the election has failed.
 type election struct {
 	group, child *Group
 	number       int // among the group's elections, and the tag of its messages
@@ -38,11 +43,13 @@ type election struct {
 	err      error
 }
 
-// A roll has, for each member, its serial number for the new group.
+// A roll has, for each member, its serial number for the new group or one of the values below.
+// Where reports differ, the least value counts. Serial number 1 is the world's, and so is never elected.
 type roll []uint64
 
 const (
-	absent  = 0
+	lost    = 0         // it is gone, but may be running
+	ended   = 1         // it is known to have ended
 	unknown = 1<<64 - 1 // in the roll of a member that has accepted no proposal
 )
 
@@ -76,18 +83,12 @@ func startElection(g, child *Group, number int) *election {
 		own: make(report, 1+members.Size()), setbacks: make(chan error), done: make(chan struct{}),
 	}
 	g.mu.Lock()
-	g.onDecided = decided
+	g.stopElection = decided
 	notice := g.notice.Load()
 	g.mu.Unlock()
 	if notice.Shrinks >= number {
 		decided()
 	}
-	for rank := range e.own.roll() {
-		if !members.Gone(rank) && (!notice.Gone || notice.Rank != rank) {
-			e.own.roll()[rank] = unknown
-		}
-	}
-	e.own.roll()[members.Rank()] = child.members.Serial()
 	go func() {
 		defer close(e.done)
 		defer decided()
@@ -98,21 +99,39 @@ func startElection(g, child *Group, number int) *election {
 
 func (e *election) run() error {
 	rank, err := e.group.members.Rank(), link.ErrPeerGone
+	for member := range e.own.roll() {
+		e.own.roll()[member] = e.observe(member)
+	}
+	e.own.roll()[rank] = e.child.members.Serial()
 	for coordinator := 0; coordinator < rank && errors.Is(err, link.ErrPeerGone); coordinator++ {
 		err = e.follow(coordinator)
 	}
 	if errors.Is(err, link.ErrPeerGone) {
 		err = e.coordinate()
 	}
-	if e.ctx.Err() == nil {
-		return cmp.Or(err, errLeftOut)
+	if e.context.Err() != nil || e.ctx.Err() == nil {
+		return cmp.Or(e.context.Err(), err, errLeftOut)
 	}
 	notice, elected := e.group.notice.Load(), e.own.roll()
-	if notice.Shrinks != e.number || e.own.ballot() == 0 || notice.Decision != elected.checksum() || elected[rank] == absent {
+	switch decision := notice.Decision; {
+	case notice.Shrinks == e.number && decision.Electorate > 0:
+		return noQuorumError(decision)
+	case notice.Shrinks != e.number || e.own.ballot() == 0 || decision.Checksum != elected.checksum() || elected[rank] <= ended:
 		return errLeftOut
 	}
 	e.group.openElected(e.child, elected)
 	return nil
+}
+
+// observe returns what this rank knows of a member: lost, ended or unknown.
+func (e *election) observe(rank int) uint64 {
+	switch fate := e.group.members.Fate(rank); {
+	case fate == nil:
+		return unknown
+	case !e.group.job.Quorum || fate.Ended(e.ctx):
+		return ended
+	}
+	return lost
 }
 
 // follow returns ErrPeerGone if the coordinator goes before the election has been decided.
@@ -132,7 +151,6 @@ func (e *election) follow(coordinator int) error {
 }
 
 func (e *election) coordinate() error {
-	members := e.group.members
 	proposal, theirs := slices.Clone(e.own), make(report, len(e.own))
 	err := e.forEachFollower(func(rank int) error {
 		err := e.receive(rank, theirs)
@@ -144,12 +162,15 @@ func (e *election) coordinate() error {
 	if err != nil {
 		return err
 	}
-	for rank, serial := range proposal.roll() {
-		if proposal.ballot() == 0 && (serial == unknown || members.Gone(rank)) {
-			proposal.roll()[rank] = absent
-		}
+	voters := e.stillPresent(proposal.roll())
+	if proposal.ballot() == 0 {
+		copy(proposal.roll(), voters)
 	}
-	proposal[0], e.own = uint64(1+members.Rank()), proposal
+	if decision, ok := voters.quorum(); !ok {
+		e.announce(decision)
+		return nil
+	}
+	proposal[0], e.own = uint64(1+e.group.members.Rank()), proposal
 
 	if err := e.forEachFollower(func(rank int) error { return e.send(rank, proposal) }); err != nil {
 		return err
@@ -157,8 +178,42 @@ func (e *election) coordinate() error {
 	if err := e.forEachFollower(func(rank int) error { return e.receive(rank, nil) }); err != nil {
 		return err
 	}
-	e.group.Hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: proposal.roll().checksum()})
+	decision, ok := e.stillPresent(proposal.roll()).quorum()
+	if ok {
+		decision = wire.Decision{Checksum: proposal.roll().checksum()}
+	}
+	e.announce(decision)
 	return nil
+}
+
+// stillPresent returns a copy of a roll, without the members that this rank has found gone.
+func (e *election) stillPresent(r roll) roll {
+	r = slices.Clone(r)
+	for rank := range r {
+		r[rank] = min(r[rank], e.observe(rank))
+	}
+	return r
+}
+
+// quorum counts the members of a roll, and reports whether those that are present may go on.
+func (r roll) quorum() (count wire.Decision, ok bool) {
+	lowestVotes := false
+	for _, serial := range r {
+		if serial > ended {
+			count.Voters++
+			lowestVotes = lowestVotes || count.Electorate == 0
+		}
+		if serial != ended {
+			count.Electorate++
+		}
+	}
+	return count, 2*count.Voters > count.Electorate || 2*count.Voters == count.Electorate && lowestVotes
+}
+
+func (e *election) announce(decision wire.Decision) {
+	if e.ctx.Err() == nil { // otherwise observe may have given up waiting
+		e.group.Hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: decision})
+	}
 }
 
 // forEachFollower takes a step with each higher rank. It is no error for one to be gone.

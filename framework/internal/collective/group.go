@@ -21,6 +21,7 @@ type Job struct {
 	Endpoint *p2p.Endpoint
 	Heap     *heap.Heap
 	Modules  []coll.Module // the same on every rank
+	Quorum   bool          // only one side of a cut network may go on
 	Hosts    []int         // by world rank: a number that is equal on one host
 }
 
@@ -34,8 +35,8 @@ type Group struct {
 	state  atomic.Uint64               // a state
 	notice atomic.Pointer[wire.Notice] // nil unless the group is broken
 
-	mu        sync.Mutex
-	onDecided func() // called when another Shrink has been decided
+	mu           sync.Mutex
+	stopElection func() // called when another Shrink has been decided, and by Close
 
 	shrinking sync.Mutex // held by the goroutine in Shrink
 	shrinks   int        // that have returned
@@ -80,14 +81,19 @@ func (g *Group) open(rank int, members []p2p.Member) {
 }
 
 // Close is [p2p.Group.Close]. It also closes the result of a Shrink that was cancelled.
-func (g *Group) Close() error {
-	err := g.members.Close()
+func (g *Group) Close(died bool) error {
+	err := g.members.Close(died)
+	g.mu.Lock()
+	if g.stopElection != nil {
+		g.stopElection()
+	}
+	g.mu.Unlock()
 	g.shrinking.Lock()
 	defer g.shrinking.Unlock()
 	if e := g.election; e != nil {
 		<-e.done
 		g.election = nil
-		_ = e.child.Close() // it has no sends to drop
+		_ = e.child.Close(died) // it has no sends to drop
 	}
 	return err
 }

@@ -45,8 +45,8 @@ func (g *Group) Hear(news wire.Notice) {
 	if notice.Shrinking {
 		g.members.Context(p2p.Messages).Abort(noticeError(&notice, 0))
 	}
-	if notice.Shrinks > known.Shrinks && g.onDecided != nil {
-		g.onDecided()
+	if notice.Shrinks > known.Shrinks && g.stopElection != nil {
+		g.stopElection()
 	}
 }
 

@@ -15,6 +15,11 @@ var (
 	errLeftOut   = fmt.Errorf("comm: Shrink has left this rank out, since another rank lost its connection to it: %w", link.ErrPeerGone)
 )
 
+func noQuorumError(d wire.Decision) error {
+	return fmt.Errorf("comm: no quorum: %d of the %d ranks that may still be running are in touch, and the others may go on "+
+		"without them; it takes more than half, or half with the lowest rank (see comm_quorum): %w", d.Voters, d.Electorate, link.ErrPeerGone)
+}
+
 // Shrink returns a group of the living members. The members elect them in the background,
 // so a Shrink that repeats a cancelled one only has to wait for the same election.
 func (g *Group) Shrink(ctx context.Context) (*Group, error) {
@@ -43,7 +48,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	}
 	g.election, g.shrinks = nil, g.shrinks+1
 	if e.err != nil {
-		_ = e.child.Close() // it has no sends to drop
+		_ = e.child.Close(false) // it has no sends to drop
 		return nil, e.err
 	}
 	return e.child, nil
@@ -57,7 +62,7 @@ func (g *Group) openElected(child *Group, elected roll) {
 		if rank == g.members.Rank() {
 			own = len(members)
 		}
-		if serial != absent {
+		if serial > ended {
 			members = append(members, p2p.Member{WorldRank: g.members.WorldRank(rank), Serial: serial})
 		}
 	}

@@ -30,7 +30,7 @@ func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Gro
 	}
 	if err := g.Run(ctx, &call); err != nil || child == nil {
 		if child != nil {
-			_ = child.Close() // it has no sends to drop
+			_ = child.Close(false) // it has no sends to drop
 		}
 		return nil, err
 	}

@@ -32,11 +32,12 @@ func (l *Link) Unhold() {
 	}
 }
 
-// Close says goodbye, and releases everything that is not held. The handlers must
-// have ended their calls. The context bounds the wait for peers that take no frames.
-func (m *Mesh) Close(ctx context.Context) error {
+// Close says goodbye, and releases everything that is not held. With a cause, the others take
+// this rank for dead. The handlers must have ended their calls. The context bounds the wait
+// for peers that take no frames.
+func (m *Mesh) Close(ctx context.Context, cause string) error {
 	m.update(func() {
-		m.closing = true
+		m.closing, m.cause = true, cause
 		for rank := range m.links {
 			m.links[rank].unreachable = false // each is worth one more dial
 		}
@@ -120,6 +121,12 @@ func (l *Link) sayGoodbye(closed rankSet) bool {
 		return true
 	}
 	l.Flush()
+	if cause := l.mesh.cause; cause != "" && !l.goodbye.sent {
+		l.goodbye.sent = l.sendAhead(wire.Bye{Cause: cause}.Encode())
+		if !l.goodbye.sent || closed.count() == 0 {
+			return l.goodbye.sent
+		}
+	}
 	if !l.sendAhead(wire.Bye{Closed: string(closed)}.Encode()) {
 		return false
 	}
@@ -178,7 +185,7 @@ func (l *Link) close(ctx context.Context) error {
 		err = &PeerError{l.rank, errors.New("it had no room for our goodbye within comm_linger, and may take us for dead")}
 	}
 	if l.holds > 0 {
-		l.Post(wire.Bye{Final: true}.Encode())
+		l.Post(wire.Bye{Final: true, Cause: l.mesh.cause}.Encode())
 	}
 	l.goodbye.said = true
 	l.closeIfUnused()

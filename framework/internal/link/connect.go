@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,37 +62,39 @@ func (l *Link) connectSelf() {
 
 func (l *Link) dialLocked() {
 	m := l.mesh
-	if l.cancelDial != nil || l.adopted || l.ended || m.ctx.Err() != nil {
+	if l.cancelDial != nil || l.inquiring || l.adopted || l.ended || m.ctx.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
 	l.cancelDial, l.unreachable = cancel, false
 	m.workers.Go(func() {
 		defer cancel()
-		g, err := l.dialRoutes(ctx)
+		g, err := l.dialRoutes(ctx, func(route Route) (greeted, error) { return l.dialRoute(ctx, route) })
 		l.finishDial(ctx, g, err)
 	})
 }
 
-// dialRoutes tries the transports that reach the peer, best first.
-func (l *Link) dialRoutes(ctx context.Context) (greeted, error) {
-	var failures error
+// dialRoutes tries the transports that reach the peer, best first. Its error matches
+// ErrPeerGone only if every one of them was refused.
+func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)) (greeted, error) {
+	var refusals, failures error
 	for _, route := range l.mesh.config.Routes {
 		addr := route.Addrs[l.rank]
 		if addr == nil || !route.Transport.Reaches(addr) {
 			continue
 		}
-		g, err := l.dialRoute(ctx, route)
+		g, err := dial(route)
 		if err == nil || ctx.Err() != nil {
 			return g, err
 		}
 		l.Log("dial failed", "cause", err.Error())
-		failures = errors.Join(failures, err)
+		if errors.Is(err, ErrPeerGone) {
+			refusals = errors.Join(refusals, err)
+		} else {
+			failures = errors.Join(failures, err)
+		}
 	}
-	if failures == nil {
-		failures = errors.New("no transport reaches it: give both ranks one in common with the parameter transport")
-	}
-	return greeted{}, failures
+	return greeted{}, cmp.Or(failures, refusals, errNoTransport)
 }
 
 func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
@@ -124,12 +127,15 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 	standby := l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
 	refused := errors.Is(err, ErrPeerGone)
+	fate, lost := l.beyondCutLocked(err)
 	switch {
 	case obsolete:
 	case err == nil || standby != nil:
 		l.claimLocked()
-	case refused:
+	case lost:
 		l.endLocked()
+	case refused:
+		l.cancelDial, l.inquiring = nil, true
 	default:
 		l.cancelDial, l.unreachable = nil, true
 	}
@@ -148,6 +154,8 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 		l.adopt(g.conn, g)
 	case standby != nil:
 		l.welcome(*standby)
+	case lost:
+		l.depart(fate)
 	case refused:
 		m.workers.Go(func() { l.inquire(err) })
 	default:
@@ -226,7 +234,8 @@ func (l *Link) admit(g greeted) bool {
 
 // claimLocked records that the caller, who holds the receive lock, will adopt a connection.
 func (l *Link) claimLocked() {
-	l.adopted, l.unreachable = true, false
+	l.adopted, l.unreachable, l.inquiring = true, false, false
+	l.tellDoubtsLocked()
 	l.mesh.open++
 	if l.cancelDial != nil {
 		l.cancelDial()

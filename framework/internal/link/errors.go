@@ -14,6 +14,8 @@ var (
 )
 
 var (
+	errNoTransport = errors.New("no transport reaches it: give both ranks one in common with the parameter transport")
+
 	errLeft   = fmt.Errorf("%w: it called Close", ErrPeerGone)
 	errUnsure = fmt.Errorf("%w: it has either called Close or died", ErrPeerGone)
 )

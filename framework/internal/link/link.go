@@ -8,6 +8,7 @@ import (
 
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/progress"
+	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -83,8 +84,10 @@ type Link struct {
 	standby     *greeted           // the peer's own dial, while ours may still win
 	adopted     bool               // there is or was a connection
 	unreachable bool               // the latest dial failed
+	inquiring   bool               // it was refused, and we are finding out why
 	finished    bool               // the peer has nothing more to say of who has closed
-	answered    map[int]bool       // the ranks that it has told us it knows nothing of
+
+	answers map[int]wire.RankState // what it has said of ranks that it does not know to have gone
 
 	wake func() // source.Wake, made once
 }

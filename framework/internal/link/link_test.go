@@ -64,7 +64,7 @@ func each(t *testing.T, ranks []rank, f func(i int) error) {
 }
 
 func closeAll(t *testing.T, ranks ...rank) {
-	each(t, ranks, func(i int) error { return ranks[i].Close(context.Background()) })
+	each(t, ranks, func(i int) error { return ranks[i].Close(context.Background(), "") })
 }
 
 // Every pair dials both ways at once, with more frames waiting than a connection holds.

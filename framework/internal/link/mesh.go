@@ -41,12 +41,13 @@ type Route struct {
 // Config describes a job. The mesh takes over the transports and the poller.
 type Config struct {
 	Rank, Size int
+	Hosts      []int               // by rank: a number that is equal on one host
 	Self       transport.Transport // reaches this rank, and dials without blocking
 	Routes     []Route             // best first
 	Poller     *progress.Poller
 	Credit     int // the window that our hellos announce
 	Verbose    bool
-	// OnGone, if not nil, is told of each rank that goes before our Close.
+	// OnGone, if not nil, is told of each rank that goes before our Close. It must not block.
 	OnGone func(rank int)
 }
 
@@ -61,16 +62,19 @@ type Mesh struct {
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced whenever what mu guards changes
 	closing bool
-	open    int     // connections, and one more until Close returns
-	closed  rankSet // known to have called Close
-	died    rankSet // known to have died
+	cause   string         // of our Abort; fixed once closing is set
+	open    int            // connections, and one more until Close returns
+	closed  rankSet        // known to have called Close
+	died    rankSet        // known to have died
+	aborted map[int]string // the causes that ranks gave as they aborted
+	doubted map[int]int    // by host, one of its ranks; see cut.go
 }
 
 // New returns a mesh whose links need their handlers before Start.
 func New(config Config) *Mesh {
 	m := &Mesh{
 		config: config, links: make([]Link, config.Size), changed: make(chan struct{}), open: 1,
-		closed: newRankSet(config.Size), died: newRankSet(config.Size),
+		closed: newRankSet(config.Size), died: newRankSet(config.Size), aborted: map[int]string{}, doubted: map[int]int{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	for rank := range m.links {
@@ -82,7 +86,7 @@ func New(config Config) *Mesh {
 }
 
 // Start accepts dials, and returns when the dials to this rank's two neighbours have
-// succeeded or failed. See departure.go for what those links are for.
+// succeeded or failed. See inquiry.go for what those links are for.
 func (m *Mesh) Start(ctx context.Context) error {
 	for _, route := range m.config.Routes {
 		m.workers.Go(func() { m.accept(route) })

@@ -49,7 +49,7 @@ func (j Job) Mesh(rank int) *link.Mesh {
 		route.Addrs = append(route.Addrs, []byte{byte(peer)})
 	}
 	m := link.New(link.Config{
-		Rank: rank, Size: len(j), Self: NewJob(1)[0], Routes: []link.Route{route},
+		Rank: rank, Size: len(j), Hosts: make([]int, len(j)), Self: NewJob(1)[0], Routes: []link.Route{route},
 		Poller: progress.NewPoller(new(params.Set), len(j)), Credit: Credit,
 	})
 	for peer := range j {

@@ -76,6 +76,7 @@ type Endpoint struct {
 
 	mu         sync.Mutex
 	groups     map[uint64]*Group // by serial number
+	diedIn     map[uint64]bool   // the groups that were closed during a panic, for members that bind them later
 	lastSerial uint64
 	freeIDs    []int
 	closed     bool
@@ -84,7 +85,7 @@ type Endpoint struct {
 // New returns an endpoint whose handlers must be given to the mesh's links.
 func New(set *params.Set, mesh *link.Mesh, h *heap.Heap) *Endpoint {
 	e := &Endpoint{
-		mesh: mesh, poller: mesh.Poller(), heap: h, peers: make([]*peer, mesh.Size()), groups: map[uint64]*Group{},
+		mesh: mesh, poller: mesh.Poller(), heap: h, peers: make([]*peer, mesh.Size()), groups: map[uint64]*Group{}, diedIn: map[uint64]bool{},
 		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
 	}
 	for rank := range e.peers {
@@ -114,6 +115,12 @@ func (e *Endpoint) group(serial uint64) *Group {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.groups[serial]
+}
+
+func (e *Endpoint) hasDiedIn(serial uint64) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.diedIn[serial]
 }
 
 func (e *Endpoint) allGroups() []*Group {

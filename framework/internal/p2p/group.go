@@ -1,8 +1,10 @@
 package p2p
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -65,7 +67,11 @@ type subscriber struct {
 	rank, ourRank int
 }
 
-var errLeftGroup = fmt.Errorf("%w: it has closed this communicator", link.ErrPeerGone)
+var (
+	errLeftGroup = fmt.Errorf("%w: it has closed this communicator", link.ErrPeerGone)
+	errPanicked  = fmt.Errorf("%w: it closed this communicator during a panic", link.ErrPeerGone)
+	errBadBind   = wire.Violation("it binds a group as another rank")
+)
 
 // An Owner makes a group's collective calls.
 type Owner interface {
@@ -110,7 +116,15 @@ func (g *Group) Open(rank int, members []Member) {
 	for i := range g.contexts {
 		g.contexts[i].rank, g.contexts[i].members = rank, g.members
 	}
+	g.mu.Lock()
 	g.opened.Store(true)
+	subscribers := slices.Clone(g.subscribers)
+	g.mu.Unlock()
+	for _, s := range subscribers {
+		if !g.isMember(s) {
+			g.expel(s)
+		}
+	}
 	for i := range g.members {
 		if l := g.members[i].peer.link; l.Fate() != nil {
 			l.Lock() // its handler may still be putting the last messages in order
@@ -119,6 +133,31 @@ func (g *Group) Open(rank int, members []Member) {
 		}
 	}
 	g.tellNeighbours()
+}
+
+// isMember reports whether a subscriber of an open group has given its true rank, and ours.
+func (g *Group) isMember(s subscriber) bool {
+	return s.ourRank == g.rank && s.rank < len(g.members) && g.members[s.rank].peer == s.peer
+}
+
+// expel cuts off a peer that bound the group under a false rank before Open could check that,
+// and drops what it has sent there.
+func (g *Group) expel(s subscriber) {
+	l := s.peer.link
+	l.Lock()
+	l.Fail(errBadBind)
+	l.Unlock()
+	l.Drain()
+	for i := range g.contexts {
+		c := &g.contexts[i]
+		c.mu.Lock()
+		for _, m := range c.unexpected.Items() {
+			if m.peer == s.peer {
+				c.unexpected.Remove(&m.entry)
+			}
+		}
+		c.mu.Unlock()
+	}
 }
 
 // Context returns one of the group's contexts.
@@ -150,19 +189,20 @@ func (g *Group) RankOf(worldRank int) int {
 }
 
 // Gone reports whether a member is known to have died or closed.
-func (g *Group) Gone(rank int) bool { return g.failure(rank) != nil }
+func (g *Group) Gone(rank int) bool { return g.Fate(rank) != nil }
+
+// Fate returns nil unless a member is gone.
+func (g *Group) Fate(rank int) *link.Fate {
+	m := &g.members[rank]
+	return cmp.Or(m.gone.Load(), m.peer.link.Fate())
+}
 
 // failure returns the error for a call that needs a member, if that is gone.
 func (g *Group) failure(rank int) error {
-	m := &g.members[rank]
-	fate := m.gone.Load()
-	if fate == nil {
-		fate = m.peer.link.Fate()
+	if fate := g.Fate(rank); fate != nil {
+		return &link.PeerError{Rank: rank, Err: fate.Cause}
 	}
-	if fate == nil {
-		return nil
-	}
-	return &link.PeerError{Rank: rank, Err: fate.Cause}
+	return nil
 }
 
 // bind sees that a member knows our id before anything else that we send it.
@@ -260,20 +300,25 @@ func (g *Group) subscribe(s subscriber) bool {
 }
 
 // Close fails the group's calls, and tells the members that need this rank. It never
-// waits for them. The error names the sends that it had to drop.
-func (g *Group) Close() error {
-	err := g.abort()
+// waits for them. If died is set, they take it for a death. The error names the sends that it
+// had to drop.
+func (g *Group) Close(died bool) error {
+	err, e := g.abort(), g.endpoint
+	e.mu.Lock()
 	g.mu.Lock()
 	subscribers, again := g.subscribers, g.closed
 	g.subscribers, g.closed = nil, true
+	if died && !again {
+		e.diedIn[g.serial] = true
+	}
 	g.mu.Unlock()
+	e.mu.Unlock()
 	if again {
 		return nil
 	}
 	for _, s := range subscribers {
-		s.peer.link.Post(wire.Leave{Group: s.serial, Rank: s.ourRank}.Encode())
+		s.peer.link.Post(wire.Leave{Group: s.serial, Rank: s.ourRank, Died: died}.Encode())
 	}
-	e := g.endpoint
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.groups, g.serial)

@@ -52,7 +52,7 @@ func newUnconnectedScene(t *testing.T) scene {
 	t.Cleanup(func() {
 		j.Kill(1)
 		_ = e.Close() // a test may leave sends
-		require.NoError(t, mesh.Close(context.Background()))
+		require.NoError(t, mesh.Close(context.Background(), ""))
 	})
 	return scene{Context: g.Context(Messages), job: j, t: t}
 }
@@ -302,5 +302,24 @@ func TestConcurrentSendsDoNotSpendTheSameCredit(t *testing.T) {
 		for _, _, ok, _ := s.peer.Poll(); ok; _, _, ok, _ = s.peer.Poll() {
 			s.peer.Release()
 		}
+	}
+}
+
+func TestABindUnderAFalseRankCutsThePeerOff(t *testing.T) {
+	for _, open := range []bool{true, false} {
+		s := newScene(t)
+		g, err := s.endpoint.NewGroup(nil)
+		require.NoError(t, err)
+		members := []Member{{0, g.Serial()}, {1, 2}}
+		if open {
+			g.Open(0, members)
+		}
+		s.control(wire.Bind{ID: 1, Group: g.Serial(), SenderGroup: 2, SenderRank: 0}.Encode())
+		if !open {
+			s.arrive(wire.EagerHeader(wire.GroupContexts, 0, 1, 0), "x")
+			g.Open(0, members)
+		}
+		_, err = g.Context(Messages).Recv(t.Context(), Any, Any, nil)
+		require.ErrorIs(t, err, wire.ErrViolation)
 	}
 }

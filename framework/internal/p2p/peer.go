@@ -173,10 +173,13 @@ func (p *peer) onBind(h transport.Header, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	g := p.endpoint.group(f.Group)
-	if g == nil || !g.subscribe(subscriber{p, f.SenderGroup, f.SenderRank, f.ReceiverRank}) {
+	g, s := p.endpoint.group(f.Group), subscriber{p, f.SenderGroup, f.SenderRank, f.ReceiverRank}
+	subscribed := g != nil && g.subscribe(s)
+	if !subscribed {
 		g = nil
-		p.link.Post(wire.Leave{Group: f.SenderGroup, Rank: f.ReceiverRank}.Encode())
+		p.link.Post(wire.Leave{Group: f.SenderGroup, Rank: f.ReceiverRank, Died: p.endpoint.hasDiedIn(f.Group)}.Encode())
+	} else if g.opened.Load() && !g.isMember(s) {
+		return errBadBind
 	}
 	for len(p.bindings) <= f.ID {
 		p.bindings = append(p.bindings, binding{})
@@ -194,7 +197,11 @@ func (p *peer) onLeave(leave wire.Leave) error {
 		return wire.Violation("it leaves a group as another rank")
 	}
 	p.promoteAll(g)
-	g.lose(leave.Rank, link.Fate{Cause: errLeftGroup})
+	cause := errLeftGroup
+	if leave.Died {
+		cause = errPanicked
+	}
+	g.lose(leave.Rank, p.link.Farewell(cause, leave.Died))
 	p.endFailedTransfers()
 	return nil
 }

@@ -24,7 +24,7 @@ func newScene(t *testing.T) (*Table, meshtest.Script) {
 	t.Cleanup(func() {
 		j.Kill(1)
 		require.NoError(t, table.Close(context.Background()))
-		require.NoError(t, mesh.Close(context.Background()))
+		require.NoError(t, mesh.Close(context.Background(), ""))
 	})
 	return table, j.Answer(t, 1)
 }

@@ -36,13 +36,14 @@ func ParseBind(h transport.Header, payload []byte, ranks int) (Bind, error) {
 type Leave struct {
 	Group uint64 // the receiver's serial number for it
 	Rank  int    // the sender's, within the group
+	Died  bool   // it closed the group during a panic
 }
 
 // Encode returns the frame.
-func (f Leave) Encode() Frame { return newFrame(KindLeave, uint64(f.Rank), f.Group) }
+func (f Leave) Encode() Frame { return newFrame(KindLeave, uint64(f.Rank)<<1|bit(f.Died), f.Group) }
 
 // ParseLeave accepts any header.
-func ParseLeave(h transport.Header) Leave { return Leave{h.B, int(number(h))} }
+func ParseLeave(h transport.Header) Leave { return Leave{h.B, int(number(h) >> 1), number(h)&1 != 0} }
 
 // A Notice is news for every member of a group. It only ever grows worse or newer, so
 // notices can be merged in any order.
@@ -54,21 +55,29 @@ type Notice struct {
 	Rank  int    // the rank at fault
 	Cause string // in that rank's words, or its finder's
 
-	Shrinking bool   // a member has entered Shrink
-	Shrinks   int    // how many have been decided
-	Decision  uint64 // a checksum of the latest one's result
+	Shrinking bool     // a member has entered Shrink
+	Shrinks   int      // how many have been decided
+	Decision  Decision // of the latest one
+}
+
+// A Decision is how an election ended.
+type Decision struct {
+	Checksum uint64 // of its result
+	// If it failed for want of a quorum: how many members took part, and how many may be alive.
+	Voters, Electorate int
 }
 
 // Encode returns the frame.
 func (f Notice) Encode() Frame {
 	flags := bit(f.Gone) | bit(f.Shrinking)<<1
-	return newFrame(KindNotice, flags, f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks), f.Decision).withText(f.Cause)
+	return newFrame(KindNotice, flags, f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks),
+		f.Decision.Checksum, uint64(f.Decision.Voters), uint64(f.Decision.Electorate)).withText(f.Cause)
 }
 
 // ParseNotice checks the frame, in a job with so many ranks.
 func ParseNotice(h transport.Header, payload []byte, ranks int) (Notice, error) {
 	r := reader{rest: payload}
 	f := Notice{Group: h.B, Gone: number(h)&1 != 0, Shrinking: number(h)&2 != 0, Call: r.word(), Rank: r.size()}
-	f.Shrinks, f.Decision, f.Cause = r.size(), r.word(), r.text()
+	f.Shrinks, f.Decision, f.Cause = r.size(), Decision{r.word(), r.size(), r.size()}, r.text()
 	return f, r.check("notice", f.Rank < ranks)
 }

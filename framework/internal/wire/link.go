@@ -8,7 +8,7 @@ import (
 
 const (
 	// Version numbers this protocol.
-	Version = 3
+	Version = 4
 	magic   = 0x61636d6f67 // "gomca"
 
 )
@@ -41,8 +41,10 @@ func ParseHello(h transport.Header, payload []byte, ranks int) (Hello, error) {
 		MinCredit <= f.Credit && f.Credit <= MaxCredit)
 }
 
-// A Bye says that its sender has called Close. It may come more than once.
+// A Bye says that its sender is leaving the job. It may come more than once.
 type Bye struct {
+	// Cause is set in the first Bye of a rank that aborts, and then Closed is empty.
+	Cause string
 	// Closed has a bit for each rank that the sender knows to have closed.
 	Closed string
 	// Final says that no Bye follows, though the connection may stay open.
@@ -50,24 +52,47 @@ type Bye struct {
 }
 
 // Encode returns the frame.
-func (f Bye) Encode() Frame { return Frame{Header: header(KindBye, bit(f.Final), 0), text: f.Closed} }
+func (f Bye) Encode() Frame {
+	frame := Frame{Header: header(KindBye, bit(f.Final), bit(f.Cause != "")), text: f.Closed}
+	if f.Cause != "" {
+		return frame.withText(f.Cause)
+	}
+	return frame
+}
 
 // ParseBye accepts any frame.
 func ParseBye(h transport.Header, payload []byte) Bye {
-	return Bye{Closed: (&reader{rest: payload}).text(), Final: number(h) != 0}
+	text, final := (&reader{rest: payload}).text(), number(h) != 0
+	if h.B != 0 {
+		return Bye{Cause: text, Final: final}
+	}
+	return Bye{Closed: text, Final: final}
 }
+
+// A RankState is what one rank knows of another.
+type RankState uint8
+
+// The states.
+const (
+	RankUnknown RankState = iota
+	RankConnected
+	RankClosed
+	RankDied
+)
 
 // An Answer follows an Ask.
 type Answer struct {
-	Rank uint64
-	// Neither is set if the sender does not know.
-	Closed, Died bool
+	Rank  uint64
+	State RankState
+	Cause string // if the rank aborted
 }
 
 // Encode returns the frame.
-func (f Answer) Encode() Frame { return newFrame(KindAnswer, bit(f.Closed)|bit(f.Died)<<1, f.Rank) }
+func (f Answer) Encode() Frame {
+	return newFrame(KindAnswer, uint64(f.State), f.Rank).withText(f.Cause)
+}
 
-// ParseAnswer accepts any header.
-func ParseAnswer(h transport.Header) Answer {
-	return Answer{Rank: h.B, Closed: number(h)&1 != 0, Died: number(h)&2 != 0}
+// ParseAnswer accepts any frame.
+func ParseAnswer(h transport.Header, payload []byte) Answer {
+	return Answer{Rank: h.B, State: RankState(number(h) & 3), Cause: (&reader{rest: payload}).text()}
 }

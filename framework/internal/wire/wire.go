@@ -34,6 +34,7 @@ const (
 	KindBye
 	KindAsk
 	KindAnswer
+	KindCut
 
 	KindEager // p2p
 	KindEarly
@@ -175,6 +176,7 @@ func (r *reader) check(name string, valid bool) error {
 // A Signal is a frame that consists of its kind and one number:
 //
 //	Ask       a rank: did it close?
+//	Cut       a rank: its host may be beyond a cut in the network
 //	Copied    an offer: the sender's half is in place
 //	Declined  an offer: the sender cannot copy its half
 //	Pulled    an offer: the receiver has copied it; does the send still stand?

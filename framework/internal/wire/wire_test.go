@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,7 +21,7 @@ func parse(h transport.Header, p []byte) (encoder, error) {
 	case KindBye:
 		return ParseBye(h, p), nil
 	case KindAnswer:
-		return ParseAnswer(h), nil
+		return ParseAnswer(h, p), nil
 	case KindOffer:
 		return ParseOffer(h, p)
 	case KindGrant:
@@ -53,11 +54,11 @@ var (
 	envelope = Envelope{Context: 1<<24 - 1, Tag: 1<<31 - 1}
 	region   = transport.Region{Size: MaxSize, Mechanism: transport.Kernel, Variant: transport.MaxVariants - 1, Preferred: true, Ref: [3]uint64{1, 2, 3}}
 	samples  = []encoder{
-		Hello{7, MaxCredit}, Bye{"\x81", true}, Answer{3, true, false}, Signal{KindTaken, 1 << 63},
+		Hello{7, MaxCredit}, Bye{"", "\x81", true}, Bye{Cause: "why"}, Answer{3, RankDied, "why"}, Signal{KindTaken, 1 << 63},
 		Offer{Envelope: envelope, ID: 1, Size: 5}, Offer{envelope, 2, MaxSize, 9, region, 4096, true},
 		Grant{1, 2, 3, true}, Share{1, 64, region}, Refuse{1, "why"},
-		Held{envelope, {0, -1}}, Want{9, Envelope{2, -1}}, Turn{5, 6}, Bind{MaxGroups - 1, 1, 2, 3, 4}, Leave{1, 2},
-		Notice{1, 2, true, 3, "why", true, 4, 5}, Access{1, OpSwap, 2, 3, 4, -5, -6}, Result{1, Indirect, -2, 3, region, "why"},
+		Held{envelope, {0, -1}}, Want{9, Envelope{2, -1}}, Turn{5, 6}, Bind{MaxGroups - 1, 1, 2, 3, 4}, Leave{1, 2, true},
+		Notice{1, 2, true, 3, "why", true, 4, Decision{5, 6, 7}}, Access{1, OpSwap, 2, 3, 4, -5, -6}, Result{1, Indirect, -2, 3, region, "why"},
 	}
 )
 
@@ -78,7 +79,7 @@ func TestEachFrameComesBackWhole(t *testing.T) {
 // The numbers are written out: changing one needs a new Version.
 func TestEagerLayout(t *testing.T) {
 	h := EagerHeader(0xabcdef, 0x12345678, 3, 9)
-	require.Equal(t, transport.Header{A: 0x12345678_abcdef_05, B: 9<<32 | 3}, h)
+	require.Equal(t, transport.Header{A: 0x12345678_abcdef_06, B: 9<<32 | 3}, h)
 	f, ok := ParseEager(h, make([]byte, 2))
 	require.True(t, ok)
 	require.Equal(t, Eager{Envelope{0xabcdef, 0x12345678}, 3, 9}, f)
@@ -92,7 +93,7 @@ func TestHelloNamesBothVersions(t *testing.T) {
 	f := Hello{1, MinCredit}.Encode()
 	f.Header.B++
 	_, err := ParseHello(f.Header, f.AppendPayload(nil), ranks)
-	require.ErrorContains(t, err, "version 4 of the protocol and we speak 3")
+	require.ErrorContains(t, err, fmt.Sprintf("version %d of the protocol and we speak %d", Version+1, Version))
 }
 
 func FuzzParse(f *testing.F) {

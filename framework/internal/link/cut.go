@@ -1,0 +1,168 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gomca/gomca/framework/internal/rlimit"
+	"github.com/gomca/gomca/framework/internal/wire"
+)
+
+// When a network is cut, each side takes the other for dead, and only one of them may go on.
+// To choose that side, the members of a group must know which of the ranks that are gone have
+// really ended. This file decides that.
+//
+// A goodbye shows it. A hang-up does not, since a living rank that has given us up hangs up
+// too. But such a rank still listens, so a dial that is refused shows it.
+//
+// A rank that was lost in any other way may be running on the far side of a cut, and so may
+// the other ranks of its host. They may go on without us, finish, and say goodbye over a network
+// that has healed. So from then on that host is doubted: no end of a rank there counts. The
+// doubt is passed on over every connection, ahead of any goodbye. Whoever hears of it dials
+// that host's ranks, and gives up those that it cannot reach.
+
+// A verdict says whether a peer that is gone has ended.
+type verdict struct {
+	start func() // begins the dial that will show it, once
+	ready chan struct{}
+	ended bool
+}
+
+// hasEnded is the verdict on a peer that said goodbye.
+var hasEnded = func() *verdict {
+	v := &verdict{start: func() {}, ready: make(chan struct{}), ended: true}
+	close(v.ready)
+	return v
+}()
+
+// Ended reports whether the peer is known to have ended. It may have to wait for a dial, and
+// reports false if the context ends first.
+func (f *Fate) Ended(ctx context.Context) bool {
+	if f.verdict == nil {
+		return false
+	}
+	f.verdict.start()
+	select {
+	case <-f.verdict.ready:
+		return f.verdict.ended
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// newVerdictLocked judges a peer that has gone without a goodbye. Another host is dialled at
+// once, since the network may fail later. Our own can wait until somebody asks.
+func (l *Link) newVerdictLocked(symptom error) *verdict {
+	m := l.mesh
+	if isSilence(symptom) {
+		m.doubtLocked(l.rank)
+		return nil
+	}
+	if l.doubtedLocked() {
+		return nil
+	}
+	v := &verdict{ready: make(chan struct{})}
+	var once sync.Once
+	startLocked := func() {
+		if m.ctx.Err() != nil {
+			close(v.ready)
+			return
+		}
+		m.workers.Go(func() {
+			defer close(v.ready)
+			v.ended = l.refuses()
+			if !v.ended {
+				m.update(func() { m.doubtLocked(l.rank) })
+			}
+		})
+	}
+	v.start = func() { m.update(func() { once.Do(startLocked) }) }
+	if !m.onOurHost(l.rank) && !m.closing {
+		once.Do(startLocked)
+	}
+	return v
+}
+
+// isSilence reports whether an error says that the peer's host does not answer.
+func isSilence(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return errno == syscall.ETIMEDOUT || errno == syscall.EHOSTUNREACH || errno == syscall.ENETUNREACH || errno == syscall.EHOSTDOWN
+}
+
+// descriptorPause is the time between dials that find no descriptor.
+const descriptorPause = 50 * time.Millisecond
+
+// refuses reports whether nobody listens at the peer's addresses.
+func (l *Link) refuses() bool {
+	ctx := l.mesh.ctx
+	for {
+		_, err := l.dialRoutes(ctx, func(route Route) (greeted, error) {
+			conn, err := route.Transport.Dial(ctx, route.Addrs[l.rank])
+			if err == nil {
+				_ = conn.Close()
+			}
+			return greeted{}, err
+		})
+		if !rlimit.OutOfDescriptors(err) {
+			return errors.Is(err, ErrPeerGone)
+		}
+		select {
+		case <-time.After(descriptorPause):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (m *Mesh) onOurHost(rank int) bool { return m.config.Hosts[rank] == m.config.Hosts[m.config.Rank] }
+
+func (l *Link) doubtedLocked() bool {
+	_, doubted := l.mesh.doubted[l.mesh.config.Hosts[l.rank]]
+	return doubted
+}
+
+// doubtLocked records that a rank's host may be beyond a cut, unless it is our own.
+func (m *Mesh) doubtLocked(rank int) {
+	if m.onOurHost(rank) || m.links[rank].doubtedLocked() || m.closing {
+		return
+	}
+	host := m.config.Hosts[rank]
+	m.doubted[host] = rank
+	for r := range m.links {
+		l := &m.links[r]
+		if l.adopted && r != m.config.Rank {
+			l.Signal(wire.KindCut, uint64(rank))
+		}
+		if m.config.Hosts[r] == host {
+			l.dialLocked()
+		}
+	}
+}
+
+// onCutLocked handles the peer's word that it doubts a rank's host. If that is ours, then the
+// cut lay between the peer and us.
+func (l *Link) onCutLocked(rank int) {
+	if l.mesh.onOurHost(rank) {
+		rank = l.rank
+	}
+	l.mesh.doubtLocked(rank)
+}
+
+// tellDoubtsLocked brings a new connection up to date.
+func (l *Link) tellDoubtsLocked() {
+	for _, rank := range l.mesh.doubted {
+		l.Signal(wire.KindCut, uint64(rank))
+	}
+}
+
+// beyondCutLocked returns the fate of a peer that could not be dialled, if that shows it to be lost.
+func (l *Link) beyondCutLocked(failure error) (fate Fate, lost bool) {
+	if !l.doubtedLocked() || errors.Is(failure, ErrPeerGone) || rlimit.OutOfDescriptors(failure) {
+		return Fate{}, false
+	}
+	return Fate{Cause: fmt.Errorf("%w: its host has been cut off: %w", ErrPeerGone, failure), Died: true}, true
+}
