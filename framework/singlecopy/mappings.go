@@ -3,7 +3,9 @@ package singlecopy
 import (
 	"fmt"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/transport"
@@ -20,7 +22,7 @@ type Mapper interface {
 // Mappings is the registration cache for one peer's memory. It is safe for concurrent use.
 //
 // A request reuses any mapping that covers it. Otherwise it is rounded out to log_attach_align,
-// and the mappings that it overlaps are replaced by one of their union:
+// and the idle mappings that it overlaps are replaced by one of their union:
 //
 //	cached    |-----|     |-----|-----|
 //	request       |---------|
@@ -110,16 +112,17 @@ func (m *Mappings) mapLocked(want, bounds cache.Range) (*cache.Item[[]byte], err
 	if m.tooLarge(r) {
 		r = roundOut(want, bounds, pageSize)
 	}
-	union, replaced := r, m.table.Overlapping(r)
+	// A mapping that is in use would stay beside the union, so a run of them would cost its square.
+	union, replaced := r, slices.DeleteFunc(m.table.Overlapping(r), (*cache.Item[[]byte]).InUse)
 	for _, old := range replaced {
 		union.Start, union.End = min(union.Start, old.Range.Start), max(union.End, old.Range.End)
 	}
 	if m.tooLarge(union) {
 		union, replaced = r, nil
 	}
-	mem, err := m.mapper.Map(union)
+	mem, err := m.mapCounted(union)
 	for err != nil && m.evictLocked() { // address space may be what is short
-		mem, err = m.mapper.Map(union)
+		mem, err = m.mapCounted(union)
 	}
 	if err != nil {
 		return nil, err
@@ -138,6 +141,29 @@ func (m *Mappings) mapLocked(want, bounds cache.Range) (*cache.Item[[]byte], err
 	m.table.Hold(item)
 	m.table.Publish(item)
 	return item, nil
+}
+
+// mapped counts the mappings of all peers' memory in this process.
+var mapped atomic.Int64
+
+// maxMapped leaves a quarter of the kernel's limit to the Go runtime, which dies without a mapping.
+var maxMapped = sync.OnceValue(func() int64 {
+	limit := int64(65530) // Linux's default
+	if text, err := os.ReadFile("/proc/sys/vm/max_map_count"); err == nil {
+		_, _ = fmt.Sscan(string(text), &limit) // a failure leaves the default
+	}
+	return limit / 4 * 3
+})
+
+func (m *Mappings) mapCounted(r cache.Range) ([]byte, error) {
+	if mapped.Load() >= maxMapped() {
+		return nil, fmt.Errorf("singlecopy: peers' memory has %d mappings, which is its share of vm.max_map_count; close some views", maxMapped())
+	}
+	mem, err := m.mapper.Map(r)
+	if err == nil {
+		mapped.Add(1)
+	}
+	return mem, err
 }
 
 func roundOut(r, bounds cache.Range, unit uint64) cache.Range {
@@ -167,6 +193,7 @@ func (m *Mappings) evictLocked() bool {
 func (m *Mappings) unmapGarbageLocked() {
 	for _, item := range m.table.TakeGarbage(nil) {
 		m.mapper.Unmap(item.Value)
+		mapped.Add(-1)
 		m.table.Remove(item)
 	}
 }
