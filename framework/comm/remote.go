@@ -13,13 +13,15 @@ import (
 //
 // Its atomic operations need a window exposed for pool.ReadWrite, and an address that is a
 // multiple of 8. They work over every transport, and are atomic with each other and with the
-// owner's own calls of sync/atomic. One that returns a context's error may have happened.
+// owner's own calls of sync/atomic. One that fails may have happened, but never after this rank's
+// next access to the window.
 type Remote struct {
 	comm   *Comm
 	remote *rma.Remote
 }
 
-// Open looks up the window that has this key.
+// Open looks up the window that has this key. A rank can have 2^20 Remotes and views that reach
+// one peer's memory directly.
 func (c *Comm) Open(ctx context.Context, key []byte) (*Remote, error) {
 	if c.observer != nil {
 		defer c.observer.beginOther("Open", 0).end()

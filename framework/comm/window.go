@@ -40,7 +40,8 @@ func (w *Window) Close() error {
 }
 
 // Put copies src into a window, from offset on. When it returns nil the bytes are
-// in place. If it is cancelled or the window closes meanwhile, some may be.
+// in place. If it is cancelled or the window closes meanwhile, some may be, but none
+// arrives after this rank's next access to the window.
 func (c *Comm) Put(ctx context.Context, key []byte, offset int, src []byte) error {
 	if c.observer != nil {
 		defer c.observer.beginOther("Put", len(src)).end()

@@ -45,7 +45,7 @@ func (w *Window) update(op wire.Access) (old int64, outcome wire.Outcome) {
 	var word *atomic.Int64
 	outcome = w.use(pool.ReadWrite, op.Offset, 8, func(mem []byte) {
 		if word = wordAt(mem); word != nil {
-			old = updateWord(word, &op)
+			old = updateForPeer(word, &op)
 		}
 	})
 	if outcome == wire.Done && word == nil {

@@ -3,6 +3,7 @@ package rma
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -67,6 +68,9 @@ func (p *peer) usable() error {
 	if fate := p.link.Fate(); fate != nil {
 		return p.blame(fate.Cause)
 	}
+	if len(p.calls) >= maxWindows {
+		return fmt.Errorf("comm: %d one-sided calls are waiting for rank %d, which is the limit", maxWindows, p.link.Rank())
+	}
 	return nil
 }
 
@@ -99,13 +103,34 @@ func (c *call) finish(err error) {
 	p.table.mesh.Poller().Complete(&c.done)
 }
 
-// abandon gives the call up. Frames are handled in order, so the Release finds whatever
-// the Access has brought about.
+// abandon gives the call up. What a write has sent cannot be called back, so it is unsettled
+// until its Result comes, and no direct access to that window may overtake it. Any other call
+// is released: frames are handled in order, so the Release finds whatever the Access has brought about.
 func (c *call) abandon(cause error) {
-	if c.asked {
-		c.peer.link.Signal(wire.KindRelease, c.access.ID)
+	p, op := c.peer, c.access.Op
+	switch writes := op == wire.OpPutEnd || op == wire.OpAdd || op == wire.OpSwap; {
+	case writes && (c.asked || c.moved > 0):
+		if !c.asked {
+			p.link.Post(c.access.Encode())
+		}
+		p.unsettled[c.access.ID] = c.access.Window
+		p.anyUnsettled.Store(true)
+	case c.asked:
+		p.link.Signal(wire.KindRelease, c.access.ID)
 	}
 	c.finish(cause)
+}
+
+// isUnsettled reports whether a write to the window that was given up may still take effect.
+func (p *peer) isUnsettled(window uint64) bool {
+	p.link.Lock()
+	defer p.link.Unlock()
+	for _, w := range p.unsettled {
+		if w == window {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *peer) onGot(piece wire.Piece, payload []byte) error {
@@ -123,15 +148,18 @@ func (p *peer) onGot(piece wire.Piece, payload []byte) error {
 func (p *peer) onResult(result wire.Result) error {
 	c := p.calls[result.ID]
 	if c == nil {
+		delete(p.unsettled, result.ID)
+		p.anyUnsettled.Store(len(p.unsettled) > 0)
 		return nil
 	}
-	word, ok := p.link.PeerWord(result.Word, uint64(result.Value))
+	word, ok := p.link.PeerWord(result.Word, 0)
 	leasing := c.access.Op == wire.OpLease || c.access.Op == wire.OpView
 	if !ok || !c.asked || result.Outcome == wire.Indirect && !leasing || result.Outcome == wire.Done && c.moved != len(c.buf) {
 		return wire.Violation("an answer out of turn")
 	}
 	var err error
 	switch c.result = result; {
+	case result.Outcome == wire.Full && c.forCache: // frames will do
 	case result.Outcome != wire.Done && result.Outcome != wire.Indirect:
 		err = refusal(result.Outcome, p.link.Rank())
 	case c.access.Op == wire.OpView:
@@ -139,7 +167,7 @@ func (p *peer) onResult(result wire.Result) error {
 			return nil // the end of the connection fails the call, with the true cause
 		}
 	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:
-		c.lease = p.newLease(result, word, c)
+		c.lease = p.newLease(result, leaseWord{word}, c)
 	}
 	c.finish(err)
 	return nil

@@ -9,12 +9,6 @@ import (
 
 // This file is the owner's side of a peer's accesses. It runs under the link's lock.
 
-// The flags of a lease's state word.
-const (
-	busy = 1 << iota
-	revoked
-)
-
 // A grant is the owner's record of a lease.
 type grant struct {
 	window *Window
@@ -22,11 +16,11 @@ type grant struct {
 	id     uint64
 	view   bool
 	region transport.Region
-	word   link.StateWord
+	word   leaseWord
 }
 
 func (p *peer) onAccess(access wire.Access) error {
-	if p.grants[access.ID] != nil || p.replies[access.ID] != nil || len(p.grants)+len(p.replies) >= maxWindows {
+	if p.grants[access.ID] != nil || p.replies[access.ID] != nil || len(p.replies) >= maxWindows {
 		return wire.Violation("an access to a window that repeats an id, or is one too many")
 	}
 	w, result := p.table.window(access.Window), wire.Result{ID: access.ID}
@@ -55,6 +49,9 @@ func (p *peer) grant(w *Window, access wire.Access) wire.Result {
 	if w == nil {
 		return wire.Result{ID: g.id, Outcome: wire.Closed}
 	}
+	if len(p.grants) >= maxWindows {
+		return wire.Result{ID: g.id, Outcome: wire.Full}
+	}
 	buf, open := w.addGrant(g)
 	if !open {
 		return wire.Result{ID: g.id, Outcome: wire.Closed}
@@ -67,12 +64,13 @@ func (p *peer) grant(w *Window, access wire.Access) wire.Result {
 		w.removeGrant(g)
 		return wire.Result{ID: g.id, Outcome: wire.Indirect, Cause: err.Error()}
 	}
-	if !g.view {
-		g.word = p.link.TakeWord(p.link.NewID())
+	if !g.view && len(p.words) > 0 {
+		g.word = p.words[p.leased%len(p.words)]
+		p.leased++
 	}
 	p.grants[g.id] = g
 	p.link.Hold()
-	return wire.Result{ID: g.id, Value: int64(g.word.ID), Word: g.word.Number, Region: g.region}
+	return wire.Result{ID: g.id, Word: g.word.Number, Region: g.region}
 }
 
 // revoke ends a lease, or has its holder end it.
@@ -80,8 +78,9 @@ func (g *grant) revoke() {
 	if g.peer.grants[g.id] != g {
 		return
 	}
-	g.peer.link.Signal(wire.KindRevoke, g.id)
-	if g.word.Number != 0 && g.word.Raise(revoked)&busy == 0 {
+	g.peer.link.Post(wire.Revoke{ID: g.id, Word: g.word.Number}.Encode())
+	inUse := g.word.revoke(g.id)
+	if g.word.Number != 0 && !inUse {
 		g.end()
 	} else {
 		g.peer.link.Activate()
@@ -92,7 +91,6 @@ func (g *grant) end() {
 	l := g.peer.link
 	delete(g.peer.grants, g.id)
 	l.Unexport(&g.region)
-	l.ReturnWord(&g.word)
 	l.Unhold()
 	g.window.removeGrant(g)
 }
@@ -107,7 +105,7 @@ func (p *peer) onRelease(id uint64) {
 }
 
 func (p *peer) onPut(piece wire.Piece, payload []byte) {
-	p.table.window(piece.Of).use(pool.Write, piece.Offset, len(payload), func(mem []byte) { p.link.CopyOut(mem, payload) })
+	p.table.window(piece.Of).use(pool.Write, piece.Offset, len(payload), func(mem []byte) { writeForPeer(p.link, mem, payload) })
 }
 
 // A reply is the bytes of a peer's Get, on their way.
@@ -124,7 +122,7 @@ func (r *reply) Advance() (n int, ok bool) {
 	l := r.peer.link
 	n, ok = min(r.end-r.offset, l.Limits().Chunk), true
 	outcome := r.window.use(pool.Read, r.offset, n, func(mem []byte) {
-		ok = l.Send(wire.Piece{Kind: wire.KindGot, Of: r.id, Offset: r.offset}.Header(), mem)
+		ok = l.Send(wire.Piece{Kind: wire.KindGot, Of: r.id, Offset: r.offset}.Header(), readForPeer(mem))
 	})
 	if !ok {
 		return 0, false

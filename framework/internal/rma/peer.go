@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/link"
@@ -17,6 +18,11 @@ type peer struct {
 	// Ours, by id.
 	calls  map[uint64]*call
 	leases map[uint64]*lease
+	// The windows of the writes that were given up after they had sent something, and have had no Result.
+	unsettled    map[uint64]uint64
+	anyUnsettled atomic.Bool // read without the lock
+	// The locks of our leases, by the number of their word.
+	wordLocks map[int]*sync.Mutex
 	// The remotes behind the calls that take a key, the latest used last.
 	cached []*Remote
 	recent [maxCached]atomic.Pointer[Remote] // some of those, by window number; read without the lock
@@ -24,6 +30,9 @@ type peer struct {
 	// The peer's, by id.
 	grants  map[uint64]*grant
 	replies map[uint64]*reply
+	// The words for its leases, and how many of those there have been.
+	words  []leaseWord
+	leased int
 	// Memory that a peer which we cut off may still have been writing.
 	stranded [][]byte
 }
@@ -31,6 +40,12 @@ type peer struct {
 // Connected implements [link.Handler].
 func (p *peer) Connected() {
 	p.leases, p.grants, p.replies = map[uint64]*lease{}, map[uint64]*grant{}, map[uint64]*reply{}
+	p.unsettled, p.wordLocks = map[uint64]uint64{}, map[int]*sync.Mutex{}
+	for range leaseWords { // now, since long messages may take all that are left
+		if word := p.link.TakeWord(0); word.Number != 0 {
+			p.words = append(p.words, leaseWord{word})
+		}
+	}
 }
 
 // Frame implements [link.Handler].
@@ -55,9 +70,7 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 		}
 		return p.onResult(result)
 	case wire.KindRevoke:
-		if l := p.leases[wire.ParseSignal(h).Number]; l != nil {
-			l.end(refusal(wire.Closed, p.link.Rank()))
-		}
+		return p.onRevoke(wire.ParseRevoke(h))
 	default:
 		return wire.Violation("a frame of kind %d", kind)
 	}
@@ -74,7 +87,8 @@ func (p *peer) Gone(fate link.Fate) {
 	p.endAccesses(p.blame(fate.Cause))
 	for _, g := range p.grants {
 		// Heap memory must stay allocated for as long as the peer might write it.
-		if g.word.Number != 0 && g.word.Raise(revoked)&busy != 0 && fate.CutOff {
+		inUse := g.word.revoke(g.id)
+		if inUse && fate.CutOff {
 			g.window.mu.Lock()
 			p.stranded = append(p.stranded, g.window.buf)
 			g.window.mu.Unlock()

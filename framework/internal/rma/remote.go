@@ -94,16 +94,11 @@ func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	if !l.beginLocked() {
-		l.mu.Unlock()
-		return r.transferLong(ctx, offset, buf, put) // which finds out why
+	if err := l.tryEnter(); err != nil {
+		return r.transferLong(ctx, offset, buf, put)
 	}
 	l.copyMapped(offset, buf, put)
-	awaited := l.finishLocked()
-	if l.mu.Unlock(); awaited {
-		l.endRevoked()
-	}
+	l.leave()
 	r.table.noteCopy(r.key.rank, &l.region)
 	return nil
 }

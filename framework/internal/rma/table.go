@@ -11,9 +11,9 @@
 //
 //	Put -> Put -> Access ->    <- Result            Access ->    <- Got <- Got <- Result
 //
-// Closing a window revokes its leases. A lease has a state word, which its holder marks
-// busy for each piece that it copies. If the word was not busy, the lease ends there and
-// then. Otherwise, or if there is no word, the owner waits for the Release.
+// Closing a window revokes its leases. A shared word says whether the holder is copying
+// through a lease (word.go). If it is not, the lease ends there and then. Otherwise, or if
+// there is no word, the owner waits for the Release.
 //
 // A [View] is a lease that cannot be revoked. It keeps the window's memory out of the
 // pool, and the link open, until the view is closed or its process ends.
@@ -50,7 +50,7 @@ var (
 	ErrNoAttach = errors.New("cannot attach the window")
 )
 
-// maxWindows bounds the open windows of a rank, and one peer's leases and Gets.
+// maxWindows bounds the open windows of a rank, one peer's leases and views, and its pending calls.
 const maxWindows = 1 << 20
 
 // A Table is one rank's windows, and its use of other ranks'.
@@ -135,6 +135,8 @@ func refusal(outcome wire.Outcome, owner int) error {
 	switch outcome {
 	case wire.Unaligned:
 		return errUnaligned
+	case wire.Full:
+		return fmt.Errorf("comm: %d Remotes and views of rank %d's windows are open, which is the limit; close some", maxWindows, owner)
 	case wire.Denied:
 		return fmt.Errorf("comm: %w: rank %d refuses this access or range", ErrAccess, owner)
 	}

@@ -64,17 +64,17 @@ const (
 	Denied            // it lacks the access or the range
 	Unaligned         // the word of an atomic operation
 	Indirect          // there can be no lease or view, but frames work
+	Full              // the asker has as many leases and views as it may
 )
 
 // A Result is the owner's answer to an [Access].
 type Result struct {
 	ID      uint64
 	Outcome Outcome
-	// Value is the word before an atomic operation, or the id in a lease's state word.
-	Value  int64
-	Word   int // the number of that state word, or 0
-	Region transport.Region
-	Cause  string // of Indirect
+	Value   int64 // the word before an atomic operation
+	Word    int   // the number of a lease's state word, or 0
+	Region  transport.Region
+	Cause   string // of Indirect
 }
 
 // Encode returns the frame.
@@ -91,5 +91,17 @@ func ParseResult(h transport.Header, payload []byte) (Result, error) {
 		ID: h.B, Outcome: Outcome(number(h)), Word: int(number(h) >> 8),
 		Value: int64(r.word()), Region: r.region(), Cause: r.text(),
 	}
-	return f, r.check("result of an access", f.Outcome <= Indirect)
+	return f, r.check("result of an access", f.Outcome <= Full)
 }
+
+// A Revoke tells a lease's holder that the window has closed.
+type Revoke struct {
+	ID   uint64 // of the access that asked for the lease
+	Word int    // as in its [Result]
+}
+
+// Encode returns the frame.
+func (f Revoke) Encode() Frame { return newFrame(KindRevoke, uint64(f.Word), f.ID) }
+
+// ParseRevoke accepts any header.
+func ParseRevoke(h transport.Header) Revoke { return Revoke{h.B, int(number(h))} }
