@@ -81,6 +81,9 @@ func (c *Conn) Export(buf []byte, access pool.Access) (transport.Region, error) 
 		region, err := r.peer.Export(buf, access)
 		switch {
 		case err == nil:
+			// Whether a list leaves only one mechanism depends on the host, so that makes no
+			// message wait. A forced mechanism works or fails the job, so it may.
+			region.KeepEager = c.set.forced == "" && (region.KeepEager || !region.Preferred)
 			region.Variant, region.Preferred = r.variant, region.Preferred || c.only
 			return region, nil
 		case !errors.Is(err, transport.ErrIndirect):

@@ -87,7 +87,7 @@ type Link struct {
 //
 // Export returns an error that matches [transport.ErrIndirect] for memory of a kind that it
 // cannot serve, and the next mechanism is asked. After any other error the bytes go in frames.
-// It sets the region's Size, Mechanism, Preferred and Ref.
+// It sets the region's Size, Mechanism, Preferred, KeepEager and Ref.
 //
 // Get and Put are given a range that is not empty and lies within the region's Size. All of
 // the region may be corrupt, which must not crash the process. If the owner has died, they

@@ -42,6 +42,11 @@ type Region struct {
 	// Preferred says that a direct copy beats frames even while both sides are
 	// running. Otherwise it is kept for when the owner is busy or asleep.
 	Preferred bool
+	// KeepEager says that a message which is short enough to be sent without waiting for its
+	// receive still goes in frames. Otherwise a preferred region makes it wait. A mechanism that
+	// only some hosts have sets this, so that a program does not deadlock on just those hosts.
+	// It is not carried to the peer.
+	KeepEager bool
 	// Ref is the transport's own: an address, a key, a segment and offset.
 	Ref [3]uint64
 

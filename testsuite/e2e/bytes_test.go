@@ -73,6 +73,11 @@ func (p path) copyPaths(size int, s style) []string {
 		return []string{frames, "pipeline", "attach"} // as the receive is early or late, and the sender's copies fast or slow
 	case s.allocSource:
 		return []string{"attach"}
+	case p.mechanism == "auto" && size > eagerLimit && hasXPMEM():
+		if size < pullMin && !s.immediate {
+			return []string{frames, "xpmem"} // a sender that is waiting may stream it
+		}
+		return []string{"xpmem"}
 	case p.mechanism == "auto" && s.immediate && size > eagerLimit:
 		return []string{frames, "cma"} // if the sender is slow to start
 	}

@@ -1,10 +1,15 @@
-// Package xpmem is the single-copy mechanism that maps any memory of a peer, its Go heap
-// included. It needs Linux with the kernel module of github.com/openucx/xpmem, and no C library.
+// Package xpmem is the single-copy mechanism that maps a peer's ordinary memory, such as its Go
+// heap. It needs Linux with the kernel module of github.com/openucx/xpmem, and no C library.
 // Without /dev/xpmem it steps aside. Import it for its side effect, or through components/all.
 //
 // A process exports its whole address space once, to its own user. A region is an address, and
-// peers attach the pages around it on demand. The module keeps attachments in step with the
-// owner's mappings, so a cached one never goes stale.
+// peers attach the pages around it on demand, and cache the attachment.
+//
+// The module keeps an attachment in step only with the changes that the owner makes itself. If
+// another process replaces a page, as by truncating a mapped file or freeing the memory behind a
+// view, the attachment keeps the old one. The module also makes every attachment writable, whatever
+// the owner's protection. So only the Go heap, globals and the owner's own Alloc memory are exported.
+// Any other memory is left to the next mechanism, or goes in frames.
 //
 // When the owner dies its pages leave every attachment, and touching them faults. So each access
 // runs under a guard, and attachments are never handed out as views.
@@ -32,10 +37,10 @@ func init() {
 	singlecopy.Register(singlecopy.Component{
 		Name:      "xpmem",
 		Priority:  40,
-		Help:      "maps any memory of the peer, through the XPMEM kernel module",
+		Help:      "maps the peer's Go and Alloc memory, through the XPMEM kernel module",
 		Abilities: []registry.Ability{singlecopy.AnyMemory, singlecopy.Atomics},
 		Check:     func(*params.Set) error { return checkDevice() },
-		New:       func(singlecopy.Env) (singlecopy.Mechanism, error) { return process.use(openDevice) },
+		New:       func(env singlecopy.Env) (singlecopy.Mechanism, error) { return process.use(env, openDevice) },
 	})
 }
 
@@ -54,16 +59,22 @@ type device interface {
 
 // process is shared by all of this process's transports, because closing any descriptor of the
 // device ends every segment and attachment that the process has.
-var process mechanism
+var process sharedDevice
 
-type mechanism struct {
+type sharedDevice struct {
 	mu      sync.Mutex
 	users   int
 	device  device
 	segment int64
 }
 
-func (m *mechanism) use(open func() (device, error)) (singlecopy.Mechanism, error) {
+// A mechanism is one transport's use of the device.
+type mechanism struct {
+	*sharedDevice
+	memory *pool.Pool
+}
+
+func (m *sharedDevice) use(env singlecopy.Env, open func() (device, error)) (singlecopy.Mechanism, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.users == 0 {
@@ -77,10 +88,10 @@ func (m *mechanism) use(open func() (device, error)) (singlecopy.Mechanism, erro
 		m.device = d
 	}
 	m.users++
-	return m, nil
+	return mechanism{m, env.Memory}, nil
 }
 
-func (m *mechanism) Close() error {
+func (m *sharedDevice) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.users--; m.users > 0 {
@@ -89,10 +100,10 @@ func (m *mechanism) Close() error {
 	return m.device.close()
 }
 
-func (m *mechanism) Addr() []byte { return binary.LittleEndian.AppendUint64(nil, uint64(m.segment)) }
+func (m mechanism) Addr() []byte { return binary.LittleEndian.AppendUint64(nil, uint64(m.segment)) }
 
-func (m *mechanism) Connect(link singlecopy.Link) (singlecopy.Peer, error) {
-	p := &peer{device: m.device, bell: link.Bell}
+func (m mechanism) Connect(link singlecopy.Link) (singlecopy.Peer, error) {
+	p := &peer{device: m.device, own: ownMemory{pool: m.memory}, bell: link.Bell}
 	_, err := binary.Decode(link.Addr, binary.LittleEndian, &p.segment)
 	if err == nil {
 		p.permit, err = p.device.get(p.segment)
@@ -106,19 +117,18 @@ func (m *mechanism) Connect(link singlecopy.Link) (singlecopy.Peer, error) {
 
 type peer struct {
 	device          device
+	own             ownMemory
 	segment, permit int64
 	bell            *shm.Doorbell
 	mappings        *singlecopy.Mappings
 }
 
-// addressSpace holds every address that a process can have.
-var addressSpace = cache.Range{End: 1 << 56}
-
-func address(buf []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))) }
-
 // Export puts the buffer's address in the region's first Ref.
 func (p *peer) Export(buf []byte, _ pool.Access) (transport.Region, error) {
-	return transport.Region{Size: len(buf), Mechanism: transport.Mapped, Preferred: true, Ref: [3]uint64{address(buf)}}, nil
+	if !p.own.contains(buf) {
+		return transport.Region{}, errForeign
+	}
+	return transport.Region{Size: len(buf), Mechanism: transport.Mapped, Preferred: true, KeepEager: true, Ref: [3]uint64{address(buf)}}, nil
 }
 
 func (p *peer) Unexport(transport.Region) {}
@@ -147,7 +157,8 @@ func (p *peer) UseWord(r transport.Region, offset int, use func(*atomic.Int64)) 
 
 // access calls use with the region's memory, and turns a fault into an error.
 func (p *peer) access(r transport.Region, use func(mem []byte)) (err error) {
-	m, err := p.mappings.Acquire(cache.Range{Start: r.Ref[0], End: r.Ref[0] + uint64(r.Size)}, addressSpace)
+	want := cache.Range{Start: r.Ref[0], End: r.Ref[0] + uint64(r.Size)}
+	m, err := p.mappings.Acquire(want, userSpace(want))
 	if err != nil {
 		return p.explain(fmt.Errorf("%w: xpmem: %w", transport.ErrIndirect, err))
 	}

@@ -30,28 +30,54 @@ func TestConformance(t *testing.T) {
 
 const mib = 1 << 20
 
-// A standIn is the device for an owner whose whole memory is one file, mapped at an aligned
-// address. Cutting the file off has the effect of the owner's death: attachments fault.
+// A standIn is the device for an owner whose memory is a few mapped files. It has the module's
+// limits: an attachment is writable whatever the owner's protection, keeps its pages when another
+// process replaces them, and cannot pass the end of user space. Cutting a file off has the effect
+// of the owner's death: attachments fault.
 type standIn struct {
-	file           *os.File
-	memory         []byte
+	files          map[cache.Range]*os.File // by the owner's addresses
+	pool           *pool.Pool
+	memory         []byte // the owner's Alloc memory, at an aligned address
 	opens, permits int
 	attached       []cache.Range // relative to memory
 	live           int
 	dead           bool
 }
 
+var endOfUserSpace = uint64(1<<47 - os.Getpagesize())
+
+func rangeOf(mem []byte) cache.Range {
+	return cache.Range{Start: address(mem), End: address(mem) + uint64(len(mem))}
+}
+
 func newStandIn(t *testing.T) *standIn {
+	set, err := params.Load(params.Isolated())
+	require.NoError(t, err)
+	d := &standIn{files: map[cache.Range]*os.File{}}
+	d.pool, err = pool.Open(set, pool.WithComponent("shared"))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, d.pool.Close()) })
+	d.memory, _, err = d.pool.Alloc(32*mib, 2*mib, pool.ReadWrite, 0)
+	require.NoError(t, err)
+	d.replacePages(t, d.memory, unix.PROT_READ|unix.PROT_WRITE)
+	return d
+}
+
+// addFile gives the owner pages of zeros at some addresses.
+func (d *standIn) addFile(t *testing.T, at cache.Range) *os.File {
 	file, err := os.CreateTemp(t.TempDir(), "")
 	require.NoError(t, err)
-	require.NoError(t, file.Truncate(32*mib))
-	space, err := unix.Mmap(-1, 0, 34*mib, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	t.Cleanup(func() { require.NoError(t, file.Close()) })
+	require.NoError(t, file.Truncate(int64(at.Size())))
+	d.files[at] = file
+	return file
+}
+
+// replacePages puts new pages under mem as another process would: attachments are not told.
+func (d *standIn) replacePages(t *testing.T, mem []byte, protection int) {
+	file := d.addFile(t, rangeOf(mem))
+	_, err := unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&mem[0]), uintptr(len(mem)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
 	require.NoError(t, err)
-	t.Cleanup(func() { _, _ = unix.Munmap(space), file.Close() })
-	memory := space[-address(space)%(2*mib):][:32*mib]
-	_, err = unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&memory[0]), 32*mib, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
-	require.NoError(t, err)
-	return &standIn{file: file, memory: memory}
 }
 
 func (d *standIn) open() (device, error)  { d.opens++; return d, nil }
@@ -71,9 +97,19 @@ func (d *standIn) attach(_ int64, r cache.Range) ([]byte, error) {
 	if d.dead {
 		return nil, unix.ENOENT
 	}
+	if r.End > endOfUserSpace {
+		return nil, unix.EINVAL
+	}
+	mem, err := unix.Mmap(-1, 0, int(r.Size()), unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	for at, file := range d.files {
+		if from, to := max(at.Start, r.Start), min(at.End, r.End); from < to && err == nil {
+			_, err = unix.MmapPtr(int(file.Fd()), int64(from-at.Start), unsafe.Pointer(&mem[from-r.Start]), uintptr(to-from),
+				unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+		}
+	}
 	r.Start, r.End = r.Start-address(d.memory), r.End-address(d.memory)
 	d.attached, d.live = append(d.attached, r), d.live+1
-	return unix.Mmap(int(d.file.Fd()), int64(r.Start), int(r.Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	return mem, err
 }
 
 func (d *standIn) detach(mem []byte) { d.live--; _ = unix.Munmap(mem) }
@@ -82,9 +118,9 @@ func (d *standIn) detach(mem []byte) { d.live--; _ = unix.Munmap(mem) }
 func (d *standIn) connect(t *testing.T, opts ...params.Option) *singlecopy.Conn {
 	set, err := params.Load(append(opts, params.Isolated())...)
 	require.NoError(t, err)
-	m := new(mechanism)
-	component := singlecopy.Component{Name: "xpmem", New: func(singlecopy.Env) (singlecopy.Mechanism, error) { return m.use(d.open) }}
-	ours, err := singlecopy.OpenOnly(transport.Env{Params: set}, component)
+	m := new(sharedDevice)
+	component := singlecopy.Component{Name: "xpmem", New: func(env singlecopy.Env) (singlecopy.Mechanism, error) { return m.use(env, d.open) }}
+	ours, err := singlecopy.OpenOnly(transport.Env{Params: set, Memory: d.pool}, component)
 	require.NoError(t, err)
 	theirs, err := singlecopy.OpenOnly(transport.Env{Params: set}, component)
 	require.NoError(t, err)
@@ -164,7 +200,7 @@ func TestAFaultIsAnError(t *testing.T) {
 	d := newStandIn(t)
 	c := d.connect(t)
 	r := d.touch(t, c, 0, mib)
-	require.NoError(t, d.file.Truncate(mib/2))
+	require.NoError(t, d.files[rangeOf(d.memory)].Truncate(mib/2))
 	buf := make([]byte, mib)
 	require.ErrorContains(t, c.Get(r, 0, buf), "no such memory")
 

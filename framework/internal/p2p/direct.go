@@ -47,12 +47,12 @@ func (o *outbound) prepareDirect() {
 		return // frames still work
 	}
 	o.region = region
-	o.isOffer = o.isOffer || region.Preferred
-	if region.Preferred || o.isOffer && !o.waiting {
+	o.isOffer = o.isOffer || region.Preferred && !region.KeepEager
+	if o.isOffer && (region.Preferred || !o.waiting) {
 		o.word = l.TakeWord(o.id)
 	}
 	// A region that is not preferred is for a receiver that finds us absent.
-	if !region.Preferred && o.word.Number == 0 {
+	if !o.isOffer || !region.Preferred && o.word.Number == 0 {
 		l.Unexport(&o.region)
 	}
 }
