@@ -22,7 +22,7 @@ const root = ".."
 func files(t *testing.T, extensions ...string) map[string]string {
 	all := map[string]string{}
 	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() == ".git" {
+		if err != nil || entry.IsDir() && entry.Name() == ".git" {
 			return fs.SkipDir
 		}
 		for _, extension := range extensions {

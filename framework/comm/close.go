@@ -34,7 +34,8 @@ func Run(ctx context.Context, f func(ctx context.Context, c *Comm) error, opts .
 // Close ends this rank's use of the communicator. Its pending calls fail with
 // [ErrClosed], and other ranks' calls that need this one get [ErrPeerGone]. Messages whose
 // sends have returned are delivered. Close does not wait for other ranks to finish. It
-// returns an error if it had to drop a send to a living rank. A second Close does nothing.
+// returns an error if it had to drop a send to a living rank. A second Close does nothing,
+// and nor does one on the nil that [Comm.Split] gives for a negative color.
 //
 // Closing the communicator from [Init] closes all the others too, and leaves the job. That
 // also returns an error if a peer was still using a window after comm_linger. Closing any
@@ -45,6 +46,8 @@ func Run(ctx context.Context, f func(ctx context.Context, c *Comm) error, opts .
 func (c *Comm) Close() error {
 	crashed := panicking()
 	switch {
+	case c == nil:
+		return nil
 	case c.group != c.job.world:
 		return c.group.Close(crashed)
 	case crashed:

@@ -103,7 +103,7 @@ func (s *startup) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.readAddresses(lists)
+	return s.readAddresses(job, lists)
 }
 
 // join waits for the other ranks. None can have left Init by then, so an exit ends the wait.
@@ -155,7 +155,7 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 
 // readAddresses fills in the routes, and checks that one leads to every rank. It also
 // keeps only the modules that every rank has.
-func (s *startup) readAddresses(lists [][]byte) error {
+func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 	c := &s.mesh
 	for rank, raw := range lists {
 		addrs, err := addressList(raw).parse()
@@ -178,6 +178,10 @@ func (s *startup) readAddresses(lists [][]byte) error {
 				theirs = append(theirs, name)
 			}
 			slices.Sort(theirs[1:])
+			if slices.Contains(job.Isolated, rank) {
+				return fmt.Errorf("no transport reaches rank %d, which is in another network namespace: it has %q and rank %d has %q; meet at a path in a folder that both share, or give both tcp and a network",
+					rank, theirs, c.Rank, ours)
+			}
 			return fmt.Errorf("no transport reaches rank %d: it has %q and rank %d has %q; widen the parameter transport (gomca info lists them)",
 				rank, theirs, c.Rank, ours)
 		}

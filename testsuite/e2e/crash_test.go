@@ -188,3 +188,12 @@ func TestAWitnessSaysThatARefusingRankLives(t *testing.T) {
 		}
 	})
 }
+
+func TestARankThatASplitLeavesOutMayCloseItsResult(t *testing.T) {
+	run(t, 2, pathAuto.with(), func(r rank) {
+		part, err := r.Split(r.ctx, r.Rank()-1, 0)
+		r.ok(err)
+		r.ok(part.Close())
+		r.barrier()
+	})
+}

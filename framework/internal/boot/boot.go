@@ -54,6 +54,8 @@ type Job struct {
 	MultiHost bool
 	// Hosts has, for each rank, the lowest rank with the same Host.
 	Hosts []int
+	// Isolated lists the ranks that differ from us in Host only because of their network namespace.
+	Isolated []int
 	// SocketPrefix is empty when the ranks on this host can reach each other's
 	// abstract sockets, or did not meet at a path. Otherwise it is the absolute
 	// path of the rendezvous socket as this rank sees it, to which transports add

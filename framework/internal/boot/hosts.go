@@ -42,6 +42,9 @@ func (j *Job) findHosts(places []place, rendezvous string) (err error) {
 			firstOn[host] = rank
 		}
 		j.Hosts[rank] = firstOn[host]
+		if me := places[j.Rank]; divided(p.host) && p.host == me.host && p.network != me.network {
+			j.Isolated = append(j.Isolated, rank)
+		}
 	}
 	j.MultiHost = slices.Max(j.Hosts) > 0
 

@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/gomca/gomca/framework/internal/progress"
+	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -126,7 +127,7 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 	m.mu.Lock()
 	standby := l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
-	refused := errors.Is(err, ErrPeerGone)
+	inquire := !rlimit.OutOfDescriptors(err) // otherwise the fault is ours
 	fate, lost := l.beyondCutLocked(err)
 	switch {
 	case obsolete:
@@ -134,7 +135,7 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 		l.claimLocked()
 	case lost:
 		l.endLocked()
-	case refused:
+	case inquire:
 		l.cancelDial, l.inquiring = nil, true
 	default:
 		l.cancelDial, l.unreachable = nil, true
@@ -156,7 +157,7 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 		l.welcome(*standby)
 	case lost:
 		l.depart(fate)
-	case refused:
+	case inquire:
 		m.workers.Go(func() { l.inquire(err) })
 	default:
 		l.fail(err)

@@ -139,11 +139,8 @@ func (w StateWord) Has(flags uint64) bool {
 // Raise adds flags to a word that cannot have been reused, and returns the old ones.
 func (w StateWord) Raise(flags uint64) (old uint64) { return w.word.Or(flags) }
 
-// Lower removes a flag that is set from a word that cannot have been reused, and returns the others.
-func (w StateWord) Lower(flag uint64) (rest uint64) { return w.word.Add(-flag) }
-
-// SetFirst adds flags to a word that has none, and reports whether it was such a word.
-func (w StateWord) SetFirst(flags uint64) bool { return w.word.CompareAndSwap(w.ID<<8, w.ID<<8|flags) }
+// Add adds to a word that cannot have been reused, and returns the sum.
+func (w StateWord) Add(delta uint64) uint64 { return w.word.Add(delta) }
 
 type wordTable struct {
 	ours, theirs []atomic.Uint64

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,7 +14,7 @@ import (
 //
 // So the ranks form a ring, and each stays connected to its nearest living neighbour on either
 // side. A rank that closes leaves with them the set of ranks that it knows to have closed,
-// itself included. Whoever has a dial refused asks the witnesses, which are the nearest living
+// itself included. Whoever fails to dial a rank asks the witnesses, which are the nearest living
 // ranks on either side of the missing one. If one is still connected to it, it lives. If
 // neither is, and neither knows of a Close, it died.
 
@@ -76,49 +77,53 @@ func (l *Link) noteAnswerLocked(answer wire.Answer) {
 // went. An answer takes longer only if the witnesses are stopped.
 const inquiryPatience = 500 * time.Millisecond
 
-// inquire finds out why a rank has refused our dial, and tells the handlers.
+// inquire finds out why a dial has failed, and tells the handlers. A rank is gone if a witness
+// knows that, or if it has refused us and no witness is connected to it.
 //
 // A witness may take a dead rank for connected: the end of a connection can reach it a little
-// after the refusal has reached us. So that answer counts only when it is given a second time,
+// after the refusal has reached us. So that answer outweighs a refusal only when it still stands
 // after a pause. If the witnesses are slow, the calls that wait fail without knowing how the
 // rank went, and the inquiry goes on.
-func (l *Link) inquire(refusal error) {
-	m := l.mesh
+func (l *Link) inquire(failure error) {
+	m, refused := l.mesh, errors.Is(failure, ErrPeerGone)
+	symptom := failure
+	if !refused {
+		symptom = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)
+	}
 	impatient := time.After(inquiryPatience)
 	var asked []*Link
 	vouched := false // a witness said that it lives, before the pause
 	for {
 		m.mu.Lock()
-		changed, adopted, state := m.changed, l.adopted, wire.RankClosed
-		settled := m.closed.has(l.rank) || m.died.has(l.rank)
-		if !settled {
-			asked, state, settled = l.askLocked(asked)
-		}
-		if state == wire.RankConnected && l.doubtedLocked() {
-			state, settled = wire.RankUnknown, true // it lives, but it has given us up
+		changed, adopted, doubted := m.changed, l.adopted, l.doubtedLocked()
+		known := m.closed.has(l.rank) || m.died.has(l.rank)
+		connected, answered := false, false
+		if !known {
+			asked, connected, answered = l.askLocked(asked)
 		}
 		m.mu.Unlock()
 		switch {
 		case adopted: // the rank has dialled us
 			return
-		case state == wire.RankConnected && vouched:
-			l.concludeUnreachable(refusal)
-			return
-		case state != wire.RankConnected && settled:
+		case known, refused && answered && !connected, refused && connected && doubted: // in the last case it has given us up
 			m.drain()
-			l.concludeGone(func() Fate { return l.fateLocked(refusal) })
+			l.concludeGone(func() Fate { return l.fateLocked(symptom) })
+			return
+		case connected && vouched, !refused && (connected || answered):
+			l.concludeUnreachable(failure)
 			return
 		}
 		select {
 		case <-changed:
 		case <-impatient:
-			if state == wire.RankConnected {
-				vouched, asked, impatient = true, nil, time.After(inquiryPatience)
-			} else if vouched {
-				l.concludeUnreachable(refusal)
+			switch {
+			case vouched || !refused:
+				l.concludeUnreachable(failure)
 				return
-			} else {
-				l.concludeGone(func() Fate { return Fate{Cause: errUnsure, verdict: l.newVerdictLocked(refusal)} })
+			case connected:
+				vouched, asked, impatient = true, nil, time.After(inquiryPatience)
+			default:
+				l.concludeGone(func() Fate { return Fate{Cause: errUnsure, verdict: l.newVerdictLocked(failure)} })
 			}
 		case <-m.ctx.Done():
 			return
@@ -127,9 +132,9 @@ func (l *Link) inquire(refusal error) {
 }
 
 // askLocked asks the witnesses about the missing rank, unless they are those that were asked
-// before. It returns Connected if one has said that, and whether all have answered. A witness
+// before. It reports whether one is connected to it, and whether all have answered. A witness
 // that is closing does not count until it has passed on what it knows, which may be to either side.
-func (l *Link) askLocked(before []*Link) (asked []*Link, state wire.RankState, answered bool) {
+func (l *Link) askLocked(before []*Link) (asked []*Link, connected, answered bool) {
 	asked, answered = l.mesh.nearestLocked(l.rank, func(*Link) bool { return true }), true
 	for _, witness := range asked {
 		if !slices.Equal(asked, before) {
@@ -138,11 +143,9 @@ func (l *Link) askLocked(before []*Link) (asked []*Link, state wire.RankState, a
 		}
 		said, ok := witness.answers[l.rank]
 		answered = answered && ok && witness.Fate() == nil
-		if said == wire.RankConnected {
-			state = said
-		}
+		connected = connected || said == wire.RankConnected
 	}
-	return asked, state, answered
+	return asked, connected, answered
 }
 
 // concludeGone ends a link that never had a connection, unless the peer has just made one.
@@ -162,8 +165,8 @@ func (l *Link) concludeGone(fate func() Fate) {
 	l.depart(f)
 }
 
-// concludeUnreachable fails the calls that wait for a living rank. A later call dials again.
-func (l *Link) concludeUnreachable(refusal error) {
+// concludeUnreachable fails the calls that wait for a rank that may be alive. A later call dials again.
+func (l *Link) concludeUnreachable(failure error) {
 	l.recvMu.Lock()
 	defer l.recvMu.Unlock()
 	pending := false
@@ -171,7 +174,10 @@ func (l *Link) concludeUnreachable(refusal error) {
 		pending = !l.adopted && !l.ended
 		l.inquiring, l.unreachable = false, pending
 	})
+	if errors.Is(failure, ErrPeerGone) {
+		failure = errors.New("it is running, since another rank is connected to it, but it refuses us: " + failure.Error())
+	}
 	if pending {
-		l.fail(fmt.Errorf("it is running, since another rank is connected to it, but it refuses us: %s", refusal.Error()))
+		l.fail(failure)
 	}
 }

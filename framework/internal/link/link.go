@@ -84,7 +84,7 @@ type Link struct {
 	standby     *greeted           // the peer's own dial, while ours may still win
 	adopted     bool               // there is or was a connection
 	unreachable bool               // the latest dial failed
-	inquiring   bool               // it was refused, and we are finding out why
+	inquiring   bool               // it has failed, and we are finding out why
 	finished    bool               // the peer has nothing more to say of who has closed
 
 	answers map[int]wire.RankState // what it has said of ranks that it does not know to have gone

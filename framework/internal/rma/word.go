@@ -33,7 +33,7 @@ func (w leaseWord) add(delta uint64) (sum uint64) {
 	if w.Number == 0 {
 		return 0
 	}
-	return w.Lower(-delta)
+	return w.Add(delta)
 }
 
 // enter marks a lease as in use, and reports whether it may be. Leave must follow either way.
