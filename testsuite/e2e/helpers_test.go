@@ -57,7 +57,7 @@ var (
 // with returns the options that select the path and set name, value pairs.
 func (p path) with(pairs ...string) []commtest.Option {
 	opts := []commtest.Option{
-		commtest.WithTimeout(time.Duration(scaled(30, 60)) * time.Second),
+		commtest.WithTimeout(suite.Slowdown() * 30 * time.Second),
 		commtest.WithParam("transport", "self,"+p.transport),
 		commtest.WithParam("single_copy_mechanism", p.mechanism),
 	}
