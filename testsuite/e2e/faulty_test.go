@@ -75,6 +75,9 @@ type offer struct {
 	seals   int
 }
 
+// noMechanisms is the greeting of a rank that has no way to copy directly.
+const noMechanisms = "{}"
+
 const allSeals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
 func smProtocol(version uint8) handshake.Protocol {
@@ -96,7 +99,7 @@ func (o offer) send(sock *net.UnixConn, dialer bool) error {
 		return err
 	}
 	le := binary.LittleEndian
-	hello := smProtocol(o.version).Encode(1, le.AppendUint32(le.AppendUint32(nil, largeFragment), boxSize))
+	hello := smProtocol(o.version).Encode(1, append(le.AppendUint32(le.AppendUint32(nil, largeFragment), boxSize), noMechanisms...))
 	fds := []int{fd}
 	if dialer {
 		fds = append(fds, fd)
