@@ -5,163 +5,199 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 )
 
 // A ClientConn is a [grpc.ClientConnInterface], for generated clients. It is safe for concurrent use.
 //
-// After its server has stopped, calls fail with Unavailable until one finds a server at the address
-// again. A call is repeated only if the server cannot have started it.
+// After its server has stopped, calls fail with Unavailable, or wait under [grpc.WaitForReady]. A server
+// that is back is found within 100 ms. A call is repeated only if the server cannot have started it.
 type ClientConn struct {
+	counters
 	options
-	address  string
-	invoker  grpc.UnaryInvoker
-	streamer grpc.Streamer
-	standIn  *grpc.ClientConn // for interceptors, if there are any
+	address    string
+	grpc       *grpc.ClientConn
+	handshaker handshaker
+	turns      turns // nil without a limit
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	current atomic.Pointer[clientSession]
-	dialing chan struct{} // a lock, held while a session is opened
-
-	mu       sync.Mutex
-	sessions map[*clientSession]bool // nil once closed
+	session atomic.Pointer[clientSession] // the latest, which may have ended
+	// The value of handshaker.dials for which a session was last asked. Each connection is asked once.
+	asked atomic.Uint64
 }
 
-// Dial connects to a [Server] at an address that [netconn.Dial] accepts. The context covers only that.
+// reconnection replaces gRPC's back-off, which is made for distant servers and grows to two minutes.
+var reconnection = grpc.ConnectParams{
+	Backoff:           backoff.Config{BaseDelay: 5 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: 50 * time.Millisecond},
+	MinConnectTimeout: 20 * time.Second,
+}
+
+// Dial connects to any gRPC server on a Unix socket, and fails if none is there. The address is
+// a path, @name, or any form that gRPC has for a Unix socket. The context covers only the dial.
 func Dial(ctx context.Context, address string, opts ...Option) (*ClientConn, error) {
-	c := &ClientConn{options: readOptions(opts), address: address, dialing: make(chan struct{}, 1), sessions: map[*clientSession]bool{}}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	err := c.chainInterceptors()
-	if err == nil {
-		_, err = c.session(ctx)
+	c := &ClientConn{options: readOptions(opts), address: address}
+	if c.maxCalls > 0 {
+		c.turns = make(turns, c.maxCalls)
 	}
+	failures := make(chan error, 1)
+	target, _ := parseAddress(address)
+	var err error
+	c.grpc, err = grpc.NewClient(target, c.dialOptions(failures)...)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("rpc: %w", err), c.Close())
+		return nil, fmt.Errorf("rpc: %w", err)
+	}
+	if c.lazy {
+		return c, nil
+	}
+	if err := c.connect(ctx, failures); err != nil {
+		return nil, errors.Join(fmt.Errorf("rpc: connect to %s: %w", address, err), c.Close())
 	}
 	return c, nil
 }
 
-func (c *ClientConn) chainInterceptors() (err error) {
-	c.invoker, c.streamer = c.invoke, c.newStream
-	for _, intercept := range slices.Backward(c.unaryClient) {
-		next := c.invoker
-		c.invoker = func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, opts ...grpc.CallOption) error {
-			return intercept(ctx, method, request, reply, cc, next, opts...)
+// dialOptions sets gRPC up. Its first dial that fails is reported on a channel.
+func (c *ClientConn) dialOptions(failures chan<- error) []grpc.DialOption {
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		conn, err := c.dial(ctx, c.address)
+		if err != nil && len(failures) == 0 { // gRPC makes one dial at a time
+			failures <- err
+		}
+		return conn, err
+	}
+	opts := []grpc.DialOption{
+		grpc.WithContextDialer(dial), grpc.WithTransportCredentials(&c.handshaker), grpc.WithAuthority("localhost"),
+		grpc.WithConnectParams(reconnection),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(c.maxMessage)), grpc.WithDefaultCallOptions(c.callOptions...),
+		grpc.WithChainUnaryInterceptor(c.unaryClient...), grpc.WithChainUnaryInterceptor(c.invoke),
+	}
+	for _, intercept := range append(c.streamClient, c.newStream) {
+		opts = append(opts, grpc.WithChainStreamInterceptor(exceptSessions(intercept)))
+	}
+	if c.stats != nil {
+		opts = append(opts, grpc.WithStatsHandler(c.stats))
+	}
+	return opts
+}
+
+// exceptSessions keeps a session from an interceptor, and from the program's call options.
+func exceptSessions(intercept grpc.StreamClientInterceptor) grpc.StreamClientInterceptor {
+	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		if method == sessionMethod {
+			return next(ctx, desc, cc, method)
+		}
+		return intercept(ctx, desc, cc, method, next, opts...)
+	}
+}
+
+// shortCutPatience is how long Dial waits for the short cut, so that the first call can take it.
+const shortCutPatience = time.Second
+
+func (c *ClientConn) connect(ctx context.Context, failures <-chan error) error {
+	for state := connectivity.Idle; state != connectivity.Ready; state = c.grpc.GetState() {
+		c.grpc.Connect()
+		switch {
+		case state == connectivity.TransientFailure && len(failures) > 0:
+			return <-failures
+		case state == connectivity.TransientFailure:
+			return errors.New("the server hung up, or does not speak gRPC without TLS; one from an older gomca must be rebuilt")
+		case !c.grpc.WaitForStateChange(ctx, state):
+			return ctx.Err()
 		}
 	}
-	for _, intercept := range slices.Backward(c.streamClient) {
-		next := c.streamer
-		c.streamer = func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-			return intercept(ctx, desc, cc, method, next, opts...)
+	select {
+	case <-c.askForSession():
+	case <-time.After(shortCutPatience):
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// askForSession opens a session in the background, unless the present HTTP/2 connection has been
+// asked for one. It returns a channel that is closed when the attempt is over, or else nil.
+func (c *ClientConn) askForSession() <-chan struct{} {
+	dials := c.handshaker.dials.Load()
+	if c.asked.Load() == dials || c.asked.Swap(dials) == dials {
+		return nil
+	}
+	tried := make(chan struct{})
+	go c.runSession(sync.OnceFunc(func() { close(tried) }))
+	return tried
+}
+
+// logsEveryCall reports whether gRPC has been told to record calls in a way that only it can.
+func logsEveryCall() bool { return grpc.EnableTracing || os.Getenv("GRPC_BINARY_LOG_FILTER") != "" }
+
+// invoke is the innermost interceptor of unary calls. It chooses their way.
+func (c *ClientConn) invoke(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, http2 grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if c.turns != nil {
+		if err := c.turns.take(ctx); err != nil {
+			return finish(opts, err)
+		}
+		defer c.turns.release()
+	}
+	if cc == c.grpc && cc.GetState() == connectivity.Ready {
+		c.askForSession()
+		call := clientCall{ctx: ctx, session: c.session.Load()}
+		if made, err := call.run(method, request, reply, opts); made {
+			c.shortCut.Add(1)
+			return finish(opts, err)
 		}
 	}
-	if len(c.unaryClient)+len(c.streamClient) > 0 {
-		c.standIn, err = grpc.NewClient(c.address, grpc.WithTransportCredentials(insecure.NewCredentials()),
-			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-				return nil, errors.New("rpc: an interceptor's grpc.ClientConn cannot make calls; use the invoker")
-			}))
+	c.http2.Add(1)
+	return http2(ctx, method, request, reply, cc, opts...)
+}
+
+// newStream is the innermost interceptor of streams.
+func (c *ClientConn) newStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if c.turns != nil {
+		if err := c.turns.take(ctx); err != nil {
+			return nil, finish(opts, err)
+		}
+		release := sync.OnceFunc(c.turns.release)
+		opts = append(opts[:len(opts):len(opts)], grpc.OnFinish(func(error) { release() }))
+	}
+	c.http2.Add(1)
+	return next(ctx, desc, cc, method, opts...)
+}
+
+// finish gives the outcome of a call that gRPC has not seen to the options that ask for it.
+func finish(opts []grpc.CallOption, err error) error {
+	for _, opt := range opts {
+		if opt, ok := opt.(grpc.OnFinishCallOption); ok {
+			opt.OnFinish(err)
+		}
 	}
 	return err
 }
 
+// GRPC returns the connection inside, for code that wants the concrete type. Its unary calls take
+// the short cut too, and closing it closes c.
+func (c *ClientConn) GRPC() *grpc.ClientConn { return c.grpc }
+
 // Invoke makes a unary call.
 func (c *ClientConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	return c.invoker(ctx, method, request, reply, c.standIn, opts...)
+	return c.grpc.Invoke(ctx, method, request, reply, opts...)
 }
 
-// NewStream begins a streaming call. As in gRPC, the call holds its resources until RecvMsg returns an
-// error, the context ends or c is closed.
+// NewStream begins a streaming call.
 func (c *ClientConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	return c.streamer(ctx, desc, c.standIn, method, opts...)
+	return c.grpc.NewStream(ctx, desc, method, opts...)
 }
 
 // Target returns the address that Dial was given.
 func (c *ClientConn) Target() string { return c.address }
 
-var errClientClosed = status.Error(codes.Canceled, "rpc: the client connection is closed")
-
 // Close fails the calls in flight and all later ones with Canceled. A second Close does nothing.
 func (c *ClientConn) Close() error {
-	c.cancel()
-	c.mu.Lock()
-	sessions := c.sessions
-	c.sessions = nil
-	c.mu.Unlock()
-	for s := range sessions {
-		s.close()
-	}
-	if sessions != nil && c.standIn != nil {
-		return c.standIn.Close()
+	_ = c.grpc.Close() // it fails only the second time
+	if s := c.session.Load(); s != nil {
+		<-s.ended
 	}
 	return nil
 }
-
-// session returns one that takes calls, and opens it if need be.
-func (c *ClientConn) session(ctx context.Context) (*clientSession, error) {
-	if s := c.current.Load(); s != nil && !s.retired.Load() {
-		return s, nil
-	}
-	select {
-	case c.dialing <- struct{}{}:
-		defer func() { <-c.dialing }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if s := c.current.Load(); s != nil && !s.retired.Load() {
-		return s, nil
-	}
-	s, err := c.openSession(ctx)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.sessions == nil {
-		return nil, errors.Join(errClientClosed, s.control.Close())
-	}
-	c.sessions[s] = true
-	c.current.Store(s)
-	go s.watch()
-	return s, nil
-}
-
-// connection returns a connection for one call. The error has a status.
-func (c *ClientConn) connection(ctx context.Context, waitForReady bool) (*clientConnection, error) {
-	for pause, tries := time.Millisecond, 1; ; tries++ {
-		var conn *clientConnection
-		s, err := c.session(ctx)
-		if err == nil {
-			if conn, err = s.take(ctx); err == nil {
-				return conn, nil
-			}
-		}
-		switch {
-		case c.ctx.Err() != nil:
-			return nil, errClientClosed
-		case ctx.Err() != nil:
-			return nil, status.FromContextError(ctx.Err()).Err()
-		case errors.Is(err, errRetired) && tries < maxTries:
-			continue
-		case !waitForReady:
-			return nil, status.Errorf(codes.Unavailable, "rpc: %v", err)
-		}
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, time.Second/4)
-		case <-ctx.Done():
-		case <-c.ctx.Done():
-		}
-	}
-}
-
-// maxTries bounds the sessions that one call tries, while none of them has started it.
-const maxTries = 3

@@ -1,5 +1,5 @@
-// Package rpc runs generated gRPC stubs and handlers between two processes on one host, without
-// HTTP/2. Only the lines that dial and serve differ from gRPC's:
+// Package rpc is gRPC between two processes on one host, with a short cut for unary calls. Only
+// the lines that dial and serve differ from gRPC's:
 //
 //	listener, err := netconn.Listen("/run/app.sock")
 //	server := rpc.NewServer()
@@ -9,18 +9,22 @@
 //	conn, err := rpc.Dial(ctx, "/run/app.sock")
 //	reply, err := pb.NewGreeterClient(conn).SayHello(ctx, request)
 //
-// Both ends must use this package. With components/all imported, busy connections move to shared
-// memory as those of package netconn do. Streams, deadlines, cancellation, metadata, status codes
-// and interceptors work through gRPC's own types and functions.
+// Either end may be stock gRPC. With components/all imported, busy connections move to shared
+// memory as those of package netconn do.
 //
 // # Model
 //
-// Each call in flight has a connection to itself, taken from a pool. The caller writes its request
-// and reads the reply, and the server's goroutine for that connection runs the handler. So no
-// goroutine hands a message to another, a slow call delays no other, and a full connection is all
-// the flow control that a stream needs.
+// A [Server] holds a real [grpc.Server] and a [ClientConn] a real [grpc.ClientConn]. They carry
+// streams, and every unary call that is in any way unusual.
 //
-// Nobody reads a connection while its handler runs. So a client has one more, for control, on which
-// it names the calls that it has cancelled. Together they are a session. When the control connection
-// ends, the server cancels the session's calls, and the client dials anew for its next one.
+// The short cut is a few more connections to the same socket, each with one call at a time. The
+// caller writes its request and reads the reply, and the server's goroutine for that connection
+// runs the handler. So no goroutine hands a message to another, which is where most of a local
+// gRPC call's time goes. A call that finds no such connection idle goes over HTTP/2.
+//
+// Those connections belong to a session, which is one gRPC stream that interceptors and stats
+// handlers never see. It tells the client what the server offers, and carries the client's
+// cancellations. Handlers on the short cut get their contexts from that stream's. So they find
+// the same peer, standard metadata and connection tags as over HTTP/2, and gRPC's own Close, Stop
+// and GracefulStop govern them.
 package rpc

@@ -8,9 +8,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,11 +22,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	pb "google.golang.org/grpc/interop/grpc_testing"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	_ "github.com/gomca/gomca/components/all"
+	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/netconn"
 	"github.com/gomca/gomca/framework/rpc"
 )
@@ -69,12 +71,17 @@ func eachCarrier(t *testing.T, test func(*fixture)) {
 		}),
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, err := os.MkdirTemp("", "rpc") // t.TempDir can be too long for a socket
-			require.NoError(t, err)
-			t.Cleanup(func() { _ = os.RemoveAll(dir) })
-			test(&fixture{T: t, path: filepath.Join(dir, "s"), service: &service{}, dialing: dialing})
+			test(&fixture{T: t, path: filepath.Join(shortTempDir(t), "s"), service: &service{}, dialing: dialing})
 		})
 	}
+}
+
+// shortTempDir is for a socket, whose path t.TempDir can make too long.
+func shortTempDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "rpc")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
 
 func (f *fixture) serve(opts ...rpc.Option) {
@@ -86,7 +93,7 @@ func (f *fixture) serve(opts ...rpc.Option) {
 	f.server = server
 	f.Cleanup(func() {
 		server.Stop()
-		assert.NoError(f, <-served)
+		assert.Contains(f, []error{nil, grpc.ErrServerStopped}, <-served)
 	})
 }
 
@@ -118,6 +125,9 @@ func background(step func() error) <-chan error {
 }
 
 var slow = []byte("slow")
+
+// overHTTP2 is an option that the short cut lacks.
+var overHTTP2 = grpc.UseCompressor("identity")
 
 // holdSlowCalls makes each such call report that it has started, and wait to be released or cancelled.
 func (f *fixture) holdSlowCalls() (started, release chan struct{}, ended chan error) {
@@ -165,6 +175,7 @@ func TestCancellationAndDeadlinesReachTheHandler(t *testing.T) {
 		require.ErrorIs(f, <-ended, context.Canceled)
 
 		for len(started) == 0 { // on a slow machine the deadline may pass before the call is sent
+			f.callUntilShortCut()
 			ctx, cancel = context.WithTimeout(f.Context(), 20*time.Millisecond)
 			f.fails(codes.DeadlineExceeded, f.call(ctx, slow))
 			cancel()
@@ -181,117 +192,147 @@ func TestCancellationAndDeadlinesReachTheHandler(t *testing.T) {
 	})
 }
 
-func TestASenderWaitsForItsReceiverAndCanBeCancelled(t *testing.T) {
+func TestBothWaysKnowTheOtherProcess(t *testing.T) {
 	eachCarrier(t, func(f *fixture) {
-		ended := make(chan error)
-		f.service.duplex = func(stream pb.TestService_FullDuplexCallServer) error {
-			<-stream.Context().Done() // it never receives
-			ended <- stream.Context().Err()
-			return nil
-		}
-		f.start()
-		ctx, cancel := context.WithCancel(f.Context())
-		stream, err := f.FullDuplexCall(ctx)
-		require.NoError(f, err)
-		var sent atomic.Int64
-		done := background(func() error {
-			for request := (&pb.StreamingOutputCallRequest{Payload: &pb.Payload{Body: make([]byte, 64<<10)}}); ; sent.Add(1) {
-				if err := stream.Send(request); err != nil {
-					return err
-				}
-			}
-		})
-		for range 500 {
-			require.NoError(f, f.call(f.Context(), nil))
-		}
-		require.Less(f, sent.Load(), int64(16))
-		cancel()
-		require.Equal(f, io.EOF, <-done)
-		require.ErrorIs(f, <-ended, context.Canceled)
-		_, err = stream.Recv()
-		f.fails(codes.Canceled, err)
-	})
-}
-
-func TestAStreamThatTheServerEndsEarlyKeepsItsStatus(t *testing.T) {
-	eachCarrier(t, func(f *fixture) {
-		leaked := make(chan pb.TestService_FullDuplexCallServer, 1)
-		f.service.duplex = func(stream pb.TestService_FullDuplexCallServer) error {
-			stream.SetTrailer(metadata.Pairs("t", "1"))
-			leaked <- stream
-			return errors.Join(stream.SendHeader(metadata.Pairs("h", "2")), errors.New("enough"))
-		}
-		f.start()
-		stream, err := f.FullDuplexCall(f.Context())
-		require.NoError(f, err)
-		header, err := stream.Header()
-		require.NoError(f, err)
-		require.Equal(f, []string{"2"}, header.Get("h"))
-		for err == nil {
-			err = stream.Send(&pb.StreamingOutputCallRequest{})
-		}
-		require.Equal(f, io.EOF, err)
-		_, err = stream.Recv()
-		f.fails(codes.Unknown, err)
-		require.Equal(f, []string{"1"}, stream.Trailer().Get("t"))
-		require.Error(f, (<-leaked).Send(&pb.StreamingOutputCallResponse{}))
-		require.NoError(f, f.call(f.Context(), nil))
-	})
-}
-
-func TestMetadataStatusDetailsAndPeers(t *testing.T) {
-	eachCarrier(t, func(f *fixture) {
-		f.service.unary = func(ctx context.Context, _ []byte) ([]byte, error) {
-			md, _ := metadata.FromIncomingContext(ctx)
+		f.service.unary = func(ctx context.Context, body []byte) ([]byte, error) {
 			who, _ := peer.FromContext(ctx)
-			method, _ := grpc.Method(ctx)
 			assert.Equal(f, os.Getpid(), who.AuthInfo.(rpc.AuthInfo).PID)
-			assert.NoError(f, errors.Join(grpc.SetHeader(ctx, md), grpc.SetTrailer(ctx, metadata.Pairs("method", method))))
-			s, _ := status.New(codes.NotFound, "gone").WithDetails(&pb.Payload{Body: []byte("detail")})
-			return nil, s.Err()
+			return body, nil
 		}
 		f.start()
-		var header, trailer metadata.MD
-		var server peer.Peer
-		var finished error
-		err := f.call(metadata.AppendToOutgoingContext(f.Context(), "Key", "a", "key", "b"), nil,
-			grpc.Header(&header), grpc.Trailer(&trailer), grpc.Peer(&server), grpc.OnFinish(func(err error) { finished = err }))
-		f.fails(codes.NotFound, err)
-		require.Equal(f, "detail", string(status.Convert(finished).Details()[0].(*pb.Payload).GetBody()))
-		require.Equal(f, metadata.Pairs("key", "a", "key", "b"), header)
-		require.Equal(f, metadata.Pairs("method", pb.TestService_UnaryCall_FullMethodName), trailer)
-		require.Equal(f, os.Getuid(), server.AuthInfo.(rpc.AuthInfo).UID)
+		for _, way := range []grpc.CallOption{grpc.EmptyCallOption{}, overHTTP2} {
+			var server peer.Peer
+			require.NoError(f, f.call(f.Context(), nil, way, grpc.Peer(&server)))
+			require.Equal(f, os.Getuid(), server.AuthInfo.(rpc.AuthInfo).UID)
+		}
+		require.Equal(f, rpc.Stats{ShortCut: 1, HTTP2: 1}, f.conn.Stats())
+		require.Equal(f, rpc.Stats{ShortCut: 1, HTTP2: 1}, f.server.Stats())
+		require.Len(f, f.server.GRPC().GetServiceInfo(), 1, "the session is no service")
 	})
 }
 
-func TestLimitsAndOptionsFailOnlyTheirCall(t *testing.T) {
-	eachCarrier(t, func(f *fixture) {
-		f.start()
-		ctx := f.Context()
-		require.NoError(f, f.call(ctx, make([]byte, 4<<20-20)))
-		f.fails(codes.ResourceExhausted, f.call(ctx, make([]byte, 4<<20)))
-		f.fails(codes.ResourceExhausted, f.call(ctx, make([]byte, 100), grpc.MaxCallRecvMsgSize(50)))
-		f.fails(codes.ResourceExhausted, f.call(ctx, make([]byte, 100), grpc.MaxCallSendMsgSize(50)))
-		f.fails(codes.ResourceExhausted, f.call(metadata.AppendToOutgoingContext(ctx, "k", strings.Repeat("v", 1<<20)), nil))
-		require.ErrorContains(f, f.call(ctx, nil, grpc.UseCompressor("gzip")), "cannot honour the call option grpc.CompressorCallOption")
-		require.ErrorContains(f, f.call(ctx, nil, grpc.CallContentSubtype("xml")), `no codec is registered as "xml"`)
-		require.NoError(f, f.call(ctx, nil, struct{ grpc.EmptyCallOption }{}))
-	})
+func countDescriptors(t *testing.T) int {
+	open, err := os.ReadDir("/proc/self/fd")
+	require.NoError(t, err)
+	return len(open)
 }
 
-func TestCallsBeyondTheLimitWaitTheirTurn(t *testing.T) {
+func TestStreamsAndSlowCallsTakeFewDescriptorsAndDelayNoCall(t *testing.T) {
 	eachCarrier(t, func(f *fixture) {
 		started, release, _ := f.holdSlowCalls()
-		f.start(rpc.WithMaxCalls(1))
-		first := background(func() error { return f.call(f.Context(), slow) })
-		<-started
-		ctx, cancel := context.WithTimeout(f.Context(), 20*time.Millisecond)
-		defer cancel()
-		f.fails(codes.DeadlineExceeded, f.call(ctx, nil))
-		second := background(func() error { return f.call(f.Context(), nil) })
+		f.service.duplex = func(stream pb.TestService_FullDuplexCallServer) error {
+			started <- struct{}{}
+			_, err := stream.Recv()
+			return err
+		}
+		f.start()
+		before := countDescriptors(f.T)
+		for range 2000 {
+			_, err := f.FullDuplexCall(f.Context())
+			require.NoError(f, err)
+			<-started
+		}
+		require.NoError(f, f.call(f.Context(), nil))
+		require.Equal(f, rpc.Stats{ShortCut: 1, HTTP2: 2000}, f.conn.Stats())
+		require.Less(f, countDescriptors(f.T), before+10)
+
+		var all sync.WaitGroup
+		for range 90 {
+			all.Go(func() { assert.NoError(f, f.call(f.Context(), slow)) })
+			<-started
+		}
+		require.NoError(f, f.call(f.Context(), nil))
+		require.Less(f, countDescriptors(f.T), before+80, "16 connections, with two at each end")
 		close(release)
-		require.NoError(f, errors.Join(<-first, <-second))
+		all.Wait()
 	})
+}
+
+func TestCallsGoOnWhenTheShortCutCannotConnect(t *testing.T) {
+	eachCarrier(t, func(f *fixture) {
+		var dials atomic.Int32
+		f.dialing = rpc.WithDialer(func(ctx context.Context, path string) (net.Conn, error) {
+			if dials.Add(1) > 1 {
+				return nil, syscall.EMFILE
+			}
+			return netconn.Dial(ctx, path)
+		})
+		f.start()
+		for range 10 {
+			require.NoError(f, f.call(f.Context(), nil))
+		}
+		require.Equal(f, rpc.Stats{HTTP2: 10}, f.conn.Stats())
+	})
+}
+
+func TestDialTakesEveryUnixAddressOfGRPC(t *testing.T) {
+	f := &fixture{T: t, service: &service{}}
+	dir := shortTempDir(t)
+	t.Chdir(dir)
+	for path, addresses := range map[string][]string{
+		dir + "/a b%": {dir + "/a b%", "unix://" + dir + "/a%20b%25", "unix:" + dir + "/a%20b%25"},
+		"plain":       {"plain", "unix:plain", "passthrough:///unix://" + dir + "/plain"},
+		"@" + dir:     {"@" + dir, "unix-abstract:" + dir, "unix:@" + dir},
+	} {
+		f.path = path
+		f.serve()
+		for _, address := range addresses {
+			conn, err := rpc.Dial(t.Context(), address)
+			require.NoError(t, err, address)
+			f.TestServiceClient = pb.NewTestServiceClient(conn)
+			require.NoError(t, errors.Join(f.call(t.Context(), nil), conn.Close()))
+			require.Equal(t, address, conn.Target())
+		}
+	}
+	_, err := rpc.Dial(t.Context(), "missing")
+	require.ErrorIs(t, err, syscall.ENOENT)
+}
+
+func TestALazyDialNeedsNoServerAndDefaultsReachEveryCall(t *testing.T) {
+	eachCarrier(t, func(f *fixture) {
+		conn, err := rpc.Dial(f.Context(), f.path, f.dialing, rpc.WithLazyDial(), rpc.WithCallOptions(grpc.WaitForReady(true), grpc.MaxCallSendMsgSize(10)))
+		require.NoError(f, err)
+		defer conn.Close()
+		f.conn, f.TestServiceClient = conn, pb.NewTestServiceClient(conn.GRPC())
+		f.fails(codes.Unavailable, f.call(f.Context(), nil, grpc.WaitForReady(false)))
+		waiting := background(func() error { return f.call(f.Context(), nil) })
+		f.serve()
+		require.NoError(f, <-waiting)
+		f.callUntilShortCut()
+		f.fails(codes.ResourceExhausted, f.call(f.Context(), make([]byte, 11)))
+	})
+}
+
+func TestCallsBeyondEitherEndsLimitWaitTheirTurn(t *testing.T) {
+	for _, end := range []string{"client", "server"} {
+		for _, ways := range [][2]grpc.CallOption{{grpc.EmptyCallOption{}, overHTTP2}, {overHTTP2, grpc.EmptyCallOption{}}} {
+			f := &fixture{T: t, path: filepath.Join(shortTempDir(t), "s"), service: &service{}, dialing: rpc.WithMaxCalls(100)}
+			started, release, _ := f.holdSlowCalls()
+			if end == "client" {
+				f.dialing = rpc.WithMaxCalls(1)
+				f.start()
+			} else {
+				f.start(rpc.WithMaxCalls(1))
+			}
+			first := background(func() error { return f.call(f.Context(), slow, ways[0]) })
+			<-started
+			ctx, cancel := context.WithTimeout(f.Context(), 20*time.Millisecond)
+			f.fails(codes.DeadlineExceeded, f.call(ctx, nil, ways[1]))
+			cancel()
+			second := background(func() error { return f.call(f.Context(), nil, ways[1]) })
+			close(release)
+			require.NoError(f, errors.Join(<-first, <-second))
+		}
+	}
+}
+
+// callUntilShortCut returns when a call has gone that way.
+func (f *fixture) callUntilShortCut() {
+	for before := f.conn.Stats().ShortCut; f.conn.Stats().ShortCut == before; {
+		if err := f.call(f.Context(), nil, grpc.WaitForReady(true)); err != nil {
+			f.fails(codes.Unavailable, err) // as in gRPC, a call may meet a connection that has just ended
+		}
+	}
 }
 
 func TestTheClientReconnectsAndRepeatsNoCall(t *testing.T) {
@@ -301,78 +342,63 @@ func TestTheClientReconnectsAndRepeatsNoCall(t *testing.T) {
 		for range 10 {
 			done := background(func() error { return f.call(f.Context(), slow, grpc.WaitForReady(true)) })
 			<-started
-			require.NoError(f, f.call(f.Context(), nil)) // which leaves a connection in the pool
 			f.server.Stop()
 			f.serve()
-			require.NoError(f, f.call(f.Context(), nil))
-			require.Contains(f, []codes.Code{codes.Unavailable, codes.Canceled}, status.Code(<-done))
+			f.fails(codes.Unavailable, <-done)
+			f.callUntilShortCut()
 			require.Empty(f, started)
 		}
 		f.server.Stop()
 		f.fails(codes.Unavailable, f.call(f.Context(), nil))
-		waiting := background(func() error { return f.call(f.Context(), nil, grpc.WaitForReady(true)) })
-		f.serve()
-		require.NoError(f, <-waiting)
 	})
 }
 
-// A slowListener's connections do not finish closing until release is closed.
-type slowListener struct {
-	net.Listener
-	release chan struct{}
-	open    atomic.Int32
-}
-
-type slowConn struct {
-	net.Conn
-	listener *slowListener
-}
-
-func (l *slowListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	l.open.Add(1)
-	return slowConn{conn, l}, nil
-}
-
-func (c slowConn) Close() error {
-	<-c.listener.release
-	defer c.listener.open.Add(-1)
-	return c.Conn.Close()
-}
-
-func TestStopCancelsHandlersAtOnceAndWaitsForSlowCloses(t *testing.T) {
+func TestAStreamOutlivesAGracefulRestart(t *testing.T) {
 	eachCarrier(t, func(f *fixture) {
-		started, _, ended := f.holdSlowCalls()
-		inner, err := netconn.Listen(f.path)
-		require.NoError(f, err)
-		l, server := &slowListener{Listener: inner, release: make(chan struct{})}, rpc.NewServer()
-		pb.RegisterTestServiceServer(server, f.service)
-		served := background(func() error { return server.Serve(l) })
-		conn, err := rpc.Dial(f.Context(), f.path, f.dialing)
-		require.NoError(f, err)
-		defer conn.Close()
-		f.TestServiceClient = pb.NewTestServiceClient(conn)
-		done := background(func() error { return f.call(f.Context(), slow) })
-		<-started
-
-		stopped := background(func() error {
-			server.Stop()
-			assert.Zero(f, l.open.Load())
-			return nil
-		})
-		select {
-		case err := <-ended:
-			assert.ErrorIs(f, err, context.Canceled)
-		case <-time.After(10 * time.Second):
-			assert.Fail(f, "the handler was not cancelled")
+		f.service.duplex = func(stream pb.TestService_FullDuplexCallServer) error {
+			return errors.Join(stream.SendHeader(nil), stream.RecvMsg(new(pb.StreamingOutputCallRequest)))
 		}
-		close(l.release)
-		require.NoError(f, errors.Join(<-stopped, <-served))
-		require.Error(f, <-done)
+		f.start()
+		stream, err := f.FullDuplexCall(f.Context())
+		require.NoError(f, err)
+		_, err = stream.Header()
+		require.NoError(f, err)
+		old := f.server
+		stopped := background(func() error { old.GracefulStop(); return nil })
+		for f.call(f.Context(), nil) == nil {
+			continue
+		}
+		for _, err := os.Stat(f.path); err == nil; _, err = os.Stat(f.path) {
+			runtime.Gosched()
+		}
+		f.serve()
+		f.callUntilShortCut()
+		require.NoError(f, stream.Send(&pb.StreamingOutputCallRequest{}))
+		_, err = stream.Recv()
+		require.Equal(f, io.EOF, err)
+		require.NoError(f, <-stopped)
 	})
+}
+
+func TestServeTakesAListenerOfAnUnhashableType(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	server := rpc.NewServer()
+	pb.RegisterTestServiceServer(server, &service{})
+	served := background(func() error {
+		return server.Serve(struct {
+			net.Listener
+			notes []string
+		}{Listener: l})
+	})
+	conn, err := rpc.Dial(t.Context(), l.Addr().String(), rpc.WithDialer(func(ctx context.Context, address string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}))
+	require.NoError(t, err)
+	f := &fixture{T: t, conn: conn, TestServiceClient: pb.NewTestServiceClient(conn)}
+	f.callUntilShortCut()
+	server.Stop()
+	require.NoError(t, errors.Join(<-served, conn.Close()))
 }
 
 func TestGracefulStopFinishesCallsAndRefusesNewOnes(t *testing.T) {
@@ -381,7 +407,7 @@ func TestGracefulStopFinishesCallsAndRefusesNewOnes(t *testing.T) {
 		f.start()
 		done := background(func() error { return f.call(f.Context(), slow) })
 		<-started
-		stopped := background(func() error { f.server.GracefulStop(); return nil })
+		stopped := background(func() error { f.server.GRPC().GracefulStop(); return nil })
 		var err error
 		for err == nil {
 			err = f.call(f.Context(), nil)
@@ -400,7 +426,7 @@ func TestInterceptorsRunInOrder(t *testing.T) {
 		for _, name := range []string{"1", "2"} {
 			opts = append(opts,
 				rpc.WithUnaryClientInterceptors(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-					trace <- "client" + name + strings.TrimPrefix(cc.Target(), f.path)
+					trace <- "client" + name + strings.TrimPrefix(cc.Target(), f.conn.GRPC().Target())
 					return next(ctx, method, req, reply, cc, opts...)
 				}),
 				rpc.WithUnaryServerInterceptors(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
@@ -431,23 +457,46 @@ func TestInterceptorsRunInOrder(t *testing.T) {
 	})
 }
 
-func TestStrangersGetAnErrorOrAreDropped(t *testing.T) {
+func TestAStockServerIsAskedForTheShortCutOnce(t *testing.T) {
 	eachCarrier(t, func(f *fixture) {
-		l, err := netconn.Listen(f.path + "2")
+		l, err := netconn.Listen(f.path)
 		require.NoError(f, err)
-		stock := grpc.NewServer()
+		var asked atomic.Int32
+		stock := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
+			asked.Add(1)
+			return status.Error(codes.Unimplemented, "no")
+		}))
+		pb.RegisterTestServiceServer(stock, f.service)
 		defer stock.Stop()
 		go func() { _ = stock.Serve(l) }()
-		_, err = rpc.Dial(f.Context(), f.path+"2", f.dialing)
-		require.ErrorContains(f, err, "does not speak gomca's rpc protocol")
+		conn, err := rpc.Dial(f.Context(), f.path, f.dialing)
+		require.NoError(f, err)
+		defer conn.Close()
+		f.TestServiceClient = pb.NewTestServiceClient(conn)
+		for range 100 {
+			require.NoError(f, f.call(f.Context(), nil))
+		}
+		require.EqualValues(f, 1, asked.Load())
+		require.EqualValues(f, 1, l.(*netconn.Listener).Stats().Accepted)
+	})
+}
 
+func TestStrangersAreDropped(t *testing.T) {
+	eachCarrier(t, func(f *fixture) {
 		f.start()
-		stranger, err := netconn.Dial(f.Context(), f.path)
-		require.NoError(f, err)
-		defer stranger.Close()
-		_, err = io.WriteString(stranger, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-		require.NoError(f, err)
-		_, _ = io.Copy(io.Discard, stranger)
+		for greeting, answer := range map[string]string{
+			string(handshake.Protocol{Magic: "GMCR", Version: 1}.Encode(1, nil)):               "GMCR\x02",
+			string(handshake.Protocol{Magic: "GMCR", Version: 2}.Encode(1, []byte("a guess"))): "",
+			"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n":                                        "",
+		} {
+			stranger, err := netconn.Dial(f.Context(), f.path)
+			require.NoError(f, err)
+			_, err = io.WriteString(stranger, greeting)
+			require.NoError(f, err)
+			got, _ := io.ReadAll(stranger)
+			require.True(f, bytes.HasPrefix(got, []byte(answer)), "%q", got)
+			require.NoError(f, stranger.Close())
+		}
 		require.NoError(f, f.call(f.Context(), nil))
 	})
 }

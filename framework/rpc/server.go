@@ -2,288 +2,171 @@ package rpc
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
-	"fmt"
-	"maps"
 	"net"
-	"reflect"
 	"slices"
+	"strings"
 	"sync"
-	"syscall"
-	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
-
-	"github.com/gomca/gomca/framework/rpc/internal/frame"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
 )
 
-// A Server is a [grpc.ServiceRegistrar] that serves the clients of [Dial].
+// A Server is a [grpc.ServiceRegistrar] that serves the clients of [Dial] and of stock gRPC.
 type Server struct {
+	counters
 	options
-	unary grpc.UnaryServerInterceptor // nil if there is none
+	grpc    *grpc.Server
+	unary   grpc.UnaryServerInterceptor // all of them as one, or nil
+	methods map[string]method           // by full name; fixed once the server serves
 
-	// Fixed once Serve is called.
-	methods  map[string]*method // by full name
-	services map[string]grpc.ServiceInfo
+	watchStop sync.Once
+	stopping  context.Context // ends, under mu, when Stop or GracefulStop is called
+	stop      context.CancelFunc
 
-	ctx     context.Context // ends at Stop
-	cancel  context.CancelFunc
-	workers sync.WaitGroup // one for each connection
-
-	mu        sync.Mutex // guards what follows, and the sessions' connections
-	serving   bool
-	stopping  bool
-	listeners map[net.Listener]bool
-	conns     map[*acceptedConn]bool // all that are not yet closed; true until one says what it is for
-	sessions  map[sessionID]*serverSession
+	mu       sync.Mutex                // guards the sessions and their connections
+	sessions map[string]*serverSession // by id
 }
 
+// A method is a unary one that the short cut serves.
 type method struct {
-	service any // the user's implementation, as gRPC has it
-	unary   grpc.MethodHandler
-	stream  grpc.StreamHandler
-	info    grpc.StreamServerInfo
-}
-
-// An acceptedConn is closed once, and every caller of close waits until that is done. A close may
-// be slow, so none runs under the server's lock.
-type acceptedConn struct {
-	net.Conn
-	close func()
-}
-
-type serverSession struct {
-	control     net.Conn
-	ctx         context.Context // ends with that
-	cancel      context.CancelFunc
-	connections map[uint64]*serverConnection
-	last        uint64
-	turns       chan struct{} // holds an element for each running handler
+	service any // the program's implementation, as gRPC has it
+	handler grpc.MethodHandler
 }
 
 // NewServer returns a server with no services.
 func NewServer(opts ...Option) *Server {
-	s := &Server{
-		options: readOptions(opts), methods: map[string]*method{}, services: map[string]grpc.ServiceInfo{},
-		listeners: map[net.Listener]bool{}, conns: map[*acceptedConn]bool{}, sessions: map[sessionID]*serverSession{},
+	s := &Server{options: readOptions(opts), methods: map[string]method{}, sessions: map[string]*serverSession{}}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	config := []grpc.ServerOption{
+		grpc.Creds(&handshaker{server: s}), grpc.MaxRecvMsgSize(s.maxMessage), grpc.UnknownServiceHandler(s.serveUnknown),
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	if s.maxCalls > 0 {
+		// Of the streams that HTTP/2 admits, one may be a session.
+		config = append(config, grpc.MaxConcurrentStreams(uint32(min(s.maxCalls, 1<<31))+1), grpc.StatsHandler(limiter{limit: s.maxCalls}))
+		s.unaryServer = slices.Insert(s.unaryServer, 0, limitUnary)
+		s.streamServer = slices.Insert(s.streamServer, 0, limitStream)
+	}
+	if s.stats != nil {
+		config = append(config, grpc.StatsHandler(s.stats))
+	}
 	for _, intercept := range slices.Backward(s.unaryServer) {
-		inner := s.unary
-		if s.unary = intercept; inner != nil {
-			s.unary = func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-				return intercept(ctx, request, info, func(ctx context.Context, request any) (any, error) { return inner(ctx, request, info, handler) })
-			}
-		}
+		s.unary = chain(intercept, s.unary)
 	}
+	config = append(config, grpc.UnaryInterceptor(chain(s.countUnary, s.unary)))
+	for _, intercept := range slices.Insert(s.streamServer, 0, s.countStream) {
+		config = append(config, grpc.ChainStreamInterceptor(s.exceptUnknown(intercept)))
+	}
+	s.grpc = grpc.NewServer(config...)
 	return s
 }
 
-// RegisterService is for generated code. It panics after Serve, for a service that is registered
-// already, and for an implementation of the wrong type.
+// chain returns two interceptors as one. The inner one may be nil.
+func chain(outer, inner grpc.UnaryServerInterceptor) grpc.UnaryServerInterceptor {
+	if inner == nil {
+		return outer
+	}
+	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		return outer(ctx, request, info, func(ctx context.Context, request any) (any, error) { return inner(ctx, request, info, handler) })
+	}
+}
+
+func (s *Server) countUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	s.http2.Add(1)
+	return handler(ctx, request)
+}
+
+func (s *Server) countStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	s.http2.Add(1)
+	return handler(service, stream)
+}
+
+// exceptUnknown keeps sessions from an interceptor, and the calls of methods that do not exist.
+func (s *Server) exceptUnknown(intercept grpc.StreamServerInterceptor) grpc.StreamServerInterceptor {
+	return func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		if service == nil && s.unknown(info.FullMethod) != nil {
+			return handler(service, stream)
+		}
+		return intercept(service, stream, info, handler)
+	}
+}
+
+// serveUnknown gets the streams of the methods that nobody has registered. A session is one of those,
+// so that the server's list of services is the program's alone.
+func (s *Server) serveUnknown(_ any, stream grpc.ServerStream) error {
+	name, _ := grpc.MethodFromServerStream(stream)
+	if name == sessionMethod && !logsEveryCall() {
+		return s.serveSession(stream)
+	}
+	return s.unknown(name)
+}
+
+// unknown returns gRPC's error for a method that is not registered, and nil for one that is.
+func (s *Server) unknown(fullName string) error {
+	at := strings.LastIndex(fullName, "/")
+	service, name := fullName[1:at], fullName[at+1:]
+	info, known := s.grpc.GetServiceInfo()[service]
+	switch {
+	case !known:
+		return status.Errorf(codes.Unimplemented, "unknown service %v", service)
+	case !slices.ContainsFunc(info.Methods, func(m grpc.MethodInfo) bool { return m.Name == name }):
+		return status.Errorf(codes.Unimplemented, "unknown method %v for service %v", name, service)
+	}
+	return nil
+}
+
+// GRPC returns the server inside, for code that wants the concrete type. What is registered only there
+// is served over HTTP/2. Its Serve, Stop and GracefulStop do the same as those of s.
+func (s *Server) GRPC() *grpc.Server { return s.grpc }
+
+// RegisterService is [grpc.Server.RegisterService], for generated code.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	s.grpc.RegisterService(desc, impl)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, taken := s.services[desc.ServiceName]; taken || s.serving {
-		panic(fmt.Sprintf("rpc: service %s is registered twice, or after Serve", desc.ServiceName))
+	for _, m := range desc.Methods {
+		s.methods["/"+desc.ServiceName+"/"+m.MethodName] = method{impl, m.Handler}
 	}
-	if impl != nil && !reflect.TypeOf(impl).Implements(reflect.TypeOf(desc.HandlerType).Elem()) {
-		panic(fmt.Sprintf("rpc: %T does not implement service %s", impl, desc.ServiceName))
-	}
-	info := grpc.ServiceInfo{Metadata: desc.Metadata}
-	add := func(name string, m *method) {
-		m.service, m.info.FullMethod = impl, "/"+desc.ServiceName+"/"+name
-		s.methods[m.info.FullMethod] = m
-		info.Methods = append(info.Methods, grpc.MethodInfo{Name: name, IsClientStream: m.info.IsClientStream, IsServerStream: m.info.IsServerStream})
-	}
-	for _, d := range desc.Methods {
-		add(d.MethodName, &method{unary: d.Handler})
-	}
-	for _, d := range desc.Streams {
-		m := &method{stream: d.Handler, info: grpc.StreamServerInfo{IsClientStream: d.ClientStreams, IsServerStream: d.ServerStreams}}
-		for _, intercept := range slices.Backward(s.streamServer) {
-			next := m.stream
-			m.stream = func(service any, stream grpc.ServerStream) error { return intercept(service, stream, &m.info, next) }
-		}
-		add(d.StreamName, m)
-	}
-	s.services[desc.ServiceName] = info
 }
 
 // GetServiceInfo describes the registered services, as gRPC's reflection service needs.
-func (s *Server) GetServiceInfo() map[string]grpc.ServiceInfo {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.services)
-}
+func (s *Server) GetServiceInfo() map[string]grpc.ServiceInfo { return s.grpc.GetServiceInfo() }
 
 // Serve accepts connections until the listener fails or the server stops, and closes the listener. After
-// Stop or GracefulStop it returns nil, once the calls have ended or been cancelled. If the server had
-// stopped before, it returns [grpc.ErrServerStopped].
-func (s *Server) Serve(l net.Listener) error {
-	defer l.Close()
-	s.mu.Lock()
-	stopped := s.stopping
-	s.serving, s.listeners[l] = true, true
-	s.mu.Unlock()
-	if stopped {
-		return grpc.ErrServerStopped
-	}
-	for {
-		conn, err := l.Accept()
-		s.mu.Lock()
-		if stopped = s.stopping; err == nil && !stopped {
-			accepted := &acceptedConn{conn, sync.OnceFunc(func() { _ = conn.Close() })}
-			s.conns[accepted] = true
-			s.workers.Go(func() { s.greet(accepted) })
-		}
-		s.mu.Unlock()
-		switch {
-		case stopped:
-			if err == nil {
-				_ = conn.Close()
-			}
-			<-s.ctx.Done()
-			return nil
-		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-			time.Sleep(10 * time.Millisecond)
-		case err != nil:
-			return err
-		}
-	}
-}
-
-// greet serves a new connection, as whatever it says that it is.
-func (s *Server) greet(conn *acceptedConn) {
-	defer s.remove(conn)
-	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	kind, hello, err := readNotice(conn)
-	s.mu.Lock()
-	s.conns[conn] = false
-	s.mu.Unlock()
-	switch {
-	case err == nil && kind == kindOpen:
-		s.serveSession(conn)
-	case err == nil && kind == kindJoin:
-		s.join(conn, hello.Session)
-	default:
-		_ = writeNotice(conn, kindGoAway, notice{}) // from which another version learns ours
-	}
-}
-
-func (s *Server) remove(conn *acceptedConn) {
-	conn.close()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.conns, conn)
-}
-
-func welcome(conn net.Conn, n notice) bool {
-	return writeNotice(conn, kindWelcome, n) == nil && conn.SetDeadline(time.Time{}) == nil
-}
-
-func (s *Server) serveSession(control *acceptedConn) {
-	var id sessionID
-	rand.Read(id[:])
-	ctx, cancel := context.WithCancel(s.ctx)
-	defer cancel()
-	context.AfterFunc(ctx, control.close)
-	session := &serverSession{
-		control: control, ctx: ctx, cancel: cancel,
-		connections: map[uint64]*serverConnection{}, turns: make(chan struct{}, s.maxCalls),
-	}
-	s.mu.Lock()
-	stopping := s.stopping
-	s.sessions[id] = session
-	s.mu.Unlock()
-	for open := !stopping && welcome(control, notice{id, uint64(s.maxCalls)}); open; {
-		kind, n, err := readNotice(control)
-		s.mu.Lock()
-		if open = err == nil && kind == kindCancel; open && session.connections[n.Number] != nil {
-			session.connections[n.Number].cancel()
-		}
-		s.mu.Unlock()
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.sessions, id)
-}
-
-func (s *Server) join(accepted *acceptedConn, id sessionID) {
-	conn := accepted.Conn
-	c := &serverConnection{Conn: conn, server: s, in: frame.NewReader(conn), out: frame.NewWriter(conn)}
-	s.mu.Lock()
-	session := s.sessions[id]
-	if session == nil || s.stopping {
-		s.mu.Unlock()
-		return
-	}
-	session.last++
-	number := session.last
-	c.ctx, c.cancel = context.WithCancel(peer.NewContext(session.ctx, peerOf(conn)))
-	c.turns, session.connections[number] = session.turns, c
-	s.mu.Unlock()
-
-	context.AfterFunc(c.ctx, accepted.close)
-	if welcome(conn, notice{Number: number}) {
-		c.serve()
-	}
-	c.cancel()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(session.connections, number); s.stopping && len(session.connections) == 0 {
-		session.cancel()
-	}
-}
-
-// drain stops new calls from starting.
-func (s *Server) drain() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stopping {
-		return
-	}
-	s.stopping = true
-	for l := range s.listeners {
-		_ = l.Close()
-	}
-	for conn, greeting := range s.conns {
-		if greeting {
-			s.workers.Go(conn.close)
-		}
-	}
-	for _, session := range s.sessions {
-		if len(session.connections) == 0 {
-			session.cancel()
-			continue
-		}
-		s.workers.Go(func() { _ = writeNotice(session.control, kindGoAway, notice{}) })
-		for _, c := range session.connections {
-			c.drain()
-		}
-	}
-}
+// Stop or GracefulStop it returns nil. If the server had stopped before, it returns [grpc.ErrServerStopped].
+func (s *Server) Serve(l net.Listener) error { return s.grpc.Serve(l) }
 
 // Stop closes the listeners and connections, and cancels the handlers' contexts. It does not wait for
 // the handlers to return.
-func (s *Server) Stop() {
-	s.drain()
-	s.cancel()
-	s.mu.Lock()
-	conns := slices.Collect(maps.Keys(s.conns))
-	s.mu.Unlock()
-	// Cancelling closes them on other goroutines. Without this wait a client could write a call after
-	// Stop had returned, and could not know that it never ran.
-	for _, conn := range conns {
-		conn.close()
-	}
-}
+func (s *Server) Stop() { s.grpc.Stop() }
 
 // GracefulStop closes the listeners, refuses new calls, and returns when all handlers have.
-func (s *Server) GracefulStop() {
-	s.drain()
-	s.workers.Wait()
-	s.cancel()
+func (s *Server) GracefulStop() { s.grpc.GracefulStop() }
+
+// A limiter gives each HTTP/2 connection its turns, which its session's calls share. It is a stats
+// handler only because those may add to a connection's context.
+type limiter struct {
+	statsHandlers // none
+	limit         int
+}
+
+type turnsKey struct{}
+
+func (l limiter) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
+	return context.WithValue(ctx, turnsKey{}, make(turns, l.limit))
+}
+
+func limitUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	t := ctx.Value(turnsKey{}).(turns)
+	if err := t.take(ctx); err != nil {
+		return nil, err
+	}
+	defer t.release()
+	return handler(ctx, request)
+}
+
+func limitStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	_, err := limitUnary(stream.Context(), nil, nil, func(context.Context, any) (any, error) { return nil, handler(service, stream) })
+	return err
 }

@@ -1,15 +1,13 @@
 package frame
 
 import (
-	"encoding/binary"
+	"cmp"
 	"math"
 	"time"
 
-	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // The bodies of Call, Header and Status are fields, in the order of their structs. A number is a
@@ -25,46 +23,35 @@ type Call struct {
 
 // A Status ends one.
 type Status struct {
-	Status  *status.Status // nil for OK
+	Code    codes.Code
+	Message string
 	Trailer metadata.MD
 }
 
-// Call adds that frame. The error has a status.
-func (w *Writer) Call(flags Flags, c *Call) error {
-	return w.fields(KindCall, flags, func(b []byte) []byte {
-		return appendMetadata(binary.AppendUvarint(appendText(appendText(b, c.Method), c.Codec), uint64(c.Timeout)), c.Metadata)
+// Call adds that frame, unless it is too long.
+func (w *Writer) Call(c *Call) error {
+	return w.fields(KindCall, func(b []byte) []byte {
+		b = protowire.AppendString(protowire.AppendString(b, c.Method), c.Codec)
+		return appendMetadata(protowire.AppendVarint(b, uint64(c.Timeout)), c.Metadata)
 	})
 }
 
-// Header adds that frame. The error has a status.
+// Header adds that frame, unless it is too long.
 func (w *Writer) Header(md metadata.MD) error {
-	return w.fields(KindHeader, 0, func(b []byte) []byte { return appendMetadata(b, md) })
+	return w.fields(KindHeader, func(b []byte) []byte { return appendMetadata(b, md) })
 }
 
-// Status adds that frame. If it is too long, one that says so takes its place.
-func (w *Writer) Status(flags Flags, s Status) {
-	err := w.fields(KindStatus, flags, func(b []byte) []byte {
-		b = binary.AppendUvarint(b, uint64(s.Status.Code()))
-		if s.Status.Code() != codes.OK {
-			// The message travels by itself, since a protocol buffer would refuse one that is not UTF-8.
-			details, _ := proto.Marshal(&spb.Status{Details: s.Status.Proto().GetDetails()})
-			b = appendText(appendText(b, s.Status.Message()), string(details))
-		}
-		return appendMetadata(b, s.Trailer)
+// Status adds that frame, unless it is too long.
+func (w *Writer) Status(s Status) error {
+	return w.fields(KindStatus, func(b []byte) []byte {
+		return appendMetadata(protowire.AppendString(protowire.AppendVarint(b, uint64(s.Code)), s.Message), s.Trailer)
 	})
-	if err != nil {
-		w.Status(flags, Status{Status: status.Convert(err)})
-	}
-}
-
-func appendText(b []byte, text string) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(text))), text...)
 }
 
 func appendMetadata(b []byte, md metadata.MD) []byte {
 	for key, values := range md {
 		for _, value := range values {
-			b = appendText(appendText(b, key), value)
+			b = protowire.AppendString(protowire.AppendString(b, key), value)
 		}
 	}
 	return b
@@ -72,6 +59,9 @@ func appendMetadata(b []byte, md metadata.MD) []byte {
 
 // Call reads that frame's body.
 func (r Reader) Call(h Head) (Call, error) {
+	if h.Kind != KindCall {
+		return Call{}, ErrCorrupt
+	}
 	p := r.parser(h)
 	c := Call{Method: p.text(), Codec: p.text(), Timeout: time.Duration(min(p.number(), math.MaxInt64)), Metadata: p.metadata()}
 	return c, p.err
@@ -85,18 +75,9 @@ func (r Reader) Header(h Head) (metadata.MD, error) {
 }
 
 // Status reads that frame's body.
-func (r Reader) Status(h Head) (s Status, err error) {
+func (r Reader) Status(h Head) (Status, error) {
 	p := r.parser(h)
-	if code := uint32(p.number()); code != 0 {
-		var full spb.Status
-		message := p.text()
-		if proto.Unmarshal([]byte(p.text()), &full) != nil {
-			p.fail()
-		}
-		full.Code, full.Message = int32(code), message
-		s.Status = status.FromProto(&full)
-	}
-	s.Trailer = p.metadata()
+	s := Status{Code: codes.Code(p.number()), Message: p.text(), Trailer: p.metadata()}
 	return s, p.err
 }
 
@@ -111,30 +92,24 @@ func (r Reader) parser(h Head) parser {
 	return parser{body, err}
 }
 
-func (p *parser) fail() {
-	if p.rest = nil; p.err == nil {
-		p.err = ErrCorrupt
+// skip passes a field that package protowire has read.
+func (p *parser) skip(size int) {
+	if size < 0 {
+		p.rest, p.err = nil, cmp.Or(p.err, ErrCorrupt)
+		return
 	}
+	p.rest = p.rest[size:]
 }
 
 func (p *parser) number() uint64 {
-	n, size := binary.Uvarint(p.rest)
-	if size <= 0 {
-		p.fail()
-		return 0
-	}
-	p.rest = p.rest[size:]
+	n, size := protowire.ConsumeVarint(p.rest)
+	p.skip(size)
 	return n
 }
 
 func (p *parser) text() string {
-	n := p.number()
-	if n > uint64(len(p.rest)) {
-		p.fail()
-		return ""
-	}
-	text := string(p.rest[:n])
-	p.rest = p.rest[n:]
+	text, size := protowire.ConsumeString(p.rest)
+	p.skip(size)
 	return text
 }
 

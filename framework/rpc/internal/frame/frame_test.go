@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 )
 
 // copyFrames reads frames until one is bad, and writes each again. It returns what it has read.
@@ -23,7 +22,7 @@ func copyFrames(t *testing.T, data []byte) (parsed []any, again []byte) {
 		case h.Kind == KindCall:
 			var c Call
 			if c, err = r.Call(h); err == nil {
-				value, err = c, w.Call(h.Flags, &c)
+				value, err = c, w.Call(&c)
 			}
 		case h.Kind == KindHeader:
 			var md metadata.MD
@@ -33,17 +32,18 @@ func copyFrames(t *testing.T, data []byte) (parsed []any, again []byte) {
 		case h.Kind == KindStatus:
 			var s Status
 			if s, err = r.Status(h); err == nil {
-				value = []any{s.Status.Code(), s.Status.Message(), s.Trailer}
-				w.Status(h.Flags, s)
+				value, err = s, w.Status(s)
 			}
+		case h.Length > 1<<16:
+			err = ErrCorrupt
 		case h.Kind == KindMessage:
 			var b mem.Buffer
-			if b, err = r.Message(h, 1<<16); err == nil {
+			if b, err = r.Message(h); err == nil {
 				value = b.ReadOnlyData()
-				w.Message(h.Flags, mem.BufferSlice{b})
+				w.Message(mem.BufferSlice{b})
 			}
 		default:
-			w.Empty(h.Kind, h.Flags)
+			w.Refusal()
 		}
 		if err != nil {
 			require.NoError(t, w.Flush())
@@ -57,11 +57,11 @@ func sample() ([]any, []byte) {
 	var out bytes.Buffer
 	w, md, long := NewWriter(&out), metadata.Pairs("a", "1", "a", "", "b-bin", "\x00\xff"), bytes.Repeat([]byte{7}, 3*bufferSize)
 	call := Call{Method: "/s/m", Codec: "json", Timeout: time.Second, Metadata: md}
-	_, _ = w.Call(0, &call), w.Header(metadata.Pairs("long", string(long)))
-	w.Message(Last, mem.BufferSlice{mem.SliceBuffer("x"), mem.SliceBuffer(long)})
-	w.Status(Last, Status{status.New(codes.NotFound, "not \xff UTF-8"), md})
-	_ = w.Flush()
-	return []any{call, metadata.Pairs("long", string(long)), append([]byte("x"), long...), []any{codes.NotFound, "not \xff UTF-8", md}}, out.Bytes()
+	_, _ = w.Call(&call), w.Header(metadata.Pairs("long", string(long)))
+	w.Message(mem.BufferSlice{mem.SliceBuffer("x"), mem.SliceBuffer(long)})
+	end := Status{codes.NotFound, "not \xff UTF-8", md}
+	_, _ = w.Status(end), w.Flush()
+	return []any{call, metadata.Pairs("long", string(long)), append([]byte("x"), long...), end}, out.Bytes()
 }
 
 func TestFramesReadAsTheyWereWritten(t *testing.T) {
@@ -74,7 +74,7 @@ func FuzzFrames(f *testing.F) {
 	_, data := sample()
 	f.Add(data[:80])
 	f.Add(data[len(data)-40:])
-	f.Add([]byte("\x01\x00\xff\xff\xff\xff"))
+	f.Add([]byte("\x01\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		first, again := copyFrames(t, data)
 		second, _ := copyFrames(t, again)
