@@ -49,12 +49,20 @@ func netconnCases(sizes []int) []benchCase {
 	return cases
 }
 
-// rpcCases lists a unary call with one caller, with many, and with one that calls every millisecond.
+// rpcCases lists a unary call with one caller, with many, with pauses and beside open streams, and then streams.
 func rpcCases([]int) []benchCase {
+	one := func(name string, op protocol.Op, size, callers int, pause time.Duration) benchCase {
+		return benchCase{Name: name, Workload: protocol.Workload{Op: op, Size: size, Window: callers, Pause: pause}, units: callers}
+	}
 	return []benchCase{
-		{Name: "unary", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 1}, units: 1},
-		{Name: "unary/16callers", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 16}, units: 16},
-		{Name: "unary/paced", Workload: protocol.Workload{Op: protocol.RPC, Size: 1, Window: 1, Pause: time.Millisecond}, units: 1},
+		one("unary", protocol.RPC, 1, 1, 0),
+		one("unary/16callers", protocol.RPC, 1, 16, 0),
+		one("unary/500callers", protocol.RPC, 1, 500, 0),
+		one("unary/paced", protocol.RPC, 1, 1, time.Millisecond),
+		one("unary/2000streams", protocol.RPCBeside, 2000, 1, 0),
+		one("stream/echo/64B", protocol.RPCEcho, 64, 1, 0),
+		one("stream/bulk/64B", protocol.RPCBulk, 64, 1, 0),
+		one("stream/bulk/64KiB", protocol.RPCBulk, 64*kib, 1, 0),
 	}
 }
 

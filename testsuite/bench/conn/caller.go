@@ -13,11 +13,8 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/gomca/gomca/framework/netconn"
-	"github.com/gomca/gomca/framework/rpc"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -37,11 +34,8 @@ func newCaller(ctx context.Context, n network, w protocol.Workload) (*caller, er
 	switch {
 	case w.Op == protocol.Connect:
 		return &caller{request: func(int) error { return echoOnce(ctx, n, w.Size) }}, nil
-	case w.Op == protocol.RPC && n.ownRPC:
-		conn, err := rpc.Dial(ctx, n.path(w.Op), rpc.WithDialer(func(ctx context.Context, _ string) (net.Conn, error) { return n.dial(ctx, w.Op) }))
-		return &caller{request: checkHealth(ctx, conn)}, err
-	case w.Op == protocol.RPC:
-		service = protocol.GRPC
+	case w.Op == protocol.RPC, w.Op == protocol.RPCBeside, w.Op == protocol.RPCEcho, w.Op == protocol.RPCBulk:
+		return newRPCCaller(ctx, n, w)
 	case w.Op == protocol.Bystander:
 		service = protocol.Echo
 	}
@@ -60,7 +54,9 @@ func newCaller(ctx context.Context, n network, w protocol.Workload) (*caller, er
 	case protocol.HTTP:
 		k.useHTTP(w.Size)
 	case protocol.GRPC:
-		err = k.useGRPC(ctx)
+		var channel grpc.ClientConnInterface
+		channel, err = dialStock(func(context.Context, string) (net.Conn, error) { return k.handOver() })
+		k.request = checkHealth(ctx, channel)
 	default:
 		err = fmt.Errorf("unknown operation %q", w.Op)
 	}
@@ -173,24 +169,3 @@ func (k *caller) useHTTP(size int) {
 	}
 }
 
-func (k *caller) useGRPC(ctx context.Context) error {
-	channel, err := grpc.NewClient("passthrough:///localhost",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return k.handOver() }))
-	if err != nil {
-		return err
-	}
-	k.request = checkHealth(ctx, channel)
-	return nil
-}
-
-func checkHealth(ctx context.Context, channel grpc.ClientConnInterface) func(int) error {
-	service := grpc_health_v1.NewHealthClient(channel)
-	return func(int) error {
-		response, err := service.Check(ctx, &grpc_health_v1.HealthCheckRequest{})
-		if err == nil && response.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
-			err = fmt.Errorf("the health service answered %v", response.GetStatus())
-		}
-		return err
-	}
-}

@@ -12,8 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/gomca/gomca/framework/rpc"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
@@ -26,8 +24,8 @@ const cpuService protocol.Op = "cpu"
 // startServer serves each operation on a socket of its own, until the process exits.
 func startServer(n network) error {
 	stock, own := grpc.NewServer(), rpc.NewServer()
-	grpc_health_v1.RegisterHealthServer(stock, health.NewServer())
-	grpc_health_v1.RegisterHealthServer(own, health.NewServer())
+	registerServices(stock)
+	registerServices(own)
 	for service, serve := range map[protocol.Op]func(net.Listener) error{
 		protocol.Echo: serveEach(echo),
 		protocol.Bulk: serveEach(sink),

@@ -102,6 +102,12 @@ const (
 	Bystander Op = "bystander"
 	// RPC is GRPC with Window callers on one client.
 	RPC Op = "rpc"
+	// RPCEcho sends Size bytes on a gRPC stream and receives them back.
+	RPCEcho Op = "rpcecho"
+	// RPCBulk sends messages of Size bytes on a gRPC stream, and waits for an answer to the last.
+	RPCBulk Op = "rpcbulk"
+	// RPCBeside is RPC with one caller, beside Size open streams.
+	RPCBeside Op = "rpcbeside"
 )
 
 // Workload says what one iteration does.
