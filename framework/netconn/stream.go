@@ -55,12 +55,22 @@ func newStream(name string, conn transport.Conn, set *params.Set, cost charge) *
 		s.copyOut = e.Extract
 	}
 	if t, ok := transport.As[transport.Trimmer](conn); ok {
-		t.ShareSendLock(&s.writer.mu)
+		t.ShareSender(s.asWriter, false)
 	}
 	s.budget.Open(set)
 	s.reader.init(s, transport.Readable)
 	s.writer.init(s, transport.Writable)
 	return s
+}
+
+// asWriter runs f as the connection's sender. It skips f during a Write, which may block for long.
+func (s *stream) asWriter(f func()) {
+	idle := s.writer.mu.TryLock()
+	if !idle {
+		return
+	}
+	defer s.writer.mu.Unlock()
+	f()
 }
 
 func (s *stream) Read(b []byte) (int, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
@@ -70,8 +69,10 @@ type Conn struct {
 	failure  atomic.Pointer[error] // final, once set
 	lentNote bool
 	nextLine lines.Hint
-	sendLock atomic.Pointer[sync.Mutex]
-	expected atomic.Int32 // the likely length of our next frame, until prepare has run
+
+	asSender     atomic.Pointer[func(f func())] // nil until ShareSender
+	alsoReceives bool                           // Poll runs as the sender
+	expected     int                            // the likely length of our next frame, until prepare has run; 0 without alsoReceives
 }
 
 // NewPipe returns the two ends of a connection within this process, with rings of a capacity.
@@ -165,8 +166,8 @@ func (c *Conn) sent(length int, written bool) error {
 	out := c.Out
 	c.Bell.Ring(Readable)
 	c.nextLine.Sent(line(out.records, out.offset))
-	if length > maxShort && lines.SlowToReclaim {
-		c.expected.Store(int32(min(length, maxExpected)))
+	if length > maxShort && c.alsoReceives && lines.SlowToReclaim {
+		c.expected = min(length, maxExpected)
 	}
 	return nil
 }
@@ -199,7 +200,7 @@ func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
 		if in.wide || in.position >= in.zeroed+idleZeroMin {
 			in.idle()
 		}
-		if c.expected.Load() != 0 {
+		if c.expected != 0 {
 			c.prepare()
 		}
 		return h, nil, false, nil
@@ -212,15 +213,27 @@ func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
 	return c.pollOther()
 }
 
-// ShareSendLock names the lock that is held around the sender's calls.
-func (c *Conn) ShareSendLock(lock *sync.Mutex) { c.sendLock.Store(lock) }
+// ShareSender implements transport.Trimmer.
+func (c *Conn) ShareSender(asSender func(f func()), alsoReceives bool) {
+	c.alsoReceives = alsoReceives
+	c.asSender.Store(&asSender)
+}
 
-// AsSender calls f with the sender's lock, unless that is held or has not been shared.
+// AsSender calls f as the connection's sender. It skips f if the sender has not been shared
+// or declines, or if the connection has been closed or has failed, so f may use the rings.
+//
+// It may wait for a lock that is held around the calls of every connection. Call it only from
+// a goroutine that no such call waits for, and with no lock that such a call takes.
 func (c *Conn) AsSender(f func()) {
-	if lock := c.sendLock.Load(); lock != nil && lock.TryLock() {
-		defer lock.Unlock()
-		f()
+	asSender := c.asSender.Load()
+	if asSender == nil {
+		return
 	}
+	(*asSender)(func() {
+		if !c.Failed() {
+			f()
+		}
+	})
 }
 
 // maxExpected bounds the time that prepare takes.
@@ -229,8 +242,8 @@ const maxExpected = 16 << 10
 // prepare uses a wait to take the lines of our next frame into our cache. Between the
 // core complexes of a Zen 3, that takes a quarter off a round trip of 4 to 16 KiB.
 func (c *Conn) prepare() {
-	length := int(c.expected.Swap(0))
-	c.AsSender(func() { c.Out.touch(length) })
+	c.Out.touch(c.expected)
+	c.expected = 0
 }
 
 // pollOther handles a longer frame, a note, a skip, a corrupt record or the peer's end.

@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"net"
-	"sync"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
@@ -145,9 +144,19 @@ type Reserver interface {
 // Trimmer is a [Conn] that gives memory back when it falls idle, which it must do as
 // its sender.
 type Trimmer interface {
-	// ShareSendLock names the lock that is held around the sender's calls. The
-	// connection may take it by TryLock, from any goroutine, until Close returns.
-	ShareSendLock(lock *sync.Mutex)
+	// ShareSender gives the connection a way to act as its own sender. It is called at
+	// most once, and concurrently with no other method.
+	//
+	// AsSender runs f while neither the sender's calls nor Close are running, and returns
+	// when f has. It may wait for its turn, and it may return without running f. The turn
+	// may be a lock that is held around every call of every connection in the process. So
+	// a transport calls asSender only from a goroutine or timer of its own, and holds no
+	// lock meanwhile that a method of any connection takes. No Close may wait for such a
+	// call, and an f whose turn comes after Close must do nothing.
+	//
+	// AlsoReceives says that Poll too runs only as the sender, and so may use the
+	// sender's state.
+	ShareSender(asSender func(f func()), alsoReceives bool)
 }
 
 // Filler is a [Conn] that can receive payloads where they are wanted, with no

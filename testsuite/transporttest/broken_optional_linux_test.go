@@ -1,7 +1,6 @@
 package transporttest
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -112,9 +111,10 @@ type (
 	spiller     struct{ link } // drops the part of a frame that Fill has no room for
 	repeater    struct{ link } // reports a counter twice
 	greedy      struct{ link } // consumes a frame when it counts
-	impatient   struct {       // must have the send lock to close
+	meddler     struct{ link } // sends a frame of its own as the sender
+	impatient   struct {       // waits in Close for its turn as the sender
 		link
-		lock *sync.Mutex
+		asSender func(func())
 	}
 	amnesiac struct { // forgets its caches
 		transport.Transport
@@ -144,11 +144,18 @@ func (repeater) Count(add func(string, uint64)) {
 
 func (c greedy) Count(func(string, uint64)) { _ = (&end{Conn: c}).idle() }
 
-func (c *impatient) ShareSendLock(lock *sync.Mutex) { c.lock = lock }
+func (c meddler) ShareSender(asSender func(func()), _ bool) {
+	asSender(func() { _ = c.Send(header{A: 1 << 40}, nil) })
+}
+
+func (c *impatient) ShareSender(asSender func(func()), _ bool) { c.asSender = asSender }
 
 func (c *impatient) Close() error {
-	if c.lock != nil && !c.lock.TryLock() {
-		return errors.New("the send lock is busy")
+	if asSender := c.asSender; asSender != nil {
+		c.asSender = nil
+		var trimming sync.WaitGroup
+		trimming.Go(func() { asSender(func() {}) })
+		trimming.Wait()
 	}
 	return c.link.Close()
 }
@@ -171,7 +178,9 @@ var optionalFaults = []fault{
 	{"spills", "self", "FillStopsWithinAFrameAndAtAnotherHeader", "that Fill cut", wrapping(func(_ transport.Env, c link) link { return spiller{c} })},
 	{"repeats", "self", "CountersHaveDistinctSteadyNames", "twice", wrapping(func(_ transport.Env, c link) link { return repeater{c} })},
 	{"greedy", "self", "CountingLeavesFramesAlone", "nothing arrived", wrapping(func(_ transport.Env, c link) link { return greedy{c} })},
-	{"impatient", "self", "TrimmerNeverWaitsForTheSendLock", "lock is busy", wrapping(func(_ transport.Env, c link) link { return &impatient{link: c} })},
+	{"impatient", "self", "NoCallWaitsForAsSender", "deadlock", wrapping(func(_ transport.Env, c link) link { return &impatient{link: c} })},
+	{"impatient_guest", "vader", "NoGuestsCallWaitsForAsSender", "deadlock", wrapping(func(_ transport.Env, c link) link { return &impatient{link: c} })},
+	{"meddles", "self", "FramesSurviveWhatIsDoneAsSender", "frame", wrapping(func(_ transport.Env, c link) link { return meddler{c} })},
 	{"amnesiac", "self", "CachesOutliveTheTransport", "after Close", func(c *transport.Component) {
 		open := c.New
 		c.New = func(env transport.Env) (transport.Transport, error) {

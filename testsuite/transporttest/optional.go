@@ -3,7 +3,6 @@ package transporttest
 import (
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,7 +15,9 @@ var optional = []behaviour{
 	owed("ExtractCopiesWhatFits", extractCopies),
 	owed("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
 	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
-	owed("TrimmerNeverWaitsForTheSendLock", trimmerTriesTheLock),
+	owed("NoCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byDialling()) }),
+	owed("NoGuestsCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byUpgrading()) }, transport.Upgrade),
+	owed("FramesSurviveWhatIsDoneAsSender", framesSurviveAsSender),
 	owed("CachesOutliveTheTransport", cachesAfterClose),
 	owed("CountersHaveDistinctSteadyNames", countersAreNamed),
 	owed("CountingLeavesFramesAlone", countingIsHarmless),
@@ -59,17 +60,6 @@ func reserveTakesAFrame(f *fixture) {
 	f.must(err)
 	b.Release()
 	require.EqualValues(f, 1<<40, h.A, "the reserved frame comes after the others")
-}
-
-// trimmerTriesTheLock holds the lock throughout, as a sender that is always busy would.
-func trimmerTriesTheLock(f *fixture) {
-	a, b := f.pair()
-	var lock sync.Mutex
-	offered[transport.Trimmer](f, a, "Trimmer").ShareSendLock(&lock)
-	lock.Lock()
-	defer lock.Unlock()
-	f.transfer(a, b, a.mixed(300))
-	f.must(a.Close())
 }
 
 func cachesAfterClose(f *fixture) {

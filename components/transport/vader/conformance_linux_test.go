@@ -44,6 +44,7 @@ func TestConformanceWithoutFastBoxes(t *testing.T) {
 func TestConformanceWithSmallFastBoxesAtOnce(t *testing.T) {
 	transporttest.Run(t, "vader",
 		params.With("transport_vader_fbox_threshold", "0"),
+		params.With("transport_vader_fbox_budget", "8k"), // connections compete for two boxes
 		params.With("transport_vader_fbox_size", "4k"))
 }
 

@@ -262,7 +262,13 @@ func (l *Link) adopt(in transport.Conn, g greeted) {
 		l.extractor = plainExtractor{}
 	}
 	if trimmer, ok := transport.As[transport.Trimmer](g.conn); ok {
-		trimmer.ShareSendLock(&l.sendMu)
+		trimmer.ShareSender(func(f func()) {
+			l.sendMu.Lock()
+			defer l.sendMu.Unlock()
+			if l.out != nil { // the connection is closed outside the lock, once out is nil
+				f()
+			}
+		}, false)
 	}
 	if l.direct, _ = transport.As[transport.Direct](g.conn); l.direct != nil {
 		l.limits.DirectMin = max(1, limits.DirectMin)

@@ -2,6 +2,7 @@ package smcore
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -14,11 +15,16 @@ import (
 // in which it has itself sent enough to pay for the page faults. A box with little
 // traffic is given back too, since its pages would only pile up.
 //
+// Only a connection's sender can give its box back, and to become that may mean waiting
+// for a lock that the caller of any Send holds. So the store takes boxes back on goroutines
+// of its own, which nothing waits for, and a Send only starts one.
+//
 // The sender moves between its queue and its box with a note in the ring that it is
 // leaving. So order holds, and the receiver polls only one cache line. The receiver is
 // the last to use a box, and so is the one that returns its pages to the system.
 
-// A box is the state of one connection's fast box. It is the sender's.
+// A box is the state of one connection's fast box. It is the sender's, and held
+// changes only under the store's lock.
 type box struct {
 	held      bool
 	uses      uint64 // how often the connection has had it
@@ -29,7 +35,15 @@ type box struct {
 	// While it is not held:
 	frames, traffic int
 	trims           uint64 // the store's, when frames began to count
-	since           uint64 // the epoch from which traffic counts; 0 until the budget has refused
+	refused         bool   // the budget has had no room for it
+}
+
+// A takeover is the state of a connection's attempts to get another's share of the budget.
+type takeover struct {
+	running atomic.Bool // an attempt has been started and has not ended
+	// The epoch that began as the latest attempt ended, or 0 if there has been none since
+	// the connection last had its box. The store's lock guards it.
+	since uint64
 }
 
 const (
@@ -61,35 +75,76 @@ func (c *Conn) askForBox() bool {
 		c.theirs.boxesReturned.Load() != b.uses {
 		return false
 	}
-	takeover := b.since != 0 && b.traffic >= takeoverTraffic*c.boxSize()
-	if b.since != 0 && !takeover && int(s.boxBytes.Load()) > s.boxBudget-c.boxSize() {
+	if !s.hasRoomFor(c) {
+		c.attemptTakeover()
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if takeover {
-		s.reclaimBoxesLocked(b.since, s.boxBudget-c.boxSize())
-	}
-	if int(s.boxBytes.Load()) > s.boxBudget-c.boxSize() {
-		b.since, b.traffic = s.newEpochLocked(), 0
+	if !s.hasRoomFor(c) {
 		return false
 	}
-	if c.SendNote(transport.Header{}, note{kind: toBox}.encode(&c.note)) != nil {
+	if err := c.SendNote(transport.Header{}, note{kind: toBox}.encode(&c.note)); err != nil {
 		return false
 	}
 	c.Out, c.Divert, c.box = shm.NewProducer(c.ours.box), nil, box{held: true, uses: b.uses + 1}
-	c.ledger.stalled = false
+	c.ledger.stalled, c.takeover.since = false, 0
 	s.boxHolders = append(s.boxHolders, c)
 	s.boxBytes.Add(int64(c.boxSize()))
 	s.scheduleTrimLocked()
 	return true
 }
 
-// eachQuietHolderLocked calls f, as its sender, for each connection with a box that is
-// not sending just now.
-func (s *store) eachQuietHolderLocked(f func(c *Conn)) {
-	for _, c := range slices.Clone(s.boxHolders) {
+// hasRoomFor reports whether the budget allows one more box, of the connection's size.
+func (s *store) hasRoomFor(c *Conn) bool { return int(s.boxBytes.Load())+c.boxSize() <= s.boxBudget }
+
+// attemptTakeover is for a sender that the budget refuses. It has the store look for an idle box
+// at the first refusal, and again whenever the connection has sent enough since the last look.
+func (c *Conn) attemptTakeover() {
+	b := &c.box
+	switch {
+	case c.takeover.running.Load():
+		b.traffic = 0 // it counts from the end of the attempt
+	case !b.refused || b.traffic >= takeoverTraffic*c.boxSize():
+		b.refused, b.traffic = true, 0
+		c.takeover.running.Store(true)
+		go c.store.makeRoomFor(c)
+	}
+}
+
+// makeRoomFor takes back boxes that have not been used since the connection's previous attempt,
+// until the budget has room for its own, which a later Send then takes. It ends by starting the
+// epoch against which the next attempt judges. So a first attempt takes nothing: it only notes
+// how far each holder has written.
+func (s *store) makeRoomFor(c *Conn) {
+	defer c.takeover.running.Store(false)
+	s.eachHolder(func(holder *Conn) {
+		if holder.box.lastUsed < c.takeover.since && !s.hasRoomFor(c) {
+			holder.returnBoxLocked()
+		}
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.epoch++
+	if !c.box.held {
+		c.takeover.since = s.epoch
+	}
+}
+
+// eachHolder notes, for each connection with a box, whether it has used the box, and calls f. It
+// does both as that connection's sender and with the store's lock, which it takes second, as Send
+// does. It passes over a connection whose sender declines. It may wait; see [shm.Conn.AsSender].
+func (s *store) eachHolder(f func(holder *Conn)) {
+	s.mu.Lock()
+	holders := slices.Clone(s.boxHolders)
+	s.mu.Unlock()
+	for _, c := range holders {
 		c.AsSender(func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if !c.box.held { // it was taken back while we waited
+				return
+			}
 			if written := c.Out.Written(); written != c.box.written {
 				c.box.written, c.box.lastUsed = written, s.epoch
 			}
@@ -98,28 +153,11 @@ func (s *store) eachQuietHolderLocked(f func(c *Conn)) {
 	}
 }
 
-// newEpochLocked starts a period in which boxes must be used to count as busy.
-func (s *store) newEpochLocked() uint64 {
-	s.eachQuietHolderLocked(func(*Conn) {})
-	s.epoch++
-	return s.epoch
-}
-
-// reclaimBoxesLocked takes back boxes that have not been used since an epoch began, until
-// the rest have at most so many bytes.
-func (s *store) reclaimBoxesLocked(epoch uint64, keep int) {
-	s.eachQuietHolderLocked(func(c *Conn) {
-		if c.box.lastUsed < epoch && int(s.boxBytes.Load()) > keep {
-			c.returnBoxLocked()
-		}
-	})
-}
-
 // minBoxTraffic is what a box must carry between two trims, in bytes of its ring.
 const minBoxTraffic = 32 << 10
 
-func (s *store) reclaimQuietBoxesLocked() {
-	s.eachQuietHolderLocked(func(c *Conn) {
+func (s *store) reclaimQuietBoxes() {
+	s.eachHolder(func(c *Conn) {
 		if c.box.written-c.box.trimmedAt < minBoxTraffic {
 			c.returnBoxLocked()
 		}
@@ -129,7 +167,7 @@ func (s *store) reclaimQuietBoxesLocked() {
 
 func (c *Conn) returnBoxLocked() {
 	c.Out.Trim() // in case the peer is slow to read the note
-	if c.SendNote(transport.Header{}, note{kind: toQueue}.encode(&c.note)) == nil {
+	if err := c.SendNote(transport.Header{}, note{kind: toQueue}.encode(&c.note)); err == nil {
 		c.Out, c.Divert = c.queue, c.sendWithoutBox
 		c.forgetBoxLocked()
 	}

@@ -2,8 +2,10 @@ package smcore
 
 import (
 	"bytes"
+	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -13,26 +15,40 @@ import (
 
 const testBox = 4096
 
-// A pair is a connection whose sender shares its lock, as the framework does.
+// A pair is a connection whose calls are made under one lock for the whole endpoint.
 type pair struct {
-	sync.Mutex
+	*sync.Mutex
 	near, far *Conn
 }
 
 func pairs(t *testing.T, n, boxes, threshold int) (*endpoint, []*pair) {
 	e := openWith(t, "256", Extension{BoxSize: testBox, BoxBudget: boxes * testBox, BoxThreshold: threshold})
 	all := make([]*pair, n)
+	lock := new(sync.Mutex)
 	for i := range all {
-		p := &pair{}
+		p := &pair{Mutex: lock}
 		p.near, p.far = link(t, e)
-		p.near.ShareSendLock(&p.Mutex)
+		p.near.ShareSender(p.locked, true)
+		t.Cleanup(func() { p.locked(func() { _ = p.near.Close() }) })
 		all[i] = p
 	}
 	return e, all
 }
 
+func (p *pair) locked(f func()) {
+	p.Lock()
+	defer p.Unlock()
+	f()
+}
+
 // pass sends numbered frames, several at a time, and reports whether the sender has a box.
+// It returns once any takeover that it started has ended.
 func (p *pair) pass(t *testing.T, frames int) (boxed bool) {
+	defer func() {
+		for deadline := time.Now().Add(20 * time.Second); p.near.takeover.running.Load(); runtime.Gosched() {
+			require.True(t, time.Now().Before(deadline), "the takeover does not end")
+		}
+	}()
 	p.Lock()
 	defer p.Unlock()
 	for sent, received := 0, 0; received < frames; {

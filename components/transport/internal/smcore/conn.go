@@ -22,6 +22,8 @@ type Conn struct {
 	ledger ledger
 	note   [noteSize]byte
 
+	takeover takeover
+
 	store         *store
 	mem           []byte // the pair's segment
 	ours, theirs  side

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -133,25 +132,21 @@ type guestConn struct {
 	// The sender's. The timer uses them too, by AsSender.
 	written   uint64 // the ring's position at the timer's last look
 	trimmedAt uint64 // what the peer had consumed at the latest trim
-
-	mu    sync.Mutex  // keeps Close from unmapping under the timer; the sender's lock is only tried under it
-	timer *time.Timer // guarded by mu
 }
 
-// sendAndWatch is Send while the timer is stopped. It starts the timer.
+// sendAndWatch is Send while no trim is scheduled. It schedules one.
 func (c *guestConn) sendAndWatch(h transport.Header, p []byte) error {
 	c.Divert = nil
-	c.mu.Lock()
-	c.timer = time.AfterFunc(quietInterval, c.trim)
-	c.mu.Unlock()
+	time.AfterFunc(quietInterval, c.trim)
 	return c.Send(h, p)
 }
 
 // trim returns the free pages of a quiet sender's ring to the system. It looks again later, unless
-// nothing more can become free before the next Send.
+// the connection has ended or nothing more can become free before the next Send.
+//
+// It touches the ring only as the sender, which is never during or after Close. So Close need
+// neither stop it nor wait for it.
 func (c *guestConn) trim() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.Err() != nil {
 		return
 	}
@@ -169,19 +164,15 @@ func (c *guestConn) trim() {
 		}
 	})
 	if again {
-		c.timer.Reset(quietInterval)
+		time.AfterFunc(quietInterval, c.trim)
 	}
 }
 
 // Close implements [transport.Conn].
 func (c *guestConn) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.Shutdown() {
+	first := c.Shutdown()
+	if !first {
 		return nil
-	}
-	if c.timer != nil {
-		c.timer.Stop()
 	}
 	return errors.Join(c.Bell.Close(), shm.Unmap(c.mem))
 }

@@ -20,7 +20,8 @@ type store struct {
 	boxBytes atomic.Int64 // changed under mu
 	trims    atomic.Uint64
 
-	// mu guards what follows, and every connection's ledger.
+	// mu guards what follows, and every connection's ledger. Send and Close take it, so it is
+	// never held while waiting to be a connection's sender.
 	mu           sync.Mutex
 	small, large freeList
 	ledgers      map[*ledger]struct{}
@@ -29,8 +30,8 @@ type store struct {
 	closed       bool
 	abandoned    bool // a peer may yet read fragments of which no ledger knows
 
-	trimTimer *time.Timer // nil unless there may be something to trim
-	taken     bool        // a fragment has been taken since then
+	trimTimer *time.Timer // nil unless a trim is scheduled or running
+	taken     bool        // a fragment has been taken since the latest trim
 
 	closing chan struct{}  // closed with the store
 	orphans sync.WaitGroup // closed connections whose peers still read fragments
@@ -127,19 +128,28 @@ func (s *store) scheduleTrimLocked() {
 	}
 }
 
+// trim runs on the timer's goroutine. It takes back the boxes that have carried little since the
+// latest trim, and returns the fragments' pages to the system if none has been used since then.
+// It schedules the next trim if there may be more to give back.
 func (s *store) trim() {
+	s.trims.Add(1)
+	s.reclaimQuietBoxes()
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.trimTimer = nil; s.mem == nil {
+	s.trimTimer = nil
+	if s.mem == nil {
 		return
 	}
-	s.trims.Add(1)
-	s.reclaimQuietBoxesLocked()
-	idle := !s.taken && s.collectLocked()
+	idle := false
+	if !s.taken {
+		idle = s.collectLocked()
+	}
+	s.taken = false
 	if idle && !s.abandoned {
 		_ = shm.Punch(s.mem)
 	}
-	if s.taken = false; !idle || len(s.boxHolders) > 0 {
+	if !idle || len(s.boxHolders) > 0 {
 		s.scheduleTrimLocked()
 	}
 }
