@@ -25,7 +25,7 @@ type ClientConn struct {
 	address    string
 	grpc       *grpc.ClientConn
 	handshaker handshaker
-	turns      turns // nil without a limit
+	turns      turns // unused without a limit
 
 	session atomic.Pointer[clientSession] // the latest, which may have ended
 	// The value of handshaker.dials for which a session was last asked. Each connection is asked once.
@@ -42,9 +42,7 @@ var reconnection = grpc.ConnectParams{
 // a path, @name, or any form that gRPC has for a Unix socket. The context covers only the dial.
 func Dial(ctx context.Context, address string, opts ...Option) (*ClientConn, error) {
 	c := &ClientConn{options: readOptions(opts), address: address}
-	if c.maxCalls > 0 {
-		c.turns = make(turns, c.maxCalls)
-	}
+	c.turns = make(turns, c.maxCalls)
 	failures := make(chan error, 1)
 	target, _ := parseAddress(address)
 	var err error
@@ -135,7 +133,7 @@ func logsEveryCall() bool { return grpc.EnableTracing || os.Getenv("GRPC_BINARY_
 
 // invoke is the innermost interceptor of unary calls. It chooses their way.
 func (c *ClientConn) invoke(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, http2 grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	if c.turns != nil {
+	if c.maxCalls > 0 {
 		if err := c.turns.take(ctx); err != nil {
 			return finish(opts, err)
 		}
@@ -155,7 +153,7 @@ func (c *ClientConn) invoke(ctx context.Context, method string, request, reply a
 
 // newStream is the innermost interceptor of streams.
 func (c *ClientConn) newStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	if c.turns != nil {
+	if c.maxCalls > 0 {
 		if err := c.turns.take(ctx); err != nil {
 			return nil, finish(opts, err)
 		}

@@ -45,7 +45,7 @@ var errHandedBack = status.Error(codes.Unavailable, "rpc: the call is repeated o
 // run reports whether it has made the call. If not, no handler has seen it.
 func (c *clientCall) run(method string, request, reply any, opts []grpc.CallOption) (made bool, err error) {
 	s := c.session
-	if s == nil || !s.methods[method] || c.ctx.Err() != nil || !c.readOptions(opts) || !c.readMetadata() {
+	if s == nil || !s.methods[method] || c.ctx.Err() != nil || c.expired() || !c.readOptions(opts) || !c.readMetadata() {
 		return false, nil
 	}
 	conn := s.take()
@@ -64,7 +64,7 @@ func (c *clientCall) run(method string, request, reply any, opts []grpc.CallOpti
 	} else {
 		err = c.exchangeWithStats(conn, request, data, reply)
 	}
-	if errors.Is(err, errHandedBack) {
+	if err == errHandedBack { //nolint:errorlint // errors.Is would also match a handler's status with the same text
 		return false, nil
 	}
 	c.report(opts)

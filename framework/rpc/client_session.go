@@ -195,13 +195,10 @@ func (c *clientConnection) hungUp() (ended bool) {
 func (s *clientSession) release(conn *clientConnection) {
 	conn.used = progress.Now()
 	s.mu.Lock()
-	open := s.ctx.Err() == nil
-	if open {
-		s.idle = append(s.idle, conn)
-	}
+	s.idle = append(s.idle, conn)
 	s.mu.Unlock()
-	if !open {
-		s.discard(conn)
+	if s.ctx.Err() != nil {
+		s.closeIdle(progress.Now())
 	}
 }
 

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net"
@@ -51,11 +52,12 @@ func (h *handshaker) ClientHandshake(_ context.Context, _ string, conn net.Conn)
 
 // ServerHandshake takes the connections of the short cut away from gRPC, by their first bytes.
 func (h *handshaker) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	peeked := &peekedConn{conn, make([]byte, len(protocol.Magic))}
-	if _, err := io.ReadFull(conn, peeked.first); err != nil {
+	first := make([]byte, len(protocol.Magic))
+	if _, err := io.ReadFull(conn, first); err != nil {
 		return nil, nil, err
 	}
-	if string(peeked.first) != protocol.Magic {
+	peeked := peekedConn{conn, io.MultiReader(bytes.NewReader(first), conn)}
+	if string(first) != protocol.Magic {
 		info, err := authInfo(conn)
 		return peeked, info, err
 	}
@@ -76,14 +78,7 @@ func (h *handshaker) OverrideServerName(string) error { return nil }
 // A peekedConn gives back the bytes that have been read from it already.
 type peekedConn struct {
 	net.Conn
-	first []byte
+	all io.Reader
 }
 
-func (c *peekedConn) Read(b []byte) (int, error) {
-	if len(c.first) == 0 {
-		return c.Conn.Read(b)
-	}
-	n := copy(b, c.first)
-	c.first = c.first[n:]
-	return n, nil
-}
+func (c peekedConn) Read(b []byte) (int, error) { return c.all.Read(b) }

@@ -75,11 +75,15 @@ func (j *journal) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Con
 func (j *journal) HandleConn(context.Context, stats.ConnStats) {}
 
 func (j *journal) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Context {
-	j.note("tag", info.FullMethodName, info.FailFast)
+	method, _ := grpc.Method(ctx)
+	j.note("tag", info.FullMethodName, info.FailFast, method)
 	return metadata.AppendToOutgoingContext(ctx, "traceparent", "1")
 }
 
-func (j *journal) HandleRPC(_ context.Context, event stats.RPCStats) {
+func (j *journal) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	if method, found := grpc.Method(ctx); found {
+		j.note("in the context of", method)
+	}
 	switch e := event.(type) {
 	case *stats.Begin:
 		j.note("begin", e.Client, e.FailFast, e.IsClientStream, e.IsServerStream, e.BeginTime.IsZero())
@@ -92,7 +96,7 @@ func (j *journal) HandleRPC(_ context.Context, event stats.RPCStats) {
 	case *stats.InPayload:
 		j.note("in payload", e.Client, e.Length, e.CompressedLength, e.WireLength, e.Payload == nil)
 	case *stats.OutTrailer:
-		j.note("out trailer", e.Trailer)
+		j.note("out trailer", e.Trailer, ctx.Err())
 	case *stats.InTrailer:
 		j.note("in trailer", e.Client, e.Trailer)
 	case *stats.End:
@@ -123,6 +127,11 @@ type okError struct{}
 
 func (okError) Error() string              { return "fine" }
 func (okError) GRPCStatus() *status.Status { return status.New(codes.OK, "fine") }
+
+// overdue is a context whose deadline has passed, though its timer has not yet fired.
+type overdue struct{ context.Context }
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
 
 type oracleCase struct {
 	handler func(ctx context.Context, t *trial) (any, error) // by default it replies with "reply"
@@ -194,6 +203,7 @@ func oracleCases() map[string]oracleCase {
 		"plain error":        {handler: failing(errors.New("oops"))},
 		"wrapped status":     {handler: failing(fmt.Errorf("outer: %w", detailed.Err()))},
 		"context error":      {handler: failing(context.DeadlineExceeded)},
+		"like a refusal":     {handler: failing(status.Error(codes.Unavailable, "rpc: the call is repeated over HTTP/2, since the server has not started it"))},
 		"end of file":        {handler: failing(io.EOF)},
 		"error that is OK":   {handler: failing(okError{})},
 		"details":            {handler: answering(nil, pairs("grpc-status-details-bin", "mine"), detailed.Err())},
@@ -238,6 +248,7 @@ func oracleCases() map[string]oracleCase {
 		"deadline":            {before: func(t *trial) { t.ctx, t.cancel = context.WithTimeout(t.ctx, time.Hour) }},
 		"cancelled before":    {before: func(t *trial) { t.cancel() }, http2: true},
 		"deadline before":     {before: func(t *trial) { t.ctx, t.cancel = context.WithTimeout(t.ctx, 0) }, http2: true},
+		"deadline unnoticed":  {before: func(t *trial) { t.ctx = overdue{t.ctx} }, http2: true, cut: true},
 		"closed before":       {before: func(t *trial) { _ = t.conn.Close() }, http2: true},
 		"cancelled in a call": interrupted(func(t *trial) { t.cancel() }),
 		"closed in a call":    interrupted(func(t *trial) { _ = t.conn.Close() }),

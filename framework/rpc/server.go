@@ -22,7 +22,7 @@ type Server struct {
 	methods map[string]method           // by full name; fixed once the server serves
 
 	watchStop sync.Once
-	stopping  context.Context // ends, under mu, when Stop or GracefulStop is called
+	stopping  context.Context // ends when Stop or GracefulStop is called
 	stop      context.CancelFunc
 
 	mu       sync.Mutex                // guards the sessions and their connections

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -28,10 +29,12 @@ type serverCall struct {
 	request mem.Buffer
 	codec   encoding.CodecV2
 	ctx     context.Context
+	cancel  context.CancelFunc
 
 	mu              sync.Mutex // guards what follows, and writing to the connection
 	header, trailer metadata.MD
 	headerSent      bool
+	trailerSent     bool
 	finished        bool // the status has gone, so the connection may be another call's
 	broken          bool // the connection can take no other call
 }
@@ -67,15 +70,15 @@ func (c *serverCall) run() {
 	if c.codec = codecNamed(c.call.Codec); c.codec == nil {
 		c.codec = codecNamed("")
 	}
-	var cancel context.CancelFunc
 	if c.call.Timeout > 0 {
-		c.ctx, cancel = context.WithTimeout(c.conn.ctx, c.call.Timeout)
+		c.ctx, c.cancel = context.WithTimeout(c.conn.ctx, c.call.Timeout)
 	} else {
-		c.ctx, cancel = context.WithCancel(c.conn.ctx)
+		c.ctx, c.cancel = context.WithCancel(c.conn.ctx)
 	}
-	defer cancel()
+	defer c.cancel()
 	if c.call.Metadata != nil || c.call.Codec != "" { // otherwise the session's is right
-		md := metadata.Join(c.conn.session.standard, c.call.Metadata)
+		md, _ := metadata.FromIncomingContext(c.ctx) // a copy, with only keys that no request has
+		maps.Copy(md, c.call.Metadata)
 		md["content-type"] = contentType(c.call.Codec)["content-type"]
 		c.ctx = metadata.NewIncomingContext(c.ctx, md)
 	}
@@ -83,7 +86,8 @@ func (c *serverCall) run() {
 	if server.stats != nil {
 		began = c.begin()
 	}
-	reply, err := c.method.handler(c.method.service, grpc.NewContextWithServerTransportStream(c.ctx, c), c.decodeRequest, server.unary)
+	ctx := grpc.NewContextWithServerTransportStream(c.ctx, c)
+	reply, err := c.method.handler(c.method.service, ctx, c.decodeRequest, server.unary)
 	if err == nil {
 		err = c.sendReply(reply)
 	}
@@ -93,8 +97,13 @@ func (c *serverCall) run() {
 	}
 	c.finish(outcome)
 	if server.stats != nil {
-		cancel()
-		server.stats.HandleRPC(c.ctx, &stats.End{BeginTime: began, EndTime: time.Now(), Error: outcome.Err()})
+		end := &stats.End{BeginTime: began, EndTime: time.Now(), Error: outcome.Err()}
+		c.conn.session.serving.Go(func() { // the client's next call must not wait for this
+			if c.trailerSent {
+				server.stats.HandleRPC(c.ctx, &stats.OutTrailer{Trailer: c.trailer.Copy()})
+			}
+			server.stats.HandleRPC(ctx, end)
+		})
 	}
 }
 
@@ -197,10 +206,8 @@ func (c *serverCall) finish(outcome *status.Status) {
 		c.failLocked(err)
 		return
 	}
-	c.finished, c.broken = true, c.conn.out.Flush() != nil
-	if handlers := c.conn.server.stats; handlers != nil {
-		handlers.HandleRPC(c.ctx, &stats.OutTrailer{Trailer: c.trailer.Copy()})
-	}
+	c.cancel() // as in gRPC, the handler's context has ended by the time that the client has the status
+	c.finished, c.trailerSent, c.broken = true, true, c.conn.out.Flush() != nil
 }
 
 // errTooLate is gRPC's error for metadata that can no longer be sent.

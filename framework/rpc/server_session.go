@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -22,9 +21,8 @@ import (
 
 // A serverSession is one client's short cut. The server's lock guards its connections.
 type serverSession struct {
-	ctx      context.Context // the stream's, which ends when the client goes or the server is stopped
-	standard metadata.MD     // what gRPC has put in the stream's metadata, as in every call's
-	serving  sync.WaitGroup  // one for each connection
+	ctx     context.Context // the stream's, which ends when the client goes or the server is stopped
+	serving sync.WaitGroup  // one for each connection, and for each call whose end is being reported
 
 	connections map[string]*serverConnection // by number
 	lastNumber  int
@@ -34,8 +32,8 @@ type serverSession struct {
 // for that, as for any stream.
 func (s *Server) serveSession(stream grpc.ServerStream) error {
 	s.watchStop.Do(func() { go func() { _ = s.grpc.Serve(stopListener{s}) }() })
-	id, session := rand.Text(), &serverSession{ctx: stream.Context(), connections: map[string]*serverConnection{}}
-	session.standard, _ = metadata.FromIncomingContext(session.ctx)
+	ctx := grpc.NewContextWithServerTransportStream(stream.Context(), nil) // no call may find the session's
+	id, session := rand.Text(), &serverSession{ctx: ctx, connections: map[string]*serverConnection{}}
 	s.mu.Lock()
 	methods := slices.Collect(maps.Keys(s.methods))
 	s.sessions[id] = session
@@ -79,7 +77,7 @@ func (s *Server) join(conn net.Conn, r io.Reader) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session := s.sessions[string(id)]
-	if session == nil || s.stopping.Err() != nil || len(session.connections) >= 2*maxConnections { // some may be closing
+	if session == nil || len(session.connections) >= 2*maxConnections { // some may be closing
 		return errors.New("rpc: the short cut takes no such connection")
 	}
 	session.lastNumber++
@@ -113,14 +111,7 @@ func (l stopListener) Accept() (net.Conn, error) {
 
 // Close stops new calls from starting on the short cut.
 func (l stopListener) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.stop()
-	for _, session := range l.sessions {
-		for _, c := range session.connections {
-			c.drain()
-		}
-	}
 	return nil
 }
 
@@ -135,42 +126,43 @@ type serverConnection struct {
 	session *serverSession
 	ctx     context.Context // ends with the session, or when the client cancels its call; that closes the connection
 	cancel  context.CancelFunc
-	state   atomic.Uint32
+	busy    sync.Mutex // held while a call runs or a refusal is sent
 }
 
-// The bits of a connection's state.
-const (
-	running = 1 << iota
-	draining
-)
-
-// drain ends the connection after its present call, if it has one.
-func (c *serverConnection) drain() {
-	if before := c.state.Or(draining); before&running == 0 {
-		_ = c.SetReadDeadline(time.Unix(1, 0))
-	}
-}
-
-// serve runs calls until the connection ends. Once it is draining, it tells the client that it has not
-// started whatever that may have sent.
+// serve runs calls until the connection ends or the server stops.
 func (c *serverConnection) serve() {
-	for {
-		if before := c.state.And(^uint32(running)); before&draining != 0 {
-			break
-		}
-		call := &serverCall{conn: c}
-		err := call.read()
-		if before := c.state.Or(running); before&draining != 0 {
-			break
-		}
-		if err != nil {
-			return
-		}
-		if call.run(); call.broken {
-			return
-		}
+	stop := context.AfterFunc(c.server.stopping, c.refuse)
+	defer stop()
+	for open := true; open; {
+		open = c.serveCall()
 	}
+	if c.server.stopping.Err() != nil {
+		c.refuse()
+	}
+}
+
+// serveCall reports whether the connection can take another call.
+func (c *serverConnection) serveCall() bool {
+	call := &serverCall{conn: c}
+	err := call.read()
+	c.busy.Lock()
+	defer c.busy.Unlock()
+	if err != nil || c.server.stopping.Err() != nil {
+		return false
+	}
+	call.run()
+	if call.broken {
+		_ = c.Close() // at once, since a refusal in place of the status would have the call repeated
+	}
+	return !call.broken
+}
+
+// refuse waits for the present call, tells the client that no later one has started, and hangs up.
+func (c *serverConnection) refuse() {
+	c.busy.Lock()
+	defer c.busy.Unlock()
 	c.out.Refusal()
 	_ = c.SetWriteDeadline(time.Now().Add(time.Second))
 	_ = c.out.Flush()
+	_ = c.Close()
 }

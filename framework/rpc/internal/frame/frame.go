@@ -124,8 +124,9 @@ func (w *Writer) Message(data mem.BufferSlice) {
 	for _, piece := range data {
 		if b := piece.ReadOnlyData(); len(b) <= bufferSize {
 			w.buf = append(w.buf, b...)
-		} else if w.err = w.Flush(); w.err == nil {
-			_, w.err = w.to.Write(b)
+		} else {
+			w.err = w.Flush()
+			w.write(b)
 		}
 	}
 }
@@ -146,12 +147,20 @@ func (w *Writer) fields(kind Kind, fill func([]byte) []byte) error {
 	return nil
 }
 
-// Flush writes what has been added.
-func (w *Writer) Flush() error {
-	err := w.err
-	if err == nil && len(w.buf) > 0 {
-		_, err = w.to.Write(w.buf)
+// write does nothing after an error. One that comes with the last byte does not count, since the
+// peer may act on what it has.
+func (w *Writer) write(b []byte) {
+	if w.err == nil && len(b) > 0 {
+		if n, err := w.to.Write(b); n < len(b) {
+			w.err = err
+		}
 	}
+}
+
+// Flush writes what has been added. After an error, the peer does not have all of it.
+func (w *Writer) Flush() error {
+	w.write(w.buf)
+	err := w.err
 	if w.buf, w.err = w.buf[:0], nil; cap(w.buf) > 4*bufferSize {
 		w.buf = nil
 	}
