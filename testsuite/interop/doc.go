@@ -1,5 +1,5 @@
-// Package interop tests netconn under code that knows nothing of it: nettest,
-// gRPC, net/http and crypto/tls, over each transport and the socket fallback.
+// Package interop tests netconn and rpc under code that knows nothing of them: nettest,
+// gRPC, OpenTelemetry, net/http and crypto/tls, over each transport and the socket fallback.
 //
 // It is a module of its own so that its dependencies are not the library's:
 //

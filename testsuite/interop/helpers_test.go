@@ -40,6 +40,7 @@ var servers = map[string]func(net.Listener) error{
 	"https": serveHTTPS,
 	"tls":   serveTLS,
 	"rpc":   serveRPC,
+	"stock": serveStock,
 }
 
 func TestMain(m *testing.M) {
