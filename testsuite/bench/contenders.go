@@ -19,6 +19,8 @@ import (
 //go:embed mpi/rank.c
 var mpiSource string
 
+const loopback = "127.0.0.0/8"
+
 // A launch is a command that starts a contender's ranks.
 type launch struct {
 	argv  []string
@@ -36,9 +38,8 @@ type toolbox struct {
 	dir string
 	mpi *openMPI
 
-	// Of the job being launched.
-	setting setting
-	ranks   int // in the suite scale
+	jobKind           // of the job being launched
+	otherVersion bool // the program of -other stands in for ./rank
 }
 
 // output runs a tool in dir and returns its standard output. A failure quotes its standard error.
@@ -63,6 +64,9 @@ func sourceRoot(ctx context.Context) (string, error) {
 
 // build compiles the Go program in a folder of gomca's source, and returns its path.
 func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
+	if t.otherVersion && pkg == "testsuite/bench/rank" {
+		return t.otherRank, nil
+	}
 	program := filepath.Join(t.dir, "go-"+filepath.Base(pkg))
 	if _, err := os.Stat(program); err == nil {
 		return program, nil
@@ -76,9 +80,9 @@ func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
 }
 
 // bound starts any program under gomca run, which gives the same rank of every job the same core,
-// unless the setting is unbound.
+// if the job is of a kind that binds.
 func (t *toolbox) bound(ctx context.Context, ranks int, argv ...string) (launch, error) {
-	if t.setting != unbound {
+	if t.binds() {
 		argv = append([]string{"--bind"}, argv...)
 	}
 	return t.gomcaRun(ctx, ranks, argv...)
@@ -124,15 +128,29 @@ func describeCommit(ctx context.Context) string {
 }
 
 func launchGomca(ctx context.Context, t *toolbox) (launch, error) {
-	return t.launchGo(ctx, 2, "rank", "-cancellable="+strconv.FormatBool(t.setting == cancellable))
+	l, err := t.launchGo(ctx, t.ranks, "rank", "-cancellable="+strconv.FormatBool(t.setting == cancellable))
+	if t.setting == overTCP {
+		l.env = append(l.env, "GOMCA_TRANSPORT=self,tcp", "GOMCA_TRANSPORT_TCP_IF_INCLUDE="+loopback)
+	}
+	if t.setting == overTCP || t.setting == byTuned {
+		l.env = append(l.env, "GOMCA_COLL=tuned")
+	}
+	return l, err
 }
 
-// launchOther starts the ranks of another version of gomca, to show what a change has done.
-func launchOther(ctx context.Context, t *toolbox) (launch, error) {
-	if t.otherRank == "" {
-		return launch{}, errors.New("name its program with -other")
+// other returns a contender that starts the ranks of another version of gomca in the subject's
+// way, to show what a change has done.
+func other(subject contender) contender {
+	return func(ctx context.Context, t *toolbox) (launch, error) {
+		if t.otherRank == "" {
+			return launch{}, errors.New("name its program with -other")
+		}
+		tools := *t
+		tools.otherVersion = true
+		l, err := subject(ctx, &tools)
+		l.env, l.about = append(l.env, protocol.ProfileEnv+"="), t.otherRank // the profile is the subject's
+		return l, err
 	}
-	return t.bound(ctx, 2, t.otherRank, "-cancellable="+strconv.FormatBool(t.setting == cancellable))
 }
 
 // baseline returns a contender of gomca's ranks, with these arguments, that is never the subject.
@@ -144,12 +162,17 @@ func baseline(args ...string) contender {
 	}
 }
 
-func launchSM(ctx context.Context, t *toolbox) (launch, error) {
+// launchOB1 starts Open MPI with its own transports: shared memory, or tcp if that is the setting.
+func launchOB1(ctx context.Context, t *toolbox) (launch, error) {
 	mpi, err := t.openMPI(ctx)
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(t.setting, mpi.sm()), nil
+	path := mpi.sm()
+	if t.setting == overTCP {
+		path = mpiPath{"ob1/tcp", []string{"--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", loopback}}
+	}
+	return mpi.launch(t.jobKind, path), nil
 }
 
 func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
@@ -157,7 +180,7 @@ func launchUCX(ctx context.Context, t *toolbox) (launch, error) {
 	if err != nil {
 		return launch{}, err
 	}
-	return mpi.launch(t.setting, mpiPath{describeUCX(ctx, mpi.bin), []string{
+	return mpi.launch(t.jobKind, mpiPath{describeUCX(ctx, mpi.bin), []string{
 		"--mca", "pml", "ucx", "--mca", "btl", "self",
 		"--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any", "-x", "UCX_TLS=sm,self",
 	}}), nil
@@ -207,10 +230,6 @@ func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
 		return nil, fmt.Errorf("the version of %s: %w", mpirun, err)
 	}
 
-	source := mpi.program + ".c"
-	if err := os.WriteFile(source, []byte(mpiSource), 0o600); err != nil {
-		return nil, err
-	}
 	// A packaged mpicc may name the compiler that built it, which need not be installed here.
 	mpicc := filepath.Join(mpi.bin, "mpicc")
 	var env []string
@@ -219,11 +238,21 @@ func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
 			env = []string{"OMPI_CC=cc"}
 		}
 	}
-	if _, err := output(ctx, "", env, mpicc, "-std=c11", "-O2", "-o", mpi.program, source); err != nil {
+	if err := compileMPIRank(ctx, mpi.program, env, mpicc); err != nil {
 		return nil, err
 	}
 	t.mpi = mpi
 	return mpi, nil
+}
+
+// compileMPIRank makes a program of mpi/rank.c.
+func compileMPIRank(ctx context.Context, program string, env []string, compiler string, flags ...string) error {
+	source := program + ".c"
+	if err := os.WriteFile(source, []byte(mpiSource), 0o600); err != nil {
+		return err
+	}
+	_, err := output(ctx, "", env, append([]string{compiler, "-std=c11", "-O2", "-o", program, source}, flags...)...)
+	return err
 }
 
 // An mpiPath is the flags that select one of Open MPI's ways, and its description.
@@ -240,20 +269,20 @@ func (m *openMPI) sm() mpiPath {
 	return mpiPath{"ob1/" + btl, []string{"--mca", "pml", "ob1", "--mca", "btl", "self," + btl}}
 }
 
-// launch starts two ranks, bound to a core each unless the setting is unbound.
-func (m *openMPI) launch(s setting, path mpiPath) launch {
-	if s == unbound {
-		return m.launchPlaced(path, 2, "--bind-to", "none")
+// launch starts a job. The ranks of a crowded one yield the processor after each empty poll.
+func (m *openMPI) launch(kind jobKind, path mpiPath) launch {
+	placement := []string{"--bind-to", "none"}
+	if kind.binds() {
+		placement = []string{"--bind-to", "core", "--map-by", "core"}
 	}
-	return m.launchPlaced(path, 2, "--bind-to", "core", "--map-by", "core")
-}
-
-func (m *openMPI) launchPlaced(path mpiPath, ranks int, placement ...string) launch {
-	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", strconv.Itoa(ranks), "-x", protocol.SocketEnv}
+	if kind.crowded() {
+		placement = append(placement, "--oversubscribe", "--mca", "mpi_yield_when_idle", "1")
+	}
+	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", strconv.Itoa(kind.ranks), "-x", protocol.SocketEnv}
 	return launch{
 		argv:  slices.Concat(mpirun, placement, path.flags, []string{m.program}),
 		env:   []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"},
-		ranks: ranks,
+		ranks: kind.ranks,
 		about: path.about,
 	}
 }

@@ -18,8 +18,11 @@
 //	netconn      a client and a server beside the same two over a Unix socket
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
 //	tcp          two ranks on loopback beside Open MPI's tcp
-//	token        a ring of more ranks than cores beside the same over tcp and Unix sockets
+//	crowded      rings, collective calls and a solver on 4 to 16 unbound ranks, beside Open MPI yielding
 //	scale        whole jobs of up to 256 ranks, once each, for their time and shared memory
+//
+// With -impi, Intel MPI is one more peer wherever Open MPI is one. The suite crowded is meant for
+// two cores, so on a larger machine start it under taskset.
 //
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
@@ -50,18 +53,20 @@ import (
 
 // options is the command line.
 type options struct {
-	suite      string
-	contenders []string // the subject, then its peers
-	cases      *regexp.Regexp
-	sizes      []int // nil means the suite's own
-	rounds     int
-	roundTime  time.Duration
-	mpiDir     string
-	mca        []string // name=value
-	otherRank  string
-	cpuProfile string
-	jsonPath   string
-	chartPath  string
+	suite        string
+	contenders   []string // the subject, then its peers
+	cases        *regexp.Regexp
+	sizes        []int // nil means the suite's own
+	rounds       int
+	roundTime    time.Duration
+	mpiDir       string
+	intelDir     string
+	intelInclude string
+	mca          []string // name=value
+	otherRank    string
+	cpuProfile   string
+	jsonPath     string
+	chartPath    string
 }
 
 func main() {
@@ -102,6 +107,8 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.IntVar(&o.rounds, "rounds", 15, "rounds of each case; fewer than 15 are too few to quote")
 	flags.DurationVar(&o.roundTime, "round-time", 30*time.Millisecond, "how long one contender's round should last")
 	flags.StringVar(&o.mpiDir, "mpi", "", "the `folder` where Open MPI and UCX are installed (default: that of mpirun on PATH, and the system's UCX)")
+	flags.StringVar(&o.intelDir, "impi", "", "the `folder` where Intel MPI is installed; it adds impi to the default peers")
+	flags.StringVar(&o.intelInclude, "impi-include", "", "the `folder` of Intel MPI's or MPICH's mpi.h (default: include in the folder of -impi)")
 	flags.StringVar(&o.otherRank, "other", "", "the `program` of the contender other: ./rank, built from another version of gomca")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write CPU profiles of gomca's ranks to `file`.0 and file.1")
 	flags.StringVar(&o.jsonPath, "json", "", "also write the results, with every sample, to this `file`")
@@ -129,6 +136,11 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	var err error
 	if o.cases, err = regexp.Compile(*cases); err != nil {
 		return nil, fmt.Errorf("-cases: %w", err)
+	}
+	peersGiven := false
+	flags.Visit(func(f *flag.Flag) { peersGiven = peersGiven || f.Name == "peers" })
+	if o.intelDir != "" && s.contenders["impi"] != nil && !peersGiven && *subject != "impi" {
+		*peers += ",impi"
 	}
 	o.contenders = []string{*subject}
 	if *peers != "" && *peers != "none" {

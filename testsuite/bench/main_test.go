@@ -17,7 +17,7 @@ func TestOptions(t *testing.T) {
 	require.Equal(t, []int{100, 4096, 1 << 20}, o.sizes)
 
 	for args, want := range map[string]string{
-		"nothing":            "choose from access, collectives, conditions, crowd, messages",
+		"nothing":            "choose from access, collectives, conditions, crowd, crowded, messages",
 		"-peers mpich":       "choose from copy, gomca",
 		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
@@ -36,6 +36,25 @@ func TestMissingOpenMPINamesTheRemedy(t *testing.T) {
 	o, err := parseOptions([]string{"-subject", "sm", "-peers", "none", "-mpi", t.TempDir()}, io.Discard)
 	require.NoError(t, err)
 	require.ErrorContains(t, run(t.Context(), o, io.Discard), "install Open MPI")
+}
+
+func TestIntelMPIJoinsOnlyTheDefaultPeersOfSuitesThatHaveIt(t *testing.T) {
+	for args, want := range map[string][]string{
+		"crowded":                       {"gomca", "ompi"},
+		"crowded -impi dir":             {"gomca", "ompi", "impi"},
+		"crowded -impi dir -peers ompi": {"gomca", "ompi"},
+		"netconn -impi dir":             {"netconn", "socket"},
+	} {
+		o, err := parseOptions(strings.Fields(args), io.Discard)
+		require.NoError(t, err)
+		require.Equal(t, want, o.contenders, args)
+	}
+}
+
+func TestMissingIntelHeaderNamesTheRemedy(t *testing.T) {
+	o, err := parseOptions([]string{"-subject", "impi", "-peers", "none", "-impi", t.TempDir()}, io.Discard)
+	require.NoError(t, err)
+	require.ErrorContains(t, run(t.Context(), o, io.Discard), "-impi-include")
 }
 
 func TestMissingUCXNamesTheRemedy(t *testing.T) {

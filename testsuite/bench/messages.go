@@ -57,7 +57,16 @@ func messageCases(sizes []int) []benchCase {
 		default:
 			c.limits = []string{"copy"}
 		}
-		c.only = append([]string{"gomca", "sm", "ucx", "other"}, c.limits...)
+		c.only = append([]string{"gomca", "sm", "ucx", "impi", "other"}, c.limits...)
+	}
+	return cases
+}
+
+func tcpCases(sizes []int) (cases []benchCase) {
+	for _, size := range sizes {
+		c := pingPong(size)
+		c.setting = overTCP
+		cases = append(cases, c)
 	}
 	return cases
 }
@@ -133,9 +142,14 @@ func crowdCases(sizes []int) (cases []benchCase) {
 		c.Name, c.setting = fmt.Sprintf("pingpong/%s/%dgoroutines", formatSize(size), threads), withThreads
 		cases = append(cases, c)
 	}
+	for _, size := range sizes {
+		c := messageCase(protocol.Workload{Op: protocol.Duplex, Size: size, Window: 1}, 1)
+		c.only = []string{"crowded", "other"}
+		cases = append(cases, c)
+	}
 	return append(cases, benchCase{
 		Name: "socket-echo/maxprocs1", Workload: protocol.Workload{Op: protocol.Beside, Size: 64, Window: 1},
-		units: 1, only: []string{"crowded"}, setting: oneProc,
+		units: 1, only: []string{"crowded", "other"}, jobKind: jobKind{setting: oneProc},
 	})
 }
 

@@ -29,22 +29,6 @@ const (
 // limitFiles goes before a command that is to have 4,096 descriptors in each process.
 var limitFiles = []string{"sh", "-c", `ulimit -n 4096 && exec "$@"`, "sh"}
 
-func launchManyGomca(ctx context.Context, t *toolbox) (launch, error) {
-	program, err := t.build(ctx, "testsuite/bench/rank")
-	if err != nil {
-		return launch{}, err
-	}
-	return t.gomcaRun(ctx, t.ranks, program)
-}
-
-func launchManySM(ctx context.Context, t *toolbox) (launch, error) {
-	mpi, err := t.openMPI(ctx)
-	if err != nil {
-		return launch{}, err
-	}
-	return mpi.launchPlaced(mpi.sm(), t.ranks, "--oversubscribe", "--bind-to", "none"), nil
-}
-
 // runScale runs whole jobs, one after another, and reports their time and shared memory.
 // A case is named by its number of ranks.
 func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error {

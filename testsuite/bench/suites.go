@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,14 +30,23 @@ type suite struct {
 	once func(ctx context.Context, tools *toolbox, contenders map[string]contender, sizes []int, out io.Writer) error
 }
 
-var libraries = map[string]contender{"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "other": launchOther}
+// libraries returns gomca, another version of it and Intel MPI, together with a suite's own contenders.
+func libraries(own map[string]contender) map[string]contender {
+	all := map[string]contender{"gomca": launchGomca, "other": other(launchGomca), "impi": launchIntelMPI}
+	maps.Copy(all, own)
+	return all
+}
+
+var (
+	sharedMemoryLibraries = libraries(map[string]contender{"sm": launchOB1, "ucx": launchUCX})
+	anyTransportLibraries = libraries(map[string]contender{"ompi": launchOB1})
+)
 
 var suites = map[string]suite{
 	"messages": {
-		contenders: map[string]contender{
-			"gomca": launchGomca, "sm": launchSM, "ucx": launchUCX, "other": launchOther,
-			"line": baseline("-line"), "copy": baseline("-local-copy"),
-		},
+		contenders: libraries(map[string]contender{
+			"sm": launchOB1, "ucx": launchUCX, "line": baseline("-line"), "copy": baseline("-local-copy"),
+		}),
 		subject: "gomca",
 		peers:   "sm,ucx,line,copy",
 		unit:    "half a round trip (pingpong) or one message of 64 in flight (stream)",
@@ -44,7 +54,7 @@ var suites = map[string]suite{
 		cases:   messageCases,
 	},
 	"sizes": {
-		contenders: libraries,
+		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
 		unit:       "half a round trip",
@@ -52,7 +62,7 @@ var suites = map[string]suite{
 		cases:      pingPongs,
 	},
 	"patterns": {
-		contenders: libraries,
+		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
 		unit:       "one message each way (exchange, tags, late), one message (burst), or half a round trip",
@@ -60,7 +70,7 @@ var suites = map[string]suite{
 		cases:      patternCases,
 	},
 	"conditions": {
-		contenders: libraries,
+		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
 		unit:       "half a round trip; for p99, half the 99th percentile of a round's round trips",
@@ -68,23 +78,23 @@ var suites = map[string]suite{
 		cases:      conditionCases,
 	},
 	"crowd": {
-		contenders: map[string]contender{"crowded": launchCrowded, "alone": launchAlone},
+		contenders: map[string]contender{"crowded": launchCrowded, "alone": launchAlone, "other": other(launchCrowded)},
 		subject:    "crowded",
 		peers:      "alone",
-		unit:       "half a round trip; for socket-echo, the median round trip on a socket beside a ping-pong",
+		unit:       "half a round trip; for duplex, one message each way; for socket-echo, the median round trip on a socket beside a ping-pong",
 		sizes:      []int{8, 4 * kib, 64 * kib},
 		cases:      crowdCases,
 	},
 	"collectives": {
-		contenders: libraries,
+		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
-		unit:       "one call on two ranks; allreduce sums float64",
+		unit:       "one call on two ranks, with its input written and its output read; allreduce sums float64",
 		sizes:      []int{8, 4 * kib, 64 * kib, mib},
 		cases:      collectiveCases,
 	},
 	"access": {
-		contenders: map[string]contender{"gomca": launchGomca, "sm": launchSM, "key": baseline("-by-key"), "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")},
+		contenders: libraries(map[string]contender{"sm": launchOB1, "key": baseline("-by-key"), "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")}),
 		subject:    "gomca",
 		peers:      "sm,key,4KiB,copy",
 		unit:       "one frame exposed, attached, released and answered (handover) or one completed access to Alloc memory through a Remote",
@@ -108,23 +118,23 @@ var suites = map[string]suite{
 		cases:      rpcCases,
 	},
 	"tcp": {
-		contenders: map[string]contender{"gomca": launchGomcaTCP, "ompi": launchOpenMPITCP},
+		contenders: anyTransportLibraries,
 		subject:    "gomca",
 		peers:      "ompi",
 		unit:       "half a round trip on loopback",
 		sizes:      []int{8, 64 * kib, mib},
 		cases:      tcpCases,
 	},
-	"token": {
-		contenders: map[string]contender{"gomca": tokenRing(nil), "tcp": tokenRing(overTCP), "socket": tokenRing(nil, "-sockets")},
+	"crowded": {
+		contenders: anyTransportLibraries,
 		subject:    "gomca",
-		peers:      "tcp,socket",
-		unit:       "one hop in a ring of 8 ranks",
-		sizes:      []int{8},
-		cases:      tokenCases,
+		peers:      "ompi",
+		unit:       "one step or call of all ranks, which are not bound",
+		sizes:      []int{kib},
+		cases:      crowdedCases,
 	},
 	"scale": {
-		contenders: map[string]contender{"gomca": launchManyGomca, "sm": launchManySM},
+		contenders: libraries(map[string]contender{"sm": launchOB1}),
 		subject:    "gomca",
 		peers:      "sm",
 		sizes:      []int{16 * kib},
@@ -145,10 +155,11 @@ type benchCase struct {
 	Name     string            `json:"name"`
 	Workload protocol.Workload `json:"workload"`
 
-	units   int      // an iteration's time is divided by this
-	only    []string // the contenders that can run it; nil means all
-	limits  []string // those that show what the machine allows, and count in no ratio
-	setting setting
+	units     int      // an iteration's time is divided by this
+	only      []string // the contenders that can run it; nil means all
+	limits    []string // those that show what the machine allows, and count in no ratio
+	strangers int      // busy processes that run beside the job
+	jobKind
 }
 
 func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
@@ -158,19 +169,25 @@ func collectiveCases(sizes []int) []benchCase {
 	cases := []benchCase{{
 		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1,
 	}}
-	for _, call := range []struct {
-		op            protocol.Op
-		blocks, units int
-	}{{protocol.Allreduce, 1, 1}, {protocol.Allgather, 2, 1}, {protocol.Alltoall, 2, 1}, {protocol.Bcast, 1, 2}} {
+	for _, op := range []protocol.Op{protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast} {
 		for _, size := range sizes {
-			cases = append(cases, benchCase{
-				Name:     string(call.op) + "/" + formatSize(size),
-				Workload: protocol.Workload{Op: call.op, Size: size, Window: call.blocks},
-				units:    call.units,
-			})
+			c := benchCase{Name: string(op) + "/" + formatSize(size), Workload: collective(op, size, 2), units: 1}
+			if op == protocol.Bcast {
+				c.units = 2
+			}
+			cases = append(cases, c)
 		}
 	}
 	return cases
+}
+
+// collective returns the workload of a collective call that moves data.
+func collective(op protocol.Op, size, ranks int) protocol.Workload {
+	w := protocol.Workload{Op: op, Size: size, Window: 1, Touch: true}
+	if op == protocol.Allgather || op == protocol.Alltoall {
+		w.Window = ranks
+	}
+	return w
 }
 
 var sizeUnits = []struct {

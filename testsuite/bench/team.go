@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
@@ -16,6 +18,8 @@ const (
 	oneProc setting = "maxprocs1" // GOMAXPROCS=1
 	oneCore setting = "onecore"   // all processes on the same core
 	unbound setting = "unbound"   // the kernel places the processes
+	overTCP setting = "tcp"       // everything goes over tcp on loopback
+	byTuned setting = "tuned"     // gomca's only coll component is tuned
 
 	cancellable    setting = "cancellable" // every call has a context that could end
 	withIdleRanks  setting = "62idle"      // the job has more ranks, connected and waiting
@@ -25,32 +29,44 @@ const (
 	withReceives   setting = "10000posted" // receives for other tags are posted
 )
 
-// A team is a contender's jobs, one for each setting that the cases need.
+// A jobKind is what cases must have in common to run in the same job.
+type jobKind struct {
+	setting setting
+	ranks   int // in a case, zero means two
+}
+
+// crowded reports whether the job is meant to have more ranks than cores.
+func (k jobKind) crowded() bool { return k.ranks > 2 }
+
+// binds reports whether each rank keeps to a core.
+func (k jobKind) binds() bool { return k.setting != unbound && !k.crowded() }
+
+// A team is a contender's jobs, one of each kind that the cases need.
 type team struct {
 	name  string
 	about string // of the first job
-	jobs  map[setting]*job
+	jobs  map[jobKind]*job
 }
 
 func startTeam(ctx context.Context, tools *toolbox, name string, cases []benchCase) (*team, error) {
-	t := &team{name: name, jobs: map[setting]*job{}}
+	t := &team{name: name, jobs: map[jobKind]*job{}}
 	for _, c := range cases {
-		if t.jobs[c.setting] != nil || !c.includes(name) {
+		if t.jobs[c.jobKind] != nil || !c.includes(name) {
 			continue
 		}
-		tools.setting = c.setting
+		tools.setting, tools.ranks = c.setting, cmp.Or(c.ranks, 2)
 		l, err := suites[tools.suite].contenders[name](ctx, tools)
 		if err != nil {
 			return nil, errors.Join(err, t.stop())
 		}
-		j, err := startJob(ctx, name, l, filepath.Join(tools.dir, name+string(c.setting)+".sock"))
+		j, err := startJob(ctx, name, l, filepath.Join(tools.dir, fmt.Sprintf("%s%d.sock", name, len(t.jobs))))
 		if err != nil {
 			return nil, errors.Join(err, t.stop())
 		}
 		if len(t.jobs) == 0 {
 			t.about = j.about
 		}
-		t.jobs[c.setting] = j
+		t.jobs[c.jobKind] = j
 	}
 	return t, nil
 }
@@ -58,7 +74,12 @@ func startTeam(ctx context.Context, tools *toolbox, name string, cases []benchCa
 func (t *team) runs(c benchCase) bool { return c.includes(t.name) }
 
 func (t *team) time(c benchCase, cmd protocol.Command) (measurement, error) {
-	return t.jobs[c.setting].time(cmd)
+	stop, err := startStrangers(c.strangers)
+	if err != nil {
+		return measurement{}, err
+	}
+	defer stop()
+	return t.jobs[c.jobKind].time(cmd)
 }
 
 func (t *team) stop() (err error) {

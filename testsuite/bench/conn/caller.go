@@ -168,4 +168,3 @@ func (k *caller) useHTTP(size int) {
 		return nil
 	}
 }
-

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 enum { LINE = 64, PAGE = 4096, MIN_ARENA = 64 << 10, TAG_DATA = 1, TAG_SYNC = 2, FIRST_SLOT_TAG = 10 };
+enum { LINE_ELEMENTS = LINE / sizeof(double), SOLVER_CELLS = 4096 };
 
 struct command {
 	char op[32];
@@ -71,7 +72,7 @@ static size_t stride(const struct command *c) { return ((size_t)c->size + LINE -
 static void fill(unsigned char *p, size_t n, uint32_t seed, int sender, int slot)
 {
 	const uint64_t odd = 0x9e3779b97f4a7c15;
-	uint64_t word = ((uint64_t)slot << 33 | (uint64_t)seed << 1 | (uint64_t)sender) * odd;
+	uint64_t word = (((uint64_t)slot << 33) + ((uint64_t)seed << 1) + (uint64_t)sender) * odd;
 	for (; n >= 8; p += 8, n -= 8, word += odd)
 		memcpy(p, &word, 8);
 	memcpy(p, &word, n);
@@ -276,53 +277,153 @@ static void barrier(const struct command *c, int iters)
 		MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* allreduce changes and checks the first element in every iteration. */
+/* sum_lines sets the first element of each cache line to base plus the rank, sums over all ranks,
+ * and checks those elements of the result. */
+static void sum_lines(double *send, double *recv, int count, double base)
+{
+	for (int i = 0; i < count; i += LINE_ELEMENTS)
+		send[i] = base + rank;
+	MPI_Allreduce(send, recv, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+	double want = ranks * base + ranks * (ranks - 1) / 2;
+	for (int i = 0; i < count; i += LINE_ELEMENTS)
+		if (recv[i] != want)
+			fail("an element of a sum is wrong");
+}
+
 static void allreduce(const struct command *c, int iters)
 {
-	double *send = (double *)sendbuf, *recv = (double *)recvbuf;
-	if (c->size % sizeof *send != 0)
+	if (c->size % sizeof(double) != 0)
 		fail("allreduce needs a multiple of 8 bytes");
+	for (int i = 0; i < iters; i++)
+		sum_lines((double *)sendbuf, (double *)recvbuf, c->size / sizeof(double), i);
+}
+
+/* blocks is an Allgather or an Alltoall. */
+static void blocks(const struct command *c, int iters)
+{
+	int gathers = is(c, "allgather");
 	for (int i = 0; i < iters; i++) {
-		send[0] = i + rank;
-		MPI_Allreduce(send, recv, c->size / sizeof *send, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-		if (recv[0] != 2.0 * i + 1)
-			fail("element 0 of a sum is wrong");
+		for (int block = 0; block < (gathers ? 1 : ranks); block++)
+			write_lines(sendbuf + (size_t)block * c->size, c->size, i);
+		if (gathers)
+			MPI_Allgather(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
+		else
+			MPI_Alltoall(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
+		for (int block = 0; block < ranks; block++)
+			read_lines(recvbuf + (size_t)block * c->size, c->size);
 	}
-}
-
-static void allgather(const struct command *c, int iters)
-{
-	for (int i = 0; i < iters; i++)
-		MPI_Allgather(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
-}
-
-static void alltoall(const struct command *c, int iters)
-{
-	for (int i = 0; i < iters; i++)
-		MPI_Alltoall(sendbuf, c->size, MPI_BYTE, recvbuf, c->size, MPI_BYTE, MPI_COMM_WORLD);
 }
 
 static void fill_blocks(const struct command *c)
 {
-	for (int block = 0; block < 2; block++)
+	for (int block = 0; block < ranks; block++)
 		fill(sendbuf + (size_t)block * c->size, c->size, c->seed, rank, block);
+}
+
+/* check_slot compares a received message with what the sender had in one of its slots. */
+static void check_slot(const struct command *c, const unsigned char *got, int sender, int slot)
+{
+	unsigned char *want = reserve(&scratch, c->size, 0);
+	fill(want, c->size, c->seed, sender, slot);
+	if (c->touch)
+		write_lines(want, c->size, c->iters - 1);
+	if (memcmp(want, got, c->size) != 0)
+		fail("a message arrived with wrong bytes");
+}
+
+/* check_stamps fails unless every iteration has read what its senders had just written. */
+static void check_stamps(const struct command *c)
+{
+	uint64_t stamps = 0;
+	for (int i = 0; c->touch && i < c->iters; i++)
+		stamps += (unsigned char)i;
+	if (touched != stamps * c->window * (stride(c) / LINE))
+		fail("a message arrived with stale cache lines");
 }
 
 static void check_blocks(const struct command *c)
 {
-	unsigned char *want = reserve(&scratch, c->size, 0);
-	for (int from = 0; from < 2; from++) {
-		fill(want, c->size, c->seed, from, is(c, "alltoall") ? rank : 0);
-		if (memcmp(want, recvbuf + (size_t)from * c->size, c->size) != 0)
-			fail("a block arrived with wrong bytes");
-	}
+	for (int from = 0; from < ranks; from++)
+		check_slot(c, recvbuf + (size_t)from * c->size, from, is(c, "alltoall") ? rank : 0);
+	check_stamps(c);
 }
 
 static void bcast(const struct command *c, int iters)
 {
 	for (int i = 0; i < iters; i++)
 		for (int root = 0; root < 2; root++)
-			MPI_Bcast(root == rank ? sendbuf : recvbuf, c->size, MPI_BYTE, root, MPI_COMM_WORLD);
+			if (root == rank) {
+				write_lines(sendbuf, c->size, i);
+				MPI_Bcast(sendbuf, c->size, MPI_BYTE, root, MPI_COMM_WORLD);
+			} else {
+				MPI_Bcast(recvbuf, c->size, MPI_BYTE, root, MPI_COMM_WORLD);
+				read_lines(recvbuf, c->size);
+			}
+}
+
+/* neighbour returns the rank before this one for side 0, and the one after it for side 1. */
+static int neighbour(int side) { return side == 0 ? before(1) : peer; }
+
+/* smooth makes each cell the mean of itself and the one before, and returns the last. */
+static double smooth(double *cells)
+{
+	double last = cells[0];
+	for (int i = 0; i < SOLVER_CELLS; i++)
+		cells[i] = last = (last + cells[i]) / 2;
+	return last;
+}
+
+/* receive_by waits for a message in a loop of Test, in a loop of Iprobe, or in Recv. */
+static void receive_by(int tests, int probes, int from, int tag, unsigned char *buf, int size)
+{
+	if (tests) {
+		MPI_Request request;
+		MPI_Irecv(buf, size, MPI_BYTE, from, tag, MPI_COMM_WORLD, &request);
+		for (int done = 0; !done;)
+			MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+		return;
+	}
+	for (int found = !probes; !found;)
+		MPI_Iprobe(from, tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+	MPI_Recv(buf, size, MPI_BYTE, from, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+/* ring sends slot n to the neighbour on side n, and receives that neighbour's message in slot n.
+ * The solver then computes, and sums one number over all ranks. */
+static void ring(const struct command *c, int iters)
+{
+	static double cells[SOLVER_CELLS];
+	int solves = is(c, "solver"), posts_first = solves || is(c, "ring");
+	int tests = is(c, "ring-test"), probes = is(c, "ring-iprobe");
+	size_t step = stride(c);
+	for (int i = 0; solves && i < SOLVER_CELLS; i++)
+		cells[i] = 1;
+	for (int i = 0; i < iters; i++) {
+		int started = 0;
+		for (int side = 0; posts_first && side < 2; side++)
+			MPI_Irecv(recvbuf + side * step, c->size, MPI_BYTE, neighbour(side), FIRST_SLOT_TAG + 1 - side, MPI_COMM_WORLD,
+				  &requests[started++]);
+		for (int side = 0; side < 2; side++) {
+			write_lines(sendbuf + side * step, c->size, i);
+			MPI_Isend(sendbuf + side * step, c->size, MPI_BYTE, neighbour(side), FIRST_SLOT_TAG + side, MPI_COMM_WORLD,
+				  &requests[started++]);
+		}
+		for (int side = 0; !posts_first && side < 2; side++)
+			receive_by(tests, probes, neighbour(side), FIRST_SLOT_TAG + 1 - side, recvbuf + side * step, c->size);
+		MPI_Waitall(started, requests, MPI_STATUSES_IGNORE);
+		read_lines(recvbuf, 2 * step);
+		if (solves) {
+			double ours, sum;
+			sum_lines(&ours, &sum, 1, i * smooth(cells));
+		}
+	}
+}
+
+static void check_ring(const struct command *c)
+{
+	for (int side = 0; side < 2; side++)
+		check_slot(c, recvbuf + side * stride(c), neighbour(side), 1 - side);
+	check_stamps(c);
 }
 
 /* term is a rank's element i. Its sums are exact. */
@@ -337,7 +438,8 @@ static void fill_terms(const struct command *c)
 static void check_sums(const struct command *c)
 {
 	for (size_t i = 1; i < c->size / sizeof(double); i++)
-		if (((double *)recvbuf)[i] != term(c->seed, 0, i) + term(c->seed, 1, i))
+		if (i % LINE_ELEMENTS != 0 &&
+		    ((double *)recvbuf)[i] != ranks * (term(c->seed, 0, i) + term(c->seed, ranks - 1, i)) / 2)
 			fail("an element of a sum is wrong");
 }
 
@@ -350,19 +452,9 @@ static void fill_messages(const struct command *c)
 /* check_messages compares what the timed loop received with what the peer must have sent. */
 static void check_messages(const struct command *c)
 {
-	unsigned char *want = reserve(&scratch, c->size, 0);
-	for (int w = 0; w < c->window; w++) {
-		fill(want, c->size, c->seed, peer, w);
-		if (c->touch)
-			write_lines(want, c->size, c->iters - 1);
-		if (memcmp(want, recvbuf + w * stride(c), c->size) != 0)
-			fail("a message arrived with wrong bytes");
-	}
-	uint64_t stamps = 0;
-	for (int i = 0; c->touch && i < c->iters; i++)
-		stamps += (unsigned char)i;
-	if (touched != stamps * c->window * (stride(c) / LINE))
-		fail("a message arrived with stale cache lines");
+	for (int w = 0; w < c->window; w++)
+		check_slot(c, recvbuf + w * stride(c), peer, w);
+	check_stamps(c);
 }
 
 /* The window of the one-sided loops has one word on each rank. */
@@ -422,10 +514,15 @@ static const struct loop {
 	{"late", late, fill_messages, check_messages, 0},
 	{"stream", stream, fill_messages, check_messages, 1},
 	{"neighbours", neighbours, fill_neighbours, check_neighbours, 0},
+	{"ring", ring, fill_messages, check_ring, 0},
+	{"ring-recv", ring, fill_messages, check_ring, 0},
+	{"ring-test", ring, fill_messages, check_ring, 0},
+	{"ring-iprobe", ring, fill_messages, check_ring, 0},
+	{"solver", ring, fill_messages, check_ring, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
-	{"allgather", allgather, fill_blocks, check_blocks, 0},
-	{"alltoall", alltoall, fill_blocks, check_blocks, 0},
+	{"allgather", blocks, fill_blocks, check_blocks, 0},
+	{"alltoall", blocks, fill_blocks, check_blocks, 0},
 	{"bcast", bcast, fill_messages, check_messages, 0},
 	{"put", access_word, fill_word, check_word, 0},
 	{"get", access_word, fill_word, check_word, 0},

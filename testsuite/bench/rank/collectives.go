@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +68,29 @@ func machineTime() (int64, error) {
 	return now.Nano(), err
 }
 
-// allreduceTrial changes and checks the first element in every iteration, and the rest at the end.
+// lineElements is the number of float64 in a cache line.
+const lineElements = cacheLine / 8
+
+// sumLines sets the first element of each cache line to base plus the rank, sums over all ranks,
+// and checks those elements of the result.
+func (r *runner) sumLines(ctx context.Context, send, recv []float64, base float64) error {
+	for i := 0; i < len(send); i += lineElements {
+		send[i] = base + float64(r.rank)
+	}
+	if err := comm.Allreduce(ctx, r.comm, send, recv, comm.Sum[float64]); err != nil {
+		return err
+	}
+	ranks := float64(r.comm.Size())
+	want := ranks*base + ranks*(ranks-1)/2
+	for i := 0; i < len(recv); i += lineElements {
+		if recv[i] != want {
+			return fmt.Errorf("element %d of the sum is %v, want %v", i, recv[i], want)
+		}
+	}
+	return nil
+}
+
+// allreduceTrial changes and checks one element of each cache line in every iteration, and the rest at the end.
 func (r *runner) allreduceTrial(ctx context.Context, c protocol.Command) (trial, error) {
 	if err := r.prepare(c.Workload, true, true); err != nil {
 		return trial{}, err
@@ -80,35 +101,30 @@ func (r *runner) allreduceTrial(ctx context.Context, c protocol.Command) (trial,
 		return trial{}, fmt.Errorf("allreduce needs a multiple of 8 bytes: %w", err)
 	}
 	return trial{
-		run: func(iters int) error {
-			for i := range iters {
-				send[0] = float64(i + r.rank)
-				if err := comm.Allreduce(ctx, r.comm, send, recv, comm.Sum[float64]); err != nil {
-					return err
-				}
-				if want := float64(2*i + 1); recv[0] != want {
-					return fmt.Errorf("element 0 of the sum is %v, want %v", recv[0], want)
-				}
+		run: func(iters int) (err error) {
+			for i := 0; i < iters && err == nil; i++ {
+				err = r.sumLines(ctx, send, recv, float64(i))
 			}
-			return nil
+			return err
 		},
 		refresh: func() {
 			for i := range send {
 				send[i] = term(c.Seed, r.rank, i)
 			}
 		},
-		check: func() error { return checkSums(recv, c.Seed) },
+		check: func() error { return checkSums(recv, c.Seed, r.comm.Size()) },
 	}, nil
 }
 
 // term is a rank's element i. Its sums are exact.
 func term(seed uint32, rank, i int) float64 { return float64(seed) + float64(i*(rank+1)) }
 
-// checkSums checks every element but the first, which belongs to the loop.
-func checkSums(sums []float64, seed uint32) error {
-	for i := 1; i < len(sums); i++ {
-		if want := term(seed, 0, i) + term(seed, 1, i); sums[i] != want {
-			return fmt.Errorf("element %d of the sum is %v, want %v", i, sums[i], want)
+// checkSums checks every element but the first of each cache line, which belongs to the loop.
+func checkSums(sums []float64, seed uint32, ranks int) error {
+	for i, sum := range sums {
+		want := float64(ranks) * (term(seed, 0, i) + term(seed, ranks-1, i)) / 2
+		if i%lineElements != 0 && sum != want {
+			return fmt.Errorf("element %d of the sum is %v, want %v", i, sum, want)
 		}
 	}
 	return nil
@@ -119,47 +135,44 @@ func (r *runner) blocksTrial(ctx context.Context, c protocol.Command) (trial, er
 	if err := r.prepare(c.Workload, true, true); err != nil {
 		return trial{}, err
 	}
-	call, send, recv, ours := r.comm.Alltoall, r.send[:2*c.Size], r.recv[:2*c.Size], r.rank
+	call, send, recv, ours := r.comm.Alltoall, r.send[:c.Window*c.Size], r.recv[:c.Window*c.Size], r.rank
 	if c.Op == protocol.Allgather {
 		call, send, ours = r.comm.Allgather, send[:c.Size], 0
 	}
 	return trial{
 		run: func(iters int) (err error) {
 			for i := 0; i < iters && err == nil; i++ {
+				for at := 0; at < len(send); at += c.Size {
+					writeLines(send[at:][:c.Size], byte(i))
+				}
 				err = call(ctx, send, recv)
+				for at := 0; at < len(recv); at += c.Size {
+					r.touched += readLines(recv[at:][:c.Size])
+				}
 			}
 			return err
 		},
-		refresh: func() {
-			for block := range 2 {
-				fill(r.send[block*c.Size:][:c.Size], c.Seed, r.rank, block)
-			}
-		},
-		check: func() error {
-			want := make([]byte, len(recv))
-			fill(want[:c.Size], c.Seed, 0, ours)
-			fill(want[c.Size:], c.Seed, 1, ours)
-			if !bytes.Equal(want, recv) {
-				return errors.New("a block arrived with wrong bytes")
-			}
-			return nil
-		},
+		refresh: func() { r.refreshSlots(c, c.Size) },
+		check:   func() error { return r.checkSlots(c, c.Size, func(from int) (int, int) { return from, ours }) },
 	}, nil
 }
 
 func (r *runner) bcastTrial(ctx context.Context, c protocol.Command) (trial, error) {
 	return trial{
 		run: func(iters int) (err error) {
+			send, recv := r.send[:c.Size], r.recv[:c.Size]
 			for i := 0; i < 2*iters && err == nil; i++ {
-				buf := r.recv
-				if i%2 == r.rank {
-					buf = r.send
+				if root := i % 2; root == r.rank {
+					writeLines(send, byte(i/2))
+					err = r.comm.Bcast(ctx, root, send)
+				} else {
+					err = r.comm.Bcast(ctx, root, recv)
+					r.touched += readLines(recv)
 				}
-				err = r.comm.Bcast(ctx, i%2, buf[:c.Size])
 			}
 			return err
 		},
-		refresh: func() { fill(r.send[:c.Size], c.Seed, r.rank, 0); r.touched = 0 },
+		refresh: func() { r.refreshSlots(c, c.Size) },
 		check:   func() error { return r.check(c) },
 	}, r.prepare(c.Workload, true, true)
 }

@@ -16,7 +16,7 @@ const (
 	tagSync = 2
 )
 
-// A trial is one command's loop, with its buffers in place. Both ranks call each step, in this order.
+// A trial is one command's loop, with its buffers in place. Every rank calls each step, in this order.
 type trial struct {
 	run     func(iters int) error  // the loop: once to warm up, and again, timed, after refresh
 	refresh func()                 // optional: makes new data, so that only the timed loop can satisfy check
@@ -35,12 +35,17 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Probe:      (*runner).messageTrial,
 	protocol.Mixed:      (*runner).messageTrial,
 	protocol.Threads:    (*runner).messageTrial,
+	protocol.Duplex:     (*runner).messageTrial,
 	protocol.Burst:      (*runner).messageTrial,
 	protocol.Exchange:   (*runner).messageTrial,
 	protocol.Tags:       (*runner).messageTrial,
 	protocol.Late:       (*runner).messageTrial,
 	protocol.Beside:     (*runner).besideTrial,
-	protocol.Token:      (*runner).tokenTrial,
+	protocol.Ring:       (*runner).ringTrial,
+	protocol.RingRecv:   (*runner).ringTrial,
+	protocol.RingTest:   (*runner).ringTrial,
+	protocol.RingIprobe: (*runner).ringTrial,
+	protocol.Solver:     (*runner).ringTrial,
 	protocol.Neighbours: (*runner).neighboursTrial,
 	protocol.Barrier:    (*runner).barrierTrial,
 	protocol.Allreduce:  (*runner).allreduceTrial,
@@ -71,7 +76,6 @@ type runner struct {
 	pair      bool // the ranks after 1 are idle
 	waiter    bool // a goroutine waits in such a receive
 	posted    int  // receives that no message matches
-	sockets   bool // the token goes over Unix sockets
 
 	send, recv []byte // the current command's buffers
 	requests   []comm.Request
@@ -98,6 +102,7 @@ func (r *runner) measure(ctx context.Context, c protocol.Command) (reply protoco
 	if t.refresh != nil {
 		t.refresh()
 	}
+	r.touched = 0
 	if err := r.meet(ctx); err != nil {
 		return reply, err
 	}
@@ -146,10 +151,9 @@ func (r *runner) messageTrial(ctx context.Context, c protocol.Command) (trial, e
 		run: func(iters int) error { return loop(r, ctx, c.Workload, iters) },
 		lap: lap,
 		refresh: func() {
-			for w := 0; sending && w < c.Window; w++ {
-				fill(slot(r.send, c.Size, w), c.Seed, r.rank, w)
+			if sending {
+				r.refreshSlots(c, stride(c.Size))
 			}
-			r.touched = 0
 		},
 		path: func() (string, error) { return r.copyPath(ctx, c.Size, oneWay) },
 		check: func() error {

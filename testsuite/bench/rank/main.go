@@ -15,7 +15,6 @@ import (
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
-	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -31,8 +30,6 @@ func main() {
 	flag.BoolVar(&r.waiter, "waiter", false, "keep a goroutine waiting for a message that never comes")
 	flag.IntVar(&r.posted, "posted", 0, "keep this many receives posted, each for a tag of its own")
 	cancellable := flag.Bool("cancellable", false, "give every call a context that could end")
-	flag.BoolVar(&r.sockets, "sockets", false, "pass the token over Unix sockets")
-	oneCore := flag.Bool("one-core", false, "keep to the first core")
 	flag.Parse()
 	ctx := context.Background()
 	if *cancellable {
@@ -40,14 +37,7 @@ func main() {
 		ctx, cancel = context.WithCancel(ctx)
 		_ = cancel // the process ends instead
 	}
-	var err error
-	if *oneCore {
-		err = host.Confine()
-	}
-	if err == nil {
-		err = r.join(ctx)
-	}
-	if err != nil {
+	if err := r.join(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "rank:", err)
 		os.Exit(1)
 	}
@@ -95,9 +85,6 @@ func (r *runner) serve(ctx context.Context, driver net.Conn) error {
 	var transport string
 	for _, peer := range c.Stats().Peers {
 		transport = cmp.Or(transport, peer.Transport)
-	}
-	if r.sockets {
-		transport = "Unix sockets"
 	}
 	about := fmt.Sprintf("%s, transport %s, GOMAXPROCS %d", runtime.Version(), transport, runtime.GOMAXPROCS(0))
 	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: int64(r.rank), Text: about})

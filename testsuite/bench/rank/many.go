@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -17,54 +16,10 @@ import (
 // before returns the rank that is so many places before this one in the ring.
 func (r *runner) before(places int) int { return (r.rank + r.comm.Size() - places) % r.comm.Size() }
 
-// A relay is a rank's place in the token's ring.
+// A relay writes to the next rank and reads from the one before, on Unix sockets.
 type relay struct {
-	pass, take func(token []byte) error
+	pass, take func(buf []byte) error
 	close      func() error
-}
-
-// tokenTrial passes a count round the ring. Each rank checks it and adds one.
-func (r *runner) tokenTrial(ctx context.Context, c protocol.Command) (t trial, err error) {
-	if c.Size < wordSize {
-		return t, fmt.Errorf("a token of %d bytes holds no count: use at least %d", c.Size, wordSize)
-	}
-	ring := relay{
-		pass: func(token []byte) error { return r.comm.Send(ctx, r.peer, tagData, token) },
-		take: func(token []byte) error {
-			_, err := r.comm.Recv(ctx, r.before(1), tagData, token)
-			return err
-		},
-	}
-	if r.sockets {
-		if ring, err = r.socketRelay(ctx); err != nil {
-			return t, err
-		}
-	}
-	token, ranks := make([]byte, c.Size), r.comm.Size()
-	take := func(want int) error {
-		if err := ring.take(token); err != nil {
-			return err
-		}
-		if got := binary.LittleEndian.Uint64(token); got != uint64(want) {
-			return fmt.Errorf("the token says %d, want %d", got, want)
-		}
-		return nil
-	}
-	run := func(laps int) (err error) {
-		for count := r.rank; count < laps*ranks && err == nil; count += ranks {
-			if count > 0 {
-				err = take(count)
-			}
-			if binary.LittleEndian.PutUint64(token, uint64(count+1)); err == nil {
-				err = ring.pass(token)
-			}
-		}
-		if r.rank == 0 && err == nil {
-			err = take(laps * ranks)
-		}
-		return err
-	}
-	return trial{run: run, close: ring.close}, nil
 }
 
 func (r *runner) socketRelay(ctx context.Context) (relay, error) {
@@ -85,12 +40,12 @@ func (r *runner) socketRelay(ctx context.Context) (relay, error) {
 		return relay{}, errors.Join(err, out.Close())
 	}
 	return relay{
-		pass: func(token []byte) error {
-			_, err := out.Write(token)
+		pass: func(buf []byte) error {
+			_, err := out.Write(buf)
 			return err
 		},
-		take: func(token []byte) error {
-			_, err := io.ReadFull(in, token)
+		take: func(buf []byte) error {
+			_, err := io.ReadFull(in, buf)
 			return err
 		},
 		close: func() error { return errors.Join(in.Close(), out.Close()) },

@@ -20,6 +20,7 @@ var patterns = map[protocol.Op]pattern{
 	protocol.Probe:     (*runner).varyingPingPong,
 	protocol.Mixed:     (*runner).varyingPingPong,
 	protocol.Threads:   (*runner).threads,
+	protocol.Duplex:    (*runner).duplex,
 	protocol.Stream:    (*runner).stream,
 	protocol.Burst:     (*runner).burst,
 	protocol.Exchange:  (*runner).exchange,
@@ -142,6 +143,23 @@ func (r *runner) threads(ctx context.Context, w protocol.Workload, iters int) er
 	}
 	threads.Wait()
 	return errors.Join(errs...)
+}
+
+func (r *runner) duplex(ctx context.Context, w protocol.Workload, iters int) error {
+	sent := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < iters && err == nil; i++ {
+			err = r.comm.Send(ctx, r.peer, tagData, r.send[:w.Size])
+		}
+		sent <- err
+	}()
+	for range iters {
+		if _, err := r.comm.Recv(ctx, r.peer, tagData, r.recv[:w.Size]); err != nil {
+			return err
+		}
+	}
+	return <-sent
 }
 
 // oneThreadFor returns a ping-pong with as many messages as some threads would send.

@@ -47,7 +47,7 @@ func slot(buf []byte, size, n int) []byte { return buf[n*stride(size):][:size] }
 // fill writes the bytes that a sender puts in slot n of the window.
 func fill(buf []byte, seed uint32, sender, n int) {
 	const odd = 0x9e3779b97f4a7c15
-	word := (uint64(n)<<33 | uint64(seed)<<1 | uint64(sender)) * odd
+	word := (uint64(n)<<33 + uint64(seed)<<1 + uint64(sender)) * odd
 	for ; len(buf) >= 8; buf, word = buf[8:], word+odd {
 		binary.LittleEndian.PutUint64(buf, word)
 	}
@@ -69,18 +69,32 @@ func readLines(buf []byte) (sum uint64) {
 	return sum
 }
 
+// refreshSlots fills the window's slots of the send buffer, which begin step bytes apart.
+func (r *runner) refreshSlots(c protocol.Command, step int) {
+	for n := range c.Window {
+		fill(r.send[n*step:][:c.Size], c.Seed, r.rank, n)
+	}
+}
+
 // check compares what the timed loop received with what the peer must have sent.
 func (r *runner) check(c protocol.Command) error {
+	return r.checkSlots(c, stride(c.Size), func(n int) (int, int) { return r.peer, n })
+}
+
+// checkSlots checks the window's slots of the receive buffer, which begin step bytes apart.
+// The function origin says which rank sent slot n, and from which of its own slots.
+func (r *runner) checkSlots(c protocol.Command, step int, origin func(n int) (sender, slot int)) error {
 	want, err := r.scratch.reserve(c.Size, nil)
 	if err != nil {
 		return err
 	}
 	for n := range c.Window {
-		fill(want, c.Seed, r.peer, n)
+		sender, theirs := origin(n)
+		fill(want, c.Seed, sender, theirs)
 		if c.Touch {
 			writeLines(want, byte(c.Iters-1))
 		}
-		if !bytes.Equal(want, slot(r.recv, c.Size, n)) {
+		if !bytes.Equal(want, r.recv[n*step:][:c.Size]) {
 			return fmt.Errorf("message %d of the window arrived with wrong bytes", n)
 		}
 	}

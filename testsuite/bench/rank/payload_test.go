@@ -37,10 +37,10 @@ func TestCheckNoticesEveryWrongByteAndStaleLine(t *testing.T) {
 
 func TestCheckSumsNoticesAMissingTermAndAnOldRound(t *testing.T) {
 	sums := []float64{0, 13, 16, 19}
-	require.NoError(t, checkSums(sums, 5))
-	require.ErrorContains(t, checkSums(sums, 6), "element 1")
+	require.NoError(t, checkSums(sums, 5, 2))
+	require.ErrorContains(t, checkSums(sums, 6, 2), "element 1")
 	sums[3] = term(5, 0, 3)
-	require.ErrorContains(t, checkSums(sums, 5), "element 3")
+	require.ErrorContains(t, checkSums(sums, 5, 2), "element 3")
 }
 
 func TestCheckFrameNoticesAWrongSizeAndAnOldStamp(t *testing.T) {

@@ -46,6 +46,7 @@ const (
 	Probe     Op = "probe"     // a ping-pong that probes before each receive
 	Mixed     Op = "mixed"     // a ping-pong whose messages have changing sizes, up to Size
 	Threads   Op = "threads"   // Window goroutines of each rank make one round trip each, on their own tags
+	Duplex    Op = "duplex"    // on each rank one goroutine sends a message while another receives one
 	Beside    Op = "beside"    // a ping-pong, during which the ranks time echoes on a socket; it reports their median
 	Burst     Op = "burst"     // Window blocking sends one way, and an empty reply
 	Exchange  Op = "exchange"  // each rank starts Window receives and Window sends, and waits for all
@@ -55,17 +56,22 @@ const (
 
 // The timed loops of more than two ranks.
 const (
-	Token      Op = "token"      // an iteration takes Size bytes once round the ring of all ranks
-	Neighbours Op = "neighbours" // every rank sends to the Window ranks after it, and receives from those before
+	Ring       Op = "ring"        // every rank starts a receive and a send for both its neighbours, and waits for all; Window is 2
+	RingRecv   Op = "ring-recv"   // it starts the sends, and then calls Recv for each neighbour
+	RingTest   Op = "ring-test"   // the same with Irecv and a loop of Test
+	RingIprobe Op = "ring-iprobe" // the same with a loop of Iprobe before each Recv
+	Solver     Op = "solver"      // Ring, some computing, and an Allreduce of 8 bytes
+	Neighbours Op = "neighbours"  // every rank sends to the Window ranks after it, and receives from those before
 )
 
-// The timed loops of collectives. An iteration is one call on both ranks.
+// The timed loops of collectives. An iteration is one call on every rank, which writes every cache
+// line of its input before the call and reads every one of its output after it.
 const (
 	Barrier   Op = "barrier"   // Size is ignored
 	Allreduce Op = "allreduce" // the sum of Size bytes of float64, into a second buffer
-	Allgather Op = "allgather" // blocks of Size bytes; Window is 2
+	Allgather Op = "allgather" // blocks of Size bytes; Window is the number of ranks
 	Alltoall  Op = "alltoall"  // the same
-	Bcast     Op = "bcast"     // an iteration is two calls, one with each root
+	Bcast     Op = "bcast"     // an iteration is two calls on two ranks, one with each root
 )
 
 // The timed loops of one-sided access, to Size bytes of Alloc memory.
