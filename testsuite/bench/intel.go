@@ -24,6 +24,7 @@ func launchIntelMPI(ctx context.Context, t *toolbox) (launch, error) {
 	}
 	if t.setting == overTCP {
 		l.env = append(l.env, "I_MPI_FABRICS=ofi", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", "FI_PROVIDER_PATH="+lib)
+		l.env = append(l.env, "I_MPI_COLL_INTRANODE=pt2pt") // or its collective calls would still use shared memory
 	} else {
 		l.env = append(l.env, "I_MPI_FABRICS=shm")
 	}

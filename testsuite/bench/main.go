@@ -28,7 +28,8 @@
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
 // rounds of a few milliseconds. The contenders of a case run back to back, in an order that
 // rotates, and each round visits every case, so that a case's samples span the whole run. The
-// figure reported is the lower quartile of the rounds.
+// figure reported is the lower quartile of the rounds. Before each round of a case the driver times
+// one cache line between the first two cores, and the report says whether they were near or far.
 //
 // A new benchmark is an entry in suites, with a loop for each new operation in its
 // contenders. A new rival is an entry in a suite's contenders: any program that speaks
@@ -199,12 +200,14 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		rep.Contenders = append(rep.Contenders, contenderInfo{Name: name, Version: team.about})
 	}
 
-	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds))
+	lines := make([]lineTimes, len(cases))
+	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds), func(i int) { lines[i].measure() })
 	if err != nil {
 		return err
 	}
 	for i, c := range cases {
 		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
+		rep.Cases[i].Line = lines[i]
 	}
 	err = rep.writeTable(out)
 	if o.jsonPath != "" {

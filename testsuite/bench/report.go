@@ -69,6 +69,11 @@ func (r *report) writeJSON(path string) error {
 func (r *report) writeTable(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "machine\t%s\n", r.Machine)
+	var lines lineTimes
+	for _, c := range r.Cases {
+		lines = append(lines, c.Line...)
+	}
+	fmt.Fprintf(w, "cores\t%s\n", lines)
 	for _, c := range r.Contenders {
 		fmt.Fprintf(w, "%s\t%s\n", c.Name, c.Version)
 	}
@@ -93,7 +98,7 @@ func (r *report) writeTable(out io.Writer) error {
 			fmt.Fprintf(w, "%9s\t", "cpu "+c.Name)
 		}
 	}
-	fmt.Fprintln(w, "path")
+	fmt.Fprintln(w, "cores\tpath")
 	for _, c := range r.Cases {
 		fmt.Fprintf(w, "%s\t", c.Name)
 		r.writeTimes(w, c, func(t timing) float64 { return t.LowerQuartile })
@@ -105,7 +110,7 @@ func (r *report) writeTable(out io.Writer) error {
 		if withCPU {
 			r.writeTimes(w, c, func(t timing) float64 { return t.CPU })
 		}
-		fmt.Fprintln(w, c.Timings[0].Path)
+		fmt.Fprintf(w, "%s\t%s\n", c.Line.distance(), c.Timings[0].Path)
 	}
 	return w.Flush()
 }

@@ -34,8 +34,9 @@ const (
 )
 
 // runRounds returns a series for each case and timer, indexed in that order. It is empty
-// where the timer does not run the case.
-func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int)) ([][]series, error) {
+// where the timer does not run the case. Before each round of a case it calls before, with the
+// case's index.
+func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int), before func(caseIndex int)) ([][]series, error) {
 	var seed uint32
 	// step runs one round, and scales the next to last roundTime.
 	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
@@ -86,6 +87,7 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	for round := range rounds {
 		progress(round)
 		for i, c := range cases {
+			before(i)
 			for turn := range entrants[i] {
 				k := entrants[i][(round+turn)%len(entrants[i])]
 				if _, err := step(c, timers[k], &all[i][k]); err != nil {

@@ -38,6 +38,7 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 	fmt.Fprint(w, "time\tof the whole job, and of its step of 1 MiB, which is there to fill the fast boxes\n")
 	fmt.Fprint(w, "memory\tresident shared memory of a rank that has then been idle for 3 s; a page counts in parts for those that map it\n\n")
 	fmt.Fprintln(w, "contender\tranks\tmessage\t     time\t    1 MiB\tmean memory\tmost memory")
+	var lines lineTimes
 	for i, name := range t.contenders {
 		counts := scaleRanks
 		if i > 0 {
@@ -53,6 +54,7 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 			}
 			l.argv = slices.Concat(limitFiles, l.argv)
 			for _, size := range sizes {
+				lines.measure()
 				start := time.Now()
 				job, err := wholeJob(ctx, name, l, filepath.Join(t.dir, "scale.sock"), size)
 				if err != nil {
@@ -63,6 +65,7 @@ func runScale(ctx context.Context, t *toolbox, contenders map[string]contender, 
 			}
 		}
 	}
+	fmt.Fprintf(w, "\ncores\t%s\n", lines)
 	return w.Flush()
 }
 

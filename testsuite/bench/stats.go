@@ -14,7 +14,8 @@ func quantile(samples []float64, q float64) float64 {
 // A result is one case's figures. Times are in nanoseconds.
 type result struct {
 	benchCase
-	Timings []timing `json:"timings"` // the subject's comes first
+	Line    lineTimes `json:"line_ns"` // measured before the rounds
+	Timings []timing  `json:"timings"` // the subject's comes first
 
 	// Ratio is the subject's lower quartile over that of the Fastest peer. Paired is the median of
 	// the same two's ratios round by round: where they differ much, the machine was unsteady.

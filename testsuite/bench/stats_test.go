@@ -40,7 +40,7 @@ func TestSummarize(t *testing.T) {
 	var table strings.Builder
 	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "ucx"}}, Cases: []result{r}}
 	require.NoError(t, rep.writeTable(&table))
-	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +eager`, table.String())
+	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +unknown +eager`, table.String())
 
 	alone := summarize(c, []string{"gomca"}, all[:1])
 	require.Zero(t, alone.Ratio)
