@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"testing"
-	"unsafe"
 	"weak"
 
 	"github.com/stretchr/testify/require"
@@ -87,18 +86,6 @@ var (
 	zeroedGlobal      [1 << 14]byte
 	initializedGlobal = [64]byte{1}
 )
-
-func TestAddCleanupTellsOriginsApart(t *testing.T) {
-	for _, n := range []int{1, 100, 1 << 20} {
-		buf := make([]byte, n)
-		require.Equal(t, goHeap, originOf(&buf[0]))
-		require.Equal(t, goHeap, originOf(&buf[n-1]))
-	}
-	require.Equal(t, goGlobal, originOf(&zeroedGlobal[5000]))
-	require.Equal(t, goGlobal, originOf(&initializedGlobal[0]))
-	require.Equal(t, foreign, originOf(&foreignPages(t, 1)[0]))
-	require.NotEqual(t, goHeap, originOf(unsafe.StringData("read-only")))
-}
 
 func TestWeakPointerIsNilBeforeItsAddressIsReused(t *testing.T) {
 	seen, reuses := map[uint64]weak.Pointer[byte]{}, 0

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,35 +20,6 @@ var pageSize = uint64(os.Getpagesize())
 func pagesOf(buf []byte) cache.Range {
 	addr, mask := uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf)))), pageSize-1
 	return cache.Range{Start: addr &^ mask, End: (addr + uint64(len(buf)) + mask) &^ mask}
-}
-
-// An origin is who manages a byte of memory. None is on a stack, because what
-// is passed to a pool.Driver escapes.
-type origin uint8
-
-const (
-	foreign origin = iota // not the Go runtime: the pool, or anyone else
-	goHeap
-	goGlobal
-)
-
-// originOf asks the runtime by way of AddCleanup, which panics on memory that
-// is not Go's, and returns the zero Cleanup for memory that is never collected.
-// A test pins this behaviour. It must be asked first, for weak.Make on foreign
-// memory ends the process.
-func originOf(p *byte) (o origin) {
-	defer func() {
-		if recover() != nil {
-			o = foreign
-		}
-	}()
-	probe := runtime.AddCleanup(p, func(struct{}) {}, struct{}{})
-	if probe == (runtime.Cleanup{}) {
-		return goGlobal
-	}
-	probe.Stop()
-	runtime.KeepAlive(p)
-	return goHeap
 }
 
 // A mapping is the anonymous memory behind one allocation.

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"weak"
 
+	"github.com/gomca/gomca/components/internal/origin"
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 )
@@ -40,7 +41,7 @@ func (d *driver) registerSlowly(req request) (pool.Registration, error) {
 		return pool.Registration{}, fmt.Errorf("%w: its pages take %d bytes, more than %s; register less at a time, or raise the limit",
 			pool.ErrNoResources, req.pages.Size(), d.describeLimit())
 	}
-	from := originOf(&req.buf[0])
+	from := origin.Of(&req.buf[0])
 	for {
 		err := d.admit(req)
 		if err == nil {
@@ -102,7 +103,7 @@ func (d *driver) admit(req request) error {
 }
 
 // pin calls the registrar, and refers to the new entry.
-func (d *driver) pin(req request, from origin) (pool.Registration, error) {
+func (d *driver) pin(req request, from origin.Kind) (pool.Registration, error) {
 	handle, err := d.registrar.Register(uintptr(req.pages.Start), uintptr(req.pages.Size()), req.access)
 
 	d.mu.Lock()
@@ -120,9 +121,9 @@ func (d *driver) pin(req request, from origin) (pool.Registration, error) {
 	e := d.table.Add(req.pages, pinned{handle: handle, access: req.access})
 	e.Lasting = d.leavePinned && req.flags == 0
 	switch {
-	case from == goHeap:
+	case from == origin.GoHeap:
 		e.Value.voucher, e.Value.owner = byObject, weak.Make(&req.buf[0])
-	case from == foreign && !f.pooled && !d.manual:
+	case from == origin.Foreign && !f.pooled && !d.manual:
 		e.Value.voucher, e.Lasting = byReference, false
 	}
 	if !d.canRefer() { // hits took the last ones meanwhile

@@ -3,10 +3,10 @@ package xpmem
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"unsafe"
 
+	"github.com/gomca/gomca/components/internal/origin"
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -37,20 +37,11 @@ func (m *ownMemory) contains(buf []byte) bool {
 	if slices.Contains(m.goAddresses[:], address(buf)) {
 		return true
 	}
-	if !isGoVariable(&buf[0]) {
+	if origin.Of(&buf[0]) == origin.Foreign {
 		return false
 	}
 	m.goAddresses[m.oldest] = address(buf)
 	m.oldest = (m.oldest + 1) % len(m.goAddresses)
-	return true
-}
-
-// isGoVariable reports whether p points into the Go heap or a global variable. The runtime has no
-// call for that question, but AddCleanup panics on any other memory, constant data included.
-func isGoVariable(p *byte) (is bool) {
-	defer func() { is = recover() == nil }()
-	runtime.AddCleanup(p, func(struct{}) {}, struct{}{}).Stop()
-	runtime.KeepAlive(p)
 	return true
 }
 
