@@ -20,7 +20,6 @@ import (
 
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
-	"github.com/gomca/gomca/framework/transport"
 )
 
 // Variable is the environment variable that holds the launcher's address.
@@ -76,7 +75,7 @@ func (c *Conn) Post(m Message) {
 
 func (c *Conn) hasRoom() (room bool) {
 	if raw, err := c.sock.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { room = transport.Ready(int(fd), unix.POLLOUT) })
+		_ = raw.Control(func(fd uintptr) { room = unixsock.Ready(int(fd), unix.POLLOUT) })
 	}
 	return room
 }

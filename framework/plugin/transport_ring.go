@@ -71,7 +71,7 @@ func newRingConn(sock *net.UnixConn, segment *shm.Segment, host bool) (*ringConn
 
 // explain replaces the news that the other end has hung up by its reason.
 func (c *ringConn) explain(err error) error {
-	if err != shm.ErrGone { //nolint:errorlint // it comes unwrapped
+	if err != transport.ErrGone { //nolint:errorlint // it comes unwrapped
 		return err
 	}
 	_, err = readOutcome(bytes.NewReader(c.mem[outcomeAt:ringsAt]))
@@ -113,7 +113,7 @@ func (c *ringConn) Flush(ctx context.Context) error {
 		case c.flushed.Load() == c.sent:
 			return nil
 		case gone:
-			return c.explain(shm.ErrGone)
+			return c.explain(transport.ErrGone)
 		case !woken.Await(ctx.Done()):
 			return ctx.Err()
 		}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/gomca/gomca/framework/cache"
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 )
@@ -130,10 +129,21 @@ type LocatingDriver interface {
 // MaxSegments is the most segments that one pool may have.
 const MaxSegments = 64
 
+// A Segment is memory that another process can map once it holds the descriptor, which
+// must be sealed against shrinking. Package shm makes such segments.
+type Segment interface {
+	// Fd returns the descriptor, which stays the segment's own.
+	Fd() int
+	// Size returns the segment's length in bytes.
+	Size() int
+	// Map maps length bytes from offset, a multiple of the page size, for shm.Unmap to remove.
+	Map(offset, length int, writable bool) ([]byte, error)
+}
+
 // A Location tells another process where to find a buffer.
 type Location struct {
 	// Segment holds the buffer. It is the pool's, and open until the pool closes.
-	Segment *shm.Segment
+	Segment Segment
 	// Index numbers the pool's segments from 0, below [MaxSegments]. It means
 	// the same segment for as long as the pool is open.
 	Index int

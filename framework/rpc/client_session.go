@@ -17,8 +17,8 @@ import (
 
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/progress"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/rpc/internal/frame"
-	"github.com/gomca/gomca/framework/transport"
 )
 
 // A clientSession is the short cut that goes with one HTTP/2 connection.
@@ -185,7 +185,7 @@ func (s *clientSession) take() *clientConnection {
 func (c *clientConnection) hungUp() (ended bool) {
 	if socket, ok := c.Conn.(syscall.Conn); ok {
 		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { ended = transport.Ready(int(fd), unix.POLLIN) })
+			_ = raw.Control(func(fd uintptr) { ended = unixsock.Ready(int(fd), unix.POLLIN) })
 		}
 	}
 	return ended

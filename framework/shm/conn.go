@@ -2,53 +2,15 @@ package shm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/transport"
 )
 
-// The errors of a connection. Package transport has the same ones, and documents them.
-var (
-	ErrFull   = errors.New("transport: no room for the frame")
-	ErrGone   = errors.New("the peer is gone")
-	ErrClosed = errors.New("transport: closed")
-)
-
-// Limits describes the frames that one end of a connection may send. It never changes.
-type Limits struct {
-	// MaxFrame is the longest payload of a frame, at least 512 bytes.
-	MaxFrame int
-	// Chunk is the payload length in which long messages flow fastest. Zero
-	// means MaxFrame.
-	Chunk int
-	// ShortFrame is the longest frame with which a message should begin or end.
-	// Zero means Chunk.
-	ShortFrame int
-	// DirectMin is the length from which a direct copy may beat frames.
-	DirectMin int
-	// PullMin is the shortest message that its receiver always copies out of a
-	// preferred region. A shorter one is streamed if its sender is waiting and
-	// cannot help with the copy.
-	PullMin int
-	// KeepBytes and KeepWindows bound how much of the peer's memory the framework may keep
-	// attached unasked, to speed up the calls that take a key.
-	KeepBytes, KeepWindows int
-
-	_ struct{}
-}
-
-// BestChunk returns Chunk, or MaxFrame if Chunk is not set or is beyond it.
-func (l Limits) BestChunk() int {
-	if l.Chunk <= 0 || l.Chunk > l.MaxFrame {
-		return l.MaxFrame
-	}
-	return l.Chunk
-}
-
-// A Conn is a transport.Conn over two rings and a doorbell, and keeps that contract.
-// It is also a transport.Extractor, Reserver and Trimmer.
+// A Conn is a [transport.Conn] over two rings and a doorbell, and keeps that contract.
+// It is also a [transport.Extractor], a [transport.Reserver] and a [transport.Trimmer].
 type Conn struct {
 	// Out is the sender's, and In the receiver's. Each may be replaced where both ends
 	// have agreed on that by a note.
@@ -58,9 +20,9 @@ type Conn struct {
 	// Name begins the connection's errors.
 	Name string
 	// FrameLimits is what Limits returns. Send also refuses what Out cannot take.
-	FrameLimits Limits
+	FrameLimits transport.Limits
 	// Divert, while it is not nil, is called in place of Send.
-	Divert func(h Header, p []byte) error
+	Divert func(h transport.Header, p []byte) error
 	// OnNote is called by Poll for each of the peer's notes. It returns the payload of
 	// the frame that the note stands for. Or it calls Release and reports false, and
 	// Poll goes on to the next record. Without it a note is corruption.
@@ -79,13 +41,13 @@ type Conn struct {
 func NewPipe(name string, capacity int) (a, b *Conn) {
 	ab, ba := make([]byte, RingSize(capacity)), make([]byte, RingSize(capacity))
 	bellA, bellB := newLocalDoorbells()
-	limits := Limits{MaxFrame: MaxPayload(capacity)}
+	limits := transport.Limits{MaxFrame: MaxPayload(capacity)}
 	return &Conn{Out: NewProducer(ab), In: NewConsumer(ba), Bell: bellA, Name: name, FrameLimits: limits},
 		&Conn{Out: NewProducer(ba), In: NewConsumer(ab), Bell: bellB, Name: name, FrameLimits: limits}
 }
 
 // Limits returns FrameLimits.
-func (c *Conn) Limits() Limits { return c.FrameLimits }
+func (c *Conn) Limits() transport.Limits { return c.FrameLimits }
 
 // Err returns why the connection has failed, or that the peer is gone, or nil.
 func (c *Conn) Err() error {
@@ -93,7 +55,7 @@ func (c *Conn) Err() error {
 		return *failure
 	}
 	if c.Bell.Gone() {
-		return ErrGone
+		return transport.ErrGone
 	}
 	return nil
 }
@@ -123,8 +85,8 @@ func (c *Conn) tooLong(length, limit int) error {
 	return fmt.Errorf("%s: a frame of %d bytes is over the limit of %d", c.Name, length, limit)
 }
 
-// Send takes the whole frame or returns [ErrFull].
-func (c *Conn) Send(h Header, p []byte) error {
+// Send takes the whole frame or returns [transport.ErrFull].
+func (c *Conn) Send(h transport.Header, p []byte) error {
 	if c.Divert != nil {
 		return c.Divert(h, p)
 	}
@@ -137,13 +99,13 @@ func (c *Conn) Send(h Header, p []byte) error {
 	out.offset, out.position, out.room = out.offset+lineSize, out.position+lineSize, out.room-lineSize
 	copy(first[shortPayloadAt:], p)
 	publish(first, h, word)
-	c.Bell.Ring(Readable)
+	c.Bell.Ring(transport.Readable)
 	c.nextLine.Sent(line(out.records, out.offset))
 	return nil
 }
 
 // SendInRing is Send without regard to Divert.
-func (c *Conn) SendInRing(h Header, p []byte) error {
+func (c *Conn) SendInRing(h transport.Header, p []byte) error {
 	if len(p) > maxShort || c.failure.Load() != nil || c.Bell.Gone() {
 		if err := c.check(len(p)); err != nil {
 			return err
@@ -161,10 +123,10 @@ func (c *Conn) check(length int) error {
 
 func (c *Conn) sent(length int, written bool) error {
 	if !written {
-		return ErrFull
+		return transport.ErrFull
 	}
 	out := c.Out
-	c.Bell.Ring(Readable)
+	c.Bell.Ring(transport.Readable)
 	c.nextLine.Sent(line(out.records, out.offset))
 	if length > maxShort && c.alsoReceives && lines.SlowToReclaim {
 		c.expected = min(length, maxExpected)
@@ -173,7 +135,7 @@ func (c *Conn) sent(length int, written bool) error {
 }
 
 // SendReserved is Send with the use of a little room that Send leaves free.
-func (c *Conn) SendReserved(h Header, p []byte) error {
+func (c *Conn) SendReserved(h transport.Header, p []byte) error {
 	if err := c.check(len(p)); err != nil {
 		return err
 	}
@@ -181,7 +143,7 @@ func (c *Conn) SendReserved(h Header, p []byte) error {
 }
 
 // SendNote is Send for a note to the peer's OnNote. If it stands for a frame, h is the frame's.
-func (c *Conn) SendNote(h Header, note []byte) error {
+func (c *Conn) SendNote(h transport.Header, note []byte) error {
 	if err := c.check(len(note)); err != nil {
 		return err
 	}
@@ -189,7 +151,7 @@ func (c *Conn) SendNote(h Header, note []byte) error {
 }
 
 // Poll returns the oldest frame, if there is one.
-func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
+func (c *Conn) Poll() (h transport.Header, p []byte, ok bool, err error) {
 	if c.failure.Load() != nil {
 		return h, nil, false, c.Err()
 	}
@@ -213,7 +175,7 @@ func (c *Conn) Poll() (h Header, p []byte, ok bool, err error) {
 	return c.pollOther()
 }
 
-// ShareSender implements transport.Trimmer.
+// ShareSender implements [transport.Trimmer].
 func (c *Conn) ShareSender(asSender func(f func()), alsoReceives bool) {
 	c.alsoReceives = alsoReceives
 	c.asSender.Store(&asSender)
@@ -247,7 +209,7 @@ func (c *Conn) prepare() {
 }
 
 // pollOther handles a longer frame, a note, a skip, a corrupt record or the peer's end.
-func (c *Conn) pollOther() (h Header, p []byte, ok bool, err error) {
+func (c *Conn) pollOther() (h transport.Header, p []byte, ok bool, err error) {
 	word := c.In.next() // again, so that the last frame of a peer that has gone is not missed
 	if word == 0 {
 		return h, nil, false, c.Err()
@@ -281,23 +243,23 @@ func (c *Conn) Release() {
 	} else if in.release() || c.lentNote {
 		c.lentNote = false
 		in.publish()
-		c.Bell.Ring(Writable)
+		c.Bell.Ring(transport.Writable)
 	}
 }
 
 // Ready reports whether one of the events has happened, or the connection has ended.
-func (c *Conn) Ready(e Events) bool {
-	return c.Err() != nil || e&Readable != 0 && c.In.next() != 0 || e&Writable != 0 && c.Out.ready()
+func (c *Conn) Ready(e transport.Events) bool {
+	return c.Err() != nil || e&transport.Readable != 0 && c.In.next() != 0 || e&transport.Writable != 0 && c.Out.ready()
 }
 
 // Arm asks for one call of wake when one of the events happens, and reports whether
 // one may have happened already.
-func (c *Conn) Arm(e Events, wake func()) (ready bool) {
+func (c *Conn) Arm(e transport.Events, wake func()) (ready bool) {
 	return c.ArmWith(e, wake, c.Ready)
 }
 
 // ArmWith is Arm for a transport that has its own test in place of Ready.
-func (c *Conn) ArmWith(e Events, wake func(), ready func(Events) bool) bool {
+func (c *Conn) ArmWith(e transport.Events, wake func(), ready func(transport.Events) bool) bool {
 	if c.failure.Load() != nil {
 		return true // the memory may be gone
 	}
@@ -315,7 +277,9 @@ func (c *Conn) Flush(context.Context) error { return nil }
 
 // Shutdown is Close without closing the doorbell. It reports whether this is the first
 // of the two. The connection touches its rings no more.
-func (c *Conn) Shutdown() (first bool) { return c.failure.Swap(&ErrClosed) != &ErrClosed }
+func (c *Conn) Shutdown() (first bool) {
+	return c.failure.Swap(&transport.ErrClosed) != &transport.ErrClosed
+}
 
 // Close closes the doorbell. The caller may then unmap the rings.
 func (c *Conn) Close() error {

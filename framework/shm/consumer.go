@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // ErrCorrupt means that the peer wrote something impossible into shared memory.
@@ -65,7 +66,7 @@ func (c *Consumer) idle() {
 }
 
 // lend returns the record that begins with a word, unless that is a skip or corrupt.
-func (c *Consumer) lend(word uint64) (h Header, payload []byte, ok bool) {
+func (c *Consumer) lend(word uint64) (h transport.Header, payload []byte, ok bool) {
 	length := int(uint32(word) &^ noteFlag)
 	at, size := place(length)
 	if word>>32 != stamp(c.position) || size > len(c.records)-c.offset {
@@ -76,9 +77,9 @@ func (c *Consumer) lend(word uint64) (h Header, payload []byte, ok bool) {
 	return header(line(c.records, c.offset)), c.records[from : from+length : from+length], true
 }
 
-func header(first *[lineSize]byte) Header {
+func header(first *[lineSize]byte) transport.Header {
 	raceAcquire()
-	return Header{A: binary.LittleEndian.Uint64(first[8:]), B: binary.LittleEndian.Uint64(first[16:])}
+	return transport.Header{A: binary.LittleEndian.Uint64(first[8:]), B: binary.LittleEndian.Uint64(first[16:])}
 }
 
 // skip passes the end of the ring, and reports whether the word is an honest skip: one

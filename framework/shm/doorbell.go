@@ -12,16 +12,8 @@ import (
 
 	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/internal/unixsock"
-)
-
-// Events is a set of things to wait for.
-type Events uint8
-
-const (
-	// Readable is a frame to read.
-	Readable Events = 1 << iota
-	// Writable is room to write.
-	Writable
+	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // MaxOffers is the number of segments that one end of a [Doorbell] may offer.
@@ -111,12 +103,12 @@ func newLocalDoorbells() (a, b *Doorbell) {
 // Arm asks the peer to ring for the events, and has wake called when it does or
 // when it is gone. The caller must then look again for what it awaits, and at
 // [Doorbell.Gone], before it sleeps.
-func (d *Doorbell) Arm(e Events, wake func()) {
+func (d *Doorbell) Arm(e transport.Events, wake func()) {
 	d.mu.Lock()
-	if e&Readable != 0 {
+	if e&transport.Readable != 0 {
 		d.wakes[0] = wake
 	}
-	if e&Writable != 0 {
+	if e&transport.Writable != 0 {
 		d.wakes[1] = wake
 	}
 	d.mu.Unlock()
@@ -124,11 +116,11 @@ func (d *Doorbell) Arm(e Events, wake func()) {
 }
 
 // Disarm spares the peer a ring that is no longer needed.
-func (d *Doorbell) Disarm(e Events) { d.ours.waiting.And(^uint64(e)) }
+func (d *Doorbell) Disarm(e transport.Events) { d.ours.waiting.And(^uint64(e)) }
 
 // Ring wakes the peer if it is armed for the event. Call it after the atomic
 // store that made the event true. It makes no system call otherwise.
-func (d *Doorbell) Ring(e Events) {
+func (d *Doorbell) Ring(e transport.Events) {
 	if d.theirs.waiting.Load()&uint64(e) != 0 {
 		d.ring(e)
 	}
@@ -137,7 +129,7 @@ func (d *Doorbell) Ring(e Events) {
 // ring stays out of line, so that Ring does not.
 //
 //go:noinline
-func (d *Doorbell) ring(e Events) {
+func (d *Doorbell) ring(e transport.Events) {
 	d.theirs.waiting.And(^uint64(e))
 	if d.local != nil {
 		d.local.wake()
@@ -222,7 +214,7 @@ func (d *Doorbell) acceptLocked(index int, passed []int, err error) {
 
 // Offer sees that the peer has a segment under an index below [MaxOffers]. It never
 // blocks, and makes no system call if the peer has it already.
-func (d *Doorbell) Offer(index int, s *Segment) error {
+func (d *Doorbell) Offer(index int, s pool.Segment) error {
 	if index < 0 || index >= MaxOffers {
 		return fmt.Errorf("shm: offer index %d is outside 0 to %d", index, MaxOffers-1)
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/transport"
 )
 
 func sockets(t *testing.T) (a, b *net.UnixConn) {
@@ -37,7 +39,7 @@ func bells(t *testing.T) (a, b *Doorbell) {
 	return bell(t, x, first, second), bell(t, y, second, first)
 }
 
-func armed(d *Doorbell, e Events) <-chan struct{} {
+func armed(d *Doorbell, e transport.Events) <-chan struct{} {
 	woken := make(chan struct{})
 	d.Arm(e, func() { close(woken) }) // a second call would panic
 	return woken
@@ -56,26 +58,26 @@ func TestRingWritesOnlyToAnArmedPeer(t *testing.T) {
 	x, y := sockets(t)
 	d := bell(t, x, make([]byte, BellSize), make([]byte, BellSize))
 	ours, theirs := d.ours.waiting, d.theirs.waiting
-	d.Ring(Readable)
-	theirs.Store(uint64(Readable | Writable))
-	d.Ring(Readable)
-	d.Ring(Readable)
-	require.EqualValues(t, Writable, theirs.Load())
+	d.Ring(transport.Readable)
+	theirs.Store(uint64(transport.Readable | transport.Writable))
+	d.Ring(transport.Readable)
+	d.Ring(transport.Readable)
+	require.EqualValues(t, transport.Writable, theirs.Load())
 	d.Leave()
 	got := make([]byte, 8)
 	n, err := y.Read(got)
 	require.NoError(t, err)
 	require.Equal(t, []byte{0}, got[:n])
 
-	d.Arm(Readable|Writable, func() {})
-	d.Disarm(Writable)
-	require.EqualValues(t, Readable, ours.Load())
+	d.Arm(transport.Readable|transport.Writable, func() {})
+	d.Disarm(transport.Writable)
+	require.EqualValues(t, transport.Readable, ours.Load())
 }
 
 func TestEachArmIsWokenOnce(t *testing.T) {
 	a, b := bells(t)
 	for i := range 200 {
-		e := Events(1 << (i % 2))
+		e := transport.Events(1 << (i % 2))
 		woken := armed(a, e)
 		b.Ring(e)
 		await(t, woken)
@@ -85,7 +87,7 @@ func TestEachArmIsWokenOnce(t *testing.T) {
 
 func TestLeavingWakesThePeerAndKeepsWatching(t *testing.T) {
 	a, b := bells(t)
-	reader, writer := armed(a, Readable), armed(a, Writable)
+	reader, writer := armed(a, transport.Readable), armed(a, transport.Writable)
 	b.Leave()
 	await(t, reader)
 	await(t, writer)

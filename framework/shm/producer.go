@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // A Producer is the writing end of a ring, for a [Conn] to use.
@@ -45,7 +46,7 @@ func (p *Producer) Consumed() uint64 {
 
 // write publishes a record, or reports that there is no room for it. The payload is at
 // most [MaxPayload] long, and flag is 0 or noteFlag.
-func (p *Producer) write(h Header, payload []byte, flag uint64) bool {
+func (p *Producer) write(h transport.Header, payload []byte, flag uint64) bool {
 	at, size := place(len(payload))
 	start := p.offset
 	word := stamp(p.position)<<32 | flag | uint64(len(payload))
@@ -72,7 +73,7 @@ func (p *Producer) write(h Header, payload []byte, flag uint64) bool {
 	return true
 }
 
-func publish(first *[lineSize]byte, h Header, word uint64) {
+func publish(first *[lineSize]byte, h transport.Header, word uint64) {
 	binary.LittleEndian.PutUint64(first[8:], h.A)
 	binary.LittleEndian.PutUint64(first[16:], h.B)
 	raceRelease()
@@ -80,7 +81,7 @@ func publish(first *[lineSize]byte, h Header, word uint64) {
 }
 
 // writeReserved is write with the use of the reserve.
-func (p *Producer) writeReserved(h Header, payload []byte, flag uint64) bool {
+func (p *Producer) writeReserved(h transport.Header, payload []byte, flag uint64) bool {
 	reserve := p.reserve
 	p.room, p.reserve = p.room+reserve, 0
 	written := p.write(h, payload, flag)

@@ -56,9 +56,6 @@ const (
 	maxCapacity = 1 << 30
 )
 
-// A Header travels with each frame. Rings carry it and never look inside.
-type Header struct{ A, B uint64 }
-
 // RingSize returns the memory that a ring needs for a capacity, which is a
 // multiple of 64 from 1 KiB to 1 GiB.
 func RingSize(capacity int) int { return controlSize + capacity }

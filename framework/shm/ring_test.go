@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 var le = binary.LittleEndian
@@ -21,7 +22,7 @@ func loop(capacity int) (*Conn, []byte) {
 	mem := make([]byte, RingSize(capacity))
 	bell, _ := newLocalDoorbells()
 	return &Conn{
-		Out: NewProducer(mem), In: NewConsumer(mem), Bell: bell, Name: "test", FrameLimits: Limits{MaxFrame: MaxPayload(capacity)},
+		Out: NewProducer(mem), In: NewConsumer(mem), Bell: bell, Name: "test", FrameLimits: transport.Limits{MaxFrame: MaxPayload(capacity)},
 	}, mem
 }
 
@@ -33,7 +34,7 @@ func TestRingLayout(t *testing.T) {
 	at := 128
 	for _, r := range []struct{ length, payloadAt, size int }{{40, 24, 64}, {41, 24, 128}, {232, 24, 256}, {233, 64, 320}, {0, 24, 64}} {
 		payload := bytes.Repeat([]byte{0xab}, r.length)
-		require.NoError(t, c.Send(Header{A: 11, B: 22}, payload))
+		require.NoError(t, c.Send(transport.Header{A: 11, B: 22}, payload))
 		require.EqualValues(t, r.length, le.Uint32(mem[at:]))
 		require.EqualValues(t, 1<<31|(at-128)/64, le.Uint32(mem[at+4:]))
 		require.EqualValues(t, 11, le.Uint64(mem[at+8:]))
@@ -45,7 +46,7 @@ func TestRingLayout(t *testing.T) {
 		at += r.size
 	}
 	require.EqualValues(t, 768, le.Uint64(mem), "the last line is less than an eighth, so it is not reported")
-	require.NoError(t, c.SendNote(Header{}, make([]byte, 256)))
+	require.NoError(t, c.SendNote(transport.Header{}, make([]byte, 256)))
 	require.EqualValues(t, 0xffffffff, le.Uint32(mem[at:]), "the skip")
 	require.EqualValues(t, 1<<31|256, le.Uint32(mem[128:]), "the note")
 	require.EqualValues(t, 1<<31|16, le.Uint32(mem[128+4:]))
@@ -57,7 +58,7 @@ func TestRingRefusesMisuse(t *testing.T) {
 	}
 	require.Panics(t, func() { NewConsumer(make([]byte, RingSize(1024)+1)[1:]) })
 	c, _ := loop(1024)
-	require.ErrorContains(t, c.Send(Header{}, make([]byte, 2000)), "over the limit of 256")
+	require.ErrorContains(t, c.Send(transport.Header{}, make([]byte, 2000)), "over the limit of 256")
 }
 
 // mimic returns a payload each of whose lines would pass for a record a lap later.
@@ -95,24 +96,24 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				most := MaxPayload(capacity)
 				lengths := rapid.OneOf(rapid.IntRange(0, twoLines+1), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
 				payload := mimic(c.Out, lengths.Draw(t, "length"))
-				if err := c.Send(Header{A: sent, B: ^sent}, payload); err == nil {
+				if err := c.Send(transport.Header{A: sent, B: ^sent}, payload); err == nil {
 					queue, sent = append(queue, payload), sent+1
 					require.Zero(t, le.Uint64(c.Out.records[c.Out.offset:]), "the line after the newest record")
 				} else {
-					require.ErrorIs(t, err, ErrFull)
+					require.ErrorIs(t, err, transport.ErrFull)
 					require.NotEmpty(t, queue, "an empty ring refused a frame")
-					require.False(t, c.Ready(Writable))
+					require.False(t, c.Ready(transport.Writable))
 				}
 				continue
 			}
-			require.Equal(t, len(queue) > 0, c.Ready(Readable))
+			require.Equal(t, len(queue) > 0, c.Ready(transport.Readable))
 			h, payload, ok, err := c.Poll()
 			require.NoError(t, err)
 			require.Equal(t, len(queue) > 0, ok)
 			if !ok {
 				continue
 			}
-			require.Equal(t, Header{A: received, B: ^received}, h)
+			require.Equal(t, transport.Header{A: received, B: ^received}, h)
 			require.Equal(t, queue[0], payload)
 			require.Equal(t, len(payload), cap(payload))
 			if rapid.Bool().Draw(t, "extract") {
@@ -123,11 +124,11 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 				require.Equal(t, len(dst), c.Extract(dst, payload))
 				require.Equal(t, queue[0][:len(dst)], dst)
 			}
-			wasFull := !c.Arm(Writable, func() {})
+			wasFull := !c.Arm(transport.Writable, func() {})
 			c.Bell.theirs = c.Bell.ours // so that Release finds our wait flag
 			c.Release()
 			if wasFull && c.Bell.ours.waiting.Load() != 0 {
-				require.False(t, c.Ready(Writable), "room appeared without a ring")
+				require.False(t, c.Ready(transport.Writable), "room appeared without a ring")
 			}
 			queue, received = queue[1:], received+1
 		}
@@ -144,7 +145,7 @@ func TestRingCarriesEverySizeBetweenGoroutines(t *testing.T) {
 	frame := func(i int) []byte { return source[i%251:][:i%1025] }
 	go func() {
 		for i := range frames {
-			for a.Send(Header{A: uint64(i)}, frame(i)) != nil && t.Context().Err() == nil {
+			for a.Send(transport.Header{A: uint64(i)}, frame(i)) != nil && t.Context().Err() == nil {
 				runtime.Gosched()
 			}
 		}
@@ -172,11 +173,11 @@ func TestNotesGoToTheTransportInOrder(t *testing.T) {
 		c.Release()
 		return nil, false, nil
 	}
-	require.NoError(t, c.SendNote(Header{}, []byte("silent")))
-	require.NoError(t, c.SendNote(Header{A: 1}, []byte("frame")))
+	require.NoError(t, c.SendNote(transport.Header{}, []byte("silent")))
+	require.NoError(t, c.SendNote(transport.Header{A: 1}, []byte("frame")))
 	h, payload, ok, err := c.Poll()
 	require.True(t, ok, err)
-	require.Equal(t, []any{1, Header{A: 1}, "elsewhere"}, []any{silent, h, string(payload)})
+	require.Equal(t, []any{1, transport.Header{A: 1}, "elsewhere"}, []any{silent, h, string(payload)})
 	c.Release()
 	require.Equal(t, c.Out.Written(), c.Out.Consumed(), "a note's release is reported at once")
 }
@@ -190,13 +191,13 @@ func TestConsumerReportsCorruption(t *testing.T) {
 		le.PutUint64(mem[controlSize:], word)
 		_, _, _, err := c.Poll()
 		require.ErrorIs(t, err, ErrCorrupt, name)
-		require.ErrorIs(t, c.Send(Header{}, nil), ErrCorrupt, name)
+		require.ErrorIs(t, c.Send(transport.Header{}, nil), ErrCorrupt, name)
 	}
 }
 
 func FuzzPoll(f *testing.F) {
 	c, mem := loop(1024)
-	for c.Send(Header{A: 1}, make([]byte, 100)) == nil {
+	for c.Send(transport.Header{A: 1}, make([]byte, 100)) == nil {
 		f.Add(bytes.Clone(mem[controlSize:]), []byte{0, 255, 4, 128})
 	}
 	f.Fuzz(func(t *testing.T, records, scribbles []byte) {
@@ -229,7 +230,7 @@ func FuzzSend(f *testing.F) {
 		for p := c.Out; len(steps) >= 3; steps = steps[3:] {
 			copy(mem[controlSize+int(steps[1])*4:], steps)
 			le.PutUint64(mem, p.position+base+uint64(int16(le.Uint16(steps[1:]))))
-			_ = c.Send(Header{}, make([]byte, steps[0]))
+			_ = c.Send(transport.Header{}, make([]byte, steps[0]))
 			require.True(t, 0 < p.room && p.room <= 1024, "room %d", p.room)
 			require.EqualValues(t, p.position%1024, p.offset)
 		}

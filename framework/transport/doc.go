@@ -16,7 +16,8 @@
 //
 // Most transports between processes of one host need not write those methods:
 // [ListenLocal] supplies them, with the checks of uid and secret, around one
-// function that turns a socket into a [Conn]. [ListenNetwork] does so over TCP.
+// function that turns a socket into a [Conn]. Package netsock, beside this one,
+// does so over TCP.
 //
 // # Life of a frame
 //
@@ -48,5 +49,6 @@
 // suite in testsuite/transporttest holds it to those.
 //
 // Others need no declaring: [Filler] and [Extractor] save copies or speed them up,
-// [Reserver] keeps room for a goodbye, and [Counter] adds to comm's Stats.
+// [Reserver] keeps room for a goodbye, [Trimmer] gives idle memory back, and
+// [Counter] adds to comm's Stats.
 package transport

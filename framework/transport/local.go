@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/transport/internal/listener"
 )
 
 // ListenLocal returns a [Transport] that connects processes of one host by Unix
@@ -35,19 +36,19 @@ func ListenLocal(env Env, name string, setup func(sock *net.UnixConn, dialer boo
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	l := &local{host: env.Host, folder: filepath.Dir(path)}
-	l.listener = listener[*net.UnixConn]{
-		name: name, secret: env.Secret, admit: unixsock.RequireSameUser, setup: setup,
+	l.Listener = listener.Listener[*net.UnixConn, Conn]{
+		Name: name, Secret: env.Secret, Admit: unixsock.RequireSameUser, Setup: setup, ErrGone: ErrGone, ErrClosed: ErrClosed,
 		// Only the last element travels: a peer may see the folder elsewhere.
-		addr: []byte(env.Host + "\x00" + filepath.Base(path)),
+		Address: []byte(env.Host + "\x00" + filepath.Base(path)),
 	}
-	if err := l.open(socket); err != nil {
+	if err := l.Open(socket); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
 type local struct {
-	listener[*net.UnixConn]
+	listener.Listener[*net.UnixConn, Conn]
 	host   string
 	folder string // "." for abstract names
 }
@@ -72,9 +73,9 @@ func (l *local) Reaches(addr []byte) bool {
 func (l *local) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	path, ok := l.path(addr)
 	if !ok {
-		return nil, fmt.Errorf("%s: %q is not an address on this host", l.name, addr)
+		return nil, fmt.Errorf("%s: %q is not an address on this host", l.Name, addr)
 	}
-	return l.dial(ctx, addr, func() (*net.UnixConn, error) { return unixsock.Dial(ctx, path) })
+	return l.Connect(ctx, addr, func() (*net.UnixConn, error) { return unixsock.Dial(ctx, path) })
 }
 
 // An upgrader is a transport with no address of its own.

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/transport/internal/listener"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -49,13 +50,13 @@ func (h *house) stranger(t *testing.T) net.Conn {
 	require.True(t, ok)
 	sock, err := net.Dial("unix", path)
 	require.NoError(t, err)
-	require.NoError(t, sock.SetDeadline(time.Now().Add(handshakeTimeout/2)))
+	require.NoError(t, sock.SetDeadline(time.Now().Add(listener.HandshakeTimeout/2)))
 	t.Cleanup(func() { _ = sock.Close() })
 	return sock
 }
 
 func (h *house) visit(t *testing.T, host *house) {
-	ctx, cancel := context.WithTimeout(t.Context(), handshakeTimeout/2)
+	ctx, cancel := context.WithTimeout(t.Context(), listener.HandshakeTimeout/2)
 	defer cancel()
 	near, err := h.Dial(ctx, host.Addr())
 	require.NoError(t, err)
@@ -76,7 +77,7 @@ var member = Env{Host: "here", Secret: []byte("secret")}
 func TestStrangersAreRefusedAndMembersGetIn(t *testing.T) {
 	h := listen(t, member)
 	silent := h.stranger(t)
-	for _, says := range [][]byte{bytes.Repeat([]byte("garbage"), 20), protocol.Encode(2, make([]byte, 64))} {
+	for _, says := range [][]byte{bytes.Repeat([]byte("garbage"), 20), listener.Protocol.Encode(2, make([]byte, 64))} {
 		sock := h.stranger(t)
 		_, err := sock.Write(says)
 		require.NoError(t, err)
@@ -94,7 +95,7 @@ func TestStrangersAreRefusedAndMembersGetIn(t *testing.T) {
 func TestOldestSilentStrangerMakesWay(t *testing.T) {
 	h := listen(t, member)
 	oldest := h.stranger(t)
-	for i := range maxUnproven {
+	for i := range listener.MaxUnproven {
 		h.stranger(t)
 		if i%64 == 0 { // which also keeps the listener's backlog short
 			h.visit(t, h)

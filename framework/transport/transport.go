@@ -2,11 +2,11 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
-	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 )
 
@@ -72,25 +72,52 @@ type CacheOwner interface {
 const MaxAddr = 512
 
 // A Header travels with each frame. Transports carry it and never look inside.
-// It is two 64-bit words, A and B.
-type Header = shm.Header
+type Header struct{ A, B uint64 }
 
-// Limits describes the frames that one end may send. Its fields are documented at
-// [shm.Limits]; only MaxFrame, the longest payload, must be set.
-type Limits = shm.Limits
+// Limits describes the frames that one end of a connection may send. It never changes.
+// Only MaxFrame must be set.
+type Limits struct {
+	// MaxFrame is the longest payload of a frame, at least [MinFrame] bytes.
+	MaxFrame int
+	// Chunk is the payload length in which long messages flow fastest. Zero
+	// means MaxFrame.
+	Chunk int
+	// ShortFrame is the longest frame with which a message should begin or end.
+	// Zero means Chunk.
+	ShortFrame int
+	// DirectMin is the length from which a direct copy may beat frames.
+	DirectMin int
+	// PullMin is the shortest message that its receiver always copies out of a
+	// preferred region. A shorter one is streamed if its sender is waiting and
+	// cannot help with the copy.
+	PullMin int
+	// KeepBytes and KeepWindows bound how much of the peer's memory the framework may keep
+	// attached unasked, to speed up the calls that take a key.
+	KeepBytes, KeepWindows int
+
+	_ struct{}
+}
+
+// BestChunk returns Chunk, or MaxFrame if Chunk is not set or is beyond it.
+func (l Limits) BestChunk() int {
+	if l.Chunk <= 0 || l.Chunk > l.MaxFrame {
+		return l.MaxFrame
+	}
+	return l.Chunk
+}
 
 // MinFrame is the least that MaxFrame may be.
 const MinFrame = 512
 
 // Events is a set of things to wait for.
-type Events = shm.Events
+type Events uint8
 
 const (
 	// Readable means that Poll would return a frame or an error.
-	Readable = shm.Readable
+	Readable Events = 1 << iota
 	// Writable means that Send may now take the frame that it last refused, or
 	// would fail for good.
-	Writable = shm.Writable
+	Writable
 )
 
 // A Conn carries frames both ways, reliably and in order.
@@ -179,9 +206,9 @@ type Counter interface {
 
 var (
 	// ErrFull is what Send returns, unwrapped, when there is no room yet.
-	ErrFull = shm.ErrFull
+	ErrFull = errors.New("transport: no room for the frame")
 	// ErrGone means that the peer has closed or died.
-	ErrGone = shm.ErrGone
+	ErrGone = errors.New("the peer is gone")
 	// ErrClosed means that this side has been closed.
-	ErrClosed = shm.ErrClosed
+	ErrClosed = errors.New("transport: closed")
 )

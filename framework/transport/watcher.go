@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // A Watcher does the waiting of a [Conn] that reads and writes descriptors without blocking. Its
@@ -55,24 +57,14 @@ func NewWatcher(in, out syscall.Conn, hooks WatcherHooks) (*Watcher, error) {
 	}
 	w := &Watcher{hooks: hooks}
 	// Each looks at the descriptor before it sleeps, so nothing is missed. They fail only once it is closed.
-	hasInput := func(fd uintptr) bool { return Ready(int(fd), unix.POLLIN) }
-	hasRoom := func(fd uintptr) bool { return w.drained() && Ready(int(fd), unix.POLLOUT) }
+	hasInput := func(fd uintptr) bool { return unixsock.Ready(int(fd), unix.POLLIN) }
+	hasRoom := func(fd uintptr) bool { return w.drained() && unixsock.Ready(int(fd), unix.POLLOUT) }
 	w.readable.await = func() { _ = rawIn.Read(hasInput) }
 	w.writable.await = func() { _ = rawOut.Write(hasRoom) }
 	return w, nil
 }
 
 func (w *Watcher) drained() bool { return w.hooks.Drain == nil || w.hooks.Drain() }
-
-// Ready reports whether a descriptor is ready for some of poll(2)'s events, or has failed.
-func Ready(fd int, events int16) bool {
-	for {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
-		if !errors.Is(err, unix.EINTR) {
-			return n != 0
-		}
-	}
-}
 
 // Arm implements [Conn.Arm].
 func (w *Watcher) Arm(e Events, wake func()) (ready bool) {

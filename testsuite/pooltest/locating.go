@@ -83,8 +83,8 @@ func foreignMemoryIsNotLocated(f *fixture) {
 }
 
 func segmentsKeepTheirIndex(f *fixture) {
-	segments := map[int]*shm.Segment{}
-	indexes := map[*shm.Segment]int{}
+	segments := map[int]pool.Segment{}
+	indexes := map[pool.Segment]int{}
 	// More allocations than a pool may have segments, twice over.
 	for range 2 {
 		var bufs [][]byte

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 )
 
 // A connection is two sockets, one for each direction. That is for two reasons:
@@ -43,8 +44,8 @@ type endpoint struct {
 	waiting map[label]*net.TCPConn // accepted sockets that lack their partners
 }
 
-func listen(env transport.Env, network transport.Network) (transport.Transport, error) {
-	sockets, err := transport.ListenNetwork(env, "tcp", network, func(sock *net.TCPConn, _ bool) (transport.Conn, error) {
+func listen(env transport.Env, network netsock.Network) (transport.Transport, error) {
+	sockets, err := netsock.ListenNetwork(env, "tcp", network, func(sock *net.TCPConn, _ bool) (transport.Conn, error) {
 		return socket{TCPConn: sock}, nil
 	})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 )
 
 // bufferSize is what a connection starts with; a longer frame that must be lent
@@ -63,7 +64,7 @@ func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 	c.discardPeeked()
 	// In the middle of a frame, asking by poll leaves the socket's lock to the
 	// kernel, which needs it to deliver the rest.
-	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !transport.Ready(c.in.fd, unix.POLLIN) {
+	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !netsock.Ready(c.in.fd, unix.POLLIN) {
 		return 0, false
 	}
 	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]

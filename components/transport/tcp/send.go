@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 )
 
 // gatherMax is the longest payload that is cheaper to copy behind its head than
@@ -137,7 +138,7 @@ func (c *conn) Flush(ctx context.Context) error {
 			return err
 		case whole && unacknowledged(c.out.fd) == 0:
 			return nil
-		case transport.Ready(c.out.fd, 0): // it has been reset
+		case netsock.Ready(c.out.fd, 0): // it has been reset
 			return gone(unix.ECONNRESET)
 		}
 		select {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 )
@@ -51,7 +52,7 @@ func init() {
 				first = cmp.Or(first, 1024)
 				last = min(cmp.Or(last, 65535), first+count-1)
 			}
-			return listen(env, transport.Network{
+			return listen(env, netsock.Network{
 				Include: include.Get(set), Exclude: exclude.Get(set),
 				PortMin: first, PortMax: last, Timeout: timeout.Get(set),
 			})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gomca/gomca/components/registrar/ibv"
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 	"github.com/gomca/gomca/params"
 )
 
@@ -31,7 +32,7 @@ func dialSilentFabric(ctx context.Context, t *testing.T, ready func(*net.TCPConn
 	near, err := open(env)
 	require.NoError(t, err)
 	defer near.Close()
-	far, err := transport.ListenNetwork(env, "verbs", transport.Network{}, func(sock *net.TCPConn, _ bool) (transport.Conn, error) {
+	far, err := netsock.ListenNetwork(env, "verbs", netsock.Network{}, func(sock *net.TCPConn, _ bool) (transport.Conn, error) {
 		_, theirs, err := protocol.Read(sock, helloSize)
 		if err != nil {
 			return nil, err

@@ -16,6 +16,7 @@ import (
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/netsock"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/registry"
 )
@@ -99,8 +100,8 @@ func open(env transport.Env) (transport.Transport, error) {
 	if a.port.ethernet {
 		l.link = 'E'
 	}
-	network := transport.Network{Include: verbsdecl.Include.Get(set), Exclude: verbsdecl.Exclude.Get(set), Timeout: verbsdecl.Timeout.Get(set)}
-	if l.Transport, err = transport.ListenNetwork(env, "verbs", network, l.connect); err != nil {
+	network := netsock.Network{Include: verbsdecl.Include.Get(set), Exclude: verbsdecl.Exclude.Get(set), Timeout: verbsdecl.Timeout.Get(set)}
+	if l.Transport, err = netsock.ListenNetwork(env, "verbs", network, l.connect); err != nil {
 		return nil, errors.Join(err, a.release())
 	}
 	if len(l.Addr()) > transport.MaxAddr {

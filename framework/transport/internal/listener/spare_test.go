@@ -1,4 +1,4 @@
-package transport
+package listener
 
 import (
 	"context"
@@ -30,7 +30,7 @@ func TestDialLeavesSparesFreeToTradeHoweverItEnds(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	for _, ctx := range []context.Context{t.Context(), ended} {
-		sock, err := dialBesideSpares(ctx, net.Dialer{}, listener.Addr().(*net.TCPAddr).AddrPort())
+		sock, err := DialTCP(ctx, net.Dialer{}, listener.Addr().(*net.TCPAddr).AddrPort())
 		require.Equal(t, ctx.Err() != nil, err != nil, "%v", err)
 		if err == nil {
 			require.NoError(t, sock.Close())
@@ -45,7 +45,7 @@ func TestNoDialerIsRefusedOnceDescriptorsAreFree(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
 	defer listener.Close()
-	require.NoError(t, listener.SetDeadline(time.Now().Add(handshakeTimeout/2)))
+	require.NoError(t, listener.SetDeadline(time.Now().Add(HandshakeTimeout/2)))
 	s, err := newSpare(listener)
 	require.NoError(t, err)
 	defer s.close()

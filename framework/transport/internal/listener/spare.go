@@ -1,4 +1,4 @@
-package transport
+package listener
 
 import (
 	"context"
@@ -41,9 +41,9 @@ func idleSocket() (int, error) { return unix.Socket(unix.AF_UNIX, unix.SOCK_STRE
 // could succeed, and then wait for a peer that waits in our backlog for ever.
 var trading sync.RWMutex
 
-// dialBesideSpares is DialTCP with a socket that was no listener's spare. A local
+// DialTCP is [net.Dialer.DialTCP] with a socket that was no listener's spare. A local
 // dial needs no such care: it needs more descriptors, and so fails.
-func dialBesideSpares(ctx context.Context, dialer net.Dialer, to netip.AddrPort) (*net.TCPConn, error) {
+func DialTCP(ctx context.Context, dialer net.Dialer, to netip.AddrPort) (*net.TCPConn, error) {
 	trading.RLock()
 	opened := sync.OnceFunc(trading.RUnlock)
 	defer opened()
@@ -107,7 +107,7 @@ func (s *spare) refuse(cause error) (handled bool) {
 		handled = s.hold(func() (int, error) {
 			sock, _, err := unix.Accept(int(listener))
 			if err == nil {
-				_, _ = unix.Write(sock, noDescriptors)
+				_, _ = unix.Write(sock, NoDescriptors)
 				_ = unix.Shutdown(sock, unix.SHUT_WR)
 			}
 			return sock, err
@@ -127,7 +127,8 @@ func descriptorFree() bool {
 	return err == nil && unix.Close(fd) == nil
 }
 
-var noDescriptors = secret.Refusal(protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")
+// NoDescriptors is what a listener that is out of descriptors tells a dialer.
+var NoDescriptors = secret.Refusal(Protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")
 
 func (s *spare) close() {
 	trading.Lock()

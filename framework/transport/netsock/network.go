@@ -1,4 +1,4 @@
-package transport
+package netsock
 
 import (
 	"cmp"
@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/internal/listener"
 )
 
 // Network says where [ListenNetwork] listens. The zero value is any interface and
@@ -33,10 +35,10 @@ type Network struct {
 	_ struct{}
 }
 
-// ListenNetwork is [ListenLocal] over TCP: both ends prove the secret, and then
+// ListenNetwork is [transport.ListenLocal] over TCP: both ends prove the secret, and then
 // call setup. Nothing is encrypted. It listens on loopback alone unless the job
 // spans hosts.
-func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn, dialer bool) (Conn, error)) (Transport, error) {
+func ListenNetwork(env transport.Env, name string, n Network, setup func(sock *net.TCPConn, dialer bool) (transport.Conn, error)) (transport.Transport, error) {
 	t := &network{place: env.Host + "/" + networkNamespace(), timeout: n.Timeout, worked: map[netip.Addr]bool{}}
 	if t.timeout <= 0 {
 		t.timeout = time.Minute
@@ -60,12 +62,15 @@ func ListenNetwork(env Env, name string, n Network, setup func(sock *net.TCPConn
 	// its port; the port; and the IP addresses.
 	addr := t.place + "\x00" + strconv.FormatUint(rand.Uint64(), 36) + "\x00" + strconv.Itoa(int(t.port))
 	for _, p := range t.prefixes {
-		if next := addr + "\x00" + p.Addr().String(); len(next) <= MaxAddr {
+		if next := addr + "\x00" + p.Addr().String(); len(next) <= transport.MaxAddr {
 			addr = next
 		}
 	}
-	t.listener = listener[*net.TCPConn]{name: name, secret: env.Secret, addr: []byte(addr), admit: t.admit, setup: setup}
-	if err := t.open(socket); err != nil {
+	t.Listener = listener.Listener[*net.TCPConn, transport.Conn]{
+		Name: name, Secret: env.Secret, Address: []byte(addr), Admit: t.admit, Setup: setup,
+		ErrGone: transport.ErrGone, ErrClosed: transport.ErrClosed,
+	}
+	if err := t.Open(socket); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -77,7 +82,7 @@ func networkNamespace() string {
 }
 
 type network struct {
-	listener[*net.TCPConn]
+	listener.Listener[*net.TCPConn, transport.Conn]
 	place    string
 	port     uint16
 	prefixes []address
@@ -109,7 +114,7 @@ func (t *network) admit(sock *net.TCPConn) error {
 // candidates returns where to dial a peer, the likeliest first.
 func (t *network) candidates(addr []byte) []netip.AddrPort {
 	fields := strings.Split(string(addr), "\x00")
-	if len(fields) < 4 || len(addr) > MaxAddr {
+	if len(fields) < 4 || len(addr) > transport.MaxAddr {
 		return nil
 	}
 	port, err := strconv.ParseUint(fields[2], 10, 16)
@@ -153,10 +158,10 @@ func (t *network) Reaches(addr []byte) bool { return len(t.candidates(addr)) > 0
 const stagger = 150 * time.Millisecond
 
 // Dial races the peer's addresses, since some may lead nowhere.
-func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
+func (t *network) Dial(ctx context.Context, addr []byte) (transport.Conn, error) {
 	candidates := t.candidates(addr)
 	if len(candidates) == 0 {
-		return nil, fmt.Errorf("%s: %q is no address that we can reach", t.name, addr)
+		return nil, fmt.Errorf("%s: %q is no address that we can reach", t.Name, addr)
 	}
 	if len(candidates) == 1 {
 		conn, err := t.dialOne(ctx, addr, candidates[0])
@@ -175,11 +180,11 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 	defer end()
 	type outcome struct {
 		to   netip.AddrPort
-		conn Conn
+		conn transport.Conn
 		err  error
 	}
 	outcomes := make(chan outcome)
-	var winner Conn
+	var winner transport.Conn
 	var failures []error
 	for started, running := 0, 0; running > 0 || started < len(candidates) && race.Err() == nil; {
 		var next <-chan time.Time
@@ -212,12 +217,12 @@ func (t *network) Dial(ctx context.Context, addr []byte) (Conn, error) {
 }
 
 // dialError sums up the failures at all of a peer's addresses. One refusal proves little, since
-// that address may lead to another host or meet a firewall. So the result matches [ErrGone] only
+// that address may lead to another host or meet a firewall. So the result matches [transport.ErrGone] only
 // if every address has shown that the peer is not there: it refused, or another process answered.
 // Otherwise the result holds just the failures that leave the question open.
 func dialError(failures []error) error {
 	inconclusive := slices.DeleteFunc(slices.Clone(failures), func(err error) bool {
-		return errors.Is(err, ErrGone) || errors.Is(err, secret.ErrWrong)
+		return errors.Is(err, transport.ErrGone) || errors.Is(err, secret.ErrWrong)
 	})
 	return cmp.Or(errors.Join(inconclusive...), errors.Join(failures...))
 }
@@ -229,12 +234,12 @@ func (t *network) noteWorked(addr netip.Addr) {
 	t.worked[addr] = !t.owns(addr)
 }
 
-func (t *network) dialOne(ctx context.Context, addr []byte, to netip.AddrPort) (Conn, error) {
+func (t *network) dialOne(ctx context.Context, addr []byte, to netip.AddrPort) (transport.Conn, error) {
 	dialer := net.Dialer{Timeout: t.timeout}
-	conn, err := t.dial(ctx, addr, func() (*net.TCPConn, error) { return dialBesideSpares(ctx, dialer, to) })
+	conn, err := t.Connect(ctx, addr, func() (*net.TCPConn, error) { return listener.DialTCP(ctx, dialer, to) })
 	if err != nil && (ctx.Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)) {
 		// It must not pass for the end of the caller's own context.
-		err = fmt.Errorf("%s: no answer from %v", t.name, to)
+		err = fmt.Errorf("%s: no answer from %v", t.Name, to)
 	}
 	return conn, err
 }

@@ -1,4 +1,4 @@
-package transport
+package netsock
 
 import (
 	"fmt"
@@ -9,10 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/transport"
+	"github.com/gomca/gomca/framework/transport/internal/listener"
 )
 
-func listenOnLoopback(t *testing.T) Transport {
-	l, err := ListenNetwork(Env{Host: "here", Secret: []byte("secret")}, "test", Network{}, func(sock *net.TCPConn, _ bool) (Conn, error) {
+func listenOnLoopback(t *testing.T) transport.Transport {
+	l, err := ListenNetwork(transport.Env{Host: "here", Secret: []byte("secret")}, "test", Network{}, func(sock *net.TCPConn, _ bool) (transport.Conn, error) {
 		return bareTCP{sock: sock}, nil
 	})
 	require.NoError(t, err)
@@ -21,7 +23,7 @@ func listenOnLoopback(t *testing.T) Transport {
 }
 
 type bareTCP struct {
-	Conn
+	transport.Conn
 	sock *net.TCPConn
 }
 
@@ -35,9 +37,9 @@ func TestDialIsRefusedOnlyIfNoAddressMayHaveThePeer(t *testing.T) {
 		says   string
 	}{
 		"both refuse":           {nil, true, "refused"},
-		"one lacks descriptors": {func(sock net.Conn) { _, _ = sock.Write(noDescriptors) }, false, "RLIMIT_NOFILE"},
+		"one lacks descriptors": {func(sock net.Conn) { _, _ = sock.Write(listener.NoDescriptors) }, false, "RLIMIT_NOFILE"},
 		"one has another process": {func(sock net.Conn) {
-			_, _ = secret.Challenge(sock, protocol, []byte("another"), nil, nil, func() {})
+			_, _ = secret.Challenge(sock, listener.Protocol, []byte("another"), nil, nil, func() {})
 		}, true, "refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -60,9 +62,9 @@ func TestDialIsRefusedOnlyIfNoAddressMayHaveThePeer(t *testing.T) {
 			_, err := dialer.Dial(t.Context(), addr)
 			require.ErrorContains(t, err, c.says)
 			if c.gone {
-				require.ErrorIs(t, err, ErrGone)
+				require.ErrorIs(t, err, transport.ErrGone)
 			} else {
-				require.NotErrorIs(t, err, ErrGone)
+				require.NotErrorIs(t, err, transport.ErrGone)
 			}
 		})
 	}
