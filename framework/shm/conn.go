@@ -29,7 +29,7 @@ type Conn struct {
 	OnNote func(note []byte) (payload []byte, isFrame bool, err error)
 
 	failure  atomic.Pointer[error] // final, once set
-	lentNote bool
+	lentNote bool                  // the record on loan is a note; the receiver's
 	nextLine lines.Hint
 
 	asSender     atomic.Pointer[func(f func())] // nil until ShareSender
@@ -67,7 +67,8 @@ func (c *Conn) Failed() bool { return c.failure.Load() != nil }
 // cause that stands.
 func (c *Conn) Fail(cause error) error {
 	cause = fmt.Errorf("%s: %w", c.Name, cause)
-	if c.failure.CompareAndSwap(nil, &cause) {
+	first := c.failure.CompareAndSwap(nil, &cause)
+	if first {
 		c.Bell.Leave()
 	}
 	return *c.failure.Load()
@@ -90,89 +91,98 @@ func (c *Conn) Send(h transport.Header, p []byte) error {
 	if c.Divert != nil {
 		return c.Divert(h, p)
 	}
-	out := c.Out
-	if len(p) > oneLine || out.offset+lineSize >= out.plainTo || c.failure.Load() != nil || c.Bell.Gone() {
-		return c.SendInRing(h, p)
-	}
-	// This is what write would do with a record of one line that needs no other care.
-	first, word := line(out.records, out.offset), stamp(out.position)<<32|uint64(len(p))
-	out.offset, out.position, out.room = out.offset+lineSize, out.position+lineSize, out.room-lineSize
-	copy(first[shortPayloadAt:], p)
-	publish(first, h, word)
-	c.Bell.Ring(transport.Readable)
-	c.nextLine.Sent(line(out.records, out.offset))
-	return nil
+	return c.send(h, p, 0)
 }
 
 // SendInRing is Send without regard to Divert.
-func (c *Conn) SendInRing(h transport.Header, p []byte) error {
-	if len(p) > maxShort || c.failure.Load() != nil || c.Bell.Gone() {
-		if err := c.check(len(p)); err != nil {
+func (c *Conn) SendInRing(h transport.Header, p []byte) error { return c.send(h, p, 0) }
+
+// SendNote is Send for a note to the peer's OnNote. If it stands for a frame, h is the frame's.
+func (c *Conn) SendNote(h transport.Header, note []byte) error { return c.send(h, note, noteFlag) }
+
+// SendReserved is Send with the use of a little room that Send leaves free.
+func (c *Conn) SendReserved(h transport.Header, p []byte) error {
+	reserve := c.Out.reserve
+	c.Out.setReserve(0)
+	defer c.Out.setReserve(reserve)
+	return c.send(h, p, 0)
+}
+
+// send writes one record and wakes the peer if it sleeps. Flag is 0 for a frame, or noteFlag.
+func (c *Conn) send(h transport.Header, p []byte, flag uint64) error {
+	long := len(p) > maxShort // any shorter payload is within every limit
+	if long || c.Failed() || c.Bell.Gone() {
+		if err := c.checkRecord(len(p)); err != nil {
 			return err
 		}
 	}
-	return c.sent(len(p), c.Out.write(h, p, 0))
-}
-
-func (c *Conn) check(length int) error {
-	if err := c.CheckFrame(length); err != nil || length <= MaxPayload(len(c.Out.records)) {
-		return err
-	}
-	return c.tooLong(length, MaxPayload(len(c.Out.records)))
-}
-
-func (c *Conn) sent(length int, written bool) error {
+	out := c.Out
+	written := out.write(h, p, flag)
 	if !written {
 		return transport.ErrFull
 	}
-	out := c.Out
 	c.Bell.Ring(transport.Readable)
 	c.nextLine.Sent(line(out.records, out.offset))
-	if length > maxShort && c.alsoReceives && lines.SlowToReclaim {
-		c.expected = min(length, maxExpected)
+	if long && c.alsoReceives && lines.SlowToReclaim {
+		c.expected = min(len(p), maxExpected)
 	}
 	return nil
 }
 
-// SendReserved is Send with the use of a little room that Send leaves free.
-func (c *Conn) SendReserved(h transport.Header, p []byte) error {
-	if err := c.check(len(p)); err != nil {
+// checkRecord is CheckFrame for a payload that must also fit the present ring.
+func (c *Conn) checkRecord(length int) error {
+	if err := c.CheckFrame(length); err != nil {
 		return err
 	}
-	return c.sent(len(p), c.Out.writeReserved(h, p, 0))
-}
-
-// SendNote is Send for a note to the peer's OnNote. If it stands for a frame, h is the frame's.
-func (c *Conn) SendNote(h transport.Header, note []byte) error {
-	if err := c.check(len(note)); err != nil {
-		return err
+	if limit := MaxPayload(len(c.Out.records)); length > limit {
+		return c.tooLong(length, limit)
 	}
-	return c.sent(0, c.Out.write(h, note, noteFlag))
+	return nil
 }
 
-// Poll returns the oldest frame, if there is one.
+// Poll returns the oldest frame, if there is one. On the way it passes skips, and the notes that
+// stand for no frame. A record that cannot be honest fails the connection.
 func (c *Conn) Poll() (h transport.Header, p []byte, ok bool, err error) {
-	if c.failure.Load() != nil {
-		return h, nil, false, c.Err()
-	}
-	in := c.In
-	first := line(in.records, in.offset)
-	word := firstWord(first).Load()
-	if word == 0 && !c.Bell.Gone() {
-		if in.wide || in.position >= in.zeroed+idleZeroMin {
+	for !c.Failed() {
+		// Gone is read before the ring, so that the last frame of a peer that has gone is not missed.
+		gone, in := c.Bell.Gone(), c.In
+		word := in.next()
+		if word == 0 {
+			if gone {
+				break
+			}
 			in.idle()
+			if c.expected != 0 {
+				c.prepare()
+			}
+			return transport.Header{}, nil, false, nil
 		}
-		if c.expected != 0 {
-			c.prepare()
+		c.nextLine.Arrived()
+		h = header(line(in.records, in.offset))
+		p, ok = in.lend(word)
+		switch {
+		case !ok:
+			err = in.skip(word)
+		case word&noteFlag != 0:
+			p, ok, err = c.readNote(p)
 		}
-		return h, nil, false, nil
+		if err != nil {
+			return transport.Header{}, nil, false, c.Fail(err)
+		}
+		if ok {
+			return h, p, true, nil
+		}
 	}
-	c.nextLine.Arrived()
-	if length := word - stamp(in.position)<<32; length <= oneLine {
-		in.lent = lineSize
-		return header(first), first[shortPayloadAt:][:length:length], true, nil
+	return transport.Header{}, nil, false, c.Err()
+}
+
+// readNote hands the note on loan to OnNote.
+func (c *Conn) readNote(note []byte) (payload []byte, isFrame bool, err error) {
+	if c.OnNote == nil {
+		return nil, false, ErrCorrupt
 	}
-	return c.pollOther()
+	c.lentNote = true
+	return c.OnNote(note)
 }
 
 // ShareSender implements [transport.Trimmer].
@@ -201,46 +211,24 @@ func (c *Conn) AsSender(f func()) {
 // maxExpected bounds the time that prepare takes.
 const maxExpected = 16 << 10
 
-// prepare uses a wait to take the lines of our next frame into our cache. Between the
-// core complexes of a Zen 3, that takes a quarter off a round trip of 4 to 16 KiB.
+// prepare uses an empty poll to take the lines of our next frame into our cache, on the guess that
+// it is as long as the last. It writes to Out, so it needs a Poll that runs as the sender. Between
+// the core complexes of a Zen 3, that takes a quarter off a round trip of 4 to 16 KiB.
 func (c *Conn) prepare() {
 	c.Out.touch(c.expected)
 	c.expected = 0
 }
 
-// pollOther handles a longer frame, a note, a skip, a corrupt record or the peer's end.
-func (c *Conn) pollOther() (h transport.Header, p []byte, ok bool, err error) {
-	word := c.In.next() // again, so that the last frame of a peer that has gone is not missed
-	if word == 0 {
-		return h, nil, false, c.Err()
-	}
-	h, p, ok = c.In.lend(word)
-	switch {
-	case ok && word&noteFlag == 0:
-	case ok && c.OnNote != nil:
-		c.lentNote = true
-		p, ok, err = c.OnNote(p)
-	case ok || !c.In.skip(word):
-		err = ErrCorrupt
-	}
-	switch {
-	case err != nil:
-		return h, nil, false, c.Fail(err)
-	case ok:
-		return h, p, true, nil
-	}
-	return c.Poll()
-}
-
 // Extract is copy, for the payload that Poll has lent. It may spoil the payload.
 func (c *Conn) Extract(dst, payload []byte) int { return c.In.extract(dst, payload) }
 
-// Release ends the loan of the payload that Poll last returned.
+// Release ends the loan of the payload that Poll last returned. The peer hears of the room only
+// once enough has gathered, since telling it costs both ends a cache miss. It hears of a note at
+// once, since it may be waiting for what the note stood for.
 func (c *Conn) Release() {
-	// This is what release would do with a record of one line that needs no other care.
-	if in := c.In; in.lent == lineSize && !c.lentNote && in.position+lineSize < in.publishAt && in.offset+lineSize < len(in.records) {
-		in.offset, in.position, in.wide = in.offset+lineSize, in.position+lineSize, false
-	} else if in.release() || c.lentNote {
+	in := c.In
+	in.release()
+	if in.position >= in.publishAt || c.lentNote {
 		c.lentNote = false
 		in.publish()
 		c.Bell.Ring(transport.Writable)
@@ -249,7 +237,13 @@ func (c *Conn) Release() {
 
 // Ready reports whether one of the events has happened, or the connection has ended.
 func (c *Conn) Ready(e transport.Events) bool {
-	return c.Err() != nil || e&transport.Readable != 0 && c.In.next() != 0 || e&transport.Writable != 0 && c.Out.ready()
+	switch {
+	case c.Err() != nil, e&transport.Readable != 0 && c.In.next() != 0:
+		return true
+	case e&transport.Writable != 0:
+		return c.Out.checkRoom()
+	}
+	return false
 }
 
 // Arm asks for one call of wake when one of the events happens, and reports whether
@@ -260,7 +254,7 @@ func (c *Conn) Arm(e transport.Events, wake func()) (ready bool) {
 
 // ArmWith is Arm for a transport that has its own test in place of Ready.
 func (c *Conn) ArmWith(e transport.Events, wake func(), ready func(transport.Events) bool) bool {
-	if c.failure.Load() != nil {
+	if c.Failed() {
 		return true // the memory may be gone
 	}
 	c.Bell.Arm(e, wake)

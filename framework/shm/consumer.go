@@ -21,7 +21,7 @@ type Consumer struct {
 	offset    int    // of the next record
 	position  uint64 // the same, counted since the start
 	lent      int    // the size of the record that is on loan
-	wide      bool   // the last record had two lines, and the next has room for them
+	lastSize  int    // of the record that was last released
 	publishAt uint64 // the position at which consumed is next stored
 	step      uint64 // from one such position to the next
 
@@ -55,9 +55,11 @@ func (c *Consumer) PublishEvery(bytes int) { c.step, c.publishAt = uint64(bytes)
 // next returns the first word of the next record, which is 0 if there is none.
 func (c *Consumer) next() uint64 { return firstWord(line(c.records, c.offset)).Load() }
 
-// idle does work that release would otherwise have to.
+// idle uses an empty poll for work that would otherwise delay a frame: it fetches the second line
+// of the next record, and zeroes some of the lines that publish would have to.
 func (c *Consumer) idle() {
-	if c.wide { // the next record's two lines then arrive together
+	// After a record of two lines another is likely, and both its lines then arrive together.
+	if c.lastSize == 2*lineSize && c.offset+lineSize < len(c.records) {
 		lines.Fetch(line(c.records, c.offset+lineSize))
 	}
 	if c.position >= c.zeroed+idleZeroMin {
@@ -65,16 +67,17 @@ func (c *Consumer) idle() {
 	}
 }
 
-// lend returns the record that begins with a word, unless that is a skip or corrupt.
-func (c *Consumer) lend(word uint64) (h transport.Header, payload []byte, ok bool) {
+// lend puts the next record on loan and returns its payload. Word is the record's first, as next
+// read it: the peer may have changed it since, so it is not read again. Lend reports false if the
+// stamp is wrong or the record would pass the end of the ring, as a skip's length always does.
+func (c *Consumer) lend(word uint64) (payload []byte, ok bool) {
 	length := int(uint32(word) &^ noteFlag)
 	at, size := place(length)
 	if word>>32 != stamp(c.position) || size > len(c.records)-c.offset {
-		return h, nil, false
+		return nil, false
 	}
-	from := c.offset + at
 	c.lent = size
-	return header(line(c.records, c.offset)), c.records[from : from+length : from+length], true
+	return c.records[c.offset+at:][:length:length], true
 }
 
 func header(first *[lineSize]byte) transport.Header {
@@ -82,25 +85,24 @@ func header(first *[lineSize]byte) transport.Header {
 	return transport.Header{A: binary.LittleEndian.Uint64(first[8:]), B: binary.LittleEndian.Uint64(first[16:])}
 }
 
-// skip passes the end of the ring, and reports whether the word is an honest skip: one
+// skip passes the end of the ring. It returns [ErrCorrupt] unless the word is an honest skip: one
 // for a record that did not fit.
-func (c *Consumer) skip(word uint64) bool {
+func (c *Consumer) skip(word uint64) error {
 	rest := len(c.records) - c.offset
 	if _, largest := place(MaxPayload(len(c.records))); word != stamp(c.position)<<32|skipLength || rest >= largest {
-		return false
+		return ErrCorrupt
 	}
 	c.lent = rest
 	c.release()
-	return true
+	return nil
 }
 
+// zeroConsumed zeroes the first word of each line up to a position, from where it last stopped.
 func (c *Consumer) zeroConsumed(to uint64) {
 	records, offset := c.records, c.zeroOffset
 	for n := (to - c.zeroed) / lineSize; n > 0; n-- {
 		binary.LittleEndian.PutUint64(records[offset:], 0)
-		if offset += lineSize; offset == len(records) {
-			offset = 0
-		}
+		offset = wrap(records, offset+lineSize)
 	}
 	c.zeroed, c.zeroOffset = to, offset
 }
@@ -109,46 +111,44 @@ func (c *Consumer) zeroConsumed(to uint64) {
 // more than this will follow is written past it.
 const cacheable = 8 << 20
 
-// extract is copy for the payload on loan. It zeroes the lines while they are at hand.
+// extract is copy for the payload on loan.
+//
+// The lines of most records must be zeroed before they go back to the producer, and that is
+// cheapest while the copy has them at hand. So extract does both in one pass, where it can: the
+// payload must be a long one that lies in the ring (a note's lies elsewhere), dst must take all of
+// it, and its record must not be one whose lines are left as they are.
 func (c *Consumer) extract(dst, payload []byte) int {
-	n, past := len(payload), len(dst) > cacheable
+	n, pastCache := len(payload), len(dst) > cacheable
 	inRing := n > maxShort && n < c.lent && &payload[0] == &c.records[c.offset+longPayloadAt]
-	switch {
-	case inRing && n <= len(dst) && c.lent < c.leaveFrom:
-	case past:
-		return lines.CopyNonTemporal(dst, payload)
-	default:
+	if zeroing := inRing && n <= len(dst) && c.lent < c.leaveFrom; !zeroing {
+		if pastCache {
+			return lines.CopyNonTemporal(dst, payload)
+		}
 		return lines.Read(dst, payload)
 	}
 	whole := n &^ (lineSize - 1)
-	lines.ReadAndZero(dst[:whole], payload[:whole], past)
+	lines.ReadAndZero(dst[:whole], payload[:whole], pastCache)
 	copy(dst[whole:], payload[whole:])
+	// Zero what comes before the payload, so that all up to its last whole line counts as zeroed.
 	c.zeroConsumed(c.position + longPayloadAt)
 	c.zeroed += uint64(whole)
-	if c.zeroOffset += whole; c.zeroOffset == len(c.records) {
-		c.zeroOffset = 0
-	}
+	c.zeroOffset = wrap(c.records, c.zeroOffset+whole)
 	return n
 }
 
-// release passes the record on loan. It reports whether it is time to tell the producer
-// of the room.
-func (c *Consumer) release() (due bool) {
+// release passes the record on loan. The lines of a bulk record count as zeroed without being so,
+// since the producer sees to them on its next lap.
+func (c *Consumer) release() {
 	size := c.lent
+	position, offset := c.position+uint64(size), wrap(c.records, c.offset+size)
 	if size >= c.leaveFrom {
 		c.zeroConsumed(c.position)
+		c.zeroed, c.zeroOffset = position, offset
 	}
-	c.position += uint64(size)
-	if c.offset += size; c.offset == len(c.records) {
-		c.offset = 0
-	}
-	if size >= c.leaveFrom {
-		c.zeroed, c.zeroOffset = c.position, c.offset
-	}
-	c.lent, c.wide = 0, size == 2*lineSize && c.offset+lineSize < len(c.records)
-	return c.position >= c.publishAt
+	c.position, c.offset, c.lent, c.lastSize = position, offset, 0, size
 }
 
+// publish gives the released lines back to the producer, with their first words zeroed.
 func (c *Consumer) publish() {
 	c.zeroConsumed(c.position)
 	c.publishAt = c.position + c.step

@@ -156,7 +156,8 @@ func (d *Doorbell) watch() {
 	d.setGone()
 }
 
-// drainLocked reads the socket dry, and reports whether it has ended.
+// drainLocked reads the socket dry, keeps the segments that come with its bytes, and wakes whoever
+// is armed. It reports whether the socket has ended, which a flood counts as.
 func (d *Doorbell) drainLocked(fd int) (ended bool) {
 	// The bound keeps a peer that floods the socket from holding the lock.
 	for range 1 << 12 {
@@ -195,6 +196,8 @@ func (d *Doorbell) wakeLocked() {
 	}
 }
 
+// acceptLocked keeps the descriptor that the peer has passed for an index, or the reason why it is
+// unusable. In that case it sets the index's bit in dropped, so that the peer offers it again.
 func (d *Doorbell) acceptLocked(index int, passed []int, err error) {
 	if d.offers[index].segment != nil {
 		unixsock.CloseAll(passed)
@@ -228,7 +231,7 @@ func (d *Doorbell) Offer(index int, s pool.Segment) error {
 	err := d.raw.Control(func(fd uintptr) {
 		sendErr = unix.Sendmsg(int(fd), []byte{byte(1 + index)}, unix.UnixRights(s.Fd()), nil, 0)
 	})
-	if err = errors.Join(err, sendErr); err != nil {
+	if err := errors.Join(err, sendErr); err != nil {
 		return fmt.Errorf("shm: pass a segment: %w", rlimit.Explain(err))
 	}
 	d.offered.Or(bit)

@@ -55,7 +55,8 @@ func adopt(fds []int, n int, err error) ([]*Segment, error) {
 	segments := make([]*Segment, 0, n)
 	for _, fd := range fds {
 		s, openErr := OpenSegment(fd)
-		if err = errors.Join(err, openErr); openErr == nil {
+		err = errors.Join(err, openErr)
+		if openErr == nil {
 			segments = append(segments, s)
 		}
 	}

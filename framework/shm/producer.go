@@ -17,13 +17,11 @@ type Producer struct {
 	offset   int    // of the next record
 	position uint64 // the same, counted since the start
 	room     int    // bytes known to be free, less the reserve
-	reserve  int    // bytes that only writeReserved may use
+	reserve  int    // bytes that only Conn.SendReserved may use
 	refused  int    // room that the last refused write wanted
 
 	// Free lines begin with zeros, except perhaps those between these positions.
 	cleanTo, dirtyTo uint64
-	// A record of one line that ends before this offset needs no check and no zeroing.
-	plainTo int
 }
 
 // NewProducer returns the writing end of a ring in mem, which holds zeros, is
@@ -46,69 +44,65 @@ func (p *Producer) Consumed() uint64 {
 
 // write publishes a record, or reports that there is no room for it. The payload is at
 // most [MaxPayload] long, and flag is 0 or noteFlag.
+//
+// The order of its stores matters. The consumer goes on to the line after a record as soon as it
+// has read it, so that line must begin with zeros before the record appears. And the consumer is
+// polling the record's first line, so the stores to that come last and together, which moves the
+// line between the cores only once. The store of the first word publishes the record.
 func (p *Producer) write(h transport.Header, payload []byte, flag uint64) bool {
 	at, size := place(len(payload))
-	start := p.offset
-	word := stamp(p.position)<<32 | flag | uint64(len(payload))
-	first := line(p.records, start)
 	// One line always stays free, so that the line after a record can be a zeroed one.
-	if size >= p.room || size > len(p.records)-start {
-		return p.makeRoom(size) && p.write(h, payload, flag)
+	if size >= p.room || size > len(p.records)-p.offset {
+		fits := p.makeRoom(size)
+		if !fits {
+			return false
+		}
 	}
-	record := p.records[start : start+size]
-	if size >= minBulk {
-		p.markDirty(size)
-		lines.Claim(line(p.records, (start+size)%len(p.records))[:]) // for zeroAhead
-	}
-	// The consumer is polling the first line, so its stores come last and together.
-	if at == shortPayloadAt && len(payload) > oneLine {
-		copy(record[lineSize:], payload[oneLine:])
-		*(*[oneLine]byte)(record[at:]) = [oneLine]byte(payload)
-	} else {
-		lines.Write(record[at:], payload)
+	first, word := line(p.records, p.offset), stamp(p.position)<<32|flag|uint64(len(payload))
+	if size > lineSize {
+		payload = p.writeLaterLines(payload, at, size)
 	}
 	p.advance(size)
-	publish(first, h, word)
-	p.plainTo = min(p.offset+min(p.room, int(min(p.cleanTo-p.position, maxCapacity))), len(p.records))
-	return true
-}
-
-func publish(first *[lineSize]byte, h transport.Header, word uint64) {
+	if p.position >= p.cleanTo {
+		p.zeroAhead(size)
+	}
+	copy(first[shortPayloadAt:], payload)
 	binary.LittleEndian.PutUint64(first[8:], h.A)
 	binary.LittleEndian.PutUint64(first[16:], h.B)
 	raceRelease()
 	firstWord(first).Store(word)
+	return true
 }
 
-// writeReserved is write with the use of the reserve.
-func (p *Producer) writeReserved(h transport.Header, payload []byte, flag uint64) bool {
-	reserve := p.reserve
-	p.room, p.reserve = p.room+reserve, 0
-	written := p.write(h, payload, flag)
-	p.room, p.reserve, p.plainTo = p.room-reserve, reserve, 0
-	return written
+// writeLaterLines fills the next record from its second line on. At and size are the results of
+// place. It returns the part of the payload that belongs in the first line.
+func (p *Producer) writeLaterLines(payload []byte, at, size int) (head []byte) {
+	if size >= minBulk {
+		p.markDirty(size)
+		lines.Claim(line(p.records, wrap(p.records, p.offset+size))[:]) // for zeroAhead
+	}
+	split := lineSize - at
+	lines.Write(p.records[p.offset+lineSize:p.offset+size], payload[split:])
+	return payload[:split]
 }
+
+// setReserve sets how many free bytes write must leave alone.
+func (p *Producer) setReserve(bytes int) { p.room, p.reserve = p.room+p.reserve-bytes, bytes }
 
 // markDirty notes that the consumer may not zero the lines of the next record.
 func (p *Producer) markDirty(size int) {
-	again := p.position + uint64(len(p.records))
-	p.cleanTo, p.dirtyTo = min(p.cleanTo, again), again+uint64(size)
+	nextLap := p.position + uint64(len(p.records))
+	p.cleanTo, p.dirtyTo = min(p.cleanTo, nextLap), nextLap+uint64(size)
 }
 
-// advance passes a record that is about to be published, and sees that the line
-// after it begins with zeros.
+// advance passes a record that is about to be published.
 func (p *Producer) advance(size int) {
-	p.position, p.room = p.position+uint64(size), p.room-size
-	if p.offset += size; p.offset == len(p.records) {
-		p.offset = 0
-	}
-	if p.position >= p.cleanTo {
-		p.zeroAhead(size)
-	}
+	p.position, p.offset, p.room = p.position+uint64(size), wrap(p.records, p.offset+size), p.room-size
 }
 
-// zeroAhead zeroes what a bulk record of the last lap may have left after a record
-// of the given size: a run of lines if more short ones are likely, else one.
+// zeroAhead is for a producer that has advanced to cleanTo or beyond, past a record of the given
+// size. There a bulk record of the last lap may have left bytes that would pass for a record. It
+// zeroes the first word of a run of lines if more short records are likely, and else of one.
 func (p *Producer) zeroAhead(size int) {
 	if p.position >= p.dirtyTo {
 		p.cleanTo = math.MaxUint64
@@ -139,12 +133,18 @@ func (p *Producer) touch(bytes int) {
 
 // makeRoom is for a record that meets the end of the ring or of the room that we know
 // of. It reports whether the record now fits.
+//
+// Records never wrap, so one that would pass the end needs the rest of the ring as well as its own
+// size. If there is room for both, makeRoom publishes a skip over that rest. If not, it changes
+// nothing but refused, by which checkRoom later tells when to try again.
 func (p *Producer) makeRoom(size int) bool {
 	skip := len(p.records) - p.offset
 	if size <= skip {
 		skip = 0
 	}
-	if p.refused = skip + size; !p.ready() {
+	p.refused = skip + size
+	fits := p.checkRoom()
+	if !fits {
 		return false
 	}
 	p.refused = 0
@@ -154,20 +154,24 @@ func (p *Producer) makeRoom(size int) bool {
 			p.markDirty(skip)
 		}
 		p.advance(skip)
-		p.plainTo = 0
+		if p.position >= p.cleanTo {
+			p.zeroAhead(skip)
+		}
 		firstWord(record).Store(word)
 	}
 	return true
 }
 
-// ready reports whether there is now room for the record that write last refused.
-func (p *Producer) ready() bool {
+// checkRoom reports whether there is now room for the record that write last refused. It asks the
+// consumer only if the room that we know of is too little.
+func (p *Producer) checkRoom() bool {
 	if p.refused >= p.room {
 		p.findRoom()
 	}
 	return p.refused < p.room
 }
 
+// findRoom brings room up to date with what the consumer has published.
 func (p *Producer) findRoom() {
 	// A position that makes no sense yields no room: it stalls only the peer's ring.
 	if used := p.position - p.Consumed(); used <= uint64(len(p.records)) {

@@ -75,6 +75,14 @@ func place(length int) (at, size int) {
 	return at, (at + length + lineSize - 1) &^ (lineSize - 1)
 }
 
+// wrap returns the offset that follows a record which ends at an offset.
+func wrap(records []byte, end int) int {
+	if end == len(records) {
+		return 0
+	}
+	return end
+}
+
 func splitRing(mem []byte) (control, records []byte) {
 	capacity := len(mem) - controlSize
 	if capacity < minCapacity || capacity > maxCapacity || capacity%lineSize != 0 {

@@ -14,7 +14,8 @@ func createSealed(name string, size int) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("memfd_create: %w", err)
 	}
-	if err = unix.Ftruncate(fd, int64(size)); err == nil {
+	err = unix.Ftruncate(fd, int64(size))
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err != nil {
@@ -71,7 +72,8 @@ func tryPunch() error {
 		return err
 	}
 	page[0] = 1
-	if err = unix.Madvise(page, unix.MADV_REMOVE); err == nil && page[0] != 0 {
+	err = unix.Madvise(page, unix.MADV_REMOVE)
+	if err == nil && page[0] != 0 {
 		err = errPunchIgnored
 	}
 	return errors.Join(err, unix.Munmap(page))
