@@ -20,7 +20,8 @@ const minCharge = 512 << 10
 // raise makes the charge at least so many bytes, if the limit allows.
 func (c *charge) raise(set *params.Set, bytes int64) error {
 	more, limit := max(0, bytes-int64(*c)), memoryLimit.Get(set)
-	if mapped.Add(more) > int64(limit) && more > 0 {
+	total := mapped.Add(more)
+	if total > int64(limit) && more > 0 {
 		mapped.Add(-more)
 		return fmt.Errorf("the process's connections have mapped all that %s allows (%d bytes)", memoryLimit.Name(), limit)
 	}

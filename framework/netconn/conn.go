@@ -47,12 +47,13 @@ var unnamed = &net.UnixAddr{Name: "@", Net: "unix"}
 func newConn(e *endpoint, sock *net.UnixConn, peerIsNetconn bool, local, remote net.Addr) (*Conn, error) {
 	peer, err := credentials(sock)
 	raw, rawErr := sock.SyscallConn()
-	if err = errors.Join(err, rawErr); err != nil {
+	err = errors.Join(err, rawErr)
+	if err != nil {
 		return nil, errors.Join(err, sock.Close())
 	}
 	c := &Conn{sock: socket{UnixConn: sock, raw: raw}, endpoint: e, local: local, remote: remote, peer: peer, fallback: errQuiet}
 	if !peerIsNetconn {
-		c.sock.unchecked, c.fallback = true, errPlainPeer
+		c.fallback = errPlainPeer
 	}
 	return c, nil
 }
@@ -85,7 +86,8 @@ func (c *Conn) wrap(op string, err error) error {
 func (c *Conn) Read(b []byte) (n int, err error) {
 	s := c.in.Load()
 	if s == nil {
-		if n, s, err = c.readSocket(b); n > 0 && c.dialer != nil {
+		n, s, err = c.readSocket(b)
+		if n > 0 && c.dialer != nil {
 			c.noteTraffic(n)
 		}
 	}
@@ -100,7 +102,8 @@ func (c *Conn) Read(b []byte) (n int, err error) {
 func (c *Conn) Write(b []byte) (n int, err error) {
 	s := c.out.Load()
 	if s == nil {
-		if n, s, err = c.writeSocket(b); n > 0 && c.dialer != nil {
+		n, s, err = c.writeSocket(b)
+		if n > 0 && c.dialer != nil {
 			c.noteTraffic(n)
 		}
 	}
@@ -128,7 +131,8 @@ func (c *Conn) CloseWrite() error {
 func (c *Conn) Close() error {
 	c.mu.Lock()
 	again, s, shared := c.closed, c.stream, c.peerReady
-	if c.closed = true; c.upgrading {
+	c.closed = true
+	if c.upgrading {
 		c.abortUpgrade()
 	}
 	c.mu.Unlock()
@@ -173,7 +177,8 @@ func (c *Conn) SetReadDeadline(t time.Time) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.readDeadline = t; c.stream != nil {
+	c.readDeadline = t
+	if c.stream != nil {
 		_ = c.stream.reader.setDeadline(t) // if it is closed, so is the socket
 	}
 	return c.wrap("set", c.sock.SetReadDeadline(t))
@@ -186,7 +191,8 @@ func (c *Conn) SetWriteDeadline(t time.Time) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.writeDeadline = t; c.stream != nil {
+	c.writeDeadline = t
+	if c.stream != nil {
 		_ = c.stream.writer.setDeadline(t)
 	}
 	return c.wrap("set", c.sock.SetWriteDeadline(t))
@@ -197,7 +203,8 @@ func (c *Conn) SetWriteDeadline(t time.Time) error {
 func (c *Conn) Transport() (name string, fallback error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pollLocked(); c.peerReady {
+	c.pollLocked()
+	if c.peerReady {
 		return c.stream.name, nil
 	}
 	return "socket", c.fallback

@@ -25,6 +25,8 @@ func Dial(ctx context.Context, address string, opts ...Option) (net.Conn, error)
 	return c, nil
 }
 
+// dial connects the socket, and learns from the server's name whether it offers upgrades. It upgrades
+// before it returns only if either end requires shared memory. Otherwise noteTraffic decides.
 func dial(ctx context.Context, path string, o options) (*Conn, error) {
 	e, err := o.endpoint()
 	if err != nil {
@@ -50,7 +52,8 @@ func dial(ctx context.Context, path string, o options) (*Conn, error) {
 	if !o.required && offer != upgradeAtOnce {
 		return c, nil
 	}
-	if err = errPlainPeer; offer != plainServer {
+	err = errPlainPeer
+	if offer != plainServer {
 		err = c.requestUpgrade(ctx, true)
 	}
 	if err != nil {
@@ -90,7 +93,8 @@ func (c *Conn) noteTraffic(bytes int) {
 	if now > d.since+busyPeriod {
 		d.since, d.traffic = now, 0
 	}
-	if d.traffic += 1 + bytes/busyBytes; d.traffic >= busyTraffic {
+	d.traffic += 1 + bytes/busyBytes
+	if d.traffic >= busyTraffic {
 		d.since, d.traffic = now+retryAfter, 0
 		go func() { _ = c.requestUpgrade(context.Background(), false) }() // the connection keeps the cause
 	}

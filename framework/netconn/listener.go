@@ -80,11 +80,13 @@ func listen(path string, o options) (*Listener, error) {
 		}
 	}
 	l := &Listener{endpoint: e, required: o.required, ready: make(chan *Conn, backlog), clients: map[string]*Conn{}}
-	if l.socket, err = (unixsock.ListenConfig{Mode: o.mode, Spelling: string(offer)}).Listen(path); err != nil {
+	l.socket, err = (unixsock.ListenConfig{Mode: o.mode, Spelling: string(offer)}).Listen(path)
+	if err != nil {
 		return nil, err
 	}
 	if unixsock.IsAbstract(path) {
-		if l.beacon, err = net.ListenUnixgram("unixgram", offer.beacon(path)); err != nil {
+		l.beacon, err = net.ListenUnixgram("unixgram", offer.beacon(path))
+		if err != nil {
 			return nil, errors.Join(err, l.socket.Close())
 		}
 	}
@@ -105,14 +107,25 @@ func (l *Listener) serve() {
 			time.Sleep(acceptPause)
 		case !strings.HasPrefix(peerName(sock), upgradePrefix):
 			l.admit(sock)
-		case l.handshakes.Add(1) > maxHandshakes:
-			l.turnAway(sock, errors.New("too many upgrades are under way"))
 		default:
-			l.workers.Go(func() { l.answer(sock) })
+			l.startAnswer(sock)
 		}
 	}
 }
 
+// startAnswer answers a request for an upgrade in the background, unless too many are under way.
+func (l *Listener) startAnswer(sock *net.UnixConn) {
+	underWay := l.handshakes.Add(1)
+	if underWay > maxHandshakes {
+		l.turnAway(sock, errors.New("too many upgrades are under way"))
+		return
+	}
+	l.workers.Go(func() { l.answer(sock) })
+}
+
+// admit makes a connection of a new client's socket, and notes the name by which a client that uses
+// this package will ask for its upgrade. The connection goes to Accept at once, unless shared memory
+// is required. Then it waits for its upgrade, and a plain client is dropped.
 func (l *Listener) admit(sock *net.UnixConn) {
 	name := peerName(sock)
 	ours := strings.HasPrefix(name, clientPrefix)
@@ -120,7 +133,8 @@ func (l *Listener) admit(sock *net.UnixConn) {
 	if err != nil {
 		return
 	}
-	if c.listener = l; l.required {
+	c.listener = l
+	if l.required {
 		c.upgraded = make(chan error, 1)
 	}
 	l.open.Add(1)
@@ -173,7 +187,9 @@ func (l *Listener) drop(c *Conn, cause error) {
 	_ = c.Close()
 }
 
-// answer is the server's side of an upgrade.
+// answer is the server's side of an upgrade. The request holds a secret, whose digest is the name of
+// the client's first socket, and so proves which connection is the client's own. That connection
+// then runs the handshake. If it will not even begin, the socket is still ours, and we say why.
 func (l *Listener) answer(sock *net.UnixConn) {
 	ctx, cancel := context.WithTimeoutCause(l.ctx, handshakeTimeout, errTimeout)
 	defer cancel()
@@ -217,7 +233,8 @@ func (l *Listener) turnAway(sock *net.UnixConn, cause error) {
 
 // forget is told of each connection that closes.
 func (l *Listener) forget(c *Conn, shared bool) {
-	if l.open.Add(-1); shared {
+	l.open.Add(-1)
+	if shared {
 		l.shared.Add(-1)
 	}
 	l.mu.Lock()

@@ -82,7 +82,8 @@ func (o options) endpoint() (*endpoint, error) {
 		return nil, err
 	}
 	e := &endpoint{set: set}
-	if e.components, e.aside = transport.Select(set); e.aside != nil && !errors.Is(e.aside, registry.ErrUnavailable) {
+	e.components, e.aside = transport.Select(set)
+	if e.aside != nil && !errors.Is(e.aside, registry.ErrUnavailable) {
 		return nil, e.aside
 	}
 	e.components = slices.DeleteFunc(e.components, func(c transport.Component) bool { return !c.Can(transport.Upgrade) })

@@ -56,28 +56,6 @@ func TestRequiringSharedMemoryRefusesPlainEnds(t *testing.T) {
 	}
 }
 
-func TestTheFirstVersionsHelloIsAnErrorAtBothEnds(t *testing.T) {
-	hello := "GMCN\x01\x01vader,sm" + strings.Repeat("\x00", 242)
-	path := newPath(t)
-	l := listen(t, path)
-	plain, plainPath := plainListener(t)
-	client := dial(t, plainPath, "later")
-	oldServer, err := plain.Accept()
-	require.NoError(t, err)
-	keep(t, oldServer)
-	_, err = io.WriteString(oldServer, hello)
-	require.NoError(t, err)
-	for _, ends := range [][2]net.Conn{{oldServer, client}, {plainClient(t, path, hello), accept(t, l)}} {
-		for range 2 {
-			require.ErrorContains(t, readByte(ends[1]), "version 1 of netconn and we speak version 4")
-		}
-		answer := make([]byte, len(hello))
-		_, err = io.ReadFull(ends[0], answer)
-		require.NoError(t, err)
-		require.Equal(t, "GMCN\x04", string(answer[:5]))
-	}
-}
-
 // checkIdle is what connection pools do.
 func checkIdle(t *testing.T, c *netconn.Conn) (err error) {
 	raw, rawErr := c.SyscallConn()

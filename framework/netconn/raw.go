@@ -23,7 +23,8 @@ var errBypass = errors.New("the connection's bytes move through shared memory, s
 func (c rawConn) keepOnSocket() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pollLocked(); c.stream != nil {
+	c.pollLocked()
+	if c.stream != nil {
 		return errBypass
 	}
 	c.rawUse, c.fallback = true, errRawUse

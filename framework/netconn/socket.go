@@ -1,10 +1,7 @@
 package netconn
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"sync"
@@ -18,10 +15,6 @@ import (
 type socket struct {
 	*net.UnixConn
 	raw syscall.RawConn
-
-	// The reader's.
-	unchecked bool  // the peer may be a netconn of version 1
-	refusal   error // it is
 
 	mu           sync.Mutex // guards what follows, and the deadlines; no other lock is taken under it
 	readDeadline time.Time
@@ -54,19 +47,15 @@ func (s *socket) resume() {
 func (s *socket) SetReadDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.readDeadline = t; s.interrupted {
+	s.readDeadline = t
+	if s.interrupted {
 		t = longAgo
 	}
 	return s.UnixConn.SetReadDeadline(t)
 }
 
-func (s *socket) Read(b []byte) (n int, err error) {
-	if s.unchecked && len(b) > 0 {
-		err = s.checkVersion()
-	}
-	if err = cmp.Or(err, s.refusal); err == nil {
-		n, err = s.UnixConn.Read(b)
-	}
+func (s *socket) Read(b []byte) (int, error) {
+	n, err := s.UnixConn.Read(b)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -75,33 +64,6 @@ func (s *socket) Read(b []byte) (n int, err error) {
 		}
 	}
 	return n, err
-}
-
-// Version 1 began each connection with a hello of 256 bytes, in one write.
-const (
-	firstHello     = "GMCN\x01\x01"
-	firstHelloSize = 256
-)
-
-// checkVersion waits for the first bytes, and refuses a peer if they are such a hello. It answers in
-// the same form, so that the peer can name both versions too.
-func (s *socket) checkVersion() error {
-	first := make([]byte, firstHelloSize)
-	var n int
-	var peekErr error
-	err := s.raw.Read(func(fd uintptr) bool {
-		n, _, peekErr = unix.Recvfrom(int(fd), first, unix.MSG_PEEK)
-		return !errors.Is(peekErr, unix.EAGAIN)
-	})
-	if err != nil || peekErr != nil {
-		return cmp.Or(err, os.NewSyscallError("read", peekErr))
-	}
-	if s.unchecked = false; n == firstHelloSize && bytes.HasPrefix(first, []byte(firstHello)) {
-		s.refusal = fmt.Errorf("the other end speaks version 1 of netconn and we speak version %d: build both with one gomca", protocol.Version)
-		first[len(protocol.Magic)] = protocol.Version
-		_ = s.raw.Control(func(fd uintptr) { _, _ = unix.Write(int(fd), first) })
-	}
-	return nil
 }
 
 // readWithoutWaiting returns 0 and nil only if the socket is known to be empty. A peer that has

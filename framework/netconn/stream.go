@@ -102,13 +102,16 @@ func (s *stream) Read(b []byte) (int, error) {
 	}
 }
 
-// drain fills b with what has arrived.
+// drain fills b with what has arrived, from as many frames as it takes, and never waits. A frame
+// that does not fit stays on loan, with its unread part in rest. The transport's own copy may spoil
+// a payload, so it is used only for a frame that is taken whole.
 func (s *stream) drain(b []byte) (n int) {
 	// The bound on frames is for a peer that sends empty ones without end.
 	for frames := 0; n < len(b) && s.readErr == nil && frames < 1024; frames++ {
 		copyOut := lines.Read
 		if len(s.rest) == 0 {
-			if !s.borrow() {
+			borrowed := s.borrow()
+			if !borrowed {
 				break
 			}
 			if len(s.rest) <= len(b)-n {
@@ -116,7 +119,8 @@ func (s *stream) drain(b []byte) (n int) {
 			}
 		}
 		size := copyOut(b[n:], s.rest)
-		if n, s.rest = n+size, s.rest[size:]; len(s.rest) == 0 {
+		n, s.rest = n+size, s.rest[size:]
+		if len(s.rest) == 0 {
 			s.conn.Release()
 		}
 	}
@@ -129,7 +133,8 @@ func (s *stream) borrow() bool {
 	switch {
 	case !ok && err == nil:
 	case err != nil:
-		if s.readErr = err; errors.Is(err, transport.ErrGone) {
+		s.readErr = err
+		if errors.Is(err, transport.ErrGone) {
 			s.readErr = io.EOF
 		}
 	case h.A == frameData:
@@ -182,23 +187,28 @@ func (s *stream) CloseWrite() error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
-	if s.shut.Swap(true) {
+	again := s.shut.Swap(true)
+	if again {
 		return nil
 	}
 	h := &s.writer
 	h.wake()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if s.sendEnd() {
+	sent := s.sendEnd()
+	if sent {
 		return nil
 	}
 	// The end waits for room in the background. Later Writes fail, and must not
 	// queue behind it, so it holds the lock only to try.
 	go func() {
-		for sent := false; !sent; {
+		for !sent {
 			h.mu.Lock()
 			sent = s.sendEnd()
-			ready := sent || s.conn.Arm(transport.Writable, h.wake)
+			ready := sent
+			if !sent {
+				ready = s.conn.Arm(transport.Writable, h.wake)
+			}
 			h.mu.Unlock()
 			if !ready {
 				<-h.woken
@@ -210,11 +220,16 @@ func (s *stream) CloseWrite() error {
 
 // sendEnd reports whether the end has gone, or need not.
 func (s *stream) sendEnd() bool {
-	return s.closed.Load() || !errors.Is(s.conn.Send(transport.Header{A: frameEnd}, nil), transport.ErrFull)
+	if s.closed.Load() {
+		return true
+	}
+	err := s.conn.Send(transport.Header{A: frameEnd}, nil)
+	return !errors.Is(err, transport.ErrFull)
 }
 
 func (s *stream) Close() error {
-	if s.closed.Swap(true) {
+	again := s.closed.Swap(true)
+	if again {
 		return net.ErrClosed
 	}
 	for _, h := range [...]*half{&s.reader, &s.writer} {

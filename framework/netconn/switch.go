@@ -29,12 +29,14 @@ var (
 	errTimeout   = fmt.Errorf("the other end has not finished the handshake in %v: %w", handshakeTimeout, context.DeadlineExceeded)
 )
 
-// upgrade gives the connection the stream that connect makes, or records why not.
+// upgrade gives the connection the stream that connect makes, or records why not. Connect runs
+// without the lock, so Reads and Writes go on over the socket meanwhile, and Close may cancel it.
+// With await set, upgrade returns only once the peer has said that it is ready too.
 func (c *Conn) upgrade(ctx context.Context, await bool, connect func(context.Context) (*stream, error)) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errTimeout)
 	defer cancel()
 	c.mu.Lock()
-	err := c.upgradableLocked()
+	err := c.checkUpgradeLocked()
 	if err == nil && c.upgrading {
 		err = errors.New("an upgrade is under way")
 	}
@@ -49,7 +51,8 @@ func (c *Conn) upgrade(ctx context.Context, await bool, connect func(context.Con
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.upgrading = false; err == nil {
+	c.upgrading = false
+	if err == nil {
 		err = c.adoptLocked(s)
 	}
 	if err == nil && await {
@@ -61,7 +64,9 @@ func (c *Conn) upgrade(ctx context.Context, await bool, connect func(context.Con
 	return err
 }
 
-func (c *Conn) upgradableLocked() error {
+// checkUpgradeLocked handles any frames that have come, and returns why the connection cannot
+// take a new stream, or nil.
+func (c *Conn) checkUpgradeLocked() error {
 	c.pollLocked()
 	switch {
 	case c.closed:
@@ -74,8 +79,10 @@ func (c *Conn) upgradableLocked() error {
 	return nil
 }
 
+// fallBackLocked records why the connection stays on its socket.
 func (c *Conn) fallBackLocked(cause error) {
-	if c.fallback = cause; !c.closed {
+	c.fallback = cause
+	if !c.closed {
 		c.endpoint.log("a connection stays on its socket", c.address(), c.peer, cause)
 		if c.listener != nil {
 			c.listener.fallbacks.Add(1)
@@ -83,8 +90,9 @@ func (c *Conn) fallBackLocked(cause error) {
 	}
 }
 
+// adoptLocked makes s the connection's stream and tells the peer that we are ready, or closes s.
 func (c *Conn) adoptLocked(s *stream) error {
-	err := c.upgradableLocked()
+	err := c.checkUpgradeLocked()
 	if err == nil {
 		err = s.sendControl(frameReady)
 	}
@@ -98,26 +106,37 @@ func (c *Conn) adoptLocked(s *stream) error {
 	return nil
 }
 
-// awaitReadyLocked is for a connection that the program does not have yet.
+// awaitReadyLocked waits for the peer's frameReady, and gives the lock up while it sleeps. It arms
+// the stream as its receiver, so it is only for a connection that the program does not have yet.
 func (c *Conn) awaitReadyLocked(ctx context.Context) error {
 	woken := progress.NewSignal()
-	for c.pollLocked(); !c.peerReady; c.pollLocked() {
-		if c.stream == nil {
+	for {
+		c.pollLocked()
+		switch {
+		case c.peerReady:
+			return nil
+		case c.stream == nil:
 			return c.fallback
 		}
-		if c.stream.conn.Arm(transport.Readable, woken.Notify) {
+		arrived := c.stream.conn.Arm(transport.Readable, woken.Notify)
+		if arrived {
 			continue
 		}
 		c.mu.Unlock()
 		notified := woken.Await(ctx.Done())
-		if c.mu.Lock(); !notified {
+		c.mu.Lock()
+		if !notified {
 			return context.Cause(ctx)
 		}
 	}
-	return nil
 }
 
-// pollLocked handles the frames that come before the peer's data. It reports whether more may come.
+// pollLocked handles the frames that come before the peer's data: frameReady, and then frameSwitch.
+// It reports whether more of them may come.
+//
+// Anything else, the stream's end included, means that the peer will never switch. Before its
+// frameReady we cannot have switched either, so the stream is closed and the connection falls back.
+// After it our own bytes may be in the stream, which therefore stays.
 func (c *Conn) pollLocked() (expecting bool) {
 	for c.stream != nil && !c.peerSwitched && !c.closed {
 		h, _, ok, err := c.stream.conn.Poll()
@@ -128,7 +147,8 @@ func (c *Conn) pollLocked() (expecting bool) {
 		case err == nil && !ok:
 			return true
 		case ok && h.A == frameReady && !c.peerReady:
-			if c.peerReady, c.fallback = true, nil; c.listener != nil {
+			c.peerReady, c.fallback = true, nil
+			if c.listener != nil {
 				c.listener.shared.Add(1)
 			}
 		case ok && h.A == frameSwitch && c.peerReady:
@@ -144,7 +164,15 @@ func (c *Conn) pollLocked() (expecting bool) {
 	return false
 }
 
-// readSocket is Read until the peer has switched and the socket is empty. It then returns the stream.
+// readSocket is Read for as long as the peer's bytes may be in the socket. Once the peer has
+// switched and the socket is empty, it returns no bytes but the stream, in which to go on.
+//
+// It must wait for two things at once: bytes in the socket, and frameSwitch in the stream. So each
+// round arms the stream to interrupt the socket, and then blocks in the socket's Read. The last
+// interruption is cleared before the stream is polled, so that a later one is never lost.
+//
+// The socket's end is believed only after one more round, since the peer may have switched,
+// written and closed while we were blocked.
 func (c *Conn) readSocket(b []byte) (n int, next *stream, err error) {
 	c.readMu.Lock()
 	defer c.readMu.Unlock()
@@ -152,7 +180,10 @@ func (c *Conn) readSocket(b []byte) (n int, next *stream, err error) {
 	for {
 		c.mu.Lock()
 		c.sock.resume()
-		ready := c.pollLocked() && ended == nil && c.stream.conn.Arm(transport.Readable, c.sock.interrupt)
+		expecting, arrived := c.pollLocked(), false
+		if expecting && ended == nil {
+			arrived = c.stream.conn.Arm(transport.Readable, c.sock.interrupt)
+		}
 		s, switched, closed := c.stream, c.peerSwitched, c.closed
 		c.mu.Unlock()
 		switch {
@@ -173,10 +204,11 @@ func (c *Conn) readSocket(b []byte) (n int, next *stream, err error) {
 			return 0, s, nil
 		case ended != nil:
 			return 0, nil, ended
-		case ready:
+		case arrived:
 			continue
 		}
-		switch n, err = c.sock.Read(b); {
+		n, err = c.sock.Read(b)
+		switch {
 		case errors.Is(err, errInterrupted):
 		case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 			ended = err // unless the peer has switched just before
@@ -186,14 +218,18 @@ func (c *Conn) readSocket(b []byte) (n int, next *stream, err error) {
 	}
 }
 
-// writeSocket is Write until the peer is ready. It then switches, and returns the stream.
+// writeSocket is Write until the peer is ready. It then sends frameSwitch, and returns the stream
+// with nothing written. It holds writeMu throughout, so every earlier Write is wholly in the socket
+// by then. If frameSwitch cannot be sent, the bytes go to the socket and the next Write tries again.
 func (c *Conn) writeSocket(b []byte) (n int, next *stream, err error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	c.mu.Lock()
 	c.pollLocked()
-	if c.out.Load() == nil && c.peerReady && !c.shut && !c.closed && c.stream.sendControl(frameSwitch) == nil {
-		c.out.Store(c.stream)
+	if c.out.Load() == nil && c.peerReady && !c.shut && !c.closed {
+		if err := c.stream.sendControl(frameSwitch); err == nil {
+			c.out.Store(c.stream)
+		}
 	}
 	c.mu.Unlock()
 	if s := c.out.Load(); s != nil {

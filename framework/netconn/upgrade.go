@@ -82,12 +82,18 @@ func refuse(sock *net.UnixConn, cause error) {
 	_ = protocol.Write(sock, kindRefusal, []byte(text[:min(len(text), maxText)])) // it is only a courtesy
 }
 
-// handshake takes over the socket of an upgrade. Agree returns the name of the transport.
+// handshake turns the socket of an upgrade into a stream, at either end. Agree settles with the
+// peer which transport to use, and returns its name.
+//
+// The stream is charged against the memory limit twice: the least that any costs before a segment
+// is made, and the rest once its size is known. On failure, or if ctx ends first, handshake closes
+// the socket and whatever was made of it, and releases the charge.
 func (e *endpoint) handshake(ctx context.Context, sock *net.UnixConn, dialer bool, agree func() (string, error)) (*stream, error) {
 	var cost charge
 	stop := interrupt.ByClosing(ctx, sock)
 	name, conn, err := e.negotiate(sock, dialer, agree, &cost)
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		err = context.Cause(ctx)
 	}
 	if err == nil {
@@ -104,9 +110,12 @@ func (e *endpoint) handshake(ctx context.Context, sock *net.UnixConn, dialer boo
 	return nil, err
 }
 
+// negotiate agrees on a transport and runs that transport's own handshake. The listener's end sends
+// its choice only once the transport has opened, and otherwise tells the client why not.
 func (e *endpoint) negotiate(sock *net.UnixConn, dialer bool, agree func() (string, error), cost *charge) (name string, conn transport.Conn, err error) {
 	var t transport.Transport
-	if err = cost.raise(e.set, minCharge); err == nil {
+	err = cost.raise(e.set, minCharge)
+	if err == nil {
 		name, err = agree()
 	}
 	if err == nil {
@@ -124,7 +133,8 @@ func (e *endpoint) negotiate(sock *net.UnixConn, dialer bool, agree func() (stri
 			return "", nil, err
 		}
 	}
-	if conn, err = t.(transport.Upgrader).Upgrade(sock, dialer); err != nil {
+	conn, err = t.(transport.Upgrader).Upgrade(sock, dialer)
+	if err != nil {
 		return "", nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return name, conn, nil
