@@ -82,10 +82,7 @@ func useOnce(t *testing.T, d *driver, buf []byte) int {
 	return r.Handle().(int)
 }
 
-var (
-	zeroedGlobal      [1 << 14]byte
-	initializedGlobal = [64]byte{1}
-)
+var zeroedGlobal [1 << 14]byte
 
 func TestWeakPointerIsNilBeforeItsAddressIsReused(t *testing.T) {
 	seen, reuses := map[uint64]weak.Pointer[byte]{}, 0
