@@ -81,12 +81,17 @@ func TestBadParametersNameTheRemedy(t *testing.T) {
 	}
 }
 
-func TestSecondWaitIsAnErrorAndDisturbsNobody(t *testing.T) {
+func TestSecondWaitDisturbsNobody(t *testing.T) {
 	c, ctx := alone(t), t.Context()
-	for _, first := range []comm.Request{c.Isend(ctx, 0, 0, nil), c.Irecv(ctx, 0, 0, nil), c.Isend(ctx, 9, 0, nil)} {
-		_, _ = first.Wait()
+	receive := c.Irecv(ctx, 0, 0, nil)
+	for i, first := range []comm.Request{c.Isend(ctx, 0, 0, nil), c.Isend(ctx, 9, 0, nil), receive} {
+		outcome := errorOf(first.Wait())
 		next := c.Irecv(ctx, 0, 1, nil) // may reuse what the first had
-		mentions(t, errorOf(first.Wait()), "already")
+		again := errorOf(first.Wait())
+		// A send may repeat its outcome.
+		if isSend := i < 2; !isSend || !errors.Is(again, outcome) {
+			mentions(t, again, "already")
+		}
 		require.NoError(t, c.Send(ctx, 0, 1, nil))
 		require.NoError(t, errorOf(next.Wait()))
 	}

@@ -26,7 +26,7 @@ func (c *Comm) Dump(w io.Writer) error {
 	const maxLines = 50 // of a kind
 	pending, unmatched := c.job.messages.Pending()
 	windows, accesses := c.job.windows.Dump()
-	heading := fmt.Sprintf("gomca: rank %d of %d: %d pending, %d windows", c.job.mesh.Rank(), c.job.mesh.Size(), len(pending)+len(accesses), windows)
+	heading := fmt.Sprintf("gomca: rank %d of %d: %d pending, %d windows", c.job.mesh.Rank, len(c.job.mesh.Links), len(pending)+len(accesses), windows)
 	lines := slices.Concat([]string{heading},
 		excerpt(pending, maxLines), excerpt(accesses, maxLines), excerpt(unmatched, maxLines), c.job.messages.DescribePeers())
 	_, err := fmt.Fprintln(w, strings.Join(lines, "\n  "))

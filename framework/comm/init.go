@@ -13,6 +13,8 @@ import (
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/boot"
 	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/processors"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -64,6 +66,7 @@ type startup struct {
 	memory   *pool.Pool
 	modules  []coll.Module
 	hosts    []int
+	crowding progress.Crowding
 	identity uint64 // of the job, for its keys
 	timeout  time.Duration
 }
@@ -89,13 +92,13 @@ func (s *startup) run(ctx context.Context) error {
 	}
 	defer job.Close()
 	identity := sha256.Sum256(append([]byte("window keys"), job.Secret...))
-	s.mesh.Rank, s.mesh.Size, s.hosts = job.Rank, job.Size, job.Hosts
+	s.mesh.Rank, s.hosts = job.Rank, job.Hosts
 	s.identity, s.timeout = binary.LittleEndian.Uint64(identity[:]), job.Timeout
 	if err := s.openTransports(components, job); err != nil {
 		job.GiveUp(rlimit.Explain(err))
 		return err
 	}
-	ours := addressList(nil).add(modulesField, describeModules(s.modules))
+	ours := addressList(nil).add(modulesField, describeModules(s.modules)).add(processorsField, processors.Describe())
 	for _, route := range s.mesh.Routes {
 		ours = ours.add(route.Name, route.Transport.Addr())
 	}
@@ -154,16 +157,19 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 }
 
 // readAddresses fills in the routes, and checks that one leads to every rank. It also
-// keeps only the modules that every rank has.
+// keeps only the modules that every rank has, and finds out whether the job is crowded.
 func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 	c := &s.mesh
+	descriptions := make([][]byte, len(lists))
 	for rank, raw := range lists {
 		addrs, err := addressList(raw).parse()
 		if err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
 		s.modules = commonModules(s.modules, rank, addrs[modulesField])
+		descriptions[rank] = addrs[processorsField]
 		delete(addrs, modulesField)
+		delete(addrs, processorsField)
 		reached := rank == c.Rank
 		ours := []string{"self"}
 		for _, route := range c.Routes {
@@ -186,8 +192,13 @@ func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 				rank, theirs, c.Rank, ours)
 		}
 	}
+	neighbours, crowded := processors.Compare(descriptions, c.Rank)
+	s.crowding = progress.Crowding{Processors: crowded, Quota: float64(neighbours) > processors.Quota()}
 	return nil
 }
+
+// processorsField is where an address list says which processors its rank may use. No transport has such a name.
+const processorsField = "/processors"
 
 func (s *startup) undo() {
 	s.launcher.close()

@@ -49,16 +49,16 @@ type job struct {
 // start puts the parts of a rank together, and returns the communicator of all ranks.
 func (s *startup) start(ctx context.Context) (*Comm, error) {
 	config := s.mesh
-	config.Poller, config.Credit = progress.NewPoller(s.set, config.Size), p2p.Credit(s.set)
+	config.Poller, config.Credit = progress.NewPoller(progress.OpenRank(s.set, s.crowding)), p2p.Credit(s.set)
 	config.Hosts, config.Verbose, config.OnGone = s.hosts, verbose.Get(s.set), s.launcher.noteLoss
 	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, poller: config.Poller, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
 	j.windows = rma.New(j.mesh, j.heap, s.identity, j.messages.NoteAccess)
 
-	for rank := range config.Size {
-		j.mesh.Link(rank).SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
+	for rank := range j.mesh.Links {
+		j.mesh.Links[rank].SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
 	}
-	groups := &collective.Job{Endpoint: j.messages, Heap: j.heap, Modules: s.modules, Hosts: s.hosts, Quorum: quorum.Get(s.set)}
+	groups := &collective.Job{Endpoint: j.messages, Poller: j.poller, Heap: j.heap, Modules: s.modules, Hosts: s.hosts, Quorum: quorum.Get(s.set)}
 	var err error
 	if j.world, err = groups.World(config.Rank); err != nil {
 		return nil, errors.Join(err, j.close(""))
@@ -69,10 +69,10 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	if err := j.mesh.Start(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("comm: connect to the neighbouring ranks: %w", err), j.close(""))
 	}
-	j.started, j.waitedInInit = time.Now(), j.poller.Waited()
+	j.started, j.waitedInInit = time.Now(), j.waited()
 	j.observer = j.launcher.follow(j)
 	c := newComm(j, j.world)
-	if config.Size > 1 && dumpOnQuit.Get(s.set) {
+	if len(s.hosts) > 1 && dumpOnQuit.Get(s.set) {
 		j.stopDumping = c.dumpAtQuit()
 	}
 	return c, nil
@@ -96,8 +96,8 @@ func (j *job) close(cause string) (err error) {
 	return err
 }
 
-func (j *job) waited() progress.Waited {
-	times := j.poller.Waited()
+func (j *job) waited() (times progress.Waited) {
+	j.poller.Do(func() { times = j.poller.Waited() })
 	for level := range times {
 		times[level] -= j.waitedInInit[level]
 	}

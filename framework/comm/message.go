@@ -68,7 +68,7 @@ func (c *Comm) Irecv(ctx context.Context, from, tag int, buf []byte) Request {
 	return Request(c.messages.Irecv(ctx, from, tag, buf))
 }
 
-// Wait waits for the request to end. A second Wait is an error.
+// Wait waits for the request to end. A second Wait is an error, or for a send may repeat the outcome.
 func (r Request) Wait() (Status, error) {
 	if o := requestObserver.Load(); o != nil {
 		return o.wait(r)
@@ -81,7 +81,7 @@ func (r Request) Wait() (Status, error) {
 func (r Request) Test() (Status, bool, error) { return p2p.Request(r).Test() }
 
 // WaitAny waits for one of the requests to end, zeroes its element, and returns its index
-// and outcome. It skips zero Requests. The index is -1 if all are zero, or if ctx ends
+// and outcome. Of several that have ended it takes the earliest. It skips zero Requests. The index is -1 if all are zero, or if ctx ends
 // first, which cancels no request.
 func WaitAny(ctx context.Context, requests []Request) (int, Status, error) {
 	if o := requestObserver.Load(); o != nil {

@@ -75,10 +75,10 @@ func init() { params.Declare(printStats) }
 func (j *job) printStats() {
 	var text strings.Builder
 	for _, stats := range j.caches() {
-		fmt.Fprintf(&text, "gomca: rank %d: %v\n", j.mesh.Rank(), stats)
+		fmt.Fprintf(&text, "gomca: rank %d: %v\n", j.mesh.Rank, stats)
 	}
 	allocations, bytes := j.heap.InUse()
-	fmt.Fprintf(os.Stderr, "%sgomca: rank %d: Alloc: allocations=%d bytes_in_use=%d\n", &text, j.mesh.Rank(), allocations, bytes)
+	fmt.Fprintf(os.Stderr, "%sgomca: rank %d: Alloc: allocations=%d bytes_in_use=%d\n", &text, j.mesh.Rank, allocations, bytes)
 }
 
 // Var returns the rank's live [Stats] as a variable for package expvar:

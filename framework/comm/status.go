@@ -151,7 +151,7 @@ func (c *call) caller() string {
 // summary returns the rank's totals.
 func (j *job) summary() *monitor.Summary {
 	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited()}
-	for rank := range j.mesh.Size() {
+	for rank := range len(j.mesh.Links) {
 		peer := j.world.Members().Stats(rank)
 		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent
 		s.MessagesReceived, s.BytesReceived = s.MessagesReceived+peer.MessagesReceived, s.BytesReceived+peer.BytesReceived

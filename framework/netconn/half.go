@@ -20,9 +20,10 @@ type half struct {
 	wake     func()
 	deadline atomic.Int64 // on the clock of progress.Now, or 0 for none
 
-	mu    sync.Mutex // held for a whole call; guards what follows
-	spin  progress.Spin
-	alarm *time.Timer
+	mu      sync.Mutex // held for a whole call; guards what follows
+	polling progress.Wait
+	pacer   progress.Pacer
+	alarm   *time.Timer
 }
 
 func (h *half) init(s *stream, event transport.Events) {
@@ -62,21 +63,20 @@ func (h *half) check() error {
 	return nil
 }
 
-// enter begins a Read or Write.
+// enter begins a Read or Write, which must unlock mu.
 func (h *half) enter() {
 	h.mu.Lock()
-	h.spin = h.stream.budget.Begin()
-}
-
-func (h *half) leave() {
-	h.spin.End()
-	h.mu.Unlock()
+	h.polling = progress.Wait{}
+	h.pacer.Step()
 }
 
 // wait is called after each try that found no frame, or no room.
 func (h *half) wait() {
-	if action := h.spin.Empty(); action == progress.Sleep || action == progress.StandBy {
-		h.spin.End()
+	switch h.polling.Next(h.stream.policy) {
+	case progress.Spin:
+	case progress.Yield:
+		h.polling.Yield()
+	case progress.Sleep:
 		h.sleep()
 		progress.Resumed()
 	}
@@ -85,7 +85,11 @@ func (h *half) wait() {
 func (h *half) sleep() {
 	h.woken.Clear() // whatever caused an old wake-up is looked at next
 	s := h.stream
-	if s.closed.Load() || h.event == transport.Writable && s.shut.Load() || s.conn.Arm(h.event, h.wake) {
+	if s.closed.Load() || h.event == transport.Writable && s.shut.Load() {
+		return
+	}
+	ready := s.conn.Arm(h.event, h.wake)
+	if ready {
 		return
 	}
 	deadline := h.deadline.Load()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/internal/processors"
 	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/params"
@@ -35,7 +36,7 @@ type stream struct {
 	name    string // of the transport
 	cost    charge
 	conn    transport.Conn
-	budget  progress.Budget
+	policy  progress.Policy
 	copyOut func(dst, payload []byte) int
 	chunk   int
 	closed  atomic.Bool
@@ -45,7 +46,6 @@ type stream struct {
 	readErr error  // final
 
 	writer half
-	wrote  atomic.Bool // since a Read last returned bytes
 	shut   atomic.Bool // CloseWrite has been called
 }
 
@@ -57,7 +57,7 @@ func newStream(name string, conn transport.Conn, set *params.Set, cost charge) *
 	if t, ok := transport.As[transport.Trimmer](conn); ok {
 		t.ShareSender(s.asWriter, false)
 	}
-	s.budget.Open(set)
+	s.policy = progress.OpenService(set, processors.Quota())
 	s.reader.init(s, transport.Readable)
 	s.writer.init(s, transport.Writable)
 	return s
@@ -76,23 +76,13 @@ func (s *stream) asWriter(f func()) {
 func (s *stream) Read(b []byte) (int, error) {
 	h := &s.reader
 	h.enter()
-	defer h.leave()
-	// A reader that follows a Write is waiting for the peer. Otherwise it may have handed its last
-	// bytes to another goroutine, which needs the processor to answer them.
-	if s.wrote.Load() {
-		h.spin.Patient()
-	} else {
-		h.spin.Generous()
-	}
+	defer h.mu.Unlock()
 	for {
 		if err := h.check(); err != nil || len(b) == 0 {
 			return 0, err
 		}
-		if n := s.drain(b); n > 0 {
-			h.spin.Found()
-			if s.wrote.Load() {
-				s.wrote.Store(false)
-			}
+		n := s.drain(b)
+		if n > 0 {
 			return n, nil
 		}
 		if s.readErr != nil {
@@ -154,12 +144,10 @@ var errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
 func (s *stream) Write(b []byte) (n int, err error) {
 	h := &s.writer
 	h.enter()
-	defer h.leave()
-	if !s.wrote.Load() {
-		s.wrote.Store(true)
-	}
+	defer h.mu.Unlock()
 	for {
-		if err = h.check(); err == nil && s.shut.Load() {
+		err = h.check()
+		if err == nil && s.shut.Load() {
 			err = errBrokenPipe
 		}
 		if err != nil || n == len(b) {
@@ -169,8 +157,8 @@ func (s *stream) Write(b []byte) (n int, err error) {
 		err = s.conn.Send(transport.Header{A: frameData}, piece)
 		switch {
 		case err == nil:
-			h.spin.Found()
-			if n += len(piece); n == len(b) {
+			h.polling, n = progress.Wait{}, n+len(piece)
+			if n == len(b) {
 				return n, nil
 			}
 		case errors.Is(err, transport.ErrFull):
@@ -244,7 +232,7 @@ func (s *stream) Close() error {
 		err = nil
 	}
 	s.rest = nil
-	s.budget.Close()
+	s.policy.Close()
 	defer s.cost.release()
 	return errors.Join(err, s.conn.Close())
 }

@@ -265,6 +265,13 @@ func (c *Conn) ArmWith(e transport.Events, wake func(), ready func(transport.Eve
 	return true
 }
 
+// Disarm spares the peer a ring that is no longer needed.
+func (c *Conn) Disarm(e transport.Events) {
+	if !c.Failed() { // otherwise the memory may be gone
+		c.Bell.Disarm(e)
+	}
+}
+
 // Flush has nothing to wait for: the peer holds the memory, so a frame outlives us as
 // soon as it is sent.
 func (c *Conn) Flush(context.Context) error { return nil }

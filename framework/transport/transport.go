@@ -161,6 +161,12 @@ type Extractor interface {
 	Extract(dst, payload []byte) int
 }
 
+// Disarmer is a [Conn] whose peer pays for each wake-up, as by a system call.
+type Disarmer interface {
+	// Disarm says that an Arm for the events is no longer needed. It is called as that Arm was.
+	Disarm(e Events)
+}
+
 // Reserver is a [Conn] that holds back a little room, so that a rank can say
 // goodbye to a peer that is stopped and has let the connection fill up.
 type Reserver interface {

@@ -9,7 +9,8 @@
 // Ranks log every send and receive on a board of shared memory, which outlives
 // them. A rank checks its own bytes and errors as it goes, and its descriptors,
 // mappings and goroutines after Close. When the job has ended, the test compares
-// the logs for messages that were lost, repeated or reordered.
+// the logs for messages that were lost, repeated or reordered. Cancelled calls and
+// deaths excuse no change of order.
 //
 //	go test ./testsuite/chaos                                     # a few seconds
 //	go test ./testsuite/chaos -v -timeout 0 -chaos.kills 1000 -chaos.seed 7

@@ -293,8 +293,7 @@ func (j *job) checkLedgers() (err error) {
 			err = errors.Join(err, ledger{
 				from: from, to: to,
 				sends: sender.sends[:sender.sendCount.Load()], receipts: receiver.receipts[:receiver.receiptCount.Load()],
-				drained:  !receiver.killed.Load() && !receiver.leaving.Load(),
-				cutShort: sender.killed.Load() || sender.leaving.Load(),
+				drained: !receiver.killed.Load() && !receiver.leaving.Load(),
 			}.check())
 		}
 	}

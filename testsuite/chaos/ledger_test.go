@@ -4,7 +4,6 @@ package chaos
 
 import (
 	"fmt"
-	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -47,8 +46,6 @@ type receipt struct {
 	got                 int // bytes in the buffer
 	label               uint64
 	probe, corrupt      bool
-	place               int  // among the receives that were in progress together
-	overtakes           bool // it may get a message ahead of an older one; see markOvertakers
 	outcome             outcome
 }
 
@@ -71,14 +68,13 @@ type ledger struct {
 	receipts []receipt // all of the receiver's
 	// drained says that the receiver took all that there was.
 	drained bool
-	// cutShort says that the sender went in the midst of its sends, which takes them back too.
-	cutShort bool
 }
 
-// check returns the first breach of comm's promises.
+// check returns the first breach of comm's promises. No cancelling or death excuses one: the
+// delivered messages meet the successful receives as if the other calls had never been made.
 func (l ledger) check() error {
-	l.markOvertakers()
-	if end := slices.IndexFunc(l.receipts, func(r receipt) bool { return r.outcome == unfinished }); end >= 0 {
+	// Nobody knows which message a receive had when its rank was killed or closed.
+	if end := slices.IndexFunc(l.receipts, func(r receipt) bool { return r.outcome == unfinished || r.outcome == closed }); end >= 0 {
 		l.receipts = l.receipts[:end]
 	}
 	err := l.checkEach()
@@ -92,17 +88,6 @@ func (l ledger) check() error {
 		return fmt.Errorf("from rank %d to rank %d: %w", l.from, l.to, err)
 	}
 	return nil
-}
-
-// markOvertakers applies the rule that matches stand when a cancelling undoes an earlier
-// one. So a receive may be out of order if one before it in its batch gave its message back,
-// or if it was matched again while those after it kept theirs.
-func (l ledger) markOvertakers() {
-	for i := range l.receipts {
-		r := &l.receipts[i]
-		gaveBack := slices.ContainsFunc(l.receipts[i-r.place:i], func(r receipt) bool { return r.outcome != succeeded })
-		r.overtakes = gaveBack || (r.mayRematch() || l.cutShort) && i+1 < len(l.receipts) && l.receipts[i+1].place > 0
-	}
 }
 
 // checkEach looks for what a receipt shows without regard to its place in a stream.
@@ -122,7 +107,6 @@ func (l ledger) checkEach() error {
 			if deaths++; deaths > 1 {
 				return fmt.Errorf("death reported twice: %v", r)
 			}
-		case !r.matched() && r.overtakes:
 		case !r.matched():
 			for tag := range ended {
 				ended[tag] = ended[tag] || r.wantTag == tag || r.wantTag == comm.AnyTag
@@ -157,7 +141,7 @@ func (l ledger) checkOrder() error {
 			continue
 		}
 		number := numberOf(r.label)
-		if !r.overtakes && (later[r.tag] <= number || r.wantTag == comm.AnyTag && slices.Min(later[:]) <= number) {
+		if later[r.tag] <= number || r.wantTag == comm.AnyTag && slices.Min(later[:]) <= number {
 			return fmt.Errorf("reordered: an older message came after this one: %v", r)
 		}
 		if before := l.sends[number].before; before != 0 {
@@ -167,14 +151,8 @@ func (l ledger) checkOrder() error {
 	return nil
 }
 
-// A reading is one way to line up a stream's sends with its receipts so far.
-type reading struct {
-	overtaken []int // messages that were passed over, and may yet come
-	rest      []int // those after the latest that has come
-}
-
 // checkStream lines up a stream's sends with its receipts. A message that is very short
-// shows no number, so it follows every reading that is still possible.
+// shows no number, so it follows every place in the stream that the receipts may have reached.
 func (l ledger) checkStream(tag int) error {
 	var stream []int
 	for number, s := range l.sends {
@@ -182,62 +160,43 @@ func (l ledger) checkStream(tag int) error {
 			stream = append(stream, number)
 		}
 	}
-	readings := []reading{{rest: stream}}
+	places := []int{0}
 	for _, r := range l.receipts {
 		if r.source != l.from || r.tag != tag {
 			continue
 		}
-		var reached []reading
-		for _, before := range readings {
-			for after := range l.follow(before, r) {
-				same := func(o reading) bool {
-					return len(o.rest) == len(after.rest) && slices.Equal(o.overtaken, after.overtaken)
-				}
-				if !slices.ContainsFunc(reached, same) {
-					reached = append(reached, after)
-				}
-			}
+		var reached []int
+		for _, place := range places {
+			reached = append(reached, l.follow(stream, place, r)...)
 		}
 		if len(reached) == 0 {
-			return fmt.Errorf("a message was lost, or one that failed was delivered: %v\n%s", r, l.list(readings[0].left()))
+			return fmt.Errorf("a message was lost or overtaken, or one that failed was delivered: %v\n%s", r, l.list(stream[places[0]:]))
 		}
-		readings = reached
+		slices.Sort(reached)
+		places = slices.Compact(reached)
 	}
-	complete := func(r reading) bool { return !slices.ContainsFunc(r.left(), l.due) }
-	if l.drained && !slices.ContainsFunc(readings, complete) {
-		return fmt.Errorf("lost at the end of tag %d\n%s", tag, l.list(readings[0].left()))
+	if rest := stream[slices.Max(places):]; l.drained && slices.ContainsFunc(rest, l.due) {
+		return fmt.Errorf("lost at the end of tag %d\n%s", tag, l.list(rest))
 	}
 	return nil
 }
 
-func (r reading) left() []int { return slices.Concat(r.overtaken, r.rest) }
-
-// follow yields the readings to which a receipt can lead.
-func (l ledger) follow(before reading, r receipt) iter.Seq[reading] {
-	return func(yield func(reading) bool) {
-		var passed []int
-		for next, due := before, 0; len(next.overtaken)+len(next.rest) > 0 && (due == 0 || r.overtakes && due < maxBatch); {
-			var number int
-			if len(next.overtaken) > 0 {
-				number, next.overtaken = next.overtaken[0], next.overtaken[1:]
-			} else {
-				number, next.rest = next.rest[0], next.rest[1:]
-			}
-			after := reading{slices.Concat(passed, next.overtaken), next.rest}
-			if r.probe {
-				after = before
-			}
-			if l.fits(number, r) && !yield(after) {
-				return
-			}
-			if l.due(number) {
-				due++
-			}
-			if l.due(number) || r.overtakes && l.cutShort {
-				passed = append(passed, number)
-			}
+// follow returns the places in a stream to which a receipt can lead from one place. It may
+// pass over only messages that are not due, and a probe leads nowhere new.
+func (l ledger) follow(stream []int, place int, r receipt) (reached []int) {
+	for i, number := range stream[place:] {
+		switch {
+		case !l.fits(number, r):
+		case r.probe:
+			return []int{place}
+		default:
+			reached = append(reached, place+i+1)
+		}
+		if l.due(number) {
+			break
 		}
 	}
+	return reached
 }
 
 // due reports whether a message must meet a receive.

@@ -94,7 +94,6 @@ type receiver struct {
 	dice
 	inboxes [maxBatch]inbox
 	ended   [ranks]bool // known to be gone
-	place   int         // of the next receive in its batch
 }
 
 func (r *rank) receiveAll() {
@@ -142,10 +141,8 @@ func (v *receiver) receiveBatch() {
 		if v.oneIn(10) {
 			room = v.size(maxSize)
 		}
-		v.place = i
 		waits = append(waits, v.startReceive(v.context(), source, tag, &v.inboxes[i], room))
 	}
-	v.place = 0
 	for _, i := range v.Perm(len(waits)) {
 		waits[i]()
 	}
@@ -218,7 +215,7 @@ func (v *receiver) checkUntouched(in *inbox) {
 
 func (v *receiver) begin(source, tag int) *receipt {
 	entry := &v.own.receipts[v.own.receiptCount.Add(1)-1]
-	entry.wantSource, entry.wantTag, entry.place = source, tag, v.place
+	entry.wantSource, entry.wantTag = source, tag
 	return entry
 }
 

@@ -45,9 +45,12 @@ func TestDeathInAReductionFailsEveryCollective(t *testing.T) {
 	const ranks, victim = 5, 3
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, ranks, p.withDeathOf(victim), func(r rank) {
-			op, buf := comm.Sum[byte], make([]byte, 2*mib)
-			if r.Rank() == victim {
-				op = func(_, _ []byte) { die() }
+			buf := make([]byte, 2*mib)
+			op := func(acc, in []byte) {
+				if r.Rank() == victim && len(acc) > kib { // not in the trial that identifies an operator
+					die()
+				}
+				comm.Sum(acc, in)
 			}
 			r.gone(comm.Allreduce(r.ctx, r.Comm, buf, buf, op), victim)
 			r.broken("gone")

@@ -81,7 +81,7 @@ func (p path) copyPaths(size int, s style) []string {
 	case p.mechanism == "auto" && s.immediate && size > eagerLimit:
 		return []string{frames, "cma"} // if the sender is slow to start
 	}
-	return []string{frames}
+	return []string{frames, "pipeline"} // a message that lacks credit is offered first
 }
 
 // transfer moves buf from rank 0 to rank 1.

@@ -47,9 +47,9 @@ func TestCancelBeforeAMatchLosesNothing(t *testing.T) {
 			for i := range fillers {
 				sends = append(sends, r.Isend(r.ctx, 1, 2, pattern(filler, i)))
 			}
-			held := r.Isend(ctx, 1, 3, []byte("held"))
+			beyondCredit := r.Isend(ctx, 1, 3, make([]byte, filler))
 			cancel()
-			for _, send := range []comm.Request{offered, held, r.Isend(ctx, 1, 4, nil)} {
+			for _, send := range []comm.Request{offered, beyondCredit, r.Isend(ctx, 1, 4, nil)} {
 				_, err := send.Wait()
 				require.ErrorIs(t, err, context.Canceled)
 			}

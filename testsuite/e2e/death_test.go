@@ -5,10 +5,7 @@ package e2e
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -32,56 +29,83 @@ func TestDeathFailsWhatNeedsTheRankAndNothingElse(t *testing.T) {
 				r.await(0)
 				die()
 			case 2:
+				r.await(0)
 				r.expect(0, 0, mib, 3)
+				r.ok(r.Send(r.ctx, 0, 0, pattern(mib, 4)))
 				return
 			}
+			otherSend, otherReceive := r.Isend(r.ctx, 2, 0, pattern(mib, 3)), r.post(r.ctx, 2, 0)
 			pending := []comm.Request{r.Irecv(r.ctx, 1, 0, nil), r.Isend(r.ctx, 1, 0, r.buffer(mib, true))}
-			for range 8 { // the last of these are held
+			for range 8 { // the last of these are beyond the credit
 				pending = append(pending, r.Isend(r.ctx, 1, 0, make([]byte, eagerLimit)))
 			}
 			r.notify(1)
 			status, err := r.Probe(r.ctx, 1, 0)
 			r.gone(err, 1)
 			require.Equal(t, 1, status.Source)
-			for _, i := range []int{0, 1, len(pending) - 1} {
-				_, err := pending[i].Wait()
-				r.gone(err, 1)
+			for i, request := range pending {
+				_, err := request.Wait()
+				if withinCredit := i >= 2 && i < 2+credit/eagerLimit; err != nil || !withinCredit {
+					r.gone(err, 1)
+				}
 			}
 			r.gone(r.Send(r.ctx, 1, 0, nil), 1)
 			_, err = r.Recv(r.ctx, 1, 4, make([]byte, mib))
 			r.gone(err, 1)
 			require.True(t, r.Stats().Peers[1].Gone)
-			r.ok(r.Send(r.ctx, 2, 0, pattern(mib, 3)))
+			r.notify(2)
+			r.wait(otherSend)
+			otherReceive.expect(mib, 4)
 		})
 	})
 }
 
+// Init joins a rank to only a few others. In a job of strangerRanks, none of the first three
+// is joined to the stranger.
+const strangerRanks, stranger = 8, 5
+
+func (r rank) neverContacted(peer int) {
+	r.t.Helper()
+	require.Empty(r.t, r.Stats().Peers[peer].Transport, "rank %d is joined to rank %d", r.Rank(), peer)
+}
+
 func TestDeathOfARankNeverContacted(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
-		spawn(t, 4, p.withDeathOf(3), func(r rank) {
-			if r.Rank() == 3 {
+		spawn(t, strangerRanks, p.withDeathOf(stranger), func(r rank) {
+			calls := []func() error{
+				func() error { _, err := r.Recv(r.ctx, stranger, 0, nil); return err },
+				func() error { return r.Send(r.ctx, stranger, 0, nil) },
+				func() error { _, err := r.Probe(r.ctx, comm.AnySource, 0); return err },
+			}
+			switch {
+			case r.Rank() == stranger:
 				die()
+			case r.Rank() == stranger-1: // its neighbour, which tells the others when to begin
+				_, err := r.Recv(r.ctx, stranger, 0, nil)
+				r.gone(err, stranger)
+				for peer := range calls {
+					r.notify(peer)
+				}
+			case r.Rank() < len(calls):
+				r.await(stranger - 1)
+				r.neverContacted(stranger)
+				r.gone(calls[r.Rank()](), stranger)
 			}
-			var err error
-			switch r.Rank() {
-			case 0:
-				_, err = r.Recv(r.ctx, 3, 0, nil)
-			case 1:
-				err = r.Send(r.ctx, 3, 0, make([]byte, mib))
-			case 2:
-				_, err = r.Probe(r.ctx, comm.AnySource, 0)
-			}
-			r.gone(err, 3)
+			r.meet(stranger)
 		})
-	}, pathSM, pathAuto, pathTCP)
+	}, mainPaths...)
 }
 
 func TestSentMessagesOutliveTheSender(t *testing.T) {
-	sizes := []int{mib, 0, 8, 5 * kib, 100 * kib, 3}
+	sizes := []int{mib, 100 * kib, 0, 8, 5 * kib, 3}
 	onPaths(t, func(t *testing.T, p path) {
-		for _, end := range []string{"killed", "closed"} {
+		awaited := 1 // how many of the sends wait for their receives
+		if p.mechanism == "cma" || p.mechanism == "xpmem" {
+			awaited = 2
+		}
+		for end, opts := range map[string][]commtest.Option{"killed": p.withDeathOf(0), "closed": p.with(knownLimits...)} {
 			t.Run(end, func(t *testing.T) {
-				spawn(t, 2, p.withDeathOf(0), func(r rank) {
+				spawn(t, 2, opts, func(r rank) {
 					if r.Rank() == 0 {
 						for tag, size := range sizes {
 							r.ok(r.Send(r.ctx, 1, tag, pattern(size, tag)))
@@ -92,7 +116,7 @@ func TestSentMessagesOutliveTheSender(t *testing.T) {
 						return
 					}
 					for tag, size := range sizes {
-						if tag == 1 && p.mechanism != "cma" && p.mechanism != "xpmem" { // where long sends wait for their receives
+						if tag == awaited {
 							r.eventually("the sender is gone", func() bool { return r.Stats().Peers[0].Gone })
 						}
 						r.expect([]int{0, comm.AnySource}[tag%2], comm.AnyTag, size, tag)
@@ -105,23 +129,50 @@ func TestSentMessagesOutliveTheSender(t *testing.T) {
 	})
 }
 
+// written looks at a byte of a buffer that a receive is filling.
+//
+//go:norace
+//go:noinline
+func written(buf []byte, at int) bool { return buf[at] != 0 }
+
+// The receiver stops the sender once the first bytes have come. If less than half has come by
+// then, it kills the sender, and otherwise it tries again with the next message.
 func TestDeathInMidStreamGivesNoHalfMessage(t *testing.T) {
+	const size = 32 * mib // far more than rings and sockets hold
 	onPaths(t, func(t *testing.T, p path) {
+		// A receiver that copies for itself may finish without the sender, at any moment.
+		streamed := p.transport != "vader" || p.mechanism == "none"
 		spawn(t, 2, p.withDeathOf(0), func(r rank) {
-			buf := r.buffer(2*mib, true)
-			for seed := 0; ; seed++ {
-				if r.Rank() == 0 {
-					send := r.Isend(context.Background(), 1, 0, fill(buf, seed))
-					if seed == 3 {
-						time.AfterFunc(50*time.Microsecond, die)
-					}
-					r.wait(send)
-				} else if _, err := r.Recv(context.Background(), 0, 0, buf); err != nil {
-					r.gone(err, 0)
-					return
-				} else {
-					r.ok(verify(buf, seed))
+			buf := r.buffer(size, true)
+			if r.Rank() == 0 {
+				fill(buf, 1)
+				r.sendPID(1)
+				for {
+					r.ok(r.Send(context.Background(), 1, 1, buf))
 				}
+			}
+			pid := r.pidFrom(0)
+			for {
+				receive := r.Irecv(context.Background(), 0, 1, buf)
+				for !written(buf, 0) {
+					r.ok(r.ctx.Err())
+					runtime.Gosched()
+				}
+				thaw := r.freeze(pid)
+				if streamed && written(buf, size/2) {
+					thaw()
+					r.wait(receive)
+					clear(buf)
+					continue
+				}
+				r.ok(syscall.Kill(pid, syscall.SIGKILL))
+				_, err := receive.Wait()
+				if err == nil && !streamed {
+					r.ok(verify(buf, 1))
+				} else {
+					r.gone(err, 0)
+				}
+				return
 			}
 		})
 	})
@@ -165,18 +216,26 @@ func TestEachDeathFailsOneWildcardReceive(t *testing.T) {
 }
 
 func TestCloseOfARankNeverContactedIsNoDeath(t *testing.T) {
-	spawn(t, 3, pathAuto.with(), func(r rank) {
+	spawn(t, strangerRanks, pathAuto.with(), func(r rank) {
 		switch r.Rank() {
+		case stranger:
+			return
+		case stranger - 1:
+			_, err := r.Recv(r.ctx, stranger, 0, nil)
+			r.gone(err, stranger)
+			r.notify(0)
 		case 1:
 			r.await(0)
 			r.ok(r.Send(r.ctx, 0, 0, pattern(9, 9)))
 		case 0:
-			r.eventually("rank 2 has closed", func() bool { return r.Stats().Peers[2].Gone })
-			receive := r.Irecv(r.ctx, comm.AnySource, 0, make([]byte, 9))
+			r.await(stranger - 1)
+			r.neverContacted(stranger)
+			receive := r.post(r.ctx, comm.AnySource, 0)
+			r.gone(r.Send(r.ctx, stranger, 0, nil), stranger)
 			r.notify(1)
-			r.wait(receive)
-			r.gone(r.Send(r.ctx, 2, 0, nil), 2)
+			receive.expect(9, 9)
 		}
+		r.meet(stranger)
 	})
 }
 
@@ -201,25 +260,18 @@ func TestStoppedRankLosesNothing(t *testing.T) {
 		spawn(t, 3, p.with(), func(r rank) {
 			switch r.Rank() {
 			case 1:
-				r.ok(r.Send(r.ctx, 0, 0, []byte(strconv.Itoa(os.Getpid()))))
-				r.ok(syscall.Kill(os.Getpid(), syscall.SIGSTOP))
+				r.sendPID(0)
 				for seed := range 10 {
 					r.expect(0, 1, 100*kib, seed)
 				}
+				r.expect(0, 1, 9, 9) // and not the message that timed out
 				return
 			case 2:
 				r.expect(0, 0, mib, 1)
 				return
 			}
-			text := make([]byte, 20)
-			status, err := r.Recv(r.ctx, 1, 0, text)
-			r.ok(err)
-			pid, err := strconv.Atoi(string(text[:status.Size]))
-			r.ok(err)
-			r.eventually("rank 1 has stopped", func() bool {
-				stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-				return err == nil && strings.Contains(string(stat), ") T ")
-			})
+			pid := r.pidFrom(1)
+			r.freeze(pid)
 			var sends []comm.Request
 			for seed := range 10 {
 				sends = append(sends, r.Isend(r.ctx, 1, 1, pattern(100*kib, seed)))
@@ -230,6 +282,7 @@ func TestStoppedRankLosesNothing(t *testing.T) {
 			other := r.Send(r.ctx, 2, 0, pattern(mib, 1))
 			r.ok(errors.Join(other, syscall.Kill(pid, syscall.SIGCONT)))
 			require.ErrorIs(t, late, context.DeadlineExceeded)
+			r.ok(r.Send(r.ctx, 1, 1, pattern(9, 9)))
 			r.wait(sends...)
 		})
 	}, pathSM, pathAuto, pathTCP)

@@ -65,7 +65,7 @@ func (r rank) footprint() footprint {
 func (r rank) staysWithin(before footprint) {
 	r.t.Helper()
 	now := r.footprint()
-	require.LessOrEqual(r.t, now.heap, before.heap+4*mib+credit, "heap")
+	require.LessOrEqual(r.t, now.heap, before.heap+spareBuffers+credit, "heap")
 	require.LessOrEqual(r.t, now.descriptors, before.descriptors, "descriptors")
 	require.LessOrEqual(r.t, now.mappings, before.mappings, "mappings")
 	most := before.goroutines

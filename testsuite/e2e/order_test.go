@@ -111,7 +111,7 @@ func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
 			r.ok(err)
 			require.Equal(t, comm.Status{Tag: 1, Size: 50}, status)
 			r.expect(0, 1, 50, 1)
-			require.Less(t, liveHeap()-before, 4*credit)
+			require.LessOrEqual(t, liveHeap()-before, credit+count*envelopeSize)
 
 			got, want := make([]byte, size), make([]byte, 8)
 			for i := range count {

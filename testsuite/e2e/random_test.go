@@ -38,7 +38,7 @@ type letter struct {
 type arrival struct {
 	status comm.Status
 	anyTag bool
-	index  int // -1 if the receive failed
+	index  int
 }
 
 type storm struct {
@@ -126,24 +126,20 @@ func (s *storm) receive(r rank, rng *rand.Rand, bufs [2][]byte) error {
 			}
 		}
 		status, err := r.Recv(ctx, by[0], by[1], buf)
-		a := arrival{status, by[1] == comm.AnyTag, -1}
 		switch {
-		case err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, comm.ErrAborted):
+		case err != nil && !errors.Is(err, context.Canceled):
 			return err
-		case status.Source == comm.AnySource:
+		case err != nil:
 			continue
 		case by[0] >= 0 && by[0] != status.Source, by[1] >= 0 && by[1] != status.Tag:
 			return fmt.Errorf("a receive for %v got %+v", by, status)
 		case status.Size == 0:
 			open = slices.DeleteFunc(open, func(o [2]int) bool { return o == [2]int{status.Source, status.Tag} })
 			continue
-		case err == nil:
-			a.index = int(binary.LittleEndian.Uint64(buf))
-			if err := verify(buf[8:status.Size], a.index); err != nil {
-				return err
-			}
-		case errors.Is(err, comm.ErrAborted):
-			continue
+		}
+		a := arrival{status, by[1] == comm.AnyTag, int(binary.LittleEndian.Uint64(buf))}
+		if err := verify(buf[8:status.Size], a.index); err != nil {
+			return err
 		}
 		s.arrivals[r.Rank()] = append(s.arrivals[r.Rank()], a)
 	}
@@ -153,19 +149,14 @@ func (s *storm) receive(r rank, rng *rand.Rand, bufs [2][]byte) error {
 // check holds the outcome against the rules.
 func (s *storm) check(t *testing.T) {
 	type key struct{ from, to, tag, size int }
-	given := map[key]int{} // messages that a receive matched and then gave up
 	for to, arrivals := range s.arrivals {
 		for n, a := range arrivals {
 			k := key{a.status.Source, to, a.status.Tag, a.status.Size}
-			if a.index < 0 {
-				given[k]++
-				continue
-			}
 			l := &s.letters[a.index]
 			require.Equal(t, key{l.from, l.to, l.tag, l.size}, k)
 			l.received++
 			for _, later := range arrivals[n+1:] {
-				if later.status.Source == l.from && later.index >= 0 && later.index < a.index && (a.anyTag || later.status.Tag == l.tag) {
+				if later.status.Source == l.from && later.index < a.index && (a.anyTag || later.status.Tag == l.tag) {
 					t.Fatalf("letter %d overtook letter %d", a.index, later.index)
 				}
 			}
@@ -173,18 +164,14 @@ func (s *storm) check(t *testing.T) {
 	}
 	delivered := 0
 	for i, l := range s.letters {
-		k := key{l.from, l.to, l.tag, l.size}
 		switch {
 		case l.received > 0:
 			delivered++
 			require.Equal(t, 1, l.received, "letter %d", i)
 			require.NoError(t, l.sendErr, "letter %d was delivered", i)
 		case l.looks >= 0 && errors.Is(l.sendErr, context.Canceled):
-		case l.sendErr == nil || errors.Is(l.sendErr, comm.ErrAborted):
-			given[k]--
-			require.GreaterOrEqual(t, given[k], 0, "letter %d was lost: %+v", i, l)
 		default:
-			t.Fatalf("letter %d: %v", i, l.sendErr)
+			t.Fatalf("letter %d was lost: %+v", i, l)
 		}
 	}
 	require.Greater(t, delivered, len(s.letters)/2)

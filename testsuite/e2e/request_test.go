@@ -39,8 +39,6 @@ func TestIprobeAndTestAdvanceTransfers(t *testing.T) {
 					_, done, err = request.Test()
 					r.ok(err)
 				}
-				_, err := request.Wait()
-				require.Error(t, err, "Test has spent the request")
 			}
 			if r.Rank() == 0 {
 				r.await(1)
@@ -54,10 +52,44 @@ func TestIprobeAndTestAdvanceTransfers(t *testing.T) {
 			}
 			r.ok(err)
 			buf := make([]byte, status.Size)
-			finish(r.Irecv(r.ctx, status.Source, status.Tag, buf))
+			receive := r.Irecv(r.ctx, status.Source, status.Tag, buf)
+			finish(receive)
+			_, err = receive.Wait()
+			require.Error(t, err, "Test has spent the request")
 			require.Equal(t, pattern(mib, 1), buf)
 		})
 	}, mainPaths...)
+}
+
+// A second Wait on a send may repeat the outcome or be refused. Either way it must not touch
+// the requests that were started since.
+func TestSecondWaitOnASendDoesNoHarm(t *testing.T) {
+	run(t, 2, pathAuto.with(), func(r rank) {
+		for _, size := range []int{8, mib} {
+			if r.Rank() == 1 {
+				r.expect(0, 1, size, 1)
+				r.await(0)
+				r.expect(0, 1, mib, 2)
+				r.notify(0)
+				continue
+			}
+			finished := r.Isend(r.ctx, 1, 1, pattern(size, 1))
+			r.wait(finished)
+			later := []comm.Request{r.Isend(r.ctx, 1, 1, pattern(mib, 2)), r.Irecv(r.ctx, 1, signalTag, nil)}
+			for range 3 {
+				if _, err := finished.Wait(); err != nil {
+					require.ErrorContains(t, err, "already")
+				}
+			}
+			for _, request := range later {
+				_, done, err := request.Test()
+				r.ok(err)
+				require.False(t, done)
+			}
+			r.notify(1)
+			r.wait(later...)
+		}
+	})
 }
 
 func TestWaitAnyEndsOneRequest(t *testing.T) {

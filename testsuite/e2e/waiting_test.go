@@ -162,7 +162,7 @@ func TestOneProcessorKeepsEverythingRunning(t *testing.T) {
 func TestLongSendAdvancesBesideReceivesThatNeverWait(t *testing.T) {
 	const short = 2500
 	onPaths(t, func(t *testing.T, p path) {
-		spawn(t, 2, p.with(), func(r rank) {
+		spawn(t, 2, p.with("comm_credit", "4m"), func(r rank) { // room for all the short ones
 			ctx, buf := context.Background(), make([]byte, scaled(48, 4)*mib)
 			if r.Rank() == 0 {
 				receiver := r.pidFrom(1)

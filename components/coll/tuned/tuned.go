@@ -8,7 +8,7 @@
 //	                                   by a binomial tree, or by a scatter and a ring
 //	Reduce, Allreduce, ReduceScatter   recursive halving, and then doubling
 //	Scan, Exscan                       recursive doubling
-//	Alltoallv                          with several peers at once
+//	Alltoall, Alltoallv                with several peers at once
 //
 // The basic algorithms already achieve that for the other calls.
 package tuned
@@ -21,7 +21,7 @@ import (
 var (
 	inlineTotal = params.Size("coll_tuned_inline_total", 8<<10, 0, coll.MaxInline,
 		"longer blocks are sent inline too, if one for each rank comes to at most this")
-	inlineBlock = params.Size("coll_tuned_inline_block", 256, 0, coll.MaxInline,
+	inlineBlock = params.Size("coll_tuned_inline_block", 1<<10, 0, coll.MaxInline,
 		"a block of up to this length is always sent inline, in the messages that compare the ranks' arguments")
 	inlineVector = params.Size("coll_tuned_inline_vector", 8<<10, 0, coll.MaxInline,
 		"the longest reduction that is sent inline")
@@ -30,7 +30,7 @@ var (
 	segmentSize = params.Size("coll_tuned_segment_size", 512<<10, 1, 1<<30,
 		"how much of a long reduction is done at a time, so that it stays in the processor's cache")
 	peersAtOnce = params.Int("coll_tuned_peers_at_once", 16, 1, 4096,
-		"with how many ranks Alltoallv trades blocks at a time")
+		"with how many ranks Alltoall and Alltoallv trade blocks at a time")
 )
 
 func init() {
@@ -59,6 +59,7 @@ func open(set *params.Set) (coll.Algorithms, error) {
 		algorithms[kind] = coll.Algorithm{Run: a.Run, Inline: t.shortBlock}
 	}
 	algorithms[coll.Bcast] = coll.Algorithm{Run: t.bcast, Inline: t.shortBcast}
+	algorithms[coll.Alltoall] = coll.Algorithm{Run: t.alltoall(algorithms[coll.Alltoall].Run), Inline: t.shortBlock}
 	algorithms[coll.Alltoallv] = coll.Algorithm{Run: t.alltoallv, Inline: t.shortBlock}
 	for _, kind := range []coll.Kind{coll.Reduce, coll.Allreduce, coll.ReduceScatter} {
 		algorithms[kind] = coll.Algorithm{Run: t.reduction(kind), Inline: t.shortVector}
@@ -78,6 +79,17 @@ func (t *tuning) shortBcast(g *coll.Group) int {
 		return t.inlineBlock
 	}
 	return max(t.inlineBlock, t.inlineTotal)
+}
+
+// alltoall is alltoallv, unless the call is in place. Then a block must have left before another takes
+// its place, so the ranks swap theirs in pairs.
+func (t *tuning) alltoall(inPairs func(*coll.Group, *coll.Args) error) func(*coll.Group, *coll.Args) error {
+	return func(g *coll.Group, a *coll.Args) error {
+		if &a.Send.Bytes[0] == &a.Recv.Bytes[0] {
+			return inPairs(g, a)
+		}
+		return t.alltoallv(g, a)
+	}
 }
 
 // alltoallv keeps several transfers going, so that a long block does not hold up the others.

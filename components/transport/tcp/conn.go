@@ -3,7 +3,9 @@ package tcp
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -21,14 +23,22 @@ type conn struct {
 	closed  bool
 }
 
+// A descriptor is a socket that a watcher can wait for.
 type descriptor struct {
-	sock *net.TCPConn
-	fd   int // valid until Close, which runs beside no other call
+	sock interface {
+		syscall.Conn
+		io.Closer
+	}
+	fd int // valid until Close, which runs beside no other call
 }
 
+// open takes over a socket.
 func (d *descriptor) open(sock *net.TCPConn) error {
 	d.sock = sock
-	raw, err := sock.SyscallConn()
+	if quiet, ok := leaveNetworkPoller(sock); ok {
+		d.sock = quiet
+	}
+	raw, err := d.sock.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -38,10 +48,12 @@ func (d *descriptor) open(sock *net.TCPConn) error {
 // newConn takes over two sockets.
 func newConn(in, out *net.TCPConn) (transport.Conn, error) {
 	c := &conn{}
-	var err error
-	c.watcher, err = transport.NewWatcher(in, out, transport.WatcherHooks{Buffered: c.buffered, Drain: c.drain})
-	if err := errors.Join(err, c.in.open(in), c.out.open(out)); err != nil {
-		return nil, errors.Join(err, in.Close(), out.Close())
+	err := errors.Join(c.in.open(in), c.out.open(out))
+	if err == nil {
+		c.watcher, err = transport.NewWatcher(c.in.sock, c.out.sock, transport.WatcherHooks{Buffered: c.buffered, Drain: c.drain})
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.in.sock.Close(), c.out.sock.Close())
 	}
 	tune(c.in.fd, c.out.fd)
 	return c, nil

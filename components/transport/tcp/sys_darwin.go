@@ -1,6 +1,10 @@
 package tcp
 
-import "golang.org/x/sys/unix"
+import (
+	"net"
+
+	"golang.org/x/sys/unix"
+)
 
 func readTwo(fd int, a, b []byte) (int, error) { return unix.Readv(fd, [][]byte{a, b}) }
 
@@ -18,3 +22,6 @@ func unacknowledged(fd int) int {
 func peek(fd int, b []byte) (int, error) { return readTwo(fd, nil, b) }
 
 func discard(_, _ int) {}
+
+// leaveNetworkPoller leaves the socket where it is.
+func leaveNetworkPoller(sock *net.TCPConn) (*net.TCPConn, bool) { return sock, false }

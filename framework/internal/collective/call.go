@@ -41,7 +41,8 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 	before := state(g.state.Load())
 	number, n := before.number()+1, &g.network
 	during := state(number<<8 | uint64(call.Kind+1))
-	if before.running() || !g.state.CompareAndSwap(uint64(before), uint64(during)) {
+	alone := !before.running() && g.state.CompareAndSwap(uint64(before), uint64(during))
+	if !alone {
 		// The ranks may have begun the two calls in different orders, so neither can be trusted.
 		_ = g.fail(state(g.state.Load()).number(), errOverlap)
 		return fmt.Errorf("comm: %w: %w", ErrBroken, errOverlap)
@@ -70,7 +71,8 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err = g.driver.Run(call); err != nil && errors.Is(err, context.DeadlineExceeded) {
+	err = g.driver.Run(call)
+	if err != nil && errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("comm: %v: %w", call.Kind, err)
 	}
 	return err
@@ -96,14 +98,14 @@ func (g *Group) fail(number uint64, err error) error {
 		return link.ErrClosed
 	}
 	if notice := g.notice.Load(); g.failedAt(number) || notice != nil && notice.Shrinking {
-		g.network.context.Abort(ErrBroken)
+		g.job.Poller.Do(func() { g.network.context.Break(ErrBroken) })
 		return noticeError(g.notice.Load(), number)
 	}
 	notice := wire.Notice{Call: number, Rank: g.members.Rank(), Cause: err.Error()}
 	if peerErr, ok := errors.AsType[*link.PeerError](err); ok && errors.Is(err, link.ErrPeerGone) {
 		notice.Gone, notice.Rank, notice.Cause = true, peerErr.Rank, peerErr.Err.Error()
 	}
-	g.Hear(notice)
+	g.members.Tell(notice)
 	return err
 }
 

@@ -82,11 +82,8 @@ func startElection(g, child *Group, number int) *election {
 		group: g, child: child, number: number, context: members.Context(p2p.Agreements), ctx: ctx,
 		own: make(report, 1+members.Size()), setbacks: make(chan error), done: make(chan struct{}),
 	}
-	g.mu.Lock()
-	g.stopElection = decided
-	notice := g.notice.Load()
-	g.mu.Unlock()
-	if notice.Shrinks >= number {
+	g.stopElection.Store(&decided)
+	if g.notice.Load().Shrinks >= number {
 		decided()
 	}
 	go func() {
@@ -212,7 +209,7 @@ func (r roll) quorum() (count wire.Decision, ok bool) {
 
 func (e *election) announce(decision wire.Decision) {
 	if e.ctx.Err() == nil { // otherwise observe may have given up waiting
-		e.group.Hear(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: decision})
+		e.group.members.Tell(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: decision})
 	}
 }
 

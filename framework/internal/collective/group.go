@@ -2,23 +2,26 @@
 // collective calls and sees that a failure reaches them all (call.go, notice.go), and it makes
 // new communicators (split.go, shrink.go). Package coll checks each call and moves its data.
 //
-// One collective call runs at a time, and so does one Shrink. A group's lock guards its
-// notice. It is taken under a link's lock, and before the locks of p2p.
+// One collective call runs at a time, and so does one Shrink. Notices are heard inside the
+// monitor of the rank's poller, and what they change is atomic, so that calls read it outside.
 package collective
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/p2p"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
 // A Job is what all of a rank's groups share.
 type Job struct {
 	Endpoint *p2p.Endpoint
+	Poller   *progress.Poller
 	Heap     *heap.Heap
 	Modules  []coll.Module // the same on every rank
 	Quorum   bool          // only one side of a cut network may go on
@@ -35,8 +38,7 @@ type Group struct {
 	state  atomic.Uint64               // a state
 	notice atomic.Pointer[wire.Notice] // nil unless the group is broken
 
-	mu           sync.Mutex
-	stopElection func() // called when another Shrink has been decided, and by Close
+	stopElection atomic.Pointer[context.CancelFunc] // called when another Shrink has been decided, and by Close
 
 	shrinking sync.Mutex // held by the goroutine in Shrink
 	shrinks   int        // that have returned
@@ -61,13 +63,10 @@ func (j *Job) World(rank int) (*Group, error) {
 // newGroup returns a group that must be opened or closed.
 func (j *Job) newGroup() (*Group, error) {
 	g := &Group{job: j}
-	g.mu.Lock() // a notice may come before NewGroup has returned
-	defer g.mu.Unlock()
-	var err error
-	if g.members, err = j.Endpoint.NewGroup(g); err != nil {
+	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) { g.members, g.network.context = members, members.Context(p2p.Collectives) })
+	if err != nil {
 		return nil, err
 	}
-	g.network.context = g.members.Context(p2p.Collectives)
 	return g, nil
 }
 
@@ -83,11 +82,7 @@ func (g *Group) open(rank int, members []p2p.Member) {
 // Close is [p2p.Group.Close]. It also closes the result of a Shrink that was cancelled.
 func (g *Group) Close(died bool) error {
 	err := g.members.Close(died)
-	g.mu.Lock()
-	if g.stopElection != nil {
-		g.stopElection()
-	}
-	g.mu.Unlock()
+	g.endElection()
 	g.shrinking.Lock()
 	defer g.shrinking.Unlock()
 	if e := g.election; e != nil {
@@ -96,6 +91,12 @@ func (g *Group) Close(died bool) error {
 		_ = e.child.Close(died) // it has no sends to drop
 	}
 	return err
+}
+
+func (g *Group) endElection() {
+	if stop := g.stopElection.Load(); stop != nil {
+		(*stop)()
+	}
 }
 
 // Members returns the group that carries the messages.

@@ -24,10 +24,8 @@ func merge(known, news wire.Notice) wire.Notice {
 	return known
 }
 
-// Hear records a notice, passes it on and acts on it, unless it brings no news.
+// Hear implements [p2p.Owner]. It records a notice, passes it on and acts on it, unless it brings no news.
 func (g *Group) Hear(news wire.Notice) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	var known wire.Notice
 	if n := g.notice.Load(); n != nil {
 		known = *n
@@ -40,13 +38,13 @@ func (g *Group) Hear(news wire.Notice) {
 	g.members.Announce(notice)
 	// Unless a rank is in Shrink, an earlier call that is still running may finish.
 	if s := state(g.state.Load()); notice.Shrinking || !s.running() || s.number() >= notice.Call {
-		g.network.context.Abort(ErrBroken)
+		g.network.context.Break(ErrBroken)
 	}
 	if notice.Shrinking {
-		g.members.Context(p2p.Messages).Abort(noticeError(&notice, 0))
+		g.members.Context(p2p.Messages).Break(noticeError(&notice, 0))
 	}
-	if notice.Shrinks > known.Shrinks && g.stopElection != nil {
-		g.stopElection()
+	if notice.Shrinks > known.Shrinks {
+		g.endElection()
 	}
 }
 

@@ -23,7 +23,8 @@ func noQuorumError(d wire.Decision) error {
 // Shrink returns a group of the living members. The members elect them in the background,
 // so a Shrink that repeats a cancelled one only has to wait for the same election.
 func (g *Group) Shrink(ctx context.Context) (*Group, error) {
-	if !g.shrinking.TryLock() {
+	alone := g.shrinking.TryLock()
+	if !alone {
 		return nil, errShrinking
 	}
 	defer g.shrinking.Unlock()
@@ -31,7 +32,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		return nil, err
 	}
 	if g.election == nil {
-		g.Hear(wire.Notice{Shrinking: true})
+		g.members.Tell(wire.Notice{Shrinking: true})
 		child, err := g.job.newGroup()
 		if err != nil {
 			return nil, err

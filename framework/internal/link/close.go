@@ -20,15 +20,13 @@ type goodbye struct {
 	said     bool // Close has finished with the link
 }
 
-// Hold keeps the connection open and polled after Close, until Unhold. It is for
-// memory that one side may still touch in the other, whose owner must learn when
-// that ends. Both need the receive lock.
-func (l *Link) Hold() { l.holds++ }
-
-// Unhold ends a hold.
-func (l *Link) Unhold() {
-	if l.holds--; l.holds == 0 && l.goodbye.said {
-		l.source.Wake() // Arm closes the connection
+// Hold adds 1 to the link's holds, or -1. While there are any, the connection stays open and polled
+// after Close. That is for memory that one side may still touch in the other, whose owner must learn
+// when that ends.
+func (l *Link) Hold(delta int) {
+	l.holds += delta
+	if l.holds == 0 && l.goodbye.said && l.in != nil {
+		l.source.Wake() // the next poll closes the connection
 	}
 }
 
@@ -36,37 +34,37 @@ func (l *Link) Unhold() {
 // this rank for dead. The handlers must have ended their calls. The context bounds the wait
 // for peers that take no frames.
 func (m *Mesh) Close(ctx context.Context, cause string) error {
-	m.update(func() {
+	m.Poller.Do(func() {
 		m.closing, m.cause = true, cause
-		for rank := range m.links {
-			m.links[rank].unreachable = false // each is worth one more dial
+		for rank := range m.Links {
+			m.Links[rank].unreachable = false // each is worth one more dial
 		}
+		m.sayGoodbyes(ctx)
 	})
-	m.sayGoodbyes(ctx)
-	m.cancel()
 	m.workers.Wait()
 
-	links := m.adoptedLinks()
-	errs := make([]error, len(links))
+	errs := make([]error, len(m.Links))
 	var closing sync.WaitGroup
-	for i, l := range links {
-		closing.Go(func() { errs[i] = l.close(ctx) })
+	for rank := range m.Links {
+		if l := &m.Links[rank]; l.adopted { // which no longer changes
+			closing.Go(func() { m.Poller.Do(func() { errs[rank] = l.close(ctx) }) })
+		}
 	}
 	closing.Wait()
-	for _, route := range m.config.Routes {
+	for _, route := range m.Routes {
 		errs = append(errs, route.Transport.Close())
 	}
-	errs = append(errs, m.config.Self.Close())
-	if m.release() {
-		m.config.Poller.Close()
+	errs = append(errs, m.Self.Close())
+	last := false
+	m.Poller.Do(func() { last = m.release() })
+	if last {
+		m.Poller.Close()
 	}
 	return errors.Join(errs...)
 }
 
 // release counts off a connection or Close itself, and reports whether it was the last.
 func (m *Mesh) release() (last bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.open--
 	return m.open == 0
 }
@@ -75,52 +73,48 @@ func (m *Mesh) release() (last bool) {
 // the set of closed ranks. Two neighbours may close at once, each leaving its set with
 // the other. So a rank sends first and then reads; at least one of the two then finds
 // the other's goodbye, and goes on to its next neighbour.
+//
+// It leaves the monitor while it waits. At the end it cancels the mesh's context, so that no dial is
+// admitted any more.
 func (m *Mesh) sayGoodbyes(ctx context.Context) {
+	defer m.cancel()
 	m.drain()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-		m.mu.Lock()
-		changed, neighbours, closed := m.changed, m.keepNeighboursLocked(), slices.Clone(m.closed)
-		m.mu.Unlock()
-		done := len(neighbours) == 0
+		neighbours := m.keepNeighbours()
+		changed, closed, done := m.changed, slices.Clone(m.closed), len(neighbours) == 0
 		for _, l := range neighbours {
-			if l.sayGoodbye(closed) && (done || l.flush(ctx) == nil) {
-				done = true
+			if told := l.sayGoodbye(closed); told && !done {
+				done = l.flush(ctx) == nil
 			}
 		}
-		for _, l := range m.adoptedLinks() {
-			if !l.sayGoodbye(nil) && l.Connected() {
-				done = false
-			}
+		for rank := range m.Links {
+			l := &m.Links[rank]
+			told := l.in == nil || l.sayGoodbye(nil)
+			done = done && (told || !l.connected())
 		}
 		m.drain()
-
-		m.mu.Lock()
-		for rank := range m.links {
-			done = done && !m.links[rank].greeting // the peer would take its end for a death
+		for rank := range m.Links {
+			done = done && !m.Links[rank].greeting // the peer would take its end for a death
 		}
-		done = done && changed == m.changed || ctx.Err() != nil
-		if done {
-			m.cancel() // under the lock, so that no dial is admitted afterwards
-		}
-		m.mu.Unlock()
-		if done {
+		if done && changed == m.changed || ctx.Err() != nil {
 			return
 		}
-		select {
-		case <-changed:
-		case <-time.After(pause): // no event tells of room for a goodbye
-		}
+		m.Poller.Outside(func() {
+			select {
+			case <-changed:
+			case <-time.After(pause): // no event tells of room for a goodbye
+			}
+		})
 	}
 }
 
 // sayGoodbye reports whether the peer has our goodbye, with at least this set.
 func (l *Link) sayGoodbye(closed rankSet) bool {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	if l.rank == l.mesh.config.Rank || l.goodbye.sent && l.goodbye.told >= closed.count() {
+	l.awaitRelease()
+	if l.rank == l.mesh.Rank || l.goodbye.sent && l.goodbye.told >= closed.count() {
 		return true
 	}
-	l.Flush()
+	l.advanceQueues(false)
 	if cause := l.mesh.cause; cause != "" && !l.goodbye.sent {
 		l.goodbye.sent = l.sendAhead(wire.Bye{Cause: cause}.Encode())
 		if !l.goodbye.sent || closed.count() == 0 {
@@ -136,48 +130,35 @@ func (l *Link) sayGoodbye(closed rankSet) bool {
 
 // sendAhead sends a frame ahead of those that wait for room.
 func (l *Link) sendAhead(f wire.Frame) bool {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	l.scratch = f.AppendPayload(l.scratch[:0])
 	if reserver, ok := transport.As[transport.Reserver](l.out); ok && !l.paused {
-		return reserver.SendReserved(f.Header, l.scratch) == nil
+		return reserver.SendReserved(f.Header, f.AppendPayload(nil)) == nil
 	}
-	return l.SendLocked(f.Header, l.scratch)
+	return l.SendFrame(f)
 }
 
-// flush waits until what was sent will outlive this process. It holds no lock
+// flush waits until what was sent will outlive this process. It leaves the monitor
 // meanwhile, so the link goes on being polled: the peer may be flushing too.
-func (l *Link) flush(ctx context.Context) error {
-	l.recvMu.Lock()
-	l.sendMu.Lock()
-	conn, failed := l.out, l.paused
+func (l *Link) flush(ctx context.Context) (err error) {
+	l.awaitRelease()
+	conn := l.out
+	if l.paused || conn == nil {
+		return ErrPeerGone
+	}
 	l.paused, l.goodbye.flushing = true, true
-	l.sendMu.Unlock()
-	l.recvMu.Unlock()
-	err := ErrPeerGone
-	if !failed && conn != nil {
-		err = conn.Flush(ctx)
-	}
-
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	l.sendMu.Lock()
-	l.paused, l.goodbye.flushing = failed, false
-	l.sendMu.Unlock()
-	if conn != nil && l.in == nil {
+	l.mesh.Poller.Outside(func() { err = conn.Flush(ctx) })
+	l.paused, l.goodbye.flushing = false, false
+	if l.in == nil {
 		l.closeConnection(conn) // it ended meanwhile
-	} else if conn != nil {
-		l.source.Activate()
 	}
+	l.schedule()
 	return err
 }
 
 func (l *Link) close(ctx context.Context) error {
 	err := l.flush(ctx)
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
+	l.awaitRelease()
 	switch {
-	case !l.Connected() || errors.Is(err, ErrPeerGone) || l.rank == l.mesh.config.Rank:
+	case !l.connected() || errors.Is(err, ErrPeerGone) || l.rank == l.mesh.Rank:
 		err = nil
 	case err != nil:
 		err = &PeerError{l.rank, fmt.Errorf("messages may not have left within comm_linger: %w", err)}
@@ -188,32 +169,25 @@ func (l *Link) close(ctx context.Context) error {
 		l.Post(wire.Bye{Final: true, Cause: l.mesh.cause}.Encode())
 	}
 	l.goodbye.said = true
-	l.closeIfUnused()
-	return err
-}
-
-func (l *Link) closeIfUnused() {
 	if l.holds == 0 {
 		l.disconnect()
 	}
+	return err
 }
 
-// disconnect closes the connection, if there is one. It needs the receive lock.
+// disconnect closes the connection, if there is one.
 func (l *Link) disconnect() {
 	in, out := l.in, l.out
 	if in == nil {
 		return
 	}
-	l.connected.Store(false)
 	l.messages.Disconnecting()
 	l.windows.Disconnecting()
-	l.counters = l.Counters()
-	l.sendMu.Lock()
-	l.in, l.out, l.filler, l.extractor, l.direct = nil, nil, nil, nil, nil
-	l.sendMu.Unlock()
-	l.loan = loan{}
-	l.words.ours, l.words.theirs, l.words.free = nil, nil, nil
-	l.mesh.update(l.endLocked)
+	l.Counters()
+	l.source.Stop()
+	l.in, l.out, l.filler, l.extractor, l.direct, l.lent = nil, nil, nil, nil, nil, false
+	l.words = wordTable{}
+	l.retire()
 	if in != out {
 		_ = in.Close()
 	}
@@ -225,6 +199,6 @@ func (l *Link) disconnect() {
 func (l *Link) closeConnection(conn transport.Conn) {
 	_ = conn.Close() // whatever it could lose, flush has reported
 	if l.mesh.release() {
-		go l.mesh.config.Poller.Close() // we may be its background poller
+		go l.mesh.Poller.Close() // we may be its background poller
 	}
 }

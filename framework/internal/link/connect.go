@@ -25,61 +25,44 @@ type greeted struct {
 	hello wire.Hello
 }
 
-// Connect starts a dial, unless there is one already or no need for one. The
-// handlers hear how it ends. For this rank's own link the caller must hold no lock.
-func (l *Link) Connect() {
+// connect starts a dial, unless there is one already or no need for one. The handlers hear how it ends.
+func (l *Link) connect() {
 	m := l.mesh
 	switch {
-	case l.connected.Load():
-	case l.rank == m.config.Rank:
+	case l.cancelDial != nil || l.inquiring || l.adopted || l.ended || m.ctx.Err() != nil:
+	case l.rank == m.Rank:
 		l.connectSelf()
 	default:
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		l.dialLocked()
+		ctx, cancel := context.WithCancel(m.ctx)
+		l.cancelDial, l.unreachable = cancel, false
+		m.workers.Go(func() {
+			defer cancel()
+			g, err := l.dialRoutes(ctx, func(route Route) (greeted, error) { return l.dialRoute(ctx, route) })
+			m.Poller.Do(func() { l.finishDial(ctx, g, err) })
+		})
 	}
 }
 
 func (l *Link) connectSelf() {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	m, self := l.mesh, l.mesh.config.Self
-	if l.route != "" || m.ctx.Err() != nil {
-		return
-	}
-	out, err := self.Dial(m.ctx, self.Addr())
+	m := l.mesh
+	out, err := m.Self.Dial(m.ctx, m.Self.Addr())
 	if err != nil {
 		l.fail(err)
 		return
 	}
-	in, err := self.Accept(m.ctx)
+	in, err := m.Self.Accept(m.ctx)
 	if err != nil {
 		l.fail(errors.Join(err, out.Close()))
 		return
 	}
-	m.update(l.claimLocked)
-	l.adopt(in, greeted{out, "self", wire.Hello{Credit: m.config.Credit}})
-}
-
-func (l *Link) dialLocked() {
-	m := l.mesh
-	if l.cancelDial != nil || l.inquiring || l.adopted || l.ended || m.ctx.Err() != nil {
-		return
-	}
-	ctx, cancel := context.WithCancel(m.ctx)
-	l.cancelDial, l.unreachable = cancel, false
-	m.workers.Go(func() {
-		defer cancel()
-		g, err := l.dialRoutes(ctx, func(route Route) (greeted, error) { return l.dialRoute(ctx, route) })
-		l.finishDial(ctx, g, err)
-	})
+	l.adopt(in, greeted{out, "self", wire.Hello{Credit: m.Credit}})
 }
 
 // dialRoutes tries the transports that reach the peer, best first. Its error matches
 // ErrPeerGone only if every one of them was refused.
 func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)) (greeted, error) {
 	var refusals, failures error
-	for _, route := range l.mesh.config.Routes {
+	for _, route := range l.mesh.Routes {
 		addr := route.Addrs[l.rank]
 		if addr == nil || !route.Transport.Reaches(addr) {
 			continue
@@ -104,7 +87,7 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
 		return greeted{}, err
 	}
 	g := greeted{conn: conn, route: route.Name}
-	l.mesh.update(func() { l.greeting, err = true, ctx.Err() })
+	l.mesh.Poller.Do(func() { l.greeting, err = true, ctx.Err() })
 	if err == nil {
 		err = l.mesh.sendHello(conn)
 	}
@@ -120,34 +103,16 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
 	return g, err
 }
 
+// finishDial acts on the outcome of our dial, and on the peer's if that is on standby.
 func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	m := l.mesh
-	m.mu.Lock()
-	standby := l.standby
+	m, standby := l.mesh, l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
-	inquire := !rlimit.OutOfDescriptors(err) // otherwise the fault is ours
-	fate, lost := l.beyondCutLocked(err)
-	switch {
-	case obsolete:
-	case err == nil || standby != nil:
-		l.claimLocked()
-	case lost:
-		l.endLocked()
-	case inquire:
-		l.cancelDial, l.inquiring = nil, true
-	default:
-		l.cancelDial, l.unreachable = nil, true
-	}
-	l.standby, l.greeting = nil, false
-	m.noteChangeLocked()
-	m.mu.Unlock()
-
+	l.cancelDial, l.standby, l.greeting = nil, nil, false
+	defer m.noteChange()
 	if standby != nil && (obsolete || err == nil) {
 		_ = standby.conn.Close()
 	}
-	switch {
+	switch fate, lost := l.beyondCut(err); {
 	case obsolete && err == nil:
 		_ = g.conn.Close()
 	case obsolete:
@@ -156,15 +121,16 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 	case standby != nil:
 		l.welcome(*standby)
 	case lost:
-		l.depart(fate)
-	case inquire:
-		m.workers.Go(func() { l.inquire(err) })
+		l.concludeGone(fate)
+	case rlimit.OutOfDescriptors(err): // the fault is ours, so there is nothing to ask
+		l.concludeUnreachable(err)
 	default:
-		l.fail(err)
+		l.inquiring = true
+		m.workers.Go(func() { l.inquire(err) })
 	}
 }
 
-// fail tells the handlers of a dial that failed. The next Connect tries again.
+// fail tells the handlers of a dial that failed. The next connect tries again.
 func (l *Link) fail(cause error) {
 	cause = fmt.Errorf("cannot connect: %w", cause)
 	l.messages.Unreachable(cause)
@@ -172,7 +138,7 @@ func (l *Link) fail(cause error) {
 }
 
 func (m *Mesh) sendHello(conn transport.Conn) error {
-	hello := wire.Hello{Rank: m.config.Rank, Credit: m.config.Credit}.Encode()
+	hello := wire.Hello{Rank: m.Rank, Credit: m.Credit}.Encode()
 	return conn.Send(hello.Header, hello.AppendPayload(nil))
 }
 
@@ -184,7 +150,7 @@ func (m *Mesh) awaitHello(ctx context.Context, conn transport.Conn) (wire.Hello,
 		}
 		if ok {
 			defer conn.Release()
-			return wire.ParseHello(h, payload, len(m.links))
+			return wire.ParseHello(h, payload, len(m.Links))
 		}
 		if !conn.Arm(transport.Readable, woken.Notify) && !woken.Await(ctx.Done()) {
 			return wire.Hello{}, ctx.Err()
@@ -200,7 +166,11 @@ func (m *Mesh) accept(route Route) {
 		}
 		m.workers.Go(func() {
 			hello, err := m.awaitHello(m.ctx, conn)
-			if err != nil || !m.links[hello.Rank].admit(greeted{conn, route.Name, hello}) {
+			admitted := false
+			if err == nil {
+				m.Poller.Do(func() { admitted = m.Links[hello.Rank].admit(greeted{conn, route.Name, hello}) })
+			}
+			if !admitted {
 				_ = conn.Close()
 			}
 		})
@@ -209,38 +179,19 @@ func (m *Mesh) accept(route Route) {
 
 // admit decides on the peer's dial, and reports whether it keeps the connection.
 func (l *Link) admit(g greeted) bool {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
 	m := l.mesh
-	m.mu.Lock()
-	if m.ctx.Err() != nil || l.rank == m.config.Rank || l.adopted || l.ended {
-		m.mu.Unlock()
+	switch {
+	case m.ctx.Err() != nil || l.rank == m.Rank || l.adopted || l.ended:
 		return false
-	}
-	if l.cancelDial != nil && m.config.Rank < l.rank {
-		superseded := l.standby
-		l.standby = &g
-		m.mu.Unlock()
-		if superseded != nil {
-			_ = superseded.conn.Close()
+	case l.cancelDial != nil && m.Rank < l.rank:
+		if l.standby != nil {
+			_ = l.standby.conn.Close()
 		}
-		return true
+		l.standby = &g
+	default:
+		l.welcome(g)
 	}
-	l.claimLocked()
-	m.noteChangeLocked()
-	m.mu.Unlock()
-	l.welcome(g)
 	return true
-}
-
-// claimLocked records that the caller, who holds the receive lock, will adopt a connection.
-func (l *Link) claimLocked() {
-	l.adopted, l.unreachable, l.inquiring = true, false, false
-	l.tellDoubtsLocked()
-	l.mesh.open++
-	if l.cancelDial != nil {
-		l.cancelDial()
-	}
 }
 
 func (l *Link) welcome(g greeted) {
@@ -250,45 +201,61 @@ func (l *Link) welcome(g greeted) {
 
 // adopt puts a connection to use.
 func (l *Link) adopt(in transport.Conn, g greeted) {
+	m := l.mesh
 	l.Log("connected", "transport", g.route)
-	limits := g.conn.Limits()
-	l.limits = Limits{Credit: g.hello.Credit, Chunk: limits.BestChunk(), DirectMin: math.MaxInt, PullMin: limits.PullMin}
-	l.limits.Short = l.limits.Chunk
-	if limits.ShortFrame > 0 {
-		l.limits.Short = min(limits.ShortFrame, l.limits.Chunk)
+	if l.cancelDial != nil {
+		l.cancelDial()
 	}
-	l.filler, _ = transport.As[transport.Filler](in)
-	if l.extractor, _ = transport.As[transport.Extractor](in); l.extractor == nil {
-		l.extractor = plainExtractor{}
-	}
-	if trimmer, ok := transport.As[transport.Trimmer](g.conn); ok {
-		trimmer.ShareSender(func(f func()) {
-			l.sendMu.Lock()
-			defer l.sendMu.Unlock()
-			if l.out != nil { // the connection is closed outside the lock, once out is nil
-				f()
-			}
-		}, false)
-	}
-	if l.direct, _ = transport.As[transport.Direct](g.conn); l.direct != nil {
-		l.limits.DirectMin = max(1, limits.DirectMin)
-		l.limits.KeepBytes, l.limits.KeepWindows = limits.KeepBytes, limits.KeepWindows
-		if namer, ok := transport.As[transport.Namer](g.conn); ok {
-			l.variants = namer.Variants()
-		}
-		if latcher, ok := transport.As[transport.Latcher](g.conn); ok {
-			l.words.ours, l.words.theirs = latcher.Latches()
-		}
-	}
-	l.route, l.wake = g.route, l.source.Wake
-	l.sendMu.Lock()
-	l.in, l.out = in, g.conn
-	l.sendMu.Unlock()
-
-	l.connected.Store(true)
+	l.in, l.out, l.wake = in, g.conn, l.source.Wake
+	l.cancelDial, l.adopted, l.unreachable, l.inquiring = nil, true, false, false
+	m.open++
+	l.findAbilities(g)
+	l.source.Start(m.Poller, l)
+	l.tellDoubts()
 	l.messages.Connected()
 	l.windows.Connected()
-	l.Flush()
-	l.source.Start()
-	l.mesh.update(func() { l.cancelDial = nil })
+	l.advanceQueues(false)
+	m.noteChange()
+}
+
+// findAbilities reads a new connection's limits and optional interfaces.
+func (l *Link) findAbilities(g greeted) {
+	limits, info := g.conn.Limits(), &l.info
+	info.Transport, info.Credit, info.DirectMin = g.route, g.hello.Credit, math.MaxInt
+	info.Chunk, info.Short = limits.BestChunk(), limits.BestChunk()
+	if limits.ShortFrame > 0 {
+		info.Short = min(limits.ShortFrame, info.Chunk)
+	}
+	l.filler, _ = transport.As[transport.Filler](l.in)
+	l.disarmer, _ = transport.As[transport.Disarmer](l.in)
+	l.extractor = plainExtractor{}
+	if extractor, ok := transport.As[transport.Extractor](l.in); ok {
+		l.extractor = extractor
+	}
+	if trimmer, ok := transport.As[transport.Trimmer](g.conn); ok {
+		trimmer.ShareSender(l.asSender, true)
+	}
+	direct, ok := transport.As[transport.Direct](g.conn)
+	if !ok {
+		return
+	}
+	l.direct = &Direct{Direct: direct}
+	l.direct.Attacher, _ = transport.As[transport.Attacher](g.conn)
+	l.direct.Atomics, _ = transport.As[transport.Atomics](g.conn)
+	info.DirectMin, info.KeepBytes, info.KeepWindows = max(1, limits.DirectMin), limits.KeepBytes, limits.KeepWindows
+	if namer, ok := transport.As[transport.Namer](g.conn); ok {
+		info.Variants = namer.Variants()
+	}
+	if latcher, ok := transport.As[transport.Latcher](g.conn); ok {
+		l.words.ours, l.words.theirs = latcher.Latches()
+	}
+}
+
+// asSender is for a [transport.Trimmer], which calls it outside the monitor.
+func (l *Link) asSender(f func()) {
+	l.mesh.Poller.Do(func() {
+		if l.out != nil && !l.paused && !l.inUse {
+			f()
+		}
+	})
 }

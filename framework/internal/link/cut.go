@@ -39,8 +39,8 @@ var hasEnded = func() *verdict {
 	return v
 }()
 
-// Ended reports whether the peer is known to have ended. It may have to wait for a dial, and
-// reports false if the context ends first.
+// Ended reports whether the peer is known to have ended. It is called outside the monitor. It may
+// have to wait for a dial, and reports false if the context ends first.
 func (f *Fate) Ended(ctx context.Context) bool {
 	if f.verdict == nil {
 		return false
@@ -54,20 +54,19 @@ func (f *Fate) Ended(ctx context.Context) bool {
 	}
 }
 
-// newVerdictLocked judges a peer that has gone without a goodbye. Another host is dialled at
+// newVerdict judges a peer that has gone without a goodbye. Another host is dialled at
 // once, since the network may fail later. Our own can wait until somebody asks.
-func (l *Link) newVerdictLocked(symptom error) *verdict {
+func (l *Link) newVerdict(symptom error) *verdict {
 	m := l.mesh
 	if isSilence(symptom) {
-		m.doubtLocked(l.rank)
+		m.doubt(l.rank)
 		return nil
 	}
-	if l.doubtedLocked() {
+	if l.isDoubted() {
 		return nil
 	}
 	v := &verdict{ready: make(chan struct{})}
-	var once sync.Once
-	startLocked := func() {
+	start := sync.OnceFunc(func() {
 		if m.ctx.Err() != nil {
 			close(v.ready)
 			return
@@ -76,13 +75,13 @@ func (l *Link) newVerdictLocked(symptom error) *verdict {
 			defer close(v.ready)
 			v.ended = l.refuses()
 			if !v.ended {
-				m.update(func() { m.doubtLocked(l.rank) })
+				m.Poller.Do(func() { m.doubt(l.rank) })
 			}
 		})
-	}
-	v.start = func() { m.update(func() { once.Do(startLocked) }) }
+	})
+	v.start = func() { m.Poller.Do(start) }
 	if !m.onOurHost(l.rank) && !m.closing {
-		once.Do(startLocked)
+		start()
 	}
 	return v
 }
@@ -118,50 +117,50 @@ func (l *Link) refuses() bool {
 	}
 }
 
-func (m *Mesh) onOurHost(rank int) bool { return m.config.Hosts[rank] == m.config.Hosts[m.config.Rank] }
+func (m *Mesh) onOurHost(rank int) bool { return m.Hosts[rank] == m.Hosts[m.Rank] }
 
-func (l *Link) doubtedLocked() bool {
-	_, doubted := l.mesh.doubted[l.mesh.config.Hosts[l.rank]]
+func (l *Link) isDoubted() bool {
+	_, doubted := l.mesh.doubted[l.mesh.Hosts[l.rank]]
 	return doubted
 }
 
-// doubtLocked records that a rank's host may be beyond a cut, unless it is our own.
-func (m *Mesh) doubtLocked(rank int) {
-	if m.onOurHost(rank) || m.links[rank].doubtedLocked() || m.closing {
+// doubt records that a rank's host may be beyond a cut, unless it is our own.
+func (m *Mesh) doubt(rank int) {
+	if m.onOurHost(rank) || m.Links[rank].isDoubted() || m.closing {
 		return
 	}
-	host := m.config.Hosts[rank]
+	host := m.Hosts[rank]
 	m.doubted[host] = rank
-	for r := range m.links {
-		l := &m.links[r]
-		if l.adopted && r != m.config.Rank {
-			l.Signal(wire.KindCut, uint64(rank))
+	for r := range m.Links {
+		l := &m.Links[r]
+		if l.adopted && r != m.Rank {
+			l.Post(wire.Signal(wire.KindCut, uint64(rank)))
 		}
-		if m.config.Hosts[r] == host {
-			l.dialLocked()
+		if m.Hosts[r] == host {
+			l.connect()
 		}
 	}
 }
 
-// onCutLocked handles the peer's word that it doubts a rank's host. If that is ours, then the
+// onCut handles the peer's word that it doubts a rank's host. If that is ours, then the
 // cut lay between the peer and us.
-func (l *Link) onCutLocked(rank int) {
+func (l *Link) onCut(rank int) {
 	if l.mesh.onOurHost(rank) {
 		rank = l.rank
 	}
-	l.mesh.doubtLocked(rank)
+	l.mesh.doubt(rank)
 }
 
-// tellDoubtsLocked brings a new connection up to date.
-func (l *Link) tellDoubtsLocked() {
+// tellDoubts brings a new connection up to date.
+func (l *Link) tellDoubts() {
 	for _, rank := range l.mesh.doubted {
-		l.Signal(wire.KindCut, uint64(rank))
+		l.Post(wire.Signal(wire.KindCut, uint64(rank)))
 	}
 }
 
-// beyondCutLocked returns the fate of a peer that could not be dialled, if that shows it to be lost.
-func (l *Link) beyondCutLocked(failure error) (fate Fate, lost bool) {
-	if !l.doubtedLocked() || errors.Is(failure, ErrPeerGone) || rlimit.OutOfDescriptors(failure) {
+// beyondCut returns the fate of a peer that could not be dialled, if that shows it to be lost.
+func (l *Link) beyondCut(failure error) (fate Fate, lost bool) {
+	if !l.isDoubted() || errors.Is(failure, ErrPeerGone) || rlimit.OutOfDescriptors(failure) {
 		return Fate{}, false
 	}
 	return Fate{Cause: fmt.Errorf("%w: its host has been cut off: %w", ErrPeerGone, failure), Died: true}, true

@@ -23,141 +23,116 @@ type Fate struct {
 }
 
 // Fate returns nil unless the peer is gone.
-func (l *Link) Fate() *Fate { return l.fate.Load() }
+func (l *Link) Fate() *Fate { return l.fate }
 
 // Farewell returns the fate of a peer that has itself just said that it is leaving.
 func (l *Link) Farewell(cause error, died bool) Fate {
-	l.mesh.mu.Lock()
-	defer l.mesh.mu.Unlock()
-	return l.farewellLocked(cause, died)
-}
-
-func (l *Link) farewellLocked(cause error, died bool) Fate {
 	fate := Fate{Cause: cause, Died: died}
-	if !l.doubtedLocked() {
+	if !l.isDoubted() {
 		fate.verdict = hasEnded
 	}
 	return fate
 }
 
-// fateLocked returns the fate of a peer that is no longer there, from all that we have been
+// judge returns the fate of a peer that is no longer there, from all that we have been
 // told of it. Symptom is how we noticed.
-func (l *Link) fateLocked(symptom error) Fate {
+func (l *Link) judge(symptom error) Fate {
 	m := l.mesh
 	if cause, aborted := m.aborted[l.rank]; aborted {
-		return l.farewellLocked(fmt.Errorf("%w: it aborted: %q", ErrPeerGone, cause), true)
+		return l.Farewell(fmt.Errorf("%w: it aborted: %q", ErrPeerGone, cause), true)
 	}
 	if m.closed.has(l.rank) {
-		return l.farewellLocked(errLeft, false)
+		return l.Farewell(errLeft, false)
 	}
-	fate := Fate{Cause: symptom, Died: true, verdict: l.newVerdictLocked(symptom)}
+	fate := Fate{Cause: symptom, Died: true, verdict: l.newVerdict(symptom)}
 	if !errors.Is(symptom, ErrPeerGone) {
 		fate.Cause, fate.CutOff = fmt.Errorf("%w: %w", ErrPeerGone, symptom), true
 	}
 	return fate
 }
 
-// depart tells the handlers that the peer has gone. It needs the receive lock.
+// depart tells the handlers that the peer has gone.
 func (l *Link) depart(fate Fate) {
-	before := l.fate.Load()
+	m, before := l.mesh, l.fate
 	if before != nil && (!fate.Died || before.Cause != errUnsure) { //nolint:errorlint // as it was stored
 		return
 	}
 	l.Log("peer gone", "cause", fate.Cause.Error())
-	l.fate.Store(&fate)
-	l.connected.Store(false)
-	m := l.mesh
-	m.mu.Lock()
-	closing := m.closing
-	if !closing {
-		m.keepNeighboursLocked()
+	l.fate = &fate
+	if !m.closing {
+		m.keepNeighbours()
 	}
-	m.noteChangeLocked()
-	m.mu.Unlock()
-	if before == nil && !closing && m.config.OnGone != nil {
-		m.config.OnGone(l.rank)
+	if before == nil && !m.closing && m.OnGone != nil {
+		m.OnGone(l.rank)
 	}
 	l.messages.Gone(fate)
 	l.windows.Gone(fate)
 }
 
-// end closes a connection that has failed or ended. It needs the receive lock.
+// CutOff ends the link to a peer that has broken the protocol. It is not for a handler, which returns
+// the error instead. It may leave the monitor.
+func (l *Link) CutOff(cause error) {
+	l.awaitRelease()
+	l.end(cause)
+}
+
+// end closes a connection that has failed or ended.
 func (l *Link) end(cause error) {
-	m := l.mesh
-	var fate Fate
-	m.update(func() {
-		fate = l.fateLocked(cause)
-		if fate.Died && !fate.CutOff {
-			m.died.add(l.rank)
-		}
-	})
+	fate := l.judge(cause)
+	if fate.Died && !fate.CutOff {
+		l.mesh.died.add(l.rank)
+	}
 	l.depart(fate)
 	l.disconnect()
 }
 
-// endLocked records that the link will never carry another frame.
-func (l *Link) endLocked() {
-	l.cancelDial, l.finished = nil, true
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	l.ended = true
+// retire records that the link will never carry another frame.
+func (l *Link) retire() {
+	l.cancelDial, l.finished, l.ended, l.silentAt = nil, true, true, 0
 	for l.ordered.Front() != nil {
 		l.ordered.Front().Remove()
 	}
+	l.mesh.noteChange()
 }
 
 func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 	m, kind := l.mesh, wire.KindOf(h)
-	rank := wire.ParseSignal(h).Number
+	rank := wire.ParseSignal(h)
 	switch {
 	case kind == wire.KindBye:
 		l.onBye(wire.ParseBye(h, payload))
-	case rank >= uint64(len(m.links)):
+	case rank >= uint64(len(m.Links)):
 		return wire.Violation("a frame about rank %d", rank)
 	case kind == wire.KindAsk:
-		go l.answer(int(rank))
+		go m.Poller.Do(func() { l.answer(int(rank)) }) // it polls every link, which a handler may not
 	case kind == wire.KindAnswer:
-		answer := wire.ParseAnswer(h, payload)
-		m.update(func() { l.noteAnswerLocked(answer) })
+		l.noteAnswer(wire.ParseAnswer(h, payload))
 	case kind == wire.KindCut:
-		m.update(func() { l.onCutLocked(int(rank)) })
+		l.onCut(int(rank))
 	default:
 		return wire.Violation("a frame of kind %d", kind)
 	}
+	m.noteChange()
 	return nil
 }
 
 func (l *Link) onBye(bye wire.Bye) {
 	m := l.mesh
-	var fate Fate
-	m.update(func() {
-		m.closed.merge(bye.Closed)
-		_, aborted := m.aborted[l.rank]
-		switch {
-		case bye.Cause != "":
-			m.aborted[l.rank] = bye.Cause
-		case !aborted:
-			m.closed.add(l.rank)
-		}
-		l.finished = l.finished || bye.Final
-		fate = l.fateLocked(nil)
-	})
-	l.depart(fate)
+	m.closed.merge(bye.Closed)
+	_, aborted := m.aborted[l.rank]
+	switch {
+	case bye.Cause != "":
+		m.aborted[l.rank] = bye.Cause
+	case !aborted:
+		m.closed.add(l.rank)
+	}
+	l.finished = l.finished || bye.Final
+	l.depart(l.judge(nil))
 }
 
+// drain handles whatever has arrived on any link. It may leave the monitor.
 func (m *Mesh) drain() {
-	for _, l := range m.adoptedLinks() {
-		l.Drain()
+	for rank := range m.Links {
+		m.Links[rank].Drain()
 	}
-}
-
-func (m *Mesh) adoptedLinks() (links []*Link) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for rank := range m.links {
-		if l := &m.links[rank]; l.adopted && !l.ended {
-			links = append(links, l)
-		}
-	}
-	return links
 }

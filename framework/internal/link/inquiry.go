@@ -18,14 +18,14 @@ import (
 // ranks on either side of the missing one. If one is still connected to it, it lives. If
 // neither is, and neither knows of a Close, it died.
 
-// nearestLocked dials and returns the nearest links on either side of a rank that
+// nearest dials and returns the nearest links on either side of a rank that
 // are wanted and can be reached. The search on a side ends at our own rank.
-func (m *Mesh) nearestLocked(rank int, wanted func(*Link) bool) (links []*Link) {
-	size := len(m.links)
+func (m *Mesh) nearest(rank int, wanted func(*Link) bool) (links []*Link) {
+	size := len(m.Links)
 	for _, step := range []int{1, size - 1} {
-		for r := (rank + step) % size; r != m.config.Rank; r = (r + step) % size {
-			if l := &m.links[r]; !l.unreachable && !l.finished && !l.inquiring && wanted(l) {
-				l.dialLocked()
+		for r := (rank + step) % size; r != m.Rank; r = (r + step) % size {
+			if l := &m.Links[r]; !l.unreachable && !l.finished && !l.inquiring && wanted(l) {
+				l.connect()
 				links = append(links, l)
 				break
 			}
@@ -34,15 +34,14 @@ func (m *Mesh) nearestLocked(rank int, wanted func(*Link) bool) (links []*Link) 
 	return links
 }
 
-func (m *Mesh) keepNeighboursLocked() []*Link {
-	return m.nearestLocked(m.config.Rank, func(l *Link) bool { return l.Fate() == nil && !m.closed.has(l.rank) })
+func (m *Mesh) keepNeighbours() []*Link {
+	return m.nearest(m.Rank, func(l *Link) bool { return l.fate == nil && !m.closed.has(l.rank) })
 }
 
 // answer tells the peer what we know of a rank.
 func (l *Link) answer(rank int) {
 	m := l.mesh
 	m.drain() // whatever the missing rank said, it said before it stopped listening
-	m.mu.Lock()
 	cause, aborted := m.aborted[rank]
 	answer := wire.Answer{Rank: uint64(rank), Cause: cause}
 	switch {
@@ -50,14 +49,13 @@ func (l *Link) answer(rank int) {
 		answer.State = wire.RankClosed
 	case aborted || m.died.has(rank):
 		answer.State = wire.RankDied
-	case m.links[rank].Connected():
+	case m.Links[rank].connected():
 		answer.State = wire.RankConnected
 	}
-	m.mu.Unlock()
 	l.Post(answer.Encode())
 }
 
-func (l *Link) noteAnswerLocked(answer wire.Answer) {
+func (l *Link) noteAnswer(answer wire.Answer) {
 	switch m, rank := l.mesh, int(answer.Rank); {
 	case answer.State == wire.RankClosed:
 		m.closed.add(rank)
@@ -85,99 +83,100 @@ const inquiryPatience = 500 * time.Millisecond
 // after a pause. If the witnesses are slow, the calls that wait fail without knowing how the
 // rank went, and the inquiry goes on.
 func (l *Link) inquire(failure error) {
-	m, refused := l.mesh, errors.Is(failure, ErrPeerGone)
-	symptom := failure
-	if !refused {
-		symptom = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)
-	}
-	impatient := time.After(inquiryPatience)
-	var asked []*Link
-	vouched := false // a witness said that it lives, before the pause
+	q := inquiry{Link: l, failure: failure, refused: errors.Is(failure, ErrPeerGone)}
+	pause, paused := time.After(inquiryPatience), false
 	for {
-		m.mu.Lock()
-		changed, adopted, doubted := m.changed, l.adopted, l.doubtedLocked()
-		known := m.closed.has(l.rank) || m.died.has(l.rank)
-		connected, answered := false, false
-		if !known {
-			asked, connected, answered = l.askLocked(asked)
-		}
-		m.mu.Unlock()
-		switch {
-		case adopted: // the rank has dialled us
-			return
-		case known, refused && answered && !connected, refused && connected && doubted: // in the last case it has given us up
-			m.drain()
-			l.concludeGone(func() Fate { return l.fateLocked(symptom) })
-			return
-		case connected && vouched, !refused && (connected || answered):
-			l.concludeUnreachable(failure)
+		var changed <-chan struct{}
+		l.mesh.Poller.Do(func() {
+			if over := q.step(paused); !over {
+				changed = l.mesh.changed
+			}
+		})
+		if changed == nil {
 			return
 		}
 		select {
 		case <-changed:
-		case <-impatient:
-			switch {
-			case vouched || !refused:
-				l.concludeUnreachable(failure)
-				return
-			case connected:
-				vouched, asked, impatient = true, nil, time.After(inquiryPatience)
-			default:
-				l.concludeGone(func() Fate { return Fate{Cause: errUnsure, verdict: l.newVerdictLocked(failure)} })
-			}
-		case <-m.ctx.Done():
+			paused = false
+		case <-pause:
+			pause, paused = time.After(inquiryPatience), true
+		case <-l.mesh.ctx.Done():
 			return
 		}
 	}
 }
 
-// askLocked asks the witnesses about the missing rank, unless they are those that were asked
-// before. It reports whether one is connected to it, and whether all have answered. A witness
-// that is closing does not count until it has passed on what it knows, which may be to either side.
-func (l *Link) askLocked(before []*Link) (asked []*Link, connected, answered bool) {
-	asked, answered = l.mesh.nearestLocked(l.rank, func(*Link) bool { return true }), true
-	for _, witness := range asked {
-		if !slices.Equal(asked, before) {
-			delete(witness.answers, l.rank)
-			witness.Signal(wire.KindAsk, uint64(l.rank))
+// An inquiry is the state of inquire.
+type inquiry struct {
+	*Link
+	failure error
+	refused bool
+	asked   []*Link // the witnesses
+	vouched bool    // one said that the rank lives, before the pause
+}
+
+// step looks at what is known by now, and reports whether the inquiry is over. Paused says that
+// inquiryPatience has just passed.
+func (q *inquiry) step(paused bool) (over bool) {
+	m := q.mesh
+	known, connected, answered := m.closed.has(q.rank) || m.died.has(q.rank), false, false
+	if !known && !q.adopted {
+		connected, answered = q.ask()
+	}
+	switch {
+	case q.adopted: // the rank has dialled us
+	case known, q.refused && answered && !connected, q.refused && connected && q.isDoubted(): // in the last case it has given us up
+		m.drain()
+		if !q.refused {
+			q.failure = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)
 		}
-		said, ok := witness.answers[l.rank]
-		answered = answered && ok && witness.Fate() == nil
+		q.concludeGone(q.judge(q.failure))
+	case (q.vouched || !q.refused) && (connected || answered || paused):
+		q.concludeUnreachable(q.failure)
+	case paused && connected:
+		q.vouched, q.asked = true, nil
+		return q.step(false)
+	case paused && q.fate == nil:
+		q.concludeGone(Fate{Cause: errUnsure, verdict: q.newVerdict(q.failure)})
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+// ask asks the witnesses about the missing rank, unless they are those that were asked before. It
+// reports whether one is connected to it, and whether all have answered. A witness that is closing
+// does not count until it has passed on what it knows, which may be to either side.
+func (q *inquiry) ask() (connected, answered bool) {
+	before := q.asked
+	q.asked, answered = q.mesh.nearest(q.rank, func(*Link) bool { return true }), true
+	for _, witness := range q.asked {
+		if !slices.Equal(q.asked, before) {
+			delete(witness.answers, q.rank)
+			witness.Post(wire.Signal(wire.KindAsk, uint64(q.rank)))
+		}
+		said, ok := witness.answers[q.rank]
+		answered = answered && ok && witness.fate == nil
 		connected = connected || said == wire.RankConnected
 	}
-	return asked, connected, answered
+	return connected, answered
 }
 
 // concludeGone ends a link that never had a connection, unless the peer has just made one.
-// It calls fate under the mesh's lock.
-func (l *Link) concludeGone(fate func() Fate) {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	m := l.mesh
-	m.mu.Lock()
-	if l.adopted {
-		m.mu.Unlock()
-		return
+func (l *Link) concludeGone(fate Fate) {
+	if !l.adopted {
+		l.retire()
+		l.depart(fate)
 	}
-	l.endLocked()
-	f := fate()
-	m.mu.Unlock()
-	l.depart(f)
 }
 
 // concludeUnreachable fails the calls that wait for a rank that may be alive. A later call dials again.
 func (l *Link) concludeUnreachable(failure error) {
-	l.recvMu.Lock()
-	defer l.recvMu.Unlock()
-	pending := false
-	l.mesh.update(func() {
-		pending = !l.adopted && !l.ended
-		l.inquiring, l.unreachable = false, pending
-	})
 	if errors.Is(failure, ErrPeerGone) {
 		failure = errors.New("it is running, since another rank is connected to it, but it refuses us: " + failure.Error())
 	}
-	if pending {
-		l.fail(failure)
-	}
+	l.inquiring, l.unreachable = false, true
+	l.mesh.noteChange()
+	l.fail(failure)
 }

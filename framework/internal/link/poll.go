@@ -1,47 +1,47 @@
 package link
 
 import (
+	"time"
+
 	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// One poll moves about pollBytes each way, so that it holds the lock briefly and
-// other links get their turn. A frame counts frameCost more than its payload.
+// One poll moves about pollBytes each way, so that other links and other goroutines get their
+// turn. A frame counts frameCost more than its payload.
 const (
 	pollBytes = 256 << 10
 	frameCost = 2 << 10
 )
 
-// Poll implements [progress.Pollable].
+// Poll implements [progress.Pollable]. It is the only place where frames are taken from a connection
+// that is in use. It hands each to its handler, and then advances the queues, for which it may leave
+// the monitor.
+//
+// A frame is released only when the next is wanted, so that the answer to a short message need not
+// wait for that.
 func (l *Link) Poll(until *progress.Event) (worked bool) {
-	return l.recvMu.TryLock() && l.pollAndUnlock(until)
-}
-
-func (l *Link) pollAndUnlock(until *progress.Event) (worked bool) {
-	for budget := pollBytes; budget > 0 && l.in != nil; budget -= frameCost {
+	for budget := pollBytes; budget > 0 && l.in != nil && !l.inUse; budget -= frameCost {
+		l.release()
 		if l.filler != nil {
 			n, idle := l.fill()
-			if budget -= n; n > 0 {
-				worked = true
+			if n > 0 {
+				worked, budget = true, budget-n
 				continue
 			}
 			if idle {
 				break
 			}
 		}
-		h, payload, ok := l.Next()
-		if !ok {
+		h, payload, ok, err := l.in.Poll()
+		l.lent = ok
+		if !ok && err == nil {
 			break
 		}
-		var err error
-		n := len(payload)
 		switch kind := wire.KindOf(h); {
-		case l.loan.state == failed:
-			err = l.loan.err
-		case kind == wire.KindEager:
-			n = l.messages.Eager(h, payload, until)
+		case err != nil:
 		case kind < wire.KindEager:
 			err = l.onDepartureFrame(h, payload)
 		case kind < wire.KindAccess:
@@ -52,132 +52,82 @@ func (l *Link) pollAndUnlock(until *progress.Event) (worked bool) {
 		if err != nil {
 			l.end(err)
 		}
-		worked, budget = true, budget-n
+		worked, budget = true, budget-len(payload)
 		if until.Done() {
 			break
 		}
 	}
-	if l.queued.Load() && l.advanceQueues(true) {
-		worked = true
+	if l.queued() || l.silentAt != 0 || l.goodbye.said {
+		worked = l.advance(worked)
 	}
-	if worked {
-		l.source.NoteWork()
-	}
-	l.recvMu.Unlock()
 	return worked
 }
 
-// Drain handles whatever has arrived by now, waiting for the lock if need be.
-func (l *Link) Drain() {
-	// A peer that keeps sending must not keep us here. No connection holds this much.
-	for worked, polls := true, 0; worked && polls < 1024; polls++ {
-		l.recvMu.Lock()
-		worked = l.pollAndUnlock(&progress.Never)
+// advance is the part of Poll that does not come from a frame. It is told whether there has been
+// work so far, and reports the same.
+func (l *Link) advance(worked bool) bool {
+	worked = l.advanceQueues(true) || worked
+	switch {
+	case l.inUse:
+	case l.goodbye.said && l.holds == 0:
+		l.disconnect()
+	case l.silentAt == 0:
+	case worked:
+		l.WatchForSilence()
+	case progress.Now() >= l.silentAt:
+		if again := l.messages.Silent(); !again {
+			l.silentAt = 0
+		}
+		return true
+	}
+	return worked
+}
+
+func (l *Link) release() {
+	if l.lent {
+		l.lent = false
+		l.in.Release()
 	}
 }
 
 // fill receives pieces of a message straight into their place.
 func (l *Link) fill() (n int, idle bool) {
-	if h, dst := l.messages.Sink(); len(dst) > 0 && l.loan.state <= handled {
-		l.endLoan()
-		if n, idle = l.filler.Fill(h, dst); n > 0 {
-			l.messages.Filled(n)
-		}
+	h, dst := l.messages.Sink()
+	if len(dst) == 0 {
+		return 0, false
+	}
+	n, idle = l.filler.Fill(h, dst)
+	if n > 0 {
+		l.messages.Filled(n)
 	}
 	return n, idle
 }
 
-// A loan is the frame that the connection has lent. It is released only when the next is
-// wanted, so that the answer to a short message need not wait for that.
-type loan struct {
-	state loanState
-	err   error // why it has failed
-	// These are set by PutBack.
-	header  transport.Header
-	payload []byte
-}
-
-type loanState uint8
-
-const (
-	none loanState = iota
-	handled
-	putBack
-	failed
-)
-
-func (l *Link) endLoan() {
-	if l.loan.state == handled {
-		l.in.Release()
-		l.loan.state = none
+// Drain handles whatever has arrived by now. It may leave the monitor.
+func (l *Link) Drain() {
+	var never progress.Event
+	// A peer that keeps sending must not keep us here. No connection holds this much.
+	for worked, polls := true, 0; worked && polls < 1024; polls++ {
+		l.awaitRelease()
+		worked = l.Poll(&never)
 	}
 }
 
-// Next returns the next frame of a connected link, whose payload is lent until the receive lock
-// is released or Next is called again. The caller handles the frame or gives it to PutBack. A
-// failed connection yields frames of no kind.
-func (l *Link) Next() (h transport.Header, payload []byte, ok bool) {
-	switch l.loan.state {
-	case handled:
-		l.in.Release()
-	case putBack:
-		l.loan.state = handled
-		return l.loan.header, l.loan.payload, true
-	case failed:
-		return h, nil, true
-	}
-	h, payload, ok, err := l.in.Poll()
-	if ok {
-		l.loan.state = handled
-		return h, payload, true
-	}
-	l.loan.state = none
-	if err != nil {
-		l.Fail(err)
-	}
-	return transport.Header{}, nil, err != nil
-}
-
-// PutBack leaves a frame from Next to be returned again.
-func (l *Link) PutBack(h transport.Header, payload []byte) {
-	if l.loan.state == handled {
-		l.loan.state, l.loan.header, l.loan.payload = putBack, h, payload
+// Expect says that a caller is about to wait for the peer. The link is dialled if need be, and polled.
+func (l *Link) Expect() {
+	if l.in == nil {
+		l.connect()
 	}
 	l.source.Activate()
 }
 
-// Fail has the next poll end the link. It needs the receive lock.
-func (l *Link) Fail(cause error) { l.loan.state, l.loan.err = failed, cause }
+// silence is how long a peer that is polling takes to answer, at the most.
+const silence = 20 * time.Microsecond
 
-// NextBriefly is the start of a wait, for a caller that can handle the likeliest frames in fewer
-// steps than Poll. It polls the active links for a moment, and returns the first frame as
-// [Link.Next] does, with the receive lock held. It returns nil when the moment has passed, the
-// event is done, or a link has other work.
-func (m *Mesh) NextBriefly(until *progress.Event) (*Link, transport.Header, []byte) {
-	poller := m.config.Poller
-	for round := range poller.Brief() {
-		for i := range poller.ActiveCount() {
-			l := poller.Active(i).(*Link)
-			if !l.recvMu.TryLock() {
-				continue
-			}
-			if l.queued.Load() || l.in == nil {
-				l.recvMu.Unlock()
-				return nil, transport.Header{}, nil
-			}
-			if h, payload, ok := l.Next(); ok {
-				if l.source.NoteWork(); round > 0 {
-					poller.Earn()
-				}
-				return l, h, payload
-			}
-			l.recvMu.Unlock()
-		}
-		if until.Done() {
-			break
-		}
-	}
-	return nil, transport.Header{}, nil
+// WatchForSilence has the handler of messages told once the link has had no work for a moment.
+func (l *Link) WatchForSilence() {
+	l.silentAt = progress.Now() + silence
+	l.source.Activate()
 }
 
 // CopyOut is copy, for the payload of the frame that is being handled.
@@ -198,22 +148,21 @@ const extractMin = 256
 
 // Arm implements [progress.Pollable].
 func (l *Link) Arm() (armed bool) {
-	if !l.recvMu.TryLock() {
+	if l.inUse {
+		return true // its user wakes the source afterwards
+	}
+	l.release()
+	// Writable is about the frame that Send last refused, so the item that is due must have been tried.
+	sending := l.queued() && !l.paused
+	if sending && !l.refused || l.silentAt != 0 || l.goodbye.said && l.holds == 0 {
 		return false
 	}
-	defer l.recvMu.Unlock()
-	if l.goodbye.said {
-		l.closeIfUnused()
+	return !l.in.Arm(transport.Readable, l.wake) && (!sending || !l.out.Arm(transport.Writable, l.wake))
+}
+
+// Disarm implements [progress.Pollable].
+func (l *Link) Disarm() {
+	if l.disarmer != nil && !l.inUse {
+		l.disarmer.Disarm(transport.Readable)
 	}
-	if l.in == nil {
-		return true
-	}
-	// Writable is about the frame that Send last refused, so that is tried first.
-	l.endLoan()
-	if l.loan.state != none || l.messages.Idle() || l.advanceQueues(true) || l.in.Arm(transport.Readable, l.wake) {
-		return false
-	}
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	return !l.queued.Load() || l.paused || !l.out.Arm(transport.Writable, l.wake)
 }

@@ -12,33 +12,24 @@ import (
 
 // An Item is work that waits in a queue.
 type Item interface {
-	// Advance sends a frame by [Link.Send] or copies a piece, and returns the bytes
-	// that it moved, or false if there was no room. It runs under the receive lock,
-	// and calls [Link.Dequeue] when the item is finished.
+	// Advance sends a frame by [Link.Send] or copies a piece, and returns the bytes that it moved,
+	// or false if there was no room. It removes the item's slot when the item is finished. Only an
+	// item in the bulk queue may leave the monitor.
 	Advance() (n int, ok bool)
 }
 
 // A Slot is the field by which an item sits in a queue.
 type Slot = list.Node[Item]
 
-// LockSend takes the send lock.
-func (l *Link) LockSend() { l.sendMu.Lock() }
+func (l *Link) queued() bool { return l.ordered.Front() != nil || l.bulk.Front() != nil }
 
-// UnlockSend releases the send lock.
-func (l *Link) UnlockSend() { l.sendMu.Unlock() }
+// InTurn reports whether a frame that is sent now would overtake none that it must follow.
+func (l *Link) InTurn() bool { return l.ordered.Front() == nil }
 
-// InTurnLocked returns the connection if a frame may be sent on it now, ahead of none that
-// is queued, and otherwise nil. It needs the send lock.
-func (l *Link) InTurnLocked() transport.Conn {
-	if l.paused || l.ordered.Front() != nil {
-		return nil
-	}
-	return l.out
-}
-
-// SendLocked is [Link.Send] for a caller that holds the send lock.
-func (l *Link) SendLocked(h transport.Header, payload []byte) bool {
-	if l.out == nil || l.paused {
+// Send sends a frame if there is a connection with room, and reports whether it has. It is for the
+// item that is being advanced, or for a frame that is in turn.
+func (l *Link) Send(h transport.Header, payload []byte) bool {
+	if l.out == nil || l.paused || l.inUse {
 		return false
 	}
 	err := l.out.Send(h, payload)
@@ -48,19 +39,10 @@ func (l *Link) SendLocked(h transport.Header, payload []byte) bool {
 	return err == nil
 }
 
-// Send sends a frame for the item that is being advanced, if there is room.
-func (l *Link) Send(h transport.Header, payload []byte) bool {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	return l.SendLocked(h, payload)
-}
-
 // SendFrame is Send for a control frame.
 func (l *Link) SendFrame(f wire.Frame) bool {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
 	l.scratch = f.AppendPayload(l.scratch[:0])
-	return l.SendLocked(f.Header, l.scratch)
+	return l.Send(f.Header, l.scratch)
 }
 
 // A postedFrame is a control frame that found no room.
@@ -71,8 +53,9 @@ type postedFrame struct {
 }
 
 func (p *postedFrame) Advance() (n int, ok bool) {
-	if ok = p.link.SendFrame(p.frame); ok {
-		p.link.Dequeue(&p.slot)
+	ok = p.link.SendFrame(p.frame)
+	if ok {
+		p.slot.Remove()
 	}
 	return 0, ok
 }
@@ -83,91 +66,62 @@ func (l *Link) newPostedFrame(f wire.Frame) *Slot {
 	return &p.slot
 }
 
-// Post sends a control frame in its turn, now or when there is a connection with
-// room. It does not dial. The caller may hold any lock but the send lock.
+// Post sends a control frame in its turn, now or when there is a connection with room. It does not dial.
 func (l *Link) Post(f wire.Frame) {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	l.scratch = f.AppendPayload(l.scratch[:0])
-	if !l.ended && (l.InTurnLocked() == nil || !l.SendLocked(f.Header, l.scratch)) {
+	sent := l.InTurn() && l.SendFrame(f)
+	if !sent && !l.ended {
 		l.ordered.PushBack(l.newPostedFrame(f))
-		l.scheduleLocked()
+		l.schedule()
 	}
 }
 
-// Signal posts a frame that is only a kind and a number.
-func (l *Link) Signal(kind wire.Kind, number uint64) {
-	l.Post(wire.Signal{Kind: kind, Number: number}.Encode())
-}
-
-// Enqueue puts an item at the end of the ordered queue, even if it is queued already.
-func (l *Link) Enqueue(slot *Slot) { l.push(&l.ordered, slot) }
-
-// EnqueueBulk is Enqueue for the bulk queue.
-func (l *Link) EnqueueBulk(slot *Slot) { l.push(&l.bulk, slot) }
-
-func (l *Link) push(queue *list.List[Item], slot *Slot) {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	slot.Remove()
-	queue.PushBack(slot)
-	l.scheduleLocked()
-}
-
-func (l *Link) scheduleLocked() {
-	l.queued.Store(true)
-	if l.out != nil {
-		l.source.Activate()
-	}
-}
-
-// Dequeue removes an item, if it is queued.
-func (l *Link) Dequeue(slot *Slot) {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	if slot.Remove() && l.ordered.Front() == nil && l.bulk.Front() == nil {
-		l.queued.Store(false)
-	}
-}
-
-// Interrupt puts a control frame in the place of the first ordered item.
-func (l *Link) Interrupt(slot *Slot, f wire.Frame) {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	slot.Remove()
+// PostFirst is Post, ahead of everything that is queued.
+func (l *Link) PostFirst(f wire.Frame) {
 	l.ordered.PushFront(l.newPostedFrame(f))
-	l.scheduleLocked()
+	l.schedule()
 }
 
-// Flush advances the ordered queue, as far as one poll would. It needs the receive lock.
-func (l *Link) Flush() { l.advanceQueues(false) }
+// Enqueue adds an item to the ordered queue, and advances that as far as one poll would. It dials
+// if need be. The item may be finished on return.
+func (l *Link) Enqueue(slot *Slot) {
+	l.ordered.PushBack(slot)
+	if l.ordered.Front() == slot {
+		l.schedule()
+		l.advanceQueues(false)
+	}
+	if l.in == nil {
+		l.connect()
+	}
+}
+
+// EnqueueBulk puts an item at the end of the bulk queue, even if it is queued already.
+func (l *Link) EnqueueBulk(slot *Slot) {
+	slot.Remove()
+	l.bulk.PushBack(slot)
+	l.schedule()
+}
+
+// schedule follows a change in the queues.
+func (l *Link) schedule() {
+	l.refused = false
+	l.source.Activate()
+}
 
 func (l *Link) advanceQueues(bulk bool) (worked bool) {
-	for budget := pollBytes; budget > 0 && l.in != nil && l.queued.Load(); {
-		item := l.nextItem(bulk)
-		if item == nil {
+	for budget := pollBytes; budget > 0 && l.in != nil && !l.inUse; {
+		next := l.ordered.Front()
+		if next == nil && bulk {
+			next = l.bulk.Front()
+		}
+		if next == nil {
 			break
 		}
-		n, ok := item.Advance()
+		n, ok := next.Item.Advance()
+		l.refused = !ok
 		if !ok {
 			break
 		}
 		worked, budget = true, budget-n-frameCost
 	}
 	return worked
-}
-
-func (l *Link) nextItem(bulk bool) Item {
-	l.sendMu.Lock()
-	defer l.sendMu.Unlock()
-	if first := l.ordered.Front(); first != nil {
-		return first.Item
-	}
-	switch first := l.bulk.Front(); {
-	case first == nil:
-		l.queued.Store(false)
-	case bulk:
-		return first.Item
-	}
-	return nil
 }

@@ -55,3 +55,6 @@ func (n *Node[T]) Remove() bool {
 
 // Next returns the node after n, or nil.
 func (n *Node[T]) Next() *Node[T] { return n.next }
+
+// Listed reports whether n is in a list.
+func (n *Node[T]) Listed() bool { return n.list != nil }

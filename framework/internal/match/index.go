@@ -1,140 +1,154 @@
 package match
 
-import (
-	"cmp"
-	"slices"
-)
-
-// A Node is the field by which an item sits in one [Index].
-type Node[T any] struct {
-	key, order uint64
-	item       *T
-	prev, next *Node[T] // the ring of nodes with this key, or just the next in a queue
-	chain      *Node[T] // the first node of the bucket's next key; kept in first nodes only
-	filed      bool
+// An Entry is the field by which an item sits in one table.
+type Entry[T any] struct {
+	item       *T // nil unless it is in a table
+	pattern    Pattern
+	order      uint64 // counts the receives of a table
+	prev, next *Entry[T]
+	links      [anyBoth]link[T] // for the index of each kind
 }
 
-// Filed reports whether the node is in an index or a table.
-func (n *Node[T]) Filed() bool { return n.filed }
+// Filed reports whether the item is in a table.
+func (e *Entry[T]) Filed() bool { return e.item != nil }
 
-// An Index is a hash table of queues: for each key it keeps items in rising order.
-// It allocates only to resize, and it shrinks again after a peak. The zero value
-// is empty.
-type Index[T any] struct {
-	buckets []*Node[T]
+// Pattern returns what the item was last added with.
+func (e *Entry[T]) Pattern() Pattern { return e.pattern }
+
+// A link is an entry's place in one index.
+type link[T any] struct {
+	prev, next *Entry[T] // the ring of entries with its key; nil unless it is filed
+	chain      *Entry[T] // the first entry of the bucket's next key; kept in first entries only
+}
+
+// A table is the list of all entries, oldest first.
+type table[T any] struct{ head, tail *Entry[T] }
+
+// Empty reports whether the table has no item.
+func (t *table[T]) Empty() bool { return t.head == nil }
+
+// Items returns a snapshot of the items, oldest first.
+func (t *table[T]) Items() (items []*T) {
+	for e := t.head; e != nil; e = e.next {
+		items = append(items, e.item)
+	}
+	return items
+}
+
+func (t *table[T]) push(e *Entry[T], item *T, p Pattern) {
+	e.item, e.pattern, e.prev = item, p, t.tail
+	if t.tail == nil {
+		t.head = e
+	} else {
+		t.tail.next = e
+	}
+	t.tail = e
+}
+
+func (t *table[T]) unlink(e *Entry[T]) {
+	if e.prev == nil {
+		t.head = e.next
+	} else {
+		e.prev.next = e.next
+	}
+	if e.next == nil {
+		t.tail = e.prev
+	} else {
+		e.next.prev = e.prev
+	}
+	e.item, e.prev, e.next = nil, nil, nil
+}
+
+// An index is a hash table of rings, which holds the start of a table's list. An entry's key is its
+// pattern with the wildcards of a kind, which each method is told. An index allocates only to
+// resize, and it shrinks again after a peak. The zero value is empty.
+type index[T any] struct {
+	last    *Entry[T] // the newest entry that is filed; so are all before it
+	buckets []*Entry[T]
 	keys    int
 }
 
-const minBuckets = 16
+const minBuckets = 64
 
-// Empty reports whether the index has no item.
-func (x *Index[T]) Empty() bool { return x.keys == 0 }
+// unfiled returns the oldest entry of a table that the index lacks, or nil.
+func (x *index[T]) unfiled(t *table[T]) *Entry[T] {
+	if x.last == nil {
+		return t.head
+	}
+	return x.last.next
+}
 
-// slot returns where the first node of a key is kept, or would be.
-func (x *Index[T]) slot(key uint64) **Node[T] {
+// slot returns where the first entry of a key is kept, or would be.
+func (x *index[T]) slot(kind int, key Pattern) **Entry[T] {
 	hash := (key ^ key>>19) * 0x9e3779b97f4a7c15 >> 32
-	slot := &x.buckets[hash&uint64(len(x.buckets)-1)]
-	for *slot != nil && (*slot).key != key {
-		slot = &(*slot).chain
+	slot := &x.buckets[int(hash)&(len(x.buckets)-1)]
+	for *slot != nil && (*slot).pattern|wildcards[kind] != key {
+		slot = &(*slot).links[kind].chain
 	}
 	return slot
 }
 
-func (x *Index[T]) first(key uint64) *Node[T] {
+// first returns the oldest entry with a key, or nil.
+func (x *index[T]) first(kind int, key Pattern) *Entry[T] {
 	if x.keys == 0 {
 		return nil
 	}
-	return *x.slot(key)
+	return *x.slot(kind, key)
 }
 
-// First returns the item of a key that has the lowest order, or nil.
-func (x *Index[T]) First(key uint64) *T {
-	if n := x.first(key); n != nil {
-		return n.item
+// file adds the entry that unfiled has returned.
+func (x *index[T]) file(kind int, e *Entry[T]) {
+	if x.keys == 2*len(x.buckets) {
+		x.resize(kind, max(minBuckets, x.keys))
+	}
+	x.last = e
+	slot, l := x.slot(kind, e.pattern|wildcards[kind]), &e.links[kind]
+	if first := *slot; first != nil {
+		l.prev, l.next = first.links[kind].prev, first
+		l.prev.links[kind].next, first.links[kind].prev = e, e
+		return
+	}
+	*l, *slot = link[T]{prev: e, next: e}, e
+	x.keys++
+}
+
+// remove takes out an entry that is filed, and is still in its table's list.
+func (x *index[T]) remove(kind int, e *Entry[T]) {
+	if x.last == e {
+		x.last = e.prev
+	}
+	slot, l := x.slot(kind, e.pattern|wildcards[kind]), &e.links[kind]
+	l.prev.links[kind].next, l.next.links[kind].prev = l.next, l.prev
+	switch {
+	case l.next == e:
+		*slot = l.chain
+		x.keys--
+	case *slot == e:
+		*slot, l.next.links[kind].chain = l.next, l.chain
+	}
+	*l = link[T]{}
+	if len(x.buckets) > 4*minBuckets && x.keys < len(x.buckets)/8 {
+		x.resize(kind, len(x.buckets)/4)
+	}
+}
+
+// after returns the item that follows a filed entry among those with its key, or nil.
+func (x *index[T]) after(kind int, e *Entry[T]) *T {
+	if next := e.links[kind].next; next != x.first(kind, e.pattern|wildcards[kind]) {
+		return next.item
 	}
 	return nil
 }
 
-// Insert adds an item through a node that is in no index. It takes constant time
-// if the order is the key's highest or lowest.
-func (x *Index[T]) Insert(n *Node[T], item *T, key, order uint64) {
-	if x.keys == len(x.buckets) {
-		x.resize(max(minBuckets, 4*x.keys))
-	}
-	n.key, n.order, n.item, n.filed = key, order, item, true
-	slot := x.slot(key)
-	first := *slot
-	if first == nil {
-		n.prev, n.next, n.chain = n, n, nil
-		*slot = n
-		x.keys++
-		return
-	}
-	successor := first // the ring's end, unless a node has a higher order
-	if order < first.prev.order {
-		for successor.order <= order {
-			successor = successor.next
-		}
-	}
-	n.prev, n.next = successor.prev, successor
-	n.prev.next, n.next.prev = n, n
-	if order < first.order {
-		n.chain = first.chain
-		*slot = n
-	}
-}
-
-// Remove takes out a node that is in this index.
-func (x *Index[T]) Remove(n *Node[T]) { x.unlink(x.slot(n.key), n) }
-
-func (x *Index[T]) unlink(slot **Node[T], n *Node[T]) {
-	if n.next == n {
-		*slot = n.chain
-		x.keys--
-	} else {
-		n.prev.next, n.next.prev = n.next, n.prev
-		if *slot == n {
-			n.next.chain = n.chain
-			*slot = n.next
-		}
-	}
-	n.next, n.filed = nil, false
-	if len(x.buckets) > 16*minBuckets && x.keys < len(x.buckets)/16 {
-		x.resize(len(x.buckets) / 4)
-	}
-}
-
-func (x *Index[T]) resize(buckets int) {
+func (x *index[T]) resize(kind, buckets int) {
 	old := x.buckets
-	x.buckets = make([]*Node[T], buckets)
+	x.buckets = make([]*Entry[T], buckets)
 	for _, first := range old {
 		for first != nil {
-			next := first.chain
-			first.chain = nil
-			*x.slot(first.key) = first
+			next := first.links[kind].chain
+			first.links[kind].chain = nil
+			*x.slot(kind, first.pattern|wildcards[kind]) = first
 			first = next
 		}
 	}
-}
-
-// Items returns a snapshot of every item, in rising order.
-func (x *Index[T]) Items() []*T {
-	if x.keys == 0 {
-		return nil
-	}
-	var nodes []*Node[T]
-	for _, first := range x.buckets {
-		for ; first != nil; first = first.chain {
-			nodes = append(nodes, first)
-			for n := first.next; n != first; n = n.next {
-				nodes = append(nodes, n)
-			}
-		}
-	}
-	slices.SortFunc(nodes, func(a, b *Node[T]) int { return cmp.Compare(a.order, b.order) })
-	items := make([]*T, len(nodes))
-	for i, n := range nodes {
-		items[i] = n.item
-	}
-	return items
 }

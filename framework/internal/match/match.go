@@ -4,15 +4,11 @@
 // either of which may be [Any]. So there are four kinds of pattern, and a message
 // matches exactly one pattern of each kind.
 //
-// Most programs match in order, so a table keeps its items in a queue and tries the first.
-// An item that is passed over moves to a hash index, which is searched before the queue.
-// There [Receives] files each receive under its pattern, and an arriving message looks
-// under its four. [Messages] files each message under its four patterns, and a new
-// receive looks under its own. Both skip the kinds of pattern that are not in use,
-// so a program without wildcards pays for one lookup.
-//
-// The caller numbers receives and messages, and the lowest number wins a match. An
-// item that is put back with its old number regains its place.
+// A table keeps its items in a list, oldest first. Most programs match in order, so a search
+// tries the first item. Each item that a search passes over is filed in a hash index, where
+// later searches look first. [Receives] files each receive under its pattern, and an arriving
+// message looks under its four. [Messages] has an index for each kind of pattern, which only
+// the searches of that kind fill. So a program without wildcards pays for one lookup.
 //
 // Nothing here locks: the caller guards each table.
 package match
@@ -42,9 +38,8 @@ func (p Pattern) Matches(message Pattern) bool {
 var wildcards = [kinds]Pattern{0, 1<<32 - 1, 1<<64 - 1<<32, 1<<64 - 1}
 
 const (
-	kinds     = 4
-	anySource = 2
-	anyBoth   = 3
+	kinds   = 4
+	anyBoth = 3
 )
 
 // kind has bit 1 set for any source, and bit 0 for any tag.

@@ -49,11 +49,11 @@ func (j Job) Mesh(rank int) *link.Mesh {
 		route.Addrs = append(route.Addrs, []byte{byte(peer)})
 	}
 	m := link.New(link.Config{
-		Rank: rank, Size: len(j), Hosts: make([]int, len(j)), Self: NewJob(1)[0], Routes: []link.Route{route},
-		Poller: progress.NewPoller(new(params.Set), len(j)), Credit: Credit,
+		Rank: rank, Hosts: make([]int, len(j)), Self: NewJob(1)[0], Routes: []link.Route{route},
+		Poller: progress.NewPoller(progress.OpenRank(new(params.Set), progress.Crowding{})), Credit: Credit,
 	})
 	for peer := range j {
-		m.Link(peer).SetHandlers(Ignore, Ignore)
+		m.Links[peer].SetHandlers(Ignore, Ignore)
 	}
 	return m
 }
@@ -151,12 +151,11 @@ type ignore struct{}
 // Ignore is a handler that does nothing.
 var Ignore link.MessageHandler = ignore{}
 
-func (ignore) Connected()                                          {}
-func (ignore) Frame(transport.Header, []byte) error                { return nil }
-func (ignore) Eager(transport.Header, []byte, *progress.Event) int { return 0 }
-func (ignore) Unreachable(error)                                   {}
-func (ignore) Gone(link.Fate)                                      {}
-func (ignore) Disconnecting()                                      {}
-func (ignore) Sink() (transport.Header, []byte)                    { return transport.Header{}, nil }
-func (ignore) Filled(int)                                          {}
-func (ignore) Idle() bool                                          { return false }
+func (ignore) Connected()                           {}
+func (ignore) Frame(transport.Header, []byte) error { return nil }
+func (ignore) Unreachable(error)                    {}
+func (ignore) Gone(link.Fate)                       {}
+func (ignore) Disconnecting()                       {}
+func (ignore) Sink() (transport.Header, []byte)     { return transport.Header{}, nil }
+func (ignore) Filled(int)                           {}
+func (ignore) Silent() bool                         { return false }

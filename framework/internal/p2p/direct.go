@@ -24,9 +24,9 @@ import (
 //
 //	Offer ->    <- Share    (both copy)    Copied ->    (commit)    <- Taken
 //
-// Where a direct copy is slower than streaming, the receiver sends a contested Grant.
-// In both of those cases the sender's part goes to whichever side claims it first in the
-// state word, so a sender that is busy or asleep holds nothing up.
+// Where a direct copy is slower than streaming, the receiver sends a contested Grant, and copies only
+// if the sender stays silent. In both of those cases the sender's part goes to whichever side claims it
+// first in the state word, so a sender that is busy or asleep holds nothing up.
 
 // The flags of an offer's state word.
 const (
@@ -36,198 +36,189 @@ const (
 	revoked   // it never will be
 )
 
-// prepareDirect exports the buffer, if the receiver may do well to copy it.
-func (o *outbound) prepareDirect() {
-	l := o.peer.link
-	if len(o.buf) < l.Limits().DirectMin {
-		return
-	}
-	region, err := l.Export(o.buf, pool.Read)
-	if err != nil {
-		return // frames still work
-	}
-	o.region = region
-	o.isOffer = o.isOffer || region.Preferred && !region.KeepEager
-	if o.isOffer && (region.Preferred || !o.waiting) {
-		o.word = l.TakeWord(o.id)
-	}
-	// A region that is not preferred is for a receiver that finds us absent.
-	if !o.isOffer || !region.Preferred && o.word.Number == 0 {
-		l.Unexport(&o.region)
-	}
-}
-
 // claim reports whether the sender's part of the message is still the sender's to move.
 func (o *outbound) claim() bool {
 	return o.word.Number == 0 || o.word.Set(senderClaimed, receiverClaimed)
 }
 
-// revoke reports whether the receiver has not committed, and now cannot.
-func (o *outbound) revoke() bool { return o.word.Number == 0 || o.word.Raise(revoked)&committed == 0 }
+// revoke keeps the receiver from committing, and reports whether it had done so already.
+func (o *outbound) revoke() (tooLate bool) { return o.word.Raise(revoked)&committed != 0 }
 
+// onShare handles the invitation to copy the second half.
 func (o *outbound) onShare(share wire.Share) error {
 	if o.stage != offered || o.word.Number == 0 || share.Region.Size != len(o.buf) {
 		return wire.Violation("an invitation to copy that is out of turn")
 	}
-	o.stage, o.target, o.offset, o.end = copying, share.Region, share.From, len(o.buf)
+	o.stage, o.target, o.offset, o.end = writing, share.Region, share.From, len(o.buf)
 	o.peer.link.EnqueueBulk(&o.slot)
 	return nil
 }
 
-// copyPiece copies the next piece of the sender's half.
-func (o *outbound) copyPiece() (n int) {
+// writePiece copies the next piece of the sender's half, outside the monitor. When the half is in place
+// or cannot be, it tells the receiver.
+func (o *outbound) writePiece() (n int) {
 	l := o.peer.link
-	if o.claim() {
+	if ours := o.claim(); ours {
 		n = min(o.end-o.offset, link.CopyPiece)
+		o.copying = true
 		err := l.Copy(o.target, o.offset, o.buf[o.offset:o.offset+n], true)
-		o.offset += n
-		switch {
+		o.offset, o.copying = o.offset+n, false
+		switch cause := o.interrupted(); {
+		case cause != nil:
+			o.abandon(cause)
+			return n
 		case err != nil:
-			l.Signal(wire.KindDeclined, o.id)
+			l.Post(wire.Signal(wire.KindDeclined, o.id))
 		case o.offset == o.end:
-			l.Signal(wire.KindCopied, o.id)
+			l.Post(wire.Signal(wire.KindCopied, o.id))
 		default:
 			return n
 		}
 	}
 	o.stage = offered
-	l.Dequeue(&o.slot)
+	o.slot.Remove()
 	return n
 }
 
 // The rest is the receiver's side.
 
-// startDirect reports whether it has started a whole message on its way.
-func (in *inbound) startDirect(r *request) bool {
-	d, l := &in.direct, in.peer.link
-	contestable := d.word.Number != 0
-	switch {
-	case d.region.Size == 0 || !l.Direct():
-		return false
-	case d.region.Preferred && in.invite(r):
-		in.pull(in.end / 2 &^ 63)
-	case d.region.Preferred && (!contestable || !d.senderIdle || in.end >= l.Limits().PullMin):
-		in.pull(in.end)
-	case in.end >= l.Limits().PullMin && in.peer.endpoint.offers.Load() > 0:
-		in.pull(in.end) // with long messages going both ways, no core is free for a second copy
-	case contestable:
-		in.grant(true)
-		in.peer.unclaimed.PushBack(&d.unclaimed)
-		l.Activate()
-	default:
-		return false
-	}
-	return true
+// pullable reports whether the transport prefers that we copy the message.
+func (m *message) pullable() bool { return m.mechanism != 0 && m.preferred }
+
+// contestable reports whether we can copy the message if its sender does not stream it.
+func (m *message) contestable() bool { return m.mechanism != 0 && m.word != 0 }
+
+func (m *message) stateWord() link.StateWord {
+	word, _ := m.peer.link.PeerWord(int(m.word), m.id) // it was checked when the offer came
+	return word
 }
 
-// invite asks the sender to copy the second half, if it may.
-func (in *inbound) invite(r *request) bool {
-	d, l := &in.direct, in.peer.link
-	if d.word.Number == 0 || r.ctx.Done() != nil || in.end < in.peer.endpoint.shareMin || d.region.Mechanism != transport.Mapped {
+// startPull copies the message into its receive's buffer, with the sender's help if that can be had.
+func (in *inbound) startPull() {
+	m := in.message
+	in.buf, in.place = in.receive.buffer(m.size), inReceive
+	half := m.size / 2 &^ 63
+	if invited := in.invite(half); invited {
+		in.pull(half)
+	} else {
+		in.pull(m.size)
+	}
+}
+
+// invite asks the sender to copy from an offset on, if it may, and reports whether it has.
+func (in *inbound) invite(from int) bool {
+	m := in.message
+	l := m.peer.link
+	if m.word == 0 || in.receive.ctx.Done() != nil || m.size < m.peer.endpoint.shareMin || !m.pullable() || m.mechanism != transport.Mapped {
 		return false
 	}
 	region, err := l.Export(in.buf, pool.Write)
-	if err != nil {
-		return false
-	}
-	if region.Mechanism != transport.Mapped {
+	if err != nil || region.Mechanism != transport.Mapped {
 		l.Unexport(&region)
 		return false
 	}
-	d.shared = region
-	l.Hold()
-	l.Post(wire.Share{ID: in.id, From: in.end / 2 &^ 63, Region: region}.Encode())
+	in.shared = region
+	l.Hold(1)
+	l.Post(wire.Share{ID: m.id, From: from, Region: region}.Encode())
 	return true
 }
 
 // claim takes the sender's part of the message, unless the sender has claimed it.
-func (in *inbound) claim() bool { return in.direct.word.Set(receiverClaimed, senderClaimed) }
+func (in *inbound) claim() bool { return in.message.stateWord().Set(receiverClaimed, senderClaimed) }
 
-// senderMayWrite reports whether the sender may be writing into the receive's buffer,
-// after making sure that it will not start.
-func (in *inbound) senderMayWrite() bool { return in.direct.shared.Size != 0 && !in.claim() }
+// interruptible reports whether nobody is writing into the receive's buffer. If the sender has been
+// invited to, it first makes sure that the sender will not start.
+func (in *inbound) interruptible() bool { return !in.copying && (in.shared.Size == 0 || in.claim()) }
 
-func (in *inbound) endDirect() {
-	d := &in.direct
-	if d.shared.Size != 0 {
-		in.peer.link.Unexport(&d.shared)
-		in.peer.link.Unhold()
+// watchSender has a message with a contested Grant copied if its sender stays silent.
+func (in *inbound) watchSender() {
+	if p := in.message.peer; in.receive.room(in.message.size) == in.message.size {
+		p.unclaimed.PushBack(&in.unclaimed)
+		p.link.WatchForSilence()
 	}
-	d.unclaimed.Remove()
-	if in.stage == pulling {
-		in.peer.link.Dequeue(&d.slot)
-	}
-	d.region.Size, d.word, d.copied = 0, link.StateWord{}, false
 }
 
-// Idle implements [link.MessageHandler]: it copies a message that its sender has been
-// slow to stream.
-func (p *peer) Idle() bool {
-	for first := p.unclaimed.Front(); first != nil; first = p.unclaimed.Front() {
+// Silent implements [link.MessageHandler]. It copies the oldest message that the sender has not begun
+// to stream.
+func (p *peer) Silent() (again bool) {
+	if first := p.unclaimed.Front(); first != nil {
+		in := first.Item
 		first.Remove()
-		if in := first.Item; in.claim() {
-			in.pull(in.end)
-			return true
+		if ours := in.claim(); ours {
+			in.contested = false
+			in.startPull()
 		}
 	}
-	return false
+	return p.unclaimed.Front() != nil
 }
 
 func (in *inbound) pull(end int) {
-	in.stage, in.end, in.path = pulling, end, directPath(in.direct.region)
-	in.peer.link.EnqueueBulk(&in.direct.slot)
+	in.stage, in.end, in.path = pulling, end, directPath(in.message.region())
+	in.message.peer.link.EnqueueBulk(&in.slot)
 }
 
-// Advance implements [link.Item]: it copies the next piece from the sender.
+// Advance implements [link.Item]. It copies the next piece from the sender, outside the monitor, and
+// takes the next step when our part is in place or cannot be.
 func (in *inbound) Advance() (n int, ok bool) {
-	d, l := &in.direct, in.peer.link
+	m := in.message
+	c := m.context
 	n = min(in.end-in.have, link.CopyPiece)
-	err := l.Copy(d.region, in.have, in.buf[in.have:in.have+n], false)
-	if err == nil {
-		if in.have += n; in.have < in.end {
-			return n, true
-		}
+	in.copying = true
+	err := m.peer.link.Copy(m.region(), in.have, in.buf[in.have:in.have+n], false)
+	in.copying = false
+	if c.Err() != nil && in.interruptible() {
+		m.drop()
+		c.settle()
+		return n, true
 	}
-	in.stage = awaiting
-	l.Dequeue(&d.slot)
-	switch size := in.message.size; {
-	case errors.Is(err, link.ErrPeerGone) || err != nil && d.word.Has(revoked):
-		// The connection is about to say so, or the sender's Cancel is on its way.
-	case errors.Is(err, transport.ErrIndirect) || err != nil && in.senderMayWrite():
-		in.end, in.path = size, byPipeline
+	if err == nil {
+		in.have += n
+	}
+	if err == nil && in.have < in.end {
+		return n, true
+	}
+	in.slot.Remove()
+	switch {
+	case errors.Is(err, link.ErrPeerGone) || err != nil && m.stateWord().Has(revoked):
+		in.stage = doomed
+	case err != nil: // frames still work
+		in.end, in.path = m.size, byPipeline
 		in.grant(false)
-	case err != nil:
-		l.Post(wire.Refuse{ID: in.id, Cause: err.Error()}.Encode())
-		in.drop(err)
-	case in.have == size || d.copied:
+	case in.have == m.size || in.halfCopied:
 		in.commit()
 	case in.claim():
-		in.pull(size)
+		in.pull(m.size)
+	default:
+		in.stage = awaitHalf
 	}
 	return n, true
 }
 
-// onHalf handles the sender's word on its half.
+// onHalf handles the frame that says that the sender has copied its half, or that it cannot.
 func (in *inbound) onHalf(copied bool) {
 	switch {
-	case in.direct.shared.Size == 0 || in.stage == arriving:
-	case copied && in.stage == awaiting && in.have == in.end:
-		in.commit()
-	case copied:
-		in.direct.copied = true
-	default:
+	case in.shared.Size == 0 || in.stage != pulling && in.stage != awaitHalf: // we have turned to frames
+	case !copied:
 		in.pull(in.message.size)
+	case in.stage == awaitHalf:
+		in.commit()
+	default:
+		in.halfCopied = true
 	}
 }
 
-// commit is called when every byte is in place.
+// commit is called when every byte that the receive takes is in place, and the send may still be cancelled.
 func (in *inbound) commit() {
-	d, l := &in.direct, in.peer.link
-	in.have, in.end = in.message.size, in.message.size
-	if d.word.Number == 0 {
-		l.Signal(wire.KindPulled, in.id)
-	} else if d.word.Set(committed, revoked) {
-		l.Signal(wire.KindTaken, in.id)
+	m := in.message
+	l := m.peer.link
+	in.have, in.end = len(in.buf), len(in.buf)
+	if m.word == 0 {
+		in.stage = awaitAnswer
+		l.Post(wire.Signal(wire.KindPulled, m.id))
+	} else if won := m.stateWord().Set(committed, revoked); won {
+		l.Post(wire.Signal(wire.KindTaken, m.id))
 		in.arrive()
+	} else {
+		in.stage = doomed
 	}
 }

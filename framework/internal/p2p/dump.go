@@ -1,7 +1,6 @@
 package p2p
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,13 +11,12 @@ import (
 
 var (
 	outboundTexts = [...]string{
-		held: "send, waiting for credit or a connection", queued: "send, waiting for room",
-		streaming: "send, streaming", offered: "send, waiting for its receive",
-		copying: "send, copying", confirming: "send, waiting for room",
+		queued: "send, waiting for room or a connection", offered: "send, waiting for its receive",
+		streaming: "send, streaming", writing: "send, copying", confirming: "send, waiting for room",
 	}
 	inboundTexts = [...]string{
-		announced: "receive, starting", arriving: "receive, streaming", pulling: "receive, copying",
-		awaiting: "receive, waiting for the sender", arrived: "receive, finishing",
+		arriving: "receive, streaming", pulling: "receive, copying", awaitHalf: "receive, waiting for the sender",
+		awaitAnswer: "receive, waiting for the sender", doomed: "receive, waiting for the sender",
 	}
 )
 
@@ -69,9 +67,6 @@ func (p Pending) String() string {
 	return fmt.Sprintf("%s: %s, %s, %d bytes", p.state, rank, tag, p.size)
 }
 
-// Group returns the group that the context belongs to.
-func (c *Context) Group() *Group { return c.group }
-
 // pending takes a rank of the group.
 func (c *Context) pending(state string, r *request, pattern match.Pattern, size int) Pending {
 	p := Pending{Context: c, Peer: Any, request: r, state: state, tag: pattern.Tag(), size: size}
@@ -83,86 +78,71 @@ func (c *Context) pending(state string, r *request, pattern match.Pattern, size 
 
 // Pending lists the requests that have not ended, and the messages that have no receive.
 func (e *Endpoint) Pending() (requests, unmatched []Pending) {
-	groups := e.allGroups()
-	slices.SortFunc(groups, func(a, b *Group) int { return cmp.Compare(a.serial, b.serial) })
-	for _, g := range groups {
-		for i := range g.contexts {
-			requests, unmatched = g.contexts[i].appendPending(requests, unmatched)
+	e.poller.Do(func() {
+		for _, g := range e.allGroups() {
+			for i := range g.contexts {
+				requests, unmatched = append(requests, g.contexts[i].pendingRequests()...), append(unmatched, g.contexts[i].unmatched()...)
+			}
 		}
-	}
-	for _, p := range e.peers {
-		requests = p.appendTransfers(requests)
-	}
+	})
 	return requests, unmatched
 }
 
-func (c *Context) appendPending(requests, unmatched []Pending) (_, _ []Pending) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, r := range c.posted.Items() {
-		requests = append(requests, c.pending("receive, waiting for a message", r, r.pattern, len(r.buf)))
-	}
-	for _, r := range c.probes.Items() {
-		requests = append(requests, c.pending("probe, waiting for a message", r, r.pattern, 0))
-	}
-	for _, m := range append(c.unexpected.Items(), c.early.Items()...) {
-		unmatched = append(unmatched,
-			Pending{Context: c, Peer: m.peer.link.Rank(), state: "message with no receive", tag: m.envelope.Tag(), size: m.size})
-	}
-	return requests, unmatched
-}
-
-func (p *peer) appendTransfers(requests []Pending) []Pending {
-	p.link.Lock()
-	defer p.link.Unlock()
-	for _, o := range p.outbounds.Items() {
-		send := o.context.pending(outboundTexts[o.stage], o.request, match.NewPattern(o.to, int(o.envelope.Tag)), len(o.buf))
-		send.Moving = o.stage != held && o.stage != offered
-		requests = append(requests, send)
-	}
-	for _, in := range p.inbounds.Items() {
-		in.context.mu.Lock()
-		if in.receive != nil {
-			receive := in.context.pending(inboundTexts[in.stage], in.receive, in.message.envelope, in.message.size)
-			receive.Moving = true
-			requests = append(requests, receive)
+func (c *Context) pendingRequests() (requests []Pending) {
+	for _, r := range c.receives.Items() {
+		p := c.pending("receive, waiting for a message", r, r.pattern, len(r.buf))
+		if in := r.inbound; in != nil {
+			p = c.pending(inboundTexts[in.stage], r, in.message.entry.Pattern(), in.message.size)
+			p.Moving = true
+		} else if r.op == opProbe {
+			p.state = "probe, waiting for a message"
 		}
-		in.context.mu.Unlock()
+		requests = append(requests, p)
+	}
+	for n := c.sends.Front(); n != nil; n = n.Next() {
+		o := n.Item
+		p := c.pending(outboundTexts[o.stage], o.request, o.request.pattern, len(o.buf))
+		if o.inUnfunded.Listed() {
+			p.state = "send, waiting for credit or its receive"
+		}
+		p.Moving = o.stage != offered && o.peer.maxWhole >= 0
+		requests = append(requests, p)
 	}
 	return requests
 }
 
-// DescribePeers gives the state and counters of each peer that has been in touch, one to a line.
-func (e *Endpoint) DescribePeers() (lines []string) {
-	for _, p := range e.peers {
-		if line := p.describe(); line != "" {
-			lines = append(lines, line)
+func (c *Context) unmatched() (messages []Pending) {
+	for _, m := range c.messages.Items() {
+		if m.inbound == nil || m.inbound.receive == nil {
+			messages = append(messages,
+				Pending{Context: c, Peer: m.peer.link.Info().Rank, state: "message with no receive", tag: m.entry.Pattern().Tag(), size: m.size})
 		}
 	}
+	return messages
+}
+
+// DescribePeers gives the state and counters of each peer that has been in touch, one to a line.
+func (e *Endpoint) DescribePeers() (lines []string) {
+	e.poller.Do(func() {
+		for _, p := range e.peers {
+			if p.link.Info().Transport != "" || p.link.Fate() != nil {
+				lines = append(lines, p.describe())
+			}
+		}
+	})
 	return lines
 }
 
 func (p *peer) describe() string {
-	l := p.link
-	l.Lock()
-	defer l.Unlock()
-	if l.Route() == "" && l.Fate() == nil {
-		return ""
-	}
-	counters := l.Counters()
-	l.LockSend()
-	defer l.UnlockSend()
-	state := fmt.Sprintf("over %s; credit left: ours %d, its %d", l.Route(), p.credit, int64(p.endpoint.window)+p.allowed.Load()-p.charged-int64(p.gathered))
-	if fate := l.Fate(); fate != nil {
+	info, counters := p.link.Info(), p.link.Counters()
+	state := fmt.Sprintf("over %s; credit left: ours %d, its %d", info.Transport, p.sendWindow.available, p.receiveWindow.available())
+	if fate := p.link.Fate(); fate != nil {
 		state = fate.Cause.Error()
 	}
 	line := fmt.Sprintf("rank %d: %s; sent %d messages, %d bytes; received %d, %d",
-		l.Rank(), state, p.messagesSent, p.bytesSent, p.messagesReceived, p.bytesReceived)
+		info.Rank, state, p.messagesSent, p.bytesSent, p.messagesReceived, p.bytesReceived)
 	for _, name := range slices.Sorted(maps.Keys(counters)) {
 		line += fmt.Sprintf("; %s %d", name, counters[name])
-	}
-	if p.blocked.Load() {
-		line += "; it holds messages back for want of credit"
 	}
 	return line
 }

@@ -4,37 +4,28 @@
 // a message matches only receives of its own [Context]. What is shared by all groups,
 // such as credit, belongs to the [Endpoint] and its peers.
 //
-// A send that is short, has credit and finds room is one frame, with no state behind
-// it (send.go). Any other is an outbound (outbound.go), which goes through these stages:
+// # A message
 //
-//	held       blocked on credit, or behind a message that is    backlog.go
-//	queued     waiting for room in the connection
-//	streaming  its pieces are going out
-//	offered    too long to send unasked, so the receiver decides how it moves
+// Every message is announced at once, in the order of the sends. If it is short and has credit
+// (flow.go), its bytes follow unasked, and it is eager. Any other is an offer, whose bytes stay
+// with the sender until they are wanted. A send that needs more than one frame is followed by an
+// outbound (outbound.go), and at the other end by an inbound (inbound.go), which may copy
+// straight from the sender's memory (direct.go).
 //
-// A message that arrives takes the oldest posted receive that matches, or waits as an
-// unexpected message (context.go). Unless it is whole in one frame, an inbound follows
-// its transfer (inbound.go), which may be a direct copy (direct.go).
-//
-// Cancelling loses nothing. A cancelled receive gives its message back, with whatever
-// has arrived in a private buffer. A cancelled send gives its receive back.
+// Whoever is waiting polls the links, which hand each frame to its peer (peer.go). A message that
+// arrives takes the oldest receive that matches, or waits for one (matching.go). Cancelling loses
+// nothing and reorders nothing.
 //
 // # Locks
 //
-// They are taken in this order, between a link's receive lock and its send lock.
-//
-//   - The endpoint's lock guards the table of groups.
-//   - A group's lock guards its subscribers and its notice.
-//   - A context's lock guards its receives and messages, and the ties between them.
-//
-// A link's receive lock guards the peer's outbounds and inbounds. Its send lock guards
-// the credit that we may spend.
+// The package has none. All its state is inside the monitor of the rank's [progress.Poller]. Exported
+// functions enter that themselves, except those of handlers and those that say otherwise.
 package p2p
 
 import (
 	"errors"
-	"sync"
-	"sync/atomic"
+	"maps"
+	"slices"
 
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/link"
@@ -65,33 +56,34 @@ var (
 
 // An Endpoint is one rank's messages.
 type Endpoint struct {
-	mesh   *link.Mesh
-	poller *progress.Poller
-	heap   *heap.Heap
-	peers  []*peer
+	poller               *progress.Poller
+	heap                 *heap.Heap
+	peers                []*peer // by rank in the job
+	eagerLimit, shareMin int
 
-	eagerLimit, window, shareMin int
-	blockedPeers                 atomic.Int32 // those that hold messages back
-	offers                       atomic.Int32 // our own long messages under way
-
-	mu         sync.Mutex
 	groups     map[uint64]*Group // by serial number
 	diedIn     map[uint64]bool   // the groups that were closed during a panic, for members that bind them later
 	lastSerial uint64
 	freeIDs    []int
 	closed     bool
+
+	finished uint64 // counts the requests that have, so that WaitAny can take them in that order
+
+	requests  spares[request]
+	messages  spares[message]
+	outbounds spares[outbound]
+	inbounds  spares[inbound]
+	buffers   spareBuffers
 }
 
 // New returns an endpoint whose handlers must be given to the mesh's links.
 func New(set *params.Set, mesh *link.Mesh, h *heap.Heap) *Endpoint {
 	e := &Endpoint{
-		mesh: mesh, poller: mesh.Poller(), heap: h, peers: make([]*peer, mesh.Size()), groups: map[uint64]*Group{}, diedIn: map[uint64]bool{},
-		eagerLimit: eagerLimit.Get(set), window: creditWindow.Get(set), shareMin: shareMin.Get(set),
+		poller: mesh.Poller, heap: h, eagerLimit: eagerLimit.Get(set), shareMin: shareMin.Get(set),
+		groups: map[uint64]*Group{}, diedIn: map[uint64]bool{},
 	}
-	for rank := range e.peers {
-		p := &peer{endpoint: e, link: mesh.Link(rank), maxAtOnce: -1}
-		e.peers[rank] = p
-		p.backlog.slot.Item = (*announcer)(p)
+	for rank := range mesh.Links {
+		e.peers = append(e.peers, &peer{endpoint: e, link: &mesh.Links[rank], maxWhole: -1, receiveWindow: newReceiveWindow(mesh.Credit)})
 	}
 	return e
 }
@@ -101,34 +93,20 @@ func (e *Endpoint) Handler(rank int) link.MessageHandler { return e.peers[rank] 
 
 // Close fails every call of every group. The mesh's goodbye tells the other ranks.
 func (e *Endpoint) Close() error {
-	e.mu.Lock()
-	e.closed = true
-	e.mu.Unlock()
 	var errs []error
-	for _, g := range e.allGroups() {
-		errs = append(errs, g.abort())
-	}
+	e.poller.Do(func() {
+		e.closed = true
+		for _, g := range e.allGroups() {
+			errs = append(errs, g.failCalls())
+		}
+	})
 	return errors.Join(errs...)
 }
 
-func (e *Endpoint) group(serial uint64) *Group {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.groups[serial]
-}
-
-func (e *Endpoint) hasDiedIn(serial uint64) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.diedIn[serial]
-}
-
-func (e *Endpoint) allGroups() []*Group {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	groups := make([]*Group, 0, len(e.groups))
-	for _, g := range e.groups {
-		groups = append(groups, g)
+// allGroups returns a snapshot of the groups, oldest first.
+func (e *Endpoint) allGroups() (groups []*Group) {
+	for _, serial := range slices.Sorted(maps.Keys(e.groups)) {
+		groups = append(groups, e.groups[serial])
 	}
 	return groups
 }

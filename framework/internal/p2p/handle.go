@@ -4,152 +4,205 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
+
+	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/progress"
 )
 
-// A Request is a handle on a send or receive in progress. It is spent once it has
-// given its outcome.
+// A Request is a handle on a send or receive in progress. It is spent once it has given its outcome.
+// A send that was finished when it started has no state behind it: its outcome is in the handle.
 type Request handle
 
+// A handle has four fields at most, so that the compiler keeps one in registers.
 type handle = struct {
-	request    *request
-	receipt    *receipt // in place of the request, for a send that went at once
-	generation uint32
+	request *request
+	// With a request, serial is that request's generation. Without one it is the endpoint's count of
+	// finished requests, which is never 0, and the other two are the send's Status.
+	serial   uint64
+	envelope match.Pattern
+	size     int
 }
 
 var (
 	errSpent      = errors.New("comm: this request has already been waited for")
 	errNotRequest = errors.New("comm: this Request did not come from Isend or Irecv")
+	errTwoJobs    = errors.New("comm: WaitAny has requests of two jobs")
 )
 
-// A receipt is all that is left of a send that has succeeded.
-type receipt struct {
-	spent  atomic.Uint32 // equals issued unless a Request is yet to be waited for
-	issued uint32
-	status Status
-	next   *receipt
-}
-
-// A receiptRing hands out receipts in turn. Spending one needs no lock.
-type receiptRing struct {
-	latest *receipt
-	size   int
-}
-
-func (ring *receiptRing) issue(status Status) Request {
-	if ring.latest == nil || ring.latest.next.spent.Load() != ring.latest.next.issued {
-		ring.makeRoom()
-	}
-	r := ring.latest.next
-	ring.latest, r.status = r, status
-	r.issued++
-	return Request{receipt: r, generation: r.issued}
-}
-
-// makeRoom puts a new receipt next. In a ring that is full, it replaces the one in use.
-func (ring *receiptRing) makeRoom() {
-	r := &receipt{}
-	switch {
-	case ring.latest == nil:
-		ring.latest = r
-	case ring.size < maxSpareRequests:
-		r.next = ring.latest.next
-		ring.size++
-	default:
-		r.next = ring.latest.next.next
-	}
-	ring.latest.next = r
-}
-
-func (r *receipt) spend(generation uint32) bool {
-	return r.spent.CompareAndSwap(generation-1, generation)
-}
-
-// finished returns a request that has its outcome already.
-func (c *Context) finished(status Status, err error) Request {
-	c.mu.Lock()
-	r := c.newRequestLocked(context.Background(), opSend, 0, nil)
-	r.status, r.err = status, err
-	r.done.Set()
-	c.mu.Unlock()
-	return r.handle()
-}
+func (r *request) handle() Request { return Request{request: r, serial: r.generation} }
 
 // pending returns the request, unless Wait would return at once or cancel it.
 func (h Request) pending() *request {
-	if r := h.request; r != nil && r.generation.Load() == h.generation && !r.done.Done() && r.ctx.Err() == nil {
+	if r := h.request; r != nil && r.generation == h.serial && !r.done.Done() && r.ctx.Err() == nil {
 		return r
 	}
 	return nil
 }
 
-// Wait returns the outcome.
-func (h Request) Wait() (Status, error) {
-	if h.receipt != nil {
-		status := h.receipt.status
-		if !h.receipt.spend(h.generation) {
-			return noStatus, errSpent
-		}
-		return status, nil
-	}
-	r := h.request
-	if r == nil {
+// spend is Wait inside the monitor.
+func (h Request) spend() (Status, error) {
+	switch r := h.request; {
+	case r == nil && h.serial != 0:
+		return Status{Source: h.envelope.Source(), Tag: h.envelope.Tag(), Size: h.size}, nil
+	case r == nil:
 		return noStatus, errNotRequest
-	}
-	if !r.generation.CompareAndSwap(h.generation, h.generation+1) {
+	case r.generation != h.serial:
 		return noStatus, errSpent
+	default:
+		r.generation++
+		return r.collect()
 	}
-	return r.collect()
 }
 
-// Test polls once, and returns the outcome if there is one.
-func (h Request) Test() (Status, bool, error) {
-	if r := h.pending(); r != nil {
-		r.activateLink()
-		r.context.endpoint.poller.Poll(&r.done)
-		if !r.done.Done() {
-			return noStatus, false, nil
+// Wait returns the outcome.
+func (h Request) Wait() (status Status, err error) {
+	if h.request == nil {
+		return h.spend()
+	}
+	h.request.endpoint.poller.Do(func() { status, err = h.spend() })
+	return status, err
+}
+
+// Test polls, and returns the outcome if there is one.
+func (h Request) Test() (status Status, done bool, err error) {
+	if h.request == nil {
+		status, err = h.spend()
+		return status, true, err
+	}
+	poller := h.request.endpoint.poller
+	poller.Do(func() {
+		if r := h.pending(); r != nil {
+			r.expect()
+			poller.Poll(&r.done)
 		}
-	}
-	status, err := h.Wait()
-	return status, true, err
+		status, done = noStatus, h.pending() == nil
+		if done {
+			status, err = h.spend()
+		}
+	})
+	return status, done, err
 }
 
-// WaitAll waits for every request that is not zero, and joins their errors.
+// WaitAll waits for every request that is not zero, and joins their errors. Requests tend to finish in
+// order, so it begins with the last, whose wait then serves for all.
 func WaitAll[R ~handle](requests []R) error {
 	var errs []error
-	var locked *Context
-	// Requests tend to finish in order, so a wait for the last one serves for all.
-	for i := len(requests) - 1; i >= 0; i-- {
-		h := Request(requests[i])
-		r := h.request
-		if r == nil {
-			if h.receipt != nil && !h.receipt.spend(h.generation) {
-				errs = append(errs, errSpent)
-			}
+	for i := len(requests) - 1; i >= 0; {
+		last := Request(requests[i]).request
+		if last == nil {
+			i--
 			continue
 		}
-		if !r.generation.CompareAndSwap(h.generation, h.generation+1) {
-			errs = append(errs, errSpent)
-			continue
-		}
-		if r.context != locked || !r.done.Done() || r.message != nil {
-			if locked != nil {
-				locked.mu.Unlock()
+		last.endpoint.poller.Do(func() { // for as long as the requests are of one job
+			for ; i >= 0; i-- {
+				h := Request(requests[i])
+				if h.request == nil {
+					continue
+				}
+				if h.request.endpoint != last.endpoint {
+					return
+				}
+				if _, err := h.spend(); err != nil {
+					errs = append(errs, err)
+				}
 			}
-			r.waitAndLock()
-			locked = r.context
-		}
-		if err := r.recycleLocked(); err != nil {
-			errs = append(errs, err)
-		}
-	}
-	if locked != nil {
-		locked.mu.Unlock()
+		})
 	}
 	if errs == nil {
 		return nil
 	}
 	slices.Reverse(errs)
 	return errors.Join(errs...)
+}
+
+// WaitAny ends the request that finished first, zeroes its element and returns its index. It returns
+// -1 if all are zero or ctx ends first.
+func WaitAny[R ~handle](ctx context.Context, requests []R) (index int, status Status, err error) {
+	var e *Endpoint
+	for i := range requests {
+		switch r := Request(requests[i]).request; {
+		case r == nil:
+		case e == nil:
+			e = r.endpoint
+		case e != r.endpoint:
+			return -1, noStatus, errTwoJobs
+		}
+	}
+	take := func() {
+		index, status = firstFinished(requests), noStatus
+		for index < 0 && e != nil && err == nil {
+			err = awaitAny(ctx, e, requests)
+			index = firstFinished(requests)
+		}
+		if index >= 0 {
+			status, err = Request(requests[index]).spend()
+			requests[index] = R{}
+		}
+	}
+	if e == nil {
+		take()
+	} else {
+		e.poller.Do(take)
+	}
+	return index, status, err
+}
+
+// firstFinished returns the index of a request that is not pending, or -1. Of those that have finished
+// it takes the earliest, so that none is starved.
+func firstFinished[R ~handle](requests []R) (index int) {
+	index = -1
+	var earliest uint64
+	for i := range requests {
+		h := Request(requests[i])
+		at := h.serial
+		switch r := h.request; {
+		case r == nil && h.serial != 0:
+		case r == nil || h.pending() != nil:
+			continue
+		case r.generation != h.serial || !r.done.Done():
+			return i
+		default:
+			at = r.finishedAt
+		}
+		if index < 0 || at < earliest {
+			index, earliest = i, at
+		}
+	}
+	return index
+}
+
+// awaitAny returns when one of the requests, which are all zero or pending, is no longer so.
+func awaitAny[R ~handle](ctx context.Context, e *Endpoint, requests []R) error {
+	// A spare request lends its event, so that nothing is allocated. Its generation tells a late
+	// callback that the event is no longer ours.
+	holder := e.requests.get()
+	generation, watched := holder.generation, ctx.Done()
+	for i := range requests {
+		r := Request(requests[i]).request
+		if r == nil {
+			continue
+		}
+		r.done.Also = &holder.done
+		if done := r.ctx.Done(); done != nil && done != watched {
+			watched = done
+			defer context.AfterFunc(r.ctx, func() {
+				e.poller.Do(func() {
+					if holder.generation == generation {
+						e.poller.Complete(&holder.done)
+					}
+				})
+			})()
+		}
+		r.expect()
+	}
+	err := e.poller.Await(ctx, &holder.done)
+	for i := range requests {
+		if r := Request(requests[i]).request; r != nil && r.done.Also == &holder.done {
+			r.done.Also = nil
+		}
+	}
+	holder.generation++
+	holder.done = progress.Event{}
+	e.requests.put(holder)
+	return err
 }

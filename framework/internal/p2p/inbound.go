@@ -4,167 +4,160 @@ import (
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/list"
-	"github.com/gomca/gomca/framework/internal/match"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// An offered message stays at its sender until it has a receive. The receiver then
-// grants a range of it, and the sender streams that:
+// The receiver of an offer grants a range of it, and the sender streams that:
 //
 //	Offer ->    <- Grant    Data ->    Data ->
 //
-// The last piece is the commit point: until it goes, the sender can Cancel, and then the
-// send has succeeded. So a receive that was granted only a part cannot give its message
-// back. One that may be cancelled and has too little room therefore takes the whole
-// message into a private buffer.
+// The last piece is the commit point. Until it goes, the sender can Cancel, and after that the send has
+// succeeded. So the receiver must keep the whole message, even if its receive is cancelled meanwhile.
+// The pieces go straight into the receive's buffer if there is one with room, and otherwise into a
+// buffer of our own.
+//
+// That would not do for a long message whose receive is too short, or for a synchronous one. Such a
+// transfer is provisional: the sender streams only what the receive takes, and goes on waiting. The
+// receiver then commits as after a direct copy (direct.go). If the receive is cancelled first, the
+// pieces are discarded, and the next receive starts again.
 
-// An inbound is the receiving side of a message that is not whole in one frame, or is
-// early. The link's receive lock guards it. It is reused only for the same peer, so
-// that lock is the right one even for a caller who finds it reused.
+// An inbound is the receiving side of a message whose bytes are on their way.
 type inbound struct {
-	peer    *peer
-	context *Context // nil while it is spare
 	message *message
-	receive *request // guarded by the context's lock; nil while the message has none
-	id      uint64   // of its offer, or 0
+	receive *request // nil while it is not tied
+	stage   inboundStage
 
-	stage inboundStage
-	// The bytes from have to end are on their way into buf, which is the receive's
-	// buffer if inPlace is set and otherwise the message's.
-	buf       []byte
-	have, end int
-	inPlace   bool
-	saving    bool // a cancelled receive is copying its bytes to the message's buffer
-	path      path
+	// The bytes from have to end are due in buf. That is chosen when the first of them come.
+	buf         []byte
+	have, end   int
+	place       place
+	provisional bool
+	copying     bool // a goroutine is copying to or from the receive's buffer, outside the monitor
+	path        path
 
-	direct inboundDirect
-
-	byID, byPlace match.Node[inbound]
-	place         uint64
+	// The rest is for direct copies.
+	slot       link.Slot
+	contested  bool                // the Grant was, and no piece has come yet
+	unclaimed  list.Node[*inbound] // among those of the peer that are so, and tied
+	shared     transport.Region    // our buffer, if the sender was invited to write it
+	halfCopied bool                // the sender has written its half
 }
 
 type inboundStage uint8
 
 const (
-	announced inboundStage = iota // nothing has been asked for
-	arriving                      // pieces are coming
-	pulling                       // we are copying from the sender's memory
-	awaiting                      // the sender has the next move in a direct copy
-	arrived                       // all that was asked for is here for good
+	arriving    inboundStage = iota // pieces are coming
+	pulling                         // we are copying from the sender's memory
+	awaitHalf                       // we have copied our half, and the sender is copying its own
+	awaitAnswer                     // we have what we need, and have asked the sender to confirm
+	doomed                          // the sender has cancelled or died, and we are about to hear of it
 )
 
-// inboundDirect is the part of an inbound that only direct.go uses.
-type inboundDirect struct {
-	slot       link.Slot
-	unclaimed  list.Node[*inbound]
-	region     transport.Region // the sender's buffer, if it has offered that
-	word       link.StateWord
-	senderIdle bool             // the sender has nothing to do but this message
-	shared     transport.Region // our buffer, if the sender was invited to write it
-	copied     bool             // the sender has written its half
-}
+// A place says what an inbound's buf is.
+type place uint8
 
 const (
-	maxSpareTransfers = 64
-	// maxSpill is the longest message that a receive with too little room takes whole.
-	maxSpill = 256 << 20
+	undecided place = iota
+	inReceive
+	inMessage
+	discarded // there is none
 )
 
-// newInboundLocked starts to follow a message.
-func (p *peer) newInboundLocked(c *Context, m *message, id uint64) *inbound {
-	var in *inbound
-	if n := len(p.spareInbounds) - 1; n >= 0 {
-		in, p.spareInbounds = p.spareInbounds[n], p.spareInbounds[:n]
-	} else {
-		in = &inbound{peer: p}
-		in.direct.slot.Item, in.direct.unclaimed.Item = in, in
-	}
-	in.context, in.message, in.id, m.inbound = c, m, id, in
-	in.stage, in.have, in.end, in.inPlace, in.path = announced, 0, 0, false, byPipeline
-	p.inbounds.Insert(&in.byID, in, id, m.order)
+func (m *message) newInbound() *inbound {
+	in := m.peer.endpoint.inbounds.get()
+	*in = inbound{message: m, end: m.size, path: byPipeline}
+	in.slot.Item, in.unclaimed.Item, m.inbound = in, in, in
 	return in
 }
 
-// retire ends an inbound that neither a message nor a receive refers to any more.
+// retire ends an inbound, and unties its receive.
 func (in *inbound) retire() {
-	p := in.peer
-	p.inbounds.Remove(&in.byID)
-	if in.byPlace.Filed() {
-		p.early.Remove(&in.byPlace)
+	m := in.message
+	p := m.peer
+	if in.shared.Size != 0 {
+		p.link.Unexport(&in.shared)
+		p.link.Hold(-1)
 	}
-	in.endDirect()
-	if p.eager == in {
-		p.eager = nil
-	}
+	in.slot.Remove()
+	in.untie()
 	if p.filling == in {
 		p.filling = nil
 	}
-	in.context, in.message, in.buf = nil, nil, nil
-	if !in.saving && len(p.spareInbounds) < maxSpareTransfers {
-		p.spareInbounds = append(p.spareInbounds, in)
+	if p.eager == m {
+		p.eager = nil
+	}
+	m.inbound, in.message, in.buf = nil, nil, nil
+	p.endpoint.inbounds.put(in)
+}
+
+// untie leaves a receive that is still posted to be matched again. Settle must follow.
+func (in *inbound) untie() {
+	in.unclaimed.Remove()
+	if r := in.receive; r != nil {
+		in.receive, r.inbound = nil, nil
+		r.context.contend(r)
 	}
 }
 
-func (in *inbound) lockAndAdvance() {
-	in.peer.link.Lock()
-	defer in.peer.link.Unlock()
-	in.advance()
+// tie gives a message that is not whole to a receive, and asks for its bytes unless they are coming.
+func (m *message) tie(r *request) {
+	in, fresh := m.inbound, m.inbound == nil
+	if fresh {
+		in = m.newInbound()
+	}
+	in.receive, r.inbound = r, in
+	if fresh {
+		in.fetch()
+	} else if in.contested {
+		in.watchSender()
+	}
+	in.lookAhead()
 }
 
-// advance takes the next step for a message that has got a receive, or whose bytes have
-// arrived. It does nothing if there is no step to take.
-func (in *inbound) advance() {
-	c, m := in.context, in.message
-	if c == nil || in.saving || in.stage != announced && in.stage != arrived {
-		return
-	}
-	c.mu.Lock()
-	r := in.receive
-	switch {
-	case r == nil && in.stage == arrived && !m.early:
-		m.inbound, m.path = nil, in.path
-		c.mu.Unlock()
-		in.retire()
-	case r == nil:
-		c.mu.Unlock()
-	case in.stage == arrived:
-		envelope, size := m.envelope, m.size
-		r.inbound, in.receive, m.inbound = nil, nil, nil
-		if in.inPlace {
-			c.spareMessages.put(m)
-		} else {
-			r.message = m
-		}
-		c.mu.Unlock()
-		in.peer.notePath(in.path)
-		in.retire()
-		r.finishReceive(envelope, size)
-	default:
-		c.mu.Unlock()
-		in.fetch(r)
-	}
-}
-
-// fetch asks for the bytes of an offered message that a receive needs.
-func (in *inbound) fetch(r *request) {
+// fetch starts the transfer of an offer that has a receive.
+func (in *inbound) fetch() {
 	m := in.message
-	short := r.room(m.size) < m.size
-	if short && r.ctx.Done() != nil && m.size <= maxSpill {
-		m.data = make([]byte, m.size)
-		in.buf = m.data
-	} else {
-		in.buf, in.inPlace = r.buffer(m.size), true
-	}
-	in.end = len(in.buf)
-	if short || !in.startDirect(r) {
+	room := in.receive.room(m.size)
+	in.provisional = m.kind == wire.Synchronous || room < m.size && m.size > m.peer.endpoint.eagerLimit && m.kind != wire.Short
+	switch {
+	case room == m.size && m.pullable():
+		in.startPull()
+	case in.provisional:
+		in.end = room
 		in.grant(false)
+	default:
+		in.grant(room == m.size && m.contestable())
 	}
 }
 
 func (in *inbound) grant(contested bool) {
-	in.stage = arriving
-	in.peer.link.Post(wire.Grant{ID: in.id, From: in.have, To: in.end, Contested: contested}.Encode())
+	in.stage, in.contested = arriving, contested
+	in.message.peer.link.Post(wire.Grant{ID: in.message.id, From: in.have, To: in.end, Contested: contested}.Encode())
+	if contested && in.receive != nil {
+		in.watchSender()
+	}
+}
+
+// lookAhead lets a run of long messages overlap. The next message with this one's source and tag cannot
+// be tied before this one has arrived. But if a receive with room is next in line for it, it can be
+// granted: the sender streams one message after another, so its first piece will find it tied.
+func (in *inbound) lookAhead() {
+	m, c := in.message, in.message.context
+	if in.stage != arriving || in.provisional || c.messages.Empty() {
+		return
+	}
+	r := c.receives.Next(&in.receive.entry)
+	if r == nil || r.op == opProbe {
+		return
+	}
+	next := c.messages.Match(m.entry.Pattern())
+	if next == m {
+		next = c.messages.Next(&m.entry)
+	}
+	if next != nil && next.id != 0 && next.inbound == nil && next.kind != wire.Synchronous && !next.pullable() && r.room(next.size) == next.size {
+		next.newInbound().grant(next.contestable())
+	}
 }
 
 // onPiece stores the next piece of the message.
@@ -172,92 +165,121 @@ func (in *inbound) onPiece(piece []byte) error {
 	if in.stage != arriving || len(piece) > in.end-in.have {
 		return wire.Violation("a piece of %d bytes that nobody asked for", len(piece))
 	}
-	in.direct.unclaimed.Remove()
-	in.peer.filling = in
-	in.filled(in.peer.link.CopyOut(in.buf[in.have:in.end], piece))
+	p := in.message.peer
+	if in.place == undecided {
+		in.choosePlace()
+	}
+	in.contested = false
+	in.unclaimed.Remove()
+	if in.place != discarded {
+		p.filling = in
+		p.link.CopyOut(in.buf[in.have:in.end], piece)
+	}
+	in.filled(len(piece))
 	return nil
 }
 
+func (in *inbound) choosePlace() {
+	m, r := in.message, in.receive
+	if r != nil && r.room(m.size) == in.end {
+		in.buf, in.place = r.buffer(m.size), inReceive
+		return
+	}
+	m.data = m.peer.endpoint.buffers.get(m.size)
+	in.buf, in.place = m.data.bytes, inMessage
+}
+
+// filled counts bytes that have been stored.
 func (in *inbound) filled(n int) {
-	if in.have += n; in.have == in.end {
+	in.have += n
+	if in.have < in.end {
+		return
+	}
+	c := in.message.context
+	in.message.peer.filling = nil
+	switch {
+	case in.place == discarded:
+		in.retire()
+		c.settle()
+	case in.provisional:
+		in.commit()
+	default:
 		in.arrive()
 	}
 }
 
-// arrive is called when the bytes that were asked for are in place, and committed.
+// arrive is called when the bytes that were asked for are in place, and the send has succeeded.
 func (in *inbound) arrive() {
-	p := in.peer
-	in.stage = arrived
-	p.countReceived(in.message.size)
-	if p.eager == in {
-		p.eager = nil
+	m, r := in.message, in.receive
+	c, p := m.context, m.peer
+	p.countReceived(m.size)
+	m.path = in.path
+	if m.id != 0 {
+		p.offers.remove(m.id)
+		m.id = 0
 	}
-	p.filling = nil
-	in.advance()
+	if r == nil {
+		in.retire()
+		return
+	}
+	c.unpost(r)
+	in.retire()
+	p.notePath(m.path)
+	envelope, size := m.entry.Pattern(), m.size
+	r.data = m.free()
+	r.finishReceive(envelope, size)
+	c.settle()
 }
 
-// giveBack cancels a receive, and has its message matched again. The transfer goes on
-// in a private buffer. If only a part was granted, it leaves the receive to finish. It reports
-// false if the receive is no longer this inbound's.
-func (in *inbound) giveBack(c *Context, r *request, cause error) bool {
-	l := in.peer.link
-	l.Lock()
-	defer l.Unlock()
-	c.mu.Lock()
-	ours := r.inbound == in
-	tooLate := ours && in.inPlace && len(in.buf) < in.message.size
-	if !ours || tooLate {
-		c.mu.Unlock()
-		return ours
-	}
-	r.inbound, in.receive = nil, nil
-	c.mu.Unlock()
-	if in.inPlace {
+// giveBack cancels the tied receive, and leaves its message for the next. It may leave the monitor.
+//
+// It does nothing to a provisional transfer that the sender has been asked to confirm. The send may have
+// succeeded by now, though only this receive can take what has come.
+func (in *inbound) giveBack(cause error) {
+	m, r := in.message, in.receive
+	c := m.context
+	switch {
+	case in.stage == awaitAnswer && in.provisional:
+		return
+	case in.stage == pulling:
+		in.retire() // the sender knows nothing of it
+	case in.stage == doomed:
+		in.buf = nil
+	case in.provisional:
+		in.buf, in.place = nil, discarded
+		if m.peer.filling == in {
+			m.peer.filling = nil
+		}
+	case in.place == inReceive:
 		in.save()
 	}
-	if in.context != nil { // unless the sender has taken it back meanwhile
-		c.mu.Lock()
-		if c.Err() == nil {
-			c.arriveLocked(in.message)
-		}
-		c.mu.Unlock()
-		in.advance()
+	if r.inbound != nil {
+		in.untie()
 	}
-	r.finish(cause)
-	return true
+	c.failReceive(r, Any, cause)
+	if c.Err() != nil {
+		m.drop()
+	}
+	c.settle()
 }
 
-// save moves the transfer out of the receive's buffer. It lets go of the link's lock
-// while it copies what has arrived.
+// save moves what has arrived out of the receive's buffer, outside the monitor.
 func (in *inbound) save() {
-	received, private := in.buf[:in.have], make([]byte, len(in.buf))
-	in.message.data, in.buf, in.inPlace, in.saving = private, private, false, true
-	in.peer.link.Unlock()
-	heap.Copy(private, received)
-	in.peer.link.Lock()
-	in.saving = false
+	m := in.message
+	in.copying = true
+	_ = m.peer.link.Use(func(*link.Direct, error) error {
+		m.data = newBuffer(m.size)
+		heap.Copy(m.data.bytes, in.buf[:in.have])
+		return nil
+	})
+	in.buf, in.place, in.copying = m.data.bytes, inMessage, false
 }
 
-// drop discards a message that will never be whole. Its receive is posted again, or
-// fails if there is a cause.
-func (in *inbound) drop(cause error) {
-	c, m := in.context, in.message
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if m.entry.Filed() {
-		c.tableOf(m).Remove(&m.entry)
+// drop discards a message. If it is tied, its receive is matched again, so settle must follow.
+func (m *message) drop() {
+	c := m.context
+	if m.inbound != nil {
+		m.inbound.retire()
 	}
-	m.peer.repay(m.cost)
-	r := in.receive
-	in.receive = nil
-	in.retire()
-	switch {
-	case r == nil:
-	case cause != nil:
-		r.inbound = nil
-		c.blame(r, m.envelope.Source(), &link.PeerError{Rank: m.envelope.Source(), Err: cause})
-	default:
-		r.inbound = nil
-		c.repostLocked(r)
-	}
+	c.endpoint.buffers.put(m.free())
 }

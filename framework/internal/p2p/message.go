@@ -1,62 +1,90 @@
 package p2p
 
 import (
-	"math/bits"
-
 	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/transport"
 )
 
-// A message has been announced by its sender, and not yet received. The context's
-// lock guards it.
+// A message has been announced by its sender, and not yet received. A peer may announce any number,
+// so the fields are packed to keep one within 192 bytes.
 type message struct {
-	entry    match.Entry[message]
-	peer     *peer
-	envelope match.Pattern // its source and tag
-	size     int
-	order    uint64
-	cost     int    // the credit that it still takes
-	early    bool   // it has overtaken messages of its context that are yet to come
-	path     path   // how it came, once it is whole
-	data     []byte // its private buffer, which its inbound fills
-	// Inbound is nil once the message is whole in data, and in its turn.
-	inbound *inbound
-	next    *message // among the spare ones
+	entry   match.Entry[message] // its pattern is the message's source and tag
+	context *Context
+	peer    *peer
+	size    int
+	data    *buffer  // nil unless its bytes go to memory of our own
+	inbound *inbound // nil unless its bytes are on their way
+	id      uint64   // of its offer, until it is whole; 0 if it is eager
+	path    path     // how it came, once it is whole
+	charged bool     // it takes credit
+
+	// The rest is from its offer.
+	kind      wire.OfferKind
+	mechanism transport.Mechanism // 0 if it has no region
+	variant   uint8
+	preferred bool
+	word      uint16
+	ref       [3]uint64
 }
 
-// spareMessages keeps messages and their buffers for reuse, up to a bound.
-type spareMessages struct {
-	// Those of class c have a buffer of 2^c bytes.
-	classes [25]*message
-	bytes   int
+// whole reports whether all of the message is in data, for good.
+func (m *message) whole() bool { return m.id == 0 && m.inbound == nil }
+
+func (m *message) setOffer(f *wire.Offer) {
+	m.id, m.kind, m.word = f.ID, f.Kind, uint16(f.Word)
+	m.mechanism, m.variant, m.preferred, m.ref = f.Region.Mechanism, f.Region.Variant, f.Region.Preferred, f.Region.Ref
 }
 
-const (
-	minClass      = 5
-	maxSpareBytes = 2 << 20
-)
+// region returns the sender's buffer, if it has offered that.
+func (m *message) region() transport.Region {
+	return transport.Region{Size: m.size, Mechanism: m.mechanism, Variant: m.variant, Preferred: m.preferred, Ref: m.ref}
+}
 
-func class(size int) int { return max(minClass, bits.Len(uint(max(size, 1)-1))) }
-
-// newMessageLocked returns a message whose private buffer has a length, of at most
-// wire.MaxEager. The caller sets its size and cost.
-func (c *Context) newMessageLocked(from *peer, envelope match.Pattern, private int) *message {
-	s, class := &c.spareMessages, class(private)
-	m := s.classes[class]
-	if m == nil {
-		m = &message{data: make([]byte, 0, 1<<class)}
-	} else {
-		s.classes[class] = m.next
-		s.bytes -= cap(m.data) + messageCost
-	}
-	c.clock++
-	m.peer, m.envelope, m.order, m.early, m.data = from, envelope, c.clock, false, m.data[:private]
+// newMessage adds a message to the context's table. The caller must go on to announce it.
+func (c *Context) newMessage(from *peer, envelope match.Pattern, size int) *message {
+	m := c.endpoint.messages.get()
+	m.context, m.peer, m.size = c, from, size
+	c.messages.Add(&m.entry, m, envelope)
 	return m
 }
 
-func (s *spareMessages) put(m *message) {
-	if size := cap(m.data); size&(size-1) == 0 && size > 0 && s.bytes+size < maxSpareBytes {
-		c := bits.TrailingZeros(uint(size))
-		s.bytes += size + messageCost
-		m.next, s.classes[c] = s.classes[c], m
+// free ends a message that has no inbound. It returns the buffer, which may be nil.
+func (m *message) free() *buffer {
+	c, p, data := m.context, m.peer, m.data
+	if m.entry.Filed() {
+		c.messages.Remove(&m.entry)
+	}
+	if m.id != 0 {
+		p.offers.remove(m.id)
+	}
+	if m.charged {
+		p.freeCredit(cost(m.size))
+	}
+	m.context, m.data, m.id, m.charged = nil, nil, 0, false
+	m.kind, m.mechanism = wire.Long, 0
+	c.endpoint.messages.put(m)
+	return data
+}
+
+// A byID finds the transfers of one direction of a link by the ids of their offers. Unlike a bare
+// map, it gives its memory back after a peak.
+type byID[T any] struct {
+	items map[uint64]*T
+	peak  int
+}
+
+func (b *byID[T]) add(id uint64, item *T) {
+	if b.items == nil {
+		b.items = map[uint64]*T{}
+	}
+	b.items[id] = item
+	b.peak = max(b.peak, len(b.items))
+}
+
+func (b *byID[T]) remove(id uint64) {
+	delete(b.items, id)
+	if len(b.items) == 0 && b.peak > maxSpares {
+		*b = byID[T]{}
 	}
 }

@@ -1,91 +1,55 @@
 package p2p
 
 import (
+	"cmp"
+
 	"github.com/gomca/gomca/framework/internal/link"
-	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/wire"
+	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// An outbound is the sending side of a message that could not go at once. The link's
-// receive lock guards it.
+// An outbound is the sending side of a message that has not gone in one frame.
 type outbound struct {
-	peer     *peer
-	context  *Context
-	request  *request
-	to       int
-	envelope wire.Envelope
-	buf      []byte
-	id       uint64
-	waiting  bool // its caller has nothing else to do
+	peer    *peer
+	request *request // nil once it has ended
+	to      int      // the peer's rank in the group
+	buf     []byte
+	mode    sendMode
 
 	stage       outboundStage
-	isOffer     bool
-	cost        int    // the credit that it has taken
-	place       uint64 // in the backlog's order; once it is queued, 0 unless it is early
+	id          uint64 // of its offer, or 0 if it is eager
 	offset, end int    // the bytes that this side has yet to move
+	credit      int    // what it has taken since it was offered, until its first piece says so
+	copying     bool   // a goroutine is copying from buf, outside the monitor
 
 	region transport.Region // buf, if the receiver may copy it
 	target transport.Region // the receive's buffer, if we are to copy into that
 	word   link.StateWord
 
-	slot  link.Slot
-	byID  match.Node[outbound]
-	entry match.Entry[outbound]
+	slot                  link.Slot
+	inContext, inUnfunded list.Node[*outbound]
 }
 
 type outboundStage uint8
 
 const (
-	held outboundStage = iota
-	queued
-	streaming
-	offered
-	copying    // its half, into the receive's buffer
-	confirming // only its Confirm has yet to go
+	queued     outboundStage = iota // its first frame waits for a connection, or for room
+	offered                         // the receiver has the next move
+	streaming                       // its pieces are going out
+	writing                         // we are copying its second half into the receive's buffer
+	confirming                      // only its Confirm has yet to go
 )
 
-func (p *peer) newOutbound(r *request, waiting bool) *outbound {
-	var o *outbound
-	if n := len(p.spareOutbounds) - 1; n >= 0 {
-		o, p.spareOutbounds = p.spareOutbounds[n], p.spareOutbounds[:n]
-	} else {
-		o = &outbound{peer: p}
-		o.slot.Item = o
-	}
-	o.context, o.request, o.to, o.buf, o.waiting = r.context, r, r.pattern.Source(), r.buf, waiting
-	o.envelope = wire.Envelope{Context: r.context.number, Tag: int32(r.pattern.Tag())}
-	o.id, o.cost = p.link.NewID(), 0
-	r.outbound = o
-	p.outbounds.Insert(&o.byID, o, o.id, o.id)
-	return o
-}
-
-// queue decides how the message will go, takes its credit, and queues its first frame.
-func (o *outbound) queue(early bool) {
-	p := o.peer
-	if !early {
-		o.place = 0
-	}
-	o.isOffer = len(o.buf) > p.eagerLimit || early && len(o.buf) > p.link.Limits().Short
-	o.prepareDirect()
-	o.stage = queued
-	if o.isOffer {
-		p.endpoint.offers.Add(1)
-		o.setCost(messageCost)
-	} else {
-		o.setCost(messageCost + len(o.buf))
-	}
+// startOutbound queues the first frame of a send. The request may be finished on return.
+func (p *peer) startOutbound(r *request, mode sendMode) {
+	o := p.endpoint.outbounds.get()
+	o.slot.Item, o.inContext.Item, o.inUnfunded.Item = o, o, o
+	o.peer, o.request, o.to, o.buf, o.mode = p, r, r.pattern.Source(), r.buf, mode
+	o.stage, o.id, o.credit, r.outbound = queued, 0, 0, o
+	r.context.sends.PushBack(&o.inContext)
 	p.link.Enqueue(&o.slot)
-}
-
-// setCost takes or gives back the difference from the credit that the message has.
-func (o *outbound) setCost(cost int) {
-	if p := o.peer; cost != o.cost {
-		p.link.LockSend()
-		p.credit, o.cost = p.credit+o.cost-cost, cost
-		p.link.UnlockSend()
-	}
 }
 
 // Advance implements [link.Item].
@@ -99,49 +63,99 @@ func (o *outbound) Advance() (n int, ok bool) {
 		return o.sendFirst()
 	case streaming:
 		return o.sendPiece()
-	case copying:
-		return o.copyPiece(), true
-	default:
-		if ok = o.peer.link.SendFrame(wire.Signal{Kind: wire.KindConfirm, Number: o.id}.Encode()); ok {
-			o.succeed(directPath(o.region))
-		}
-		return 0, ok
+	case writing:
+		return o.writePiece(), true
+	}
+	ok = o.peer.link.SendFrame(wire.Signal(wire.KindConfirm, o.id))
+	if ok {
+		o.succeed(o.directPath())
+	}
+	return 0, ok
+}
+
+// sendFirst decides how the message goes, now that the connection is known, and announces it.
+//
+// A message within the eager limit is sent unasked if it has credit. It waits for its receive only if
+// the transport prefers that the receiver copy it, as for Alloc memory.
+func (o *outbound) sendFirst() (n int, ok bool) {
+	p, size := o.peer, len(o.buf)
+	envelope := wire.Envelope{Context: o.request.context.number, Tag: int32(o.request.pattern.Tag())}
+	short := size <= p.eagerLimit && o.mode != synchronous
+	o.export(short)
+	short = short && o.region.Size == 0
+	if !short || !p.hasCredit(size) {
+		return 0, o.offer(envelope, short)
+	}
+	n = min(size, p.link.Info().Short)
+	ok = p.sendEager(envelope, size, o.buf[:n])
+	if ok && n == size {
+		o.succeed(byEager)
+	} else if ok {
+		o.stage, o.offset, o.end = streaming, n, size // it stays first in the ordered queue
+	}
+	return n, ok
+}
+
+// export makes the buffer reachable, if the receiver may do well to copy it. A region that the transport
+// does not prefer is for a receiver that finds us absent, so a send that blocks has no use for one.
+func (o *outbound) export(short bool) {
+	l := o.peer.link
+	if o.region.Size != 0 || len(o.buf) < l.Info().DirectMin {
+		return
+	}
+	region, err := l.Export(o.buf, pool.Read)
+	if err != nil {
+		return // frames still work
+	}
+	o.region = region
+	if short && (!region.Preferred || region.KeepEager) || !region.Preferred && o.mode == blocking {
+		l.Unexport(&o.region)
 	}
 }
 
-func (o *outbound) sendFirst() (n int, ok bool) {
-	p, l := o.peer, o.peer.link
-	if o.isOffer {
-		offer := wire.Offer{
-			Envelope: o.envelope, ID: o.id, Size: len(o.buf), Place: o.place,
-			Region: o.region, Word: o.word.Number, Waiting: o.waiting,
-		}
-		if ok = l.SendFrame(offer.Encode()); ok {
-			o.stage = offered
-			l.Dequeue(&o.slot)
-		}
-		return 0, ok
+// offer sends that frame, if there is room. Short says that the message lacks only credit.
+func (o *outbound) offer(envelope wire.Envelope, short bool) (sent bool) {
+	p, id := o.peer, o.peer.lastID+1
+	kind := wire.Short
+	if !short {
+		kind, o.word = wire.Long, p.link.TakeWord(id)
 	}
-	n = min(len(o.buf), l.Limits().Short)
-	if o.place != 0 {
-		ok = l.Send(wire.Early{Envelope: o.envelope, Place: o.place}.Header(), o.buf)
-	} else {
-		l.LockSend()
-		returning := p.returningLocked()
-		ok = l.SendLocked(wire.EagerHeader(o.envelope.Context, int(o.envelope.Tag), len(o.buf), returning), o.buf[:n])
-		if !ok {
-			p.keepOwing(returning)
-		}
-		l.UnlockSend()
+	if o.mode == synchronous {
+		kind = wire.Synchronous
 	}
+	sent = p.link.SendFrame(wire.Offer{Envelope: envelope, ID: id, Size: len(o.buf), Kind: kind, Region: o.region, Word: o.word.Number}.Encode())
+	if !sent {
+		p.link.ReturnWord(&o.word)
+		return false
+	}
+	o.stage, o.id, p.lastID = offered, id, id
+	o.slot.Remove()
+	p.outbounds.add(id, o)
+	if short {
+		if p.unfunded.Front() == nil {
+			p.link.Log("offering short messages", "cause", "no credit")
+		}
+		p.unfunded.PushBack(&o.inUnfunded)
+	}
+	return true
+}
+
+// onGrant streams the range that the receiver asks for.
+func (o *outbound) onGrant(grant wire.Grant) error {
 	switch {
-	case !ok:
-	case n == len(o.buf):
-		o.succeed(byEager)
-	default:
-		o.stage, o.offset, o.end = streaming, n, len(o.buf)
+	case grant.To > len(o.buf) || o.stage == confirming:
+		return wire.Violation("a grant of %d bytes of %d, or out of turn", grant.To, len(o.buf))
+	case o.stage == streaming: // the grant has crossed pieces that went unasked
+	case !grant.Contested || o.claim():
+		o.stream(grant.From, grant.To)
 	}
-	return n, ok
+	return nil
+}
+
+func (o *outbound) stream(from, to int) {
+	o.inUnfunded.Remove()
+	o.stage, o.offset, o.end = streaming, from, to
+	o.peer.link.EnqueueBulk(&o.slot)
 }
 
 const (
@@ -154,87 +168,96 @@ const (
 	lastPiece = 1 << 10
 )
 
+// sendPiece sends the next piece. The last piece of the whole message commits the send, unless that is
+// synchronous. Otherwise the receiver decides what follows.
 func (o *outbound) sendPiece() (n int, ok bool) {
 	l := o.peer.link
-	limits := l.Limits()
+	info := l.Info()
 	n = o.end - o.offset
-	if n > limits.Short && o.end <= finelyCut {
-		n = limits.Short
-	} else if n > limits.Short {
-		n = min(limits.Chunk, n-min(lastPiece, limits.Short))
+	if n > info.Short && o.end <= finelyCut {
+		n = info.Short
+	} else if n > info.Short {
+		n = min(info.Chunk, n-min(lastPiece, info.Short))
 	}
 	if o.offset == 0 {
 		n = min(n, firstPiece)
 	}
-	h := wire.Data(0)
-	if o.isOffer {
-		h = wire.Data(o.id)
-	}
-	if !l.Send(h, o.buf[o.offset:o.offset+n]) {
+	ok = l.Send(wire.Data(o.id, o.credit), o.buf[o.offset:o.offset+n])
+	if !ok {
 		return 0, false
 	}
-	if o.offset += n; o.offset == o.end {
+	o.offset, o.credit = o.offset+n, 0
+	switch {
+	case o.offset < o.end:
+	case o.end == len(o.buf) && o.mode != synchronous:
 		o.succeed(byPipeline)
+	default:
+		o.stage = offered
+		o.slot.Remove()
 	}
 	return n, true
 }
 
-func (o *outbound) onGrant(grant wire.Grant) error {
-	if o.stage != offered && o.stage != copying || grant.To > len(o.buf) {
-		return wire.Violation("a grant of %d bytes of %d, or out of turn", grant.To, len(o.buf))
+// onAnswer handles the frames with which a receiver says that it has what it needs.
+func (o *outbound) onAnswer(kind wire.Kind) {
+	if kind == wire.KindTaken {
+		o.succeed(o.directPath())
+		return
 	}
-	if grant.Contested && !o.claim() {
-		return nil // the receiver is copying it
-	}
-	o.stage, o.offset, o.end = streaming, grant.From, grant.To
+	o.stage = confirming
 	o.peer.link.EnqueueBulk(&o.slot)
-	return nil
+}
+
+// directPath returns how a message went that the receiver has committed.
+func (o *outbound) directPath() path {
+	if o.region.Size == 0 {
+		return byPipeline
+	}
+	return directPath(o.region)
 }
 
 // succeed ends a send that will be delivered.
 func (o *outbound) succeed(by path) {
-	p := o.peer
-	p.link.LockSend()
-	p.messagesSent, p.bytesSent = p.messagesSent+1, p.bytesSent+uint64(len(o.buf))
-	p.link.UnlockSend()
-	p.notePath(by)
+	o.peer.countSent(len(o.buf), by)
 	o.retire(nil)
 }
 
-func (o *outbound) retire(err error) {
-	p, r := o.peer, o.request
-	if o.isOffer {
-		p.endpoint.offers.Add(-1)
-		o.isOffer = false
-	}
-	p.link.Dequeue(&o.slot)
-	p.link.Unexport(&o.region)
-	p.link.ReturnWord(&o.word)
-	p.outbounds.Remove(&o.byID)
-	o.context, o.request, o.buf = nil, nil, nil
-	if len(p.spareOutbounds) < maxSpareTransfers {
-		p.spareOutbounds = append(p.spareOutbounds, o)
-	}
-	r.outbound = nil
-	r.finish(err)
-}
-
-// abandon takes a send back, or lets it succeed if it is past its commit point. The
-// caller sees to the messages that were held behind it.
+// abandon takes a send back, or lets it succeed if the receiver has committed it.
 func (o *outbound) abandon(cause error) {
 	l := o.peer.link
 	switch {
-	case o.stage == held:
-		o.peer.unhold(o)
 	case o.stage == queued:
-		o.setCost(0)
-	case !o.isOffer:
-		l.Interrupt(&o.slot, wire.Signal{Kind: wire.KindCancel}.Encode())
-	case !o.revoke():
-		o.succeed(directPath(o.region))
+	case o.id == 0: // its pieces are all that may come between its first frame and this one
+		l.PostFirst(wire.Signal(wire.KindCancel, 0))
+	case o.word.Number != 0 && o.revoke():
+		o.succeed(o.directPath())
 		return
 	default:
-		l.Signal(wire.KindCancel, o.id)
+		l.Post(wire.Signal(wire.KindCancel, o.id))
 	}
 	o.retire(cause)
+}
+
+// interrupted returns why a send must end that was left alone while its buffer was being copied.
+func (o *outbound) interrupted() error {
+	c := o.request.context
+	return cmp.Or(c.Err(), c.group.failure(o.to))
+}
+
+func (o *outbound) retire(err error) {
+	p, r, refund := o.peer, o.request, o.credit
+	o.slot.Remove()
+	o.inContext.Remove()
+	blocker := o.inUnfunded.Remove()
+	p.link.Unexport(&o.region)
+	p.link.ReturnWord(&o.word)
+	if o.id != 0 {
+		p.outbounds.remove(o.id)
+	}
+	o.request, o.buf, r.outbound = nil, nil, nil
+	p.endpoint.outbounds.put(o)
+	if blocker || refund > 0 {
+		p.onCredit(refund)
+	}
+	r.finish(err)
 }

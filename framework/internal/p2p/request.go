@@ -3,9 +3,9 @@ package p2p
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/match"
 	"github.com/gomca/gomca/framework/internal/progress"
 )
@@ -32,27 +32,46 @@ const (
 )
 
 // A request is a send, receive or probe, from its start until it is collected.
-// Whoever takes it out of a table or a transfer owns it, and must finish it or put
-// it back.
 type request struct {
+	endpoint   *Endpoint // never changes, so a stale Request can still find its monitor
+	generation uint64    // advances when a Request is spent
+	finishedAt uint64    // the endpoint's count of finished requests, then
 	done       progress.Event
-	op         operation
-	generation atomic.Uint32 // advances when a Request is spent
-	context    *Context
-	ctx        context.Context
-	buf        []byte
-	hold       *heap.Allocation
-	pattern    match.Pattern // the rank and tag that the caller gave
-	status     Status
-	err        error
 
-	// The context's lock guards these.
-	node    match.Node[request]
-	order   uint64
-	inbound *inbound // the transfer that will finish it
-	message *message // a whole message, for the collector to copy out
+	op      operation
+	context *Context
+	ctx     context.Context
+	pattern match.Pattern // the rank and tag that the caller gave
+	buf     []byte
+	hold    *heap.Allocation
 
-	outbound *outbound // guarded by the link's receive lock
+	status Status
+	err    error
+	data   *buffer // a whole message, for the collector to copy out
+
+	entry     match.Entry[request]
+	contended list.Node[*request]
+	inbound   *inbound  // the transfer to which a receive is tied
+	outbound  *outbound // the one that will finish a send
+}
+
+func (c *Context) newRequest(ctx context.Context, op operation, rank, tag int, buf []byte) *request {
+	e := c.endpoint
+	r := e.requests.get()
+	if r.endpoint == nil {
+		r.endpoint, r.contended.Item = e, r
+	}
+	r.op, r.context, r.ctx, r.pattern, r.buf, r.status = op, c, ctx, match.NewPattern(rank, tag), buf, noStatus
+	r.hold = e.heap.Hold(buf)
+	return r
+}
+
+// finished returns a request that has its outcome already.
+func (c *Context) finished(status Status, err error) *request {
+	r := c.newRequest(context.Background(), opSend, Any, Any, nil)
+	r.status = status
+	r.finish(err)
+	return r
 }
 
 // maxNewBuffer is the longest message for which a receive allocates.
@@ -75,125 +94,94 @@ func (r *request) buffer(size int) []byte {
 	return r.buf[:n]
 }
 
-// finish hands the request back to its caller.
+// finish hands a request that is in no table back to its caller. A failure in a collective call
+// breaks that context, so that the call's other requests do not wait.
 func (r *request) finish(err error) {
-	if err != nil {
-		r.err = err
-		if r.context.index == Collectives && r.context.Err() == nil {
-			go r.context.Abort(err) // the call has failed, so its other requests must not wait
-		}
-	}
-	if r.hold != nil && r.message == nil {
+	e := r.endpoint
+	if r.hold != nil && r.data == nil {
 		r.hold.Release()
 		r.hold = nil
 	}
-	r.context.endpoint.poller.Complete(&r.done)
+	e.finished++
+	r.finishedAt = e.finished
+	e.poller.Complete(&r.done)
+	if err == nil {
+		return
+	}
+	r.err = err
+	if r.context.index == Collectives {
+		r.context.Break(err)
+	}
 }
 
 // finishReceive is finish for a receive that has taken a message, or a probe that has found one.
 func (r *request) finishReceive(envelope match.Pattern, size int) {
 	r.status = Status{Source: envelope.Source(), Tag: envelope.Tag(), Size: size}
 	var err error
-	if room := r.room(size); room < size && r.op != opProbe {
-		err = fmt.Errorf("comm: %w: %d bytes were sent and %d fit; Probe gives the size", ErrTruncated, size, room)
+	if size > len(r.buf) && r.op != opProbe && r.room(size) < size {
+		err = fmt.Errorf("comm: %w: %d bytes were sent and %d fit; Probe gives the size", ErrTruncated, size, r.room(size))
 	}
 	r.finish(err)
 }
 
-// briefRuns bounds the runs of messages that a waiter handles before it turns to the poller.
-const briefRuns = 8
+// maxInsideCopy is the longest message that is copied out of a buffer inside the monitor.
+const maxInsideCopy = 32 << 10
 
-// waitAndLock returns with the context's lock when the request is finished, which it sees to if
-// its context ends. It copies out the message that a receive may have been given.
-func (r *request) waitAndLock() {
-	c := r.context
-	if !r.done.Done() {
-		r.activateLink()
-		for range briefRuns {
-			l, h, payload := c.endpoint.mesh.NextBriefly(&r.done)
-			if l == nil {
-				break
-			}
-			p := c.endpoint.peers[l.Rank()]
-			if !p.isWhole(h, payload) || len(payload) > maxLockedCopy || p.recent.context != c {
-				l.PutBack(h, payload)
-				l.Unlock()
-				break
-			}
-			c.mu.Lock()
-			p.receiveRunLocked(c, h, payload, &r.done)
-			l.Unlock()
-			if r.done.Done() && r.message == nil {
-				return
-			}
-			c.mu.Unlock()
-		}
-	}
-	r.wait()
-	c.mu.Lock()
-}
-
+// wait returns when the request is finished, which it sees to if its context ends, and its buffer has
+// its message. It may leave the monitor.
 func (r *request) wait() {
-	if poller := r.context.endpoint.poller; !r.done.Done() {
-		if err := poller.Wait(r.ctx, &r.done); err != nil {
+	poller := r.endpoint.poller
+	if !r.done.Done() {
+		r.expect()
+		if err := poller.Await(r.ctx, &r.done); err != nil {
 			r.cancel(err)
-			_ = poller.Wait(context.Background(), &r.done) // another goroutine may be just finishing it
+			_ = poller.Await(context.Background(), &r.done) // in case it was too late for that
 		}
 	}
-	if m := r.message; m != nil {
-		heap.Copy(r.buffer(m.size), m.data)
+	if r.data == nil {
+		return
 	}
-}
-
-func (r *request) handle() Request { return Request{request: r, generation: r.generation.Load()} }
-
-func (r *request) activateLink() {
-	if rank := r.pattern.Source(); rank != Any {
-		r.context.members[rank].peer.link.Activate()
-	}
-}
-
-// cancel finishes the request with an error, unless it is too late for that.
-func (r *request) cancel(cause error) {
-	if r.op == opSend {
-		r.cancelSend(cause)
+	if message := r.data.bytes; len(message) <= maxInsideCopy {
+		copy(r.buffer(len(message)), message)
 	} else {
-		r.cancelReceive(cause)
+		poller.Outside(func() { heap.Copy(r.buffer(len(message)), message) })
+	}
+	r.endpoint.buffers.put(r.data)
+	r.hold.Release()
+	r.data, r.hold = nil, nil
+}
+
+// expect has the link polled on which the request's outcome will come, if that is known.
+func (r *request) expect() {
+	if rank := r.pattern.Source(); rank != Any {
+		r.context.group.members[rank].peer.link.Expect()
+	}
+}
+
+// cancel finishes the request with an error, unless it is too late for that. It may leave the monitor.
+func (r *request) cancel(cause error) {
+	for r.outbound != nil && r.outbound.copying {
+		r.outbound.peer.link.Drain()
+	}
+	for r.inbound != nil && r.inbound.copying {
+		r.inbound.message.peer.link.Drain()
+	}
+	switch {
+	case r.outbound != nil:
+		r.outbound.abandon(cause)
+	case r.inbound != nil:
+		r.inbound.giveBack(cause)
+	case r.entry.Filed():
+		r.context.failReceive(r, Any, cause)
+		r.context.settle()
 	}
 }
 
 // collect waits for a request, and recycles it.
 func (r *request) collect() (Status, error) {
-	r.waitAndLock()
-	status := r.status
-	err := r.recycleLocked()
-	r.context.mu.Unlock()
+	r.wait()
+	status, err := r.status, r.err
+	r.done, r.context, r.ctx, r.buf, r.err = progress.Event{}, nil, nil, nil, nil
+	r.endpoint.requests.put(r)
 	return status, err
-}
-
-const maxSpareRequests = 1024
-
-func (c *Context) newRequestLocked(ctx context.Context, op operation, pattern match.Pattern, buf []byte) (r *request) {
-	if n := len(c.spareRequests) - 1; n >= 0 {
-		r, c.spareRequests = c.spareRequests[n], c.spareRequests[:n]
-	} else {
-		r = &request{context: c}
-	}
-	r.op, r.ctx, r.pattern, r.buf, r.status = op, ctx, pattern, buf, noStatus
-	return r
-}
-
-// recycleLocked returns the error of a request that has been waited for.
-func (r *request) recycleLocked() error {
-	c, err := r.context, r.err
-	if r.message != nil {
-		c.spareMessages.put(r.message)
-		r.hold.Release()
-		r.message, r.hold = nil, nil
-	}
-	r.done, r.ctx, r.buf, r.err = progress.Event{}, nil, nil, nil
-	if len(c.spareRequests) < maxSpareRequests {
-		c.spareRequests = append(c.spareRequests, r)
-	}
-	return err
 }

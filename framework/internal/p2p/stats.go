@@ -7,7 +7,7 @@ import (
 )
 
 // A path is how a message's bytes moved: one of these, or a transport's mechanism.
-type path uint32
+type path uint8
 
 const (
 	byEager path = 1 + iota
@@ -44,19 +44,25 @@ func (p *peer) notePath(by path) {
 
 func (p *peer) pathNames() (names []string) {
 	for used := p.usedPaths.Load(); used != 0; used &= used - 1 {
-		names = append(names, path(bits.TrailingZeros64(used)).name(p.link.Variants()))
+		names = append(names, path(bits.TrailingZeros64(used)).name(p.link.Info().Variants))
 	}
 	return names
 }
 
 // NoteAccess records how a one-sided access to a rank moved: through a region, or in
-// frames if that is nil.
+// frames if that is nil. It may be called inside the monitor or outside.
 func (e *Endpoint) NoteAccess(rank int, r *transport.Region) {
 	if r == nil {
 		e.peers[rank].notePath(byPipeline)
 	} else {
 		e.peers[rank].notePath(directPath(*r))
 	}
+}
+
+func (p *peer) countSent(size int, by path) {
+	p.messagesSent++
+	p.bytesSent += uint64(size)
+	p.notePath(by)
 }
 
 func (p *peer) countReceived(size int) {
@@ -79,17 +85,16 @@ type PeerStats struct {
 }
 
 // Stats returns the job's traffic with a member, in all groups.
-func (g *Group) Stats(rank int) PeerStats {
-	p := g.members[rank].peer
-	p.link.Lock()
-	defer p.link.Unlock()
-	counters := p.link.Counters()
-	p.link.LockSend()
-	defer p.link.UnlockSend()
-	return PeerStats{
-		Rank: rank, Transport: p.link.Route(), CopyPath: path(p.lastPath.Load()).name(p.link.Variants()), Gone: g.Gone(rank),
-		CopyPaths: p.pathNames(), MessagesSent: p.messagesSent, MessagesReceived: p.messagesReceived,
-		BytesSent: p.bytesSent, BytesReceived: p.bytesReceived,
-		AttachHits: counters["attach_hits"], AttachMisses: counters["attach_misses"], Counters: counters,
-	}
+func (g *Group) Stats(rank int) (stats PeerStats) {
+	g.endpoint.poller.Do(func() {
+		p := g.members[rank].peer
+		info, counters := p.link.Info(), p.link.Counters()
+		stats = PeerStats{
+			Rank: rank, Transport: info.Transport, CopyPath: path(p.lastPath.Load()).name(info.Variants), Gone: g.members[rank].fate != nil,
+			CopyPaths: p.pathNames(), MessagesSent: p.messagesSent, MessagesReceived: p.messagesReceived,
+			BytesSent: p.bytesSent, BytesReceived: p.bytesReceived,
+			AttachHits: counters["attach_hits"], AttachMisses: counters["attach_misses"], Counters: counters,
+		}
+	})
+	return stats
 }

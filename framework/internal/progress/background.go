@@ -1,83 +1,63 @@
 package progress
 
-import "time"
-
-// The background poller's timer starts at the first interval. It doubles up to the
-// last while the program does its own polling.
-const (
-	firstInterval = time.Millisecond
-	lastInterval  = 8 * time.Millisecond
-)
-
-// busyShares in one tick of a millisecond mean that something arrives every few microseconds.
-const busyShares = 4
-
-// background moves transfers along while the program computes.
+// background moves transfers along while the program computes or sleeps.
 func (p *Poller) background() {
 	defer close(p.stopped)
-	attended := true // since the last tick
 	for {
-		ticked := false
 		select {
 		case <-p.timer.C:
-			ticked = true
+			p.Do(p.tick)
 		case <-p.kick:
+			p.Do(func() { p.serve() })
 		case <-p.stop:
 			return
 		}
-		attended = p.chores.Or(unattended)&unattended == 0 || attended
-		alone := !attended
-		worked := p.pollWhileAlone(alone)
-		p.sweep()
-
-		p.mu.Lock()
-		if ticked {
-			attended = false
-			p.interval = min(2*p.interval, lastInterval)
-			p.ticks.Add(1)
-			p.busy.Store(p.shares.Swap(0) >= busyShares)
-		}
-		if worked || alone || p.sleeping.Load() > 0 {
-			p.interval = firstInterval
-		}
-		if ticked {
-			// It stays on for a tick after the last activation, which is cheaper than a new start.
-			p.timerOn = p.active.count.Load() > 0 || p.activated
-			p.activated = false
-			p.busy.Store(p.busy.Load() && p.timerOn)
-		}
-		if ticked && p.timerOn {
-			p.timer.Reset(p.interval)
-		}
-		p.relieveLocked()
-		p.mu.Unlock()
 	}
 }
 
-// pollWhileAlone polls until there is no more work or a goroutine starts to wait, and
-// reports whether there was work. If mayArm is set, it arms the sources at the end.
-func (p *Poller) pollWhileAlone(mayArm bool) (worked bool) {
-	spin := Spin{budget: &p.budget}
-	defer spin.End()
-	for p.chores.Load()&unattended != 0 && !p.closing() {
-		if p.round(&Never) {
-			worked = true
-			spin.Found()
+// tick runs while any source is active. It arms those that have had no work since the last tick.
+func (p *Poller) tick() {
+	needed := p.serve() || p.sleepers.Front() != nil
+	p.arm(func(s *Source) bool { return !s.worked })
+	for _, s := range p.active {
+		s.worked = false
+	}
+	p.waitsSince = [2]uint64{p.waits, p.waitsSince[0]}
+	switch {
+	case len(p.active) == 0:
+		p.period = 0
+		return
+	case needed:
+		p.period = firstTick
+	default:
+		p.period = min(2*p.period, lastTick)
+	}
+	p.timer.Reset(p.period)
+}
+
+// serve polls in the program's place, until that waits again, and reports whether there was work. More
+// is likely to follow what has come, so after any work it waits as a service would. At the end it arms
+// the sources, if the program has not waited lately or has goroutines that rely on that.
+func (p *Poller) serve() (worked bool) {
+	var wait Wait
+	for waits := p.waits; p.awake == 0 && p.waits == waits && !p.closing(); {
+		stage := Sleep
+		if p.round(&never) {
+			worked, wait, stage = true, Wait{}, Spin
+			p.keepFair(p.wanted.Load() > 0)
+		} else if worked {
+			stage = wait.Next(Policy{limit: min(p.policy.limit, serviceTime)})
+		}
+		if stage == Yield {
+			p.Outside(wait.Yield)
+		}
+		if stage != Sleep || p.awake > 0 {
 			continue
 		}
-		// More is likely to follow what has just come, so that is worth a spin.
-		action := Sleep
-		if worked {
-			action = spin.Empty()
+		mustArm := p.waits == p.waitsSince[0] || p.sleepers.Front() != nil && !p.busy()
+		if !mustArm || p.armAll() || !p.round(&never) { // if arming has failed, the timer brings us back
+			break
 		}
-		if action == Poll || action == Survey {
-			continue
-		}
-		spinner := !spin.exclusive && p.budget.spinning.Load()
-		if !mayArm || spinner || p.armAll() || !p.round(&Never) {
-			break // if arming failed, the timer brings us back
-		}
-		worked = true
 	}
 	return worked
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -45,5 +46,5 @@ func increment(fd uintptr) { _, _ = unix.Write(int(fd), one) }
 // passes through the scheduler. A wake-up by shared memory makes none, so this does.
 func Resumed() { _, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0) }
 
-// yieldProcessor lets the kernel run another thread on this core.
-func yieldProcessor() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+// schedYield lets the kernel run another thread on this core.
+func schedYield() { _, _, _ = syscall.RawSyscall6(unix.SYS_SCHED_YIELD, 0, 0, 0, 0, 0, 0) }

@@ -13,4 +13,4 @@ func increment(uintptr) {}
 // Resumed does nothing here, where every wake-up comes by a system call.
 func Resumed() {}
 
-func yieldProcessor() {}
+func schedYield() {}

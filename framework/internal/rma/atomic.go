@@ -24,13 +24,15 @@ func (r *Remote) Update(ctx context.Context, op wire.Access) (old int64, err err
 		return 0, err
 	}
 	if r.lease != nil && r.lease.region.Mechanism == transport.Mapped {
-		if old, err = r.lease.update(&op); err == nil || !errors.Is(err, transport.ErrIndirect) {
+		old, err = r.lease.update(&op)
+		if err == nil || !errors.Is(err, transport.ErrIndirect) {
 			r.table.noteCopy(r.key.rank, &r.lease.region)
 			return old, err
 		}
 	}
 	if r.peer == nil {
-		old, outcome := r.own.update(op)
+		var outcome wire.Outcome
+		r.table.poller.Do(func() { old, outcome = r.own.update(op) }) // so a rank that polls its own window serves its peers
 		return old, r.ownOutcome(outcome)
 	}
 	op.Window = r.key.window
@@ -44,7 +46,8 @@ func (r *Remote) Update(ctx context.Context, op wire.Access) (old int64, err err
 func (w *Window) update(op wire.Access) (old int64, outcome wire.Outcome) {
 	var word *atomic.Int64
 	outcome = w.use(pool.ReadWrite, op.Offset, 8, func(mem []byte) {
-		if word = wordAt(mem); word != nil {
+		word = wordAt(mem)
+		if word != nil {
 			old = updateForPeer(word, &op)
 		}
 	})

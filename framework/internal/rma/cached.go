@@ -31,7 +31,7 @@ func (t *Table) Transfer(ctx context.Context, rawKey []byte, offset int, buf []b
 	return r.Transfer(ctx, offset, buf, put)
 }
 
-// recent returns the remote of a key, if that can be found without a lock.
+// recent returns the remote of a key, if that can be found outside the monitor.
 func (t *Table) recent(rawKey []byte) *Remote {
 	if len(rawKey) != keySize {
 		return nil
@@ -48,14 +48,16 @@ func (t *Table) recent(rawKey []byte) *Remote {
 
 func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
 	p := &t.peers[k.rank]
-	if r := p.cache(k, nil); r != nil {
-		return r, nil
+	var cached *Remote
+	t.poller.Do(func() { cached = p.cache(k, nil) })
+	if cached != nil {
+		return cached, nil
 	}
 	r, err := t.open(ctx, k, true)
 	if err != nil {
 		return nil, err
 	}
-	cached := p.cache(k, r)
+	t.poller.Do(func() { cached = p.cache(k, r) })
 	if cached != r {
 		r.Close()
 	}
@@ -64,8 +66,6 @@ func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
 
 // cache returns the remote for a key. If there is none it adds the given one, which may be nil.
 func (p *peer) cache(k key, r *Remote) *Remote {
-	p.link.Lock()
-	defer p.link.Unlock()
 	if i := slices.IndexFunc(p.cached, func(r *Remote) bool { return r.key == k }); i >= 0 {
 		r = p.cached[i]
 		p.cached = slices.Delete(p.cached, i, i+1)
@@ -99,5 +99,5 @@ func (p *peer) mayKeepMapped(size int) bool {
 			size, windows = size+len(r.lease.mem), windows+1
 		}
 	}
-	return size <= p.link.Limits().KeepBytes && windows <= p.link.Limits().KeepWindows
+	return size <= p.link.Info().KeepBytes && windows <= p.link.Info().KeepWindows
 }

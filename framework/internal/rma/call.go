@@ -30,37 +30,31 @@ type call struct {
 
 // perform makes a call and waits for it. An outcome other than Done and Indirect is an error.
 func (p *peer) perform(ctx context.Context, c *call) error {
-	l := p.link
-	c.peer, c.slot.Item = p, c
-	l.Lock()
-	if err := p.usable(); err != nil {
-		l.Unlock()
-		return err
-	}
-	c.access.ID = l.NewID()
-	if p.calls == nil {
-		p.calls = map[uint64]*call{}
-	}
-	p.calls[c.access.ID] = c
-	if c.access.Op == wire.OpPutEnd {
-		l.EnqueueBulk(&c.slot)
-	} else {
-		l.Enqueue(&c.slot)
-	}
-	l.Unlock()
-	l.Connect()
-
-	if err := p.table.mesh.Poller().Wait(ctx, &c.done); err != nil {
-		l.Lock()
-		if !c.done.Done() {
+	poller := p.table.poller
+	poller.Do(func() {
+		c.err = p.usable()
+		if c.err != nil {
+			return
+		}
+		if p.calls == nil {
+			p.calls = map[uint64]*call{}
+		}
+		p.lastID++
+		c.peer, c.slot.Item, c.access.ID, p.calls[p.lastID] = p, c, p.lastID, c
+		if c.access.Op == wire.OpPutEnd {
+			p.link.EnqueueBulk(&c.slot)
+		} else {
+			p.link.Enqueue(&c.slot)
+		}
+		p.link.Expect()
+		if err := poller.Await(ctx, &c.done); err != nil {
 			c.abandon(err)
 		}
-		l.Unlock()
-	}
+	})
 	return c.err
 }
 
-// usable returns why no call can be made. It needs the link's lock.
+// usable returns why no call can be made.
 func (p *peer) usable() error {
 	if p.table.closed.Load() {
 		return link.ErrClosed
@@ -69,7 +63,7 @@ func (p *peer) usable() error {
 		return p.blame(fate.Cause)
 	}
 	if len(p.calls) >= maxWindows {
-		return fmt.Errorf("comm: %d one-sided calls are waiting for rank %d, which is the limit", maxWindows, p.link.Rank())
+		return fmt.Errorf("comm: %d one-sided calls are waiting for rank %d, which is the limit", maxWindows, p.link.Info().Rank)
 	}
 	return nil
 }
@@ -77,30 +71,32 @@ func (p *peer) usable() error {
 // Advance implements [link.Item].
 func (c *call) Advance() (n int, ok bool) {
 	l := c.peer.link
-	if c.access.Op == wire.OpView && !l.CanAttach() {
+	if c.access.Op == wire.OpView && !canAttach(l) {
 		c.finish(cannotAttach(l))
 		return 0, true
 	}
 	if c.access.Op == wire.OpPutEnd && c.moved < len(c.buf) {
-		n = min(len(c.buf)-c.moved, l.Limits().Chunk)
+		n = min(len(c.buf)-c.moved, l.Info().Chunk)
 		piece := wire.Piece{Kind: wire.KindPut, Of: c.access.Window, Offset: c.access.Offset + c.moved}
-		if ok = l.Send(piece.Header(), c.buf[c.moved:c.moved+n]); ok {
+		ok = l.Send(piece.Header(), c.buf[c.moved:c.moved+n])
+		if ok {
 			c.moved += n
 		}
 		return n, ok
 	}
-	if c.asked = l.SendFrame(c.access.Encode()); c.asked {
-		l.Dequeue(&c.slot)
+	c.asked = l.SendFrame(c.access.Encode())
+	if c.asked {
+		c.slot.Remove()
 	}
 	return 0, c.asked
 }
 
 func (c *call) finish(err error) {
 	p := c.peer
-	p.link.Dequeue(&c.slot)
+	c.slot.Remove()
 	delete(p.calls, c.access.ID)
 	c.err = err
-	p.table.mesh.Poller().Complete(&c.done)
+	p.table.poller.Complete(&c.done)
 }
 
 // abandon gives the call up. What a write has sent cannot be called back, so it is unsettled
@@ -116,21 +112,19 @@ func (c *call) abandon(cause error) {
 		p.unsettled[c.access.ID] = c.access.Window
 		p.anyUnsettled.Store(true)
 	case c.asked:
-		p.link.Signal(wire.KindRelease, c.access.ID)
+		p.link.Post(wire.Signal(wire.KindRelease, c.access.ID))
 	}
 	c.finish(cause)
 }
 
 // isUnsettled reports whether a write to the window that was given up may still take effect.
-func (p *peer) isUnsettled(window uint64) bool {
-	p.link.Lock()
-	defer p.link.Unlock()
-	for _, w := range p.unsettled {
-		if w == window {
-			return true
+func (p *peer) isUnsettled(window uint64) (unsettled bool) {
+	p.table.poller.Do(func() {
+		for _, w := range p.unsettled {
+			unsettled = unsettled || w == window
 		}
-	}
-	return false
+	})
+	return unsettled
 }
 
 func (p *peer) onGot(piece wire.Piece, payload []byte) error {
@@ -145,6 +139,8 @@ func (p *peer) onGot(piece wire.Piece, payload []byte) error {
 	return nil
 }
 
+// onResult finishes the call that an answer is for. If there is none, it has been given up, and a write
+// that was unsettled has now taken effect or been refused.
 func (p *peer) onResult(result wire.Result) error {
 	c := p.calls[result.ID]
 	if c == nil {
@@ -158,12 +154,14 @@ func (p *peer) onResult(result wire.Result) error {
 		return wire.Violation("an answer out of turn")
 	}
 	var err error
-	switch c.result = result; {
+	c.result = result
+	switch {
 	case result.Outcome == wire.Full && c.forCache: // frames will do
 	case result.Outcome != wire.Done && result.Outcome != wire.Indirect:
-		err = refusal(result.Outcome, p.link.Rank())
+		err = refusal(result.Outcome, p.link.Info().Rank)
 	case c.access.Op == wire.OpView:
-		if c.view, err = p.newView(result, c.writable); errors.Is(err, link.ErrEnding) {
+		c.view, err = p.newView(result, c.writable)
+		if errors.Is(err, link.ErrEnding) {
 			return nil // the end of the connection fails the call, with the true cause
 		}
 	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:

@@ -7,7 +7,7 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// This file is the owner's side of a peer's accesses. It runs under the link's lock.
+// This file is the owner's side of a peer's accesses.
 
 // A grant is the owner's record of a lease.
 type grant struct {
@@ -23,14 +23,15 @@ func (p *peer) onAccess(access wire.Access) error {
 	if p.grants[access.ID] != nil || p.replies[access.ID] != nil || len(p.replies) >= maxWindows {
 		return wire.Violation("an access to a window that repeats an id, or is one too many")
 	}
-	w, result := p.table.window(access.Window), wire.Result{ID: access.ID}
+	w, result := p.table.windows[access.Window], wire.Result{ID: access.ID}
 	switch access.Op {
 	case wire.OpLease, wire.OpView:
 		result = p.grant(w, access)
 	case wire.OpPutEnd: // a window that is open now was open for all the pieces
 		result.Outcome = w.use(pool.Write, access.Offset, access.Length, func([]byte) {})
 	case wire.OpGet:
-		if result.Outcome = w.use(pool.Read, access.Offset, access.Length, func([]byte) {}); result.Outcome == wire.Done {
+		result.Outcome = w.use(pool.Read, access.Offset, access.Length, func([]byte) {})
+		if result.Outcome == wire.Done {
 			r := &reply{peer: p, window: w, id: access.ID, offset: access.Offset, end: access.Offset + access.Length}
 			r.slot.Item = r
 			p.replies[r.id] = r
@@ -44,46 +45,40 @@ func (p *peer) onAccess(access wire.Access) error {
 	return nil
 }
 
+// grant exports a window, which may be nil, for a lease or a view.
 func (p *peer) grant(w *Window, access wire.Access) wire.Result {
 	g := &grant{window: w, peer: p, id: access.ID, view: access.Op == wire.OpView}
-	if w == nil {
+	switch {
+	case w == nil || w.closed:
 		return wire.Result{ID: g.id, Outcome: wire.Closed}
-	}
-	if len(p.grants) >= maxWindows {
+	case len(p.grants) >= maxWindows:
 		return wire.Result{ID: g.id, Outcome: wire.Full}
 	}
-	buf, open := w.addGrant(g)
-	if !open {
-		return wire.Result{ID: g.id, Outcome: wire.Closed}
-	}
 	err := transport.ErrIndirect
-	if len(buf) > 0 {
-		g.region, err = p.link.Export(buf, w.key.access)
+	if len(w.buf) > 0 {
+		g.region, err = p.link.Export(w.buf, w.key.access)
 	}
 	if err != nil {
-		w.removeGrant(g)
 		return wire.Result{ID: g.id, Outcome: wire.Indirect, Cause: err.Error()}
 	}
+	w.addGrant(g)
 	if !g.view && len(p.words) > 0 {
 		g.word = p.words[p.leased%len(p.words)]
 		p.leased++
 	}
 	p.grants[g.id] = g
-	p.link.Hold()
+	p.link.Hold(1)
 	return wire.Result{ID: g.id, Word: g.word.Number, Region: g.region}
 }
 
 // revoke ends a lease, or has its holder end it.
 func (g *grant) revoke() {
-	if g.peer.grants[g.id] != g {
-		return
-	}
 	g.peer.link.Post(wire.Revoke{ID: g.id, Word: g.word.Number}.Encode())
 	inUse := g.word.revoke(g.id)
 	if g.word.Number != 0 && !inUse {
 		g.end()
 	} else {
-		g.peer.link.Activate()
+		g.peer.link.Expect()
 	}
 }
 
@@ -91,7 +86,7 @@ func (g *grant) end() {
 	l := g.peer.link
 	delete(g.peer.grants, g.id)
 	l.Unexport(&g.region)
-	l.Unhold()
+	l.Hold(-1)
 	g.window.removeGrant(g)
 }
 
@@ -105,7 +100,7 @@ func (p *peer) onRelease(id uint64) {
 }
 
 func (p *peer) onPut(piece wire.Piece, payload []byte) {
-	p.table.window(piece.Of).use(pool.Write, piece.Offset, len(payload), func(mem []byte) { writeForPeer(p.link, mem, payload) })
+	p.table.windows[piece.Of].use(pool.Write, piece.Offset, len(payload), func(mem []byte) { writeForPeer(p.link, mem, payload) })
 }
 
 // A reply is the bytes of a peer's Get, on their way.
@@ -120,14 +115,15 @@ type reply struct {
 // Advance implements [link.Item].
 func (r *reply) Advance() (n int, ok bool) {
 	l := r.peer.link
-	n, ok = min(r.end-r.offset, l.Limits().Chunk), true
+	n, ok = min(r.end-r.offset, l.Info().Chunk), true
 	outcome := r.window.use(pool.Read, r.offset, n, func(mem []byte) {
 		ok = l.Send(wire.Piece{Kind: wire.KindGot, Of: r.id, Offset: r.offset}.Header(), readForPeer(mem))
 	})
 	if !ok {
 		return 0, false
 	}
-	if r.offset += n; r.offset == r.end || outcome != wire.Done {
+	r.offset += n
+	if r.offset == r.end || outcome != wire.Done {
 		r.finish()
 		l.Post(wire.Result{ID: r.id, Outcome: outcome}.Encode())
 	}
@@ -135,6 +131,6 @@ func (r *reply) Advance() (n int, ok bool) {
 }
 
 func (r *reply) finish() {
-	r.peer.link.Dequeue(&r.slot)
+	r.slot.Remove()
 	delete(r.peer.replies, r.id)
 }

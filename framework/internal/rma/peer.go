@@ -10,22 +10,23 @@ import (
 )
 
 // A peer is the one-sided access between this rank and another, in both directions.
-// It is that link's [link.Handler], and the link's receive lock guards it.
+// It is that link's [link.Handler].
 type peer struct {
 	table *Table
 	link  *link.Link
 
 	// Ours, by id.
+	lastID uint64
 	calls  map[uint64]*call
 	leases map[uint64]*lease
 	// The windows of the writes that were given up after they had sent something, and have had no Result.
 	unsettled    map[uint64]uint64
-	anyUnsettled atomic.Bool // read without the lock
+	anyUnsettled atomic.Bool // read outside the monitor
 	// The locks of our leases, by the number of their word.
 	wordLocks map[int]*sync.Mutex
 	// The remotes behind the calls that take a key, the latest used last.
 	cached []*Remote
-	recent [maxCached]atomic.Pointer[Remote] // some of those, by window number; read without the lock
+	recent [maxCached]atomic.Pointer[Remote] // some of those, by window number; read outside the monitor
 
 	// The peer's, by id.
 	grants  map[uint64]*grant
@@ -42,7 +43,8 @@ func (p *peer) Connected() {
 	p.leases, p.grants, p.replies = map[uint64]*lease{}, map[uint64]*grant{}, map[uint64]*reply{}
 	p.unsettled, p.wordLocks = map[uint64]uint64{}, map[int]*sync.Mutex{}
 	for range leaseWords { // now, since long messages may take all that are left
-		if word := p.link.TakeWord(0); word.Number != 0 {
+		word := p.link.TakeWord(0)
+		if word.Number != 0 {
 			p.words = append(p.words, leaseWord{word})
 		}
 	}
@@ -60,7 +62,7 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 	case wire.KindPut:
 		p.onPut(wire.ParsePiece(h), payload)
 	case wire.KindRelease:
-		p.onRelease(wire.ParseSignal(h).Number)
+		p.onRelease(wire.ParseSignal(h))
 	case wire.KindGot:
 		return p.onGot(wire.ParsePiece(h), payload)
 	case wire.KindResult:
@@ -77,7 +79,7 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 	return nil
 }
 
-func (p *peer) blame(cause error) error { return &link.PeerError{Rank: p.link.Rank(), Err: cause} }
+func (p *peer) blame(cause error) error { return &link.PeerError{Rank: p.link.Info().Rank, Err: cause} }
 
 // Unreachable implements [link.Handler].
 func (p *peer) Unreachable(cause error) { p.endAccesses(p.blame(cause)) }
@@ -89,9 +91,7 @@ func (p *peer) Gone(fate link.Fate) {
 		// Heap memory must stay allocated for as long as the peer might write it.
 		inUse := g.word.revoke(g.id)
 		if inUse && fate.CutOff {
-			g.window.mu.Lock()
 			p.stranded = append(p.stranded, g.window.buf)
-			g.window.mu.Unlock()
 		}
 	}
 	p.endGrants(false)

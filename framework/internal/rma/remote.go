@@ -41,15 +41,19 @@ func (t *Table) open(ctx context.Context, k key, forCache bool) (*Remote, error)
 		return nil, err
 	}
 	r := &Remote{table: t, key: k, rawKey: [keySize]byte(k.encode())}
-	if k.rank == t.mesh.Rank() {
-		r.own = t.window(k.window)
+	indirect := false
+	t.poller.Do(func() {
+		if k.rank == t.rank {
+			r.own = t.windows[k.window]
+			return
+		}
+		r.peer = &t.peers[k.rank]
+		_, err := r.peer.link.Direct()
+		indirect = err != nil && r.peer.link.Info().Transport != "" && r.peer.link.Fate() == nil
+	})
+	if r.peer == nil {
 		return r, r.ownOutcome(r.own.use(0, 0, 0, func([]byte) {}))
 	}
-	r.peer = &t.peers[k.rank]
-	l := r.peer.link
-	l.Lock()
-	indirect := l.Connected() && !l.Direct()
-	l.Unlock()
 	if indirect && forCache {
 		return r, nil
 	}
@@ -57,7 +61,8 @@ func (t *Table) open(ctx context.Context, k key, forCache bool) (*Remote, error)
 	if err := r.peer.perform(ctx, c); err != nil {
 		return nil, err
 	}
-	if r.lease = c.lease; r.lease != nil && r.lease.region.Size != k.size {
+	r.lease = c.lease
+	if r.lease != nil && r.lease.region.Size != k.size {
 		r.Close()
 		return nil, errCorruptKey
 	}
@@ -71,7 +76,7 @@ func (r *Remote) Size() int { return r.key.size }
 func (r *Remote) Close() {
 	r.closed.Store(true)
 	if r.lease != nil {
-		r.lease.lockAndEnd(errRemoteClosed)
+		r.table.poller.Do(func() { r.lease.end(errRemoteClosed) })
 	}
 }
 
@@ -85,24 +90,6 @@ func (r *Remote) check(ctx context.Context, need pool.Access, offset, length int
 	return ctx.Err()
 }
 
-// Transfer is a Put or a Get.
-func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool) error {
-	l := r.lease
-	if l == nil || !l.mapped || len(buf) > link.CopyPiece || !r.key.permits(accessFor(put), offset, len(buf)) {
-		return r.transferLong(ctx, offset, buf, put)
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if err := l.tryEnter(); err != nil {
-		return r.transferLong(ctx, offset, buf, put)
-	}
-	l.copyMapped(offset, buf, put)
-	l.leave()
-	r.table.noteCopy(r.key.rank, &l.region)
-	return nil
-}
-
 func accessFor(put bool) pool.Access {
 	if put {
 		return pool.Write
@@ -110,8 +97,9 @@ func accessFor(put bool) pool.Access {
 	return pool.Read
 }
 
-// transferLong is for any transfer but one piece of mapped memory.
-func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put bool) error {
+// Transfer is a Put or a Get. It copies through the lease for as long as that works, and asks the owner
+// for the rest.
+func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool) error {
 	if err := r.check(ctx, accessFor(put), offset, len(buf)); err != nil {
 		return err
 	}
@@ -126,7 +114,8 @@ func (r *Remote) transferLong(ctx context.Context, offset int, buf []byte, put b
 			break
 		}
 		r.table.noteCopy(r.key.rank, &r.lease.region)
-		if offset, buf = offset+n, buf[n:]; err != nil || len(buf) == 0 {
+		offset, buf = offset+n, buf[n:]
+		if err != nil || len(buf) == 0 {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
@@ -156,7 +145,9 @@ func (r *Remote) transferOwn(ctx context.Context, offset int, buf []byte, put bo
 			}
 			copy(dst[from:from+n], src[from:])
 		})
-		if done += n; outcome != wire.Done || done == len(buf) {
+		r.table.poller.Do(func() {}) // a rank that only makes accesses must still serve its peers
+		done += n
+		if outcome != wire.Done || done == len(buf) {
 			return r.ownOutcome(outcome)
 		}
 		if err := ctx.Err(); err != nil {

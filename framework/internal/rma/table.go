@@ -20,12 +20,11 @@
 //
 // # Locks
 //
-// A link's receive lock guards that peer's calls and the leases in both directions. It is
-// taken before these, in this order:
+// Calls, leases, grants and the set of windows are inside the monitor of the rank's poller. Exported
+// functions enter that themselves. Copies run outside it, under locks that may also be taken inside:
 //
 //   - A lease's lock is held while its holder copies a piece.
-//   - A window's lock guards its state, and is held while its owner copies a piece.
-//   - The table's lock guards the set of windows.
+//   - A window's lock is held while its owner copies a piece.
 package rma
 
 import (
@@ -34,11 +33,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -55,14 +54,14 @@ const maxWindows = 1 << 20
 
 // A Table is one rank's windows, and its use of other ranks'.
 type Table struct {
-	mesh     *link.Mesh
+	poller   *progress.Poller
 	heap     *heap.Heap
+	rank     int
 	job      uint64 // tells this job's keys from any other's
 	peers    []peer
 	noteCopy func(rank int, r *transport.Region)
-	closed   atomic.Bool // set under mu
+	closed   atomic.Bool
 
-	mu         sync.Mutex
 	windows    map[uint64]*Window // those that are open, or closed with leases left
 	lastWindow uint64
 	readOnly   map[int]*ownMapping // by segment of the pool
@@ -72,11 +71,11 @@ type Table struct {
 // noteCopy how each access moved: through a region, or in frames if that is nil.
 func New(mesh *link.Mesh, h *heap.Heap, job uint64, noteCopy func(rank int, r *transport.Region)) *Table {
 	t := &Table{
-		mesh: mesh, heap: h, job: job, peers: make([]peer, mesh.Size()), noteCopy: noteCopy,
+		poller: mesh.Poller, heap: h, rank: mesh.Rank, job: job, peers: make([]peer, len(mesh.Links)), noteCopy: noteCopy,
 		windows: map[uint64]*Window{}, readOnly: map[int]*ownMapping{},
 	}
 	for rank := range t.peers {
-		t.peers[rank].table, t.peers[rank].link = t, mesh.Link(rank)
+		t.peers[rank].table, t.peers[rank].link = t, &mesh.Links[rank]
 	}
 	return t
 }
@@ -84,50 +83,40 @@ func New(mesh *link.Mesh, h *heap.Heap, job uint64, noteCopy func(rank int, r *t
 // Handler returns the handler for the link to a rank.
 func (t *Table) Handler(rank int) link.Handler { return &t.peers[rank] }
 
-func (t *Table) window(id uint64) *Window {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.windows[id]
-}
-
 // Close fails every call and closes every window. It waits for the peers that are
 // copying, until ctx ends.
-func (t *Table) Close(ctx context.Context) error {
-	t.mu.Lock()
-	t.closed.Store(true)
-	windows := slices.Collect(maps.Values(t.windows))
-	t.mu.Unlock()
-	for rank := range t.peers {
-		p := &t.peers[rank]
-		p.link.Lock()
-		p.endAccesses(link.ErrClosed)
-		p.link.Unlock()
-	}
-	for _, w := range windows {
-		w.revoke()
-	}
-	for _, w := range windows {
-		if w.awaitCopies(ctx) != nil {
-			return errors.New("comm: a peer was still copying to or from a window after comm_linger; it may be stopped")
+func (t *Table) Close(ctx context.Context) (err error) {
+	t.poller.Do(func() {
+		t.closed.Store(true)
+		for rank := range t.peers {
+			t.peers[rank].endAccesses(link.ErrClosed)
 		}
+		windows := slices.Collect(maps.Values(t.windows))
+		for _, w := range windows {
+			w.revoke()
+		}
+		for i := 0; i < len(windows) && err == nil; i++ {
+			err = windows[i].awaitCopies(ctx)
+		}
+	})
+	if err != nil {
+		return errors.New("comm: a peer was still copying to or from a window after comm_linger; it may be stopped")
 	}
 	return nil
 }
 
 // Dump returns the number of windows, and describes the pending calls.
 func (t *Table) Dump() (windows int, pending []string) {
-	for rank := range t.peers {
-		p := &t.peers[rank]
-		p.link.Lock()
-		for _, c := range p.calls {
-			pending = append(pending, fmt.Sprintf("one-sided call, waiting for the owner: rank %d, window %d, %d bytes",
-				rank, c.access.Window, c.access.Length))
+	t.poller.Do(func() {
+		windows = len(t.windows)
+		for rank := range t.peers {
+			for _, c := range t.peers[rank].calls {
+				pending = append(pending, fmt.Sprintf("one-sided call, waiting for the owner: rank %d, window %d, %d bytes",
+					rank, c.access.Window, c.access.Length))
+			}
 		}
-		p.link.Unlock()
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.windows), pending
+	})
+	return windows, pending
 }
 
 // refusal returns the error for an outcome that is not Done.

@@ -1,22 +1,27 @@
 package rma
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/link"
+	"github.com/gomca/gomca/framework/internal/progress"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/transport"
 )
 
 // A View is a mapping of a window.
 type View struct {
-	mu  sync.Mutex
-	mem []byte
-	end func() // nil once closed
+	poller *progress.Poller
+	mem    []byte
+	closed atomic.Bool
+	end    func() // is called inside the monitor
 }
 
 // Attach maps a window.
@@ -35,8 +40,10 @@ func (t *Table) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 		return nil, link.ErrClosed
 	case k.size == 0:
 		return nil, fmt.Errorf("comm: %w: the window is empty", ErrNoAttach)
-	case k.rank == t.mesh.Rank():
-		return t.ownView(k)
+	case k.rank == t.rank:
+		var view *View
+		t.poller.Do(func() { view, err = t.ownView(k) })
+		return view, err
 	}
 	c := &call{access: wire.Access{Op: wire.OpView, Window: k.window}, writable: k.access&pool.Write != 0}
 	if err := t.peers[k.rank].perform(ctx, c); err != nil {
@@ -45,73 +52,79 @@ func (t *Table) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 	return c.view, nil
 }
 
-func cannotAttach(l *link.Link) error {
-	return fmt.Errorf("comm: %w: transport %s, which reaches rank %d, cannot map memory; use Get", ErrNoAttach, l.Route(), l.Rank())
+func canAttach(l *link.Link) bool {
+	d, err := l.Direct()
+	return err == nil && d.Attacher != nil || errors.Is(err, link.ErrEnding)
 }
 
-// newView maps the region that the owner has granted. It needs the link's lock.
+// attach maps a region of the peer's, for a handler of its frames.
+func attach(l *link.Link, r transport.Region, writable bool) (mem []byte, detach func(), err error) {
+	d, err := l.Direct()
+	if err != nil || d.Attacher == nil {
+		return nil, nil, cmp.Or(err, transport.ErrIndirect)
+	}
+	return d.Attacher.Attach(r, writable)
+}
+
+func cannotAttach(l *link.Link) error {
+	return fmt.Errorf("comm: %w: transport %s, which reaches rank %d, cannot map memory; use Get", ErrNoAttach, l.Info().Transport, l.Info().Rank)
+}
+
+// newView maps the region that the owner has granted.
 func (p *peer) newView(result wire.Result, writable bool) (*View, error) {
 	l := p.link
 	if result.Outcome == wire.Indirect {
-		return nil, fmt.Errorf("comm: %w of rank %d: its owner says: %q; use Get", ErrNoAttach, l.Rank(), result.Cause)
+		return nil, fmt.Errorf("comm: %w of rank %d: its owner says: %q; use Get", ErrNoAttach, l.Info().Rank, result.Cause)
 	}
-	mem, detach, err := l.Attach(result.Region, writable)
+	mem, detach, err := attach(l, result.Region, writable)
 	if err != nil {
-		l.Signal(wire.KindRelease, result.ID)
-		return nil, fmt.Errorf("comm: %w of rank %d: %w; use Get", ErrNoAttach, l.Rank(), err)
+		l.Post(wire.Signal(wire.KindRelease, result.ID))
+		return nil, fmt.Errorf("comm: %w of rank %d: %w; use Get", ErrNoAttach, l.Info().Rank, err)
 	}
-	l.Hold()
-	return &View{mem: mem, end: func() {
+	l.Hold(1)
+	return &View{poller: p.table.poller, mem: mem, end: func() {
 		detach()
-		l.Lock()
-		defer l.Unlock()
-		l.Signal(wire.KindRelease, result.ID)
-		l.Unhold()
+		l.Post(wire.Signal(wire.KindRelease, result.ID))
+		l.Hold(-1)
 	}}, nil
 }
 
 // Bytes returns the memory, or nil after Close.
 func (v *View) Bytes() []byte {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+	if v.closed.Load() {
+		return nil
+	}
 	return v.mem
 }
 
 // Close ends the view.
 func (v *View) Close() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.end != nil {
-		v.end()
-		v.mem, v.end = nil, nil
+	if again := v.closed.Swap(true); !again {
+		v.poller.Do(v.end)
 	}
 }
 
 // ownView is Attach of one of our own windows. A writable view is the memory itself.
 func (t *Table) ownView(k key) (*View, error) {
-	w := t.window(k.window)
-	if w == nil {
+	w := t.windows[k.window]
+	if w == nil || w.closed {
 		return nil, refusal(wire.Closed, k.rank)
 	}
-	g := &grant{window: w, view: true}
-	buf, open := w.addGrant(g)
-	if !open {
-		return nil, refusal(wire.Closed, k.rank)
-	}
+	g, buf := &grant{window: w, view: true}, w.buf
 	at, ok := t.heap.Pool().Locate(buf)
 	if !ok {
-		w.removeGrant(g)
 		return nil, fmt.Errorf("comm: %w: it does not come from Alloc; use Get", ErrNoAttach)
 	}
+	w.addGrant(g)
 	if w.key.access&pool.Write != 0 {
-		return &View{mem: slices.Clip(buf), end: func() { w.removeGrant(g) }}, nil
+		return &View{poller: t.poller, mem: slices.Clip(buf), end: func() { w.removeGrant(g) }}, nil
 	}
 	segment, err := t.mapReadOnly(at)
 	if err != nil {
 		w.removeGrant(g)
 		return nil, fmt.Errorf("comm: %w: %w", ErrNoAttach, err)
 	}
-	return &View{mem: slices.Clip(segment[at.Offset:][:len(buf)]), end: func() {
+	return &View{poller: t.poller, mem: slices.Clip(segment[at.Offset:][:len(buf)]), end: func() {
 		t.unmapReadOnly(at)
 		w.removeGrant(g)
 	}}, nil
@@ -125,8 +138,6 @@ type ownMapping struct {
 }
 
 func (t *Table) mapReadOnly(at pool.Location) ([]byte, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	m := t.readOnly[at.Index]
 	if m == nil {
 		mem, err := at.Segment.Map(0, at.Segment.Size(), false)
@@ -141,10 +152,9 @@ func (t *Table) mapReadOnly(at pool.Location) ([]byte, error) {
 }
 
 func (t *Table) unmapReadOnly(at pool.Location) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	m := t.readOnly[at.Index]
-	if m.views--; m.views == 0 {
+	m.views--
+	if m.views == 0 {
 		delete(t.readOnly, at.Index)
 		_ = shm.Unmap(m.mem) // removing a whole mapping cannot fail
 	}

@@ -3,8 +3,6 @@ package rma
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 
 	"github.com/gomca/gomca/framework/internal/heap"
@@ -19,36 +17,36 @@ type Window struct {
 	table *Table
 	key   key
 
-	mu      sync.Mutex
-	buf     []byte // nil once it is closed and no grant is left
+	// These two change inside the monitor and under mu, so either lets them be read.
+	mu     sync.Mutex
+	buf    []byte // nil once it is closed and no grant is left
+	closed bool
+
 	pin     *heap.Pin
-	closed  bool
 	grants  map[*grant]bool
 	copiers int               // the grants that are not views
 	waiters []*progress.Event // for the last copier to leave
 }
 
 // Expose opens buf to the other ranks.
-func (t *Table) Expose(buf []byte, access pool.Access) (*Window, error) {
+func (t *Table) Expose(buf []byte, access pool.Access) (w *Window, err error) {
 	if access != pool.Read && access != pool.Write && access != pool.ReadWrite {
 		return nil, fmt.Errorf("comm: Expose with access %d: use pool.Read, pool.Write or pool.ReadWrite", access)
 	}
-	w := &Window{table: t, buf: buf}
-	w.mu.Lock() // nobody else has it yet, but Free may call as soon as it is pinned
-	defer w.mu.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	switch {
-	case t.closed.Load():
-		return nil, link.ErrClosed
-	case len(t.windows) >= maxWindows:
-		return nil, fmt.Errorf("comm: Expose: %d windows are open, which is the limit; close some", maxWindows)
-	}
-	t.lastWindow++
-	w.key = key{access, t.mesh.Rank(), t.job, t.lastWindow, len(buf)}
-	w.pin = t.heap.Pin(buf, w.revoke)
-	t.windows[w.key.window] = w
-	return w, nil
+	t.poller.Do(func() {
+		switch {
+		case t.closed.Load():
+			err = link.ErrClosed
+		case len(t.windows) >= maxWindows:
+			err = fmt.Errorf("comm: Expose: %d windows are open, which is the limit; close some", maxWindows)
+		default:
+			t.lastWindow++
+			w = &Window{table: t, key: key{access, t.rank, t.job, t.lastWindow, len(buf)}, buf: buf}
+			w.pin = t.heap.Pin(buf, func() { t.poller.Do(w.revoke) })
+			t.windows[w.key.window] = w
+		}
+	})
+	return w, err
 }
 
 // Key returns the window's name.
@@ -56,49 +54,39 @@ func (w *Window) Key() []byte { return w.key.encode() }
 
 // Close returns when no peer reads or writes the memory any more, except through a view.
 func (w *Window) Close() {
-	w.revoke()
-	_ = w.awaitCopies(context.Background()) // only a context can fail it
+	w.table.poller.Do(func() {
+		w.revoke()
+		_ = w.awaitCopies(context.Background()) // only a context can fail it
+	})
 }
 
 // revoke refuses the key from now on. It does not wait for peers.
 func (w *Window) revoke() {
-	w.mu.Lock()
-	again := w.closed
-	w.closed = true
-	grants := slices.Collect(maps.Keys(w.grants))
-	w.mu.Unlock()
-	if again {
+	if w.closed {
 		return
 	}
-	for _, g := range grants {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	for g := range w.grants {
 		if !g.view {
-			g.peer.link.Lock()
 			g.revoke()
-			g.peer.link.Unlock()
 		}
 	}
 	w.removeGrant(nil)
 }
 
+// awaitCopies returns when the last lease has ended. It may leave the monitor.
 func (w *Window) awaitCopies(ctx context.Context) error {
-	var left progress.Event
-	w.mu.Lock()
 	if w.copiers == 0 {
-		w.mu.Unlock()
 		return nil
 	}
+	var left progress.Event
 	w.waiters = append(w.waiters, &left)
-	w.mu.Unlock()
-	return w.table.mesh.Poller().Wait(ctx, &left)
+	return w.table.poller.Await(ctx, &left)
 }
 
-// addGrant returns the window's memory, unless it has closed.
-func (w *Window) addGrant(g *grant) (buf []byte, ok bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed {
-		return nil, false
-	}
+func (w *Window) addGrant(g *grant) {
 	if w.grants == nil {
 		w.grants = map[*grant]bool{}
 	}
@@ -106,33 +94,24 @@ func (w *Window) addGrant(g *grant) (buf []byte, ok bool) {
 	if !g.view {
 		w.copiers++
 	}
-	return w.buf, true
 }
 
 // removeGrant forgets a grant, if it is not nil. A closed window lets go of its memory
 // with the last.
 func (w *Window) removeGrant(g *grant) {
-	w.mu.Lock()
-	if delete(w.grants, g); g != nil && !g.view {
+	delete(w.grants, g)
+	if g != nil && !g.view {
 		w.copiers--
 	}
-	var waiters []*progress.Event
-	if w.copiers == 0 {
-		waiters, w.waiters = w.waiters, nil
+	for ; w.copiers == 0 && len(w.waiters) > 0; w.waiters = w.waiters[1:] {
+		w.table.poller.Complete(w.waiters[0])
 	}
-	unused, pin := w.closed && len(w.grants) == 0, w.pin
-	if unused {
-		w.buf, w.pin = nil, nil
-	}
-	w.mu.Unlock()
-	if unused {
-		w.table.mu.Lock()
+	if w.closed && len(w.grants) == 0 {
+		w.mu.Lock()
+		w.buf = nil
+		w.mu.Unlock()
 		delete(w.table.windows, w.key.window)
-		w.table.mu.Unlock()
-		pin.Release()
-	}
-	for _, left := range waiters {
-		w.table.mesh.Poller().Complete(left)
+		w.pin.Release()
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	// Version numbers this protocol.
-	Version = 4
+	Version = 5
 	magic   = 0x61636d6f67 // "gomca"
 
 )

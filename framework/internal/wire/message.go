@@ -8,7 +8,7 @@ const MaxEager = 16 << 20
 // An Envelope is what a message is matched by, besides its source.
 type Envelope struct {
 	Context uint32 // as the sender numbers them, below 2^24
-	Tag     int32  // -1 stands for any, where the frame allows that
+	Tag     int32
 }
 
 func (e Envelope) pack() uint64 { return uint64(uint32(e.Tag))<<24 | uint64(e.Context) }
@@ -25,84 +25,60 @@ type Eager struct {
 }
 
 // EagerHeader returns the header of an [Eager] frame.
-func EagerHeader(context uint32, tag, size, credit int) transport.Header {
-	return header(KindEager, Envelope{context, int32(tag)}.pack(), uint64(credit)<<32|uint64(size))
+func EagerHeader(e Envelope, size, credit int) transport.Header {
+	return header(KindEager, e.pack(), uint64(credit)<<32|uint64(size))
 }
 
-// ParseEager reports false if the frame is malformed.
-func ParseEager(h transport.Header, piece []byte) (Eager, bool) {
-	f := Eager{unpack(number(h)), int(uint32(h.B)), EagerCredit(h)}
-	return f, f.Tag >= 0 && len(piece) <= f.Size && f.Size <= MaxEager
+// ParseEager reports false if the frame, with a piece of that length, is malformed.
+func ParseEager(h transport.Header, piece int) (Eager, bool) {
+	f := Eager{unpack(number(h)), int(uint32(h.B)), int(h.B >> 32)}
+	return f, f.Tag >= 0 && piece <= f.Size && f.Size <= MaxEager
 }
 
-// These read one field of an [Eager] frame, for the paths on which ParseEager costs too much.
+// Data returns the header of the next piece of an offer, or with 0 of the eager message under way.
+// Credit is 0, except in the first piece of an offer that is sent without a Grant.
+func Data(id uint64, credit int) transport.Header { return header(KindData, uint64(credit), id) }
 
-// Channel returns a number that is equal in two frames if their kind and context are. It is never 0.
-func Channel(h transport.Header) uint64 { return h.A<<32 | 1 }
+// ParseData accepts any header.
+func ParseData(h transport.Header) (id uint64, credit int) { return h.B, int(number(h)) }
 
-// EagerTag returns the tag.
-func EagerTag(h transport.Header) int { return int(int64(h.A) >> 32) }
-
-// EagerCredit returns the credit.
-func EagerCredit(h transport.Header) int { return int(h.B >> 32) }
-
-// IsWhole reports whether the frame is well formed and has all of its message.
-func IsWhole(h transport.Header, piece []byte) bool {
-	return int64(h.A) >= 0 && int(uint32(h.B)) == len(piece)
-}
-
-// An Early frame carries a whole message that overtakes others of its context.
-type Early struct {
-	Envelope
-	Place uint64 // in the sender's order; never 0
-}
-
-// Header returns the header to send with the message.
-func (f Early) Header() transport.Header { return header(KindEarly, f.pack(), f.Place) }
-
-// ParseEarly checks the frame.
-func ParseEarly(h transport.Header, message []byte) (Early, error) {
-	f := Early{unpack(number(h)), h.B}
-	return f, new(reader).check("early message", f.Tag >= 0 && f.Place != 0 && len(message) <= MaxEager)
-}
-
-// Data returns the header of the next piece of an offer, or with 0 of the eager
-// message under way.
-func Data(id uint64) transport.Header { return header(KindData, 0, id) }
-
-// An Offer announces a message whose bytes stay at the sender until it has a receive.
+// An Offer announces a message whose bytes stay at the sender for now.
 type Offer struct {
 	Envelope
-	ID    uint64 // never 0
-	Size  int
-	Place uint64 // as in Early; 0 if the message overtakes none
+	ID   uint64 // never 0
+	Size int
+	Kind OfferKind
 
-	// The rest is for a direct copy.
-	Region  transport.Region // of size 0 if there is none
-	Word    int              // the number of its state word, or 0
-	Waiting bool             // the sender is in a blocking call for this message
+	Region transport.Region // for a direct copy; of size 0 if there is none
+	Word   int              // the number of its state word, or 0
 }
 
-// The flags in an offer's first word, below the number of the state word.
+// An OfferKind says why a message is offered.
+type OfferKind uint8
+
+// The kinds of offer.
 const (
-	offerWaiting = 1 << iota
-	offerRegion
-	offerEarly
-	offerWordShift = iota
+	Long        OfferKind = iota // it moves when the receiver asks for it
+	Short                        // it lacks only credit, and will be sent unasked once the sender has that
+	Synchronous                  // its send must not succeed before a receive has taken it
 )
 
-// Encode returns the frame, which fits one cache line of a ring unless it is early.
+// An offer's first word has its kind, a flag for a region, and the number of the state word.
+const (
+	offerKindMask  = 3
+	offerRegion    = 4
+	offerWordShift = 3
+)
+
+// Encode returns the frame, which fits one cache line of a ring.
 func (f Offer) Encode() Frame {
-	direct, early := f.Region.Size != 0, f.Place != 0
-	flags := bit(f.Waiting)*offerWaiting | bit(direct)*offerRegion | bit(early)*offerEarly
+	direct := f.Region.Size != 0
+	flags := uint64(f.Kind) | bit(direct)*offerRegion
 	frame := newFrame(KindOffer, f.pack(), f.ID, uint64(f.Word)<<offerWordShift|flags)
 	if direct {
 		frame.addRegion(f.Region)
 	} else {
 		frame.add(uint64(f.Size))
-	}
-	if early {
-		frame.add(f.Place)
 	}
 	return frame
 }
@@ -111,17 +87,15 @@ func (f Offer) Encode() Frame {
 func ParseOffer(h transport.Header, payload []byte) (Offer, error) {
 	r := reader{rest: payload}
 	flags := r.word()
-	f := Offer{Envelope: unpack(number(h)), ID: h.B, Word: int(flags >> offerWordShift), Waiting: flags&offerWaiting != 0}
+	f := Offer{Envelope: unpack(number(h)), ID: h.B, Kind: OfferKind(flags & offerKindMask), Word: int(flags >> offerWordShift)}
 	if flags&offerRegion != 0 {
 		f.Region = r.region()
 		f.Size = f.Region.Size
 	} else {
 		f.Size = r.size()
 	}
-	if flags&offerEarly != 0 {
-		f.Place = r.word()
-	}
-	return f, r.check("offer", f.Tag >= 0 && f.ID != 0)
+	return f, r.check("offer", f.Tag >= 0 && f.ID != 0 && f.Kind <= Synchronous &&
+		(f.Kind != Short || f.Size <= MaxEager && flags == uint64(Short)))
 }
 
 // A Grant asks the sender to stream a range of an offered message.
@@ -165,18 +139,4 @@ func ParseShare(h transport.Header, payload []byte) (Share, error) {
 	r := reader{rest: payload}
 	f := Share{ID: h.B, From: int(number(h)), Region: r.region()}
 	return f, r.check("invitation to copy", f.From < f.Region.Size)
-}
-
-// A Refuse says that the receiver failed to copy an offered message, and why.
-type Refuse struct {
-	ID    uint64
-	Cause string
-}
-
-// Encode returns the frame.
-func (f Refuse) Encode() Frame { return newFrame(KindRefuse, 0, f.ID).withText(f.Cause) }
-
-// ParseRefuse accepts any frame.
-func ParseRefuse(h transport.Header, payload []byte) Refuse {
-	return Refuse{ID: h.B, Cause: (&reader{rest: payload}).text()}
 }

@@ -37,7 +37,6 @@ const (
 	KindCut
 
 	KindEager // p2p
-	KindEarly
 	KindOffer
 	KindData
 	KindGrant
@@ -48,11 +47,7 @@ const (
 	KindConfirm
 	KindTaken
 	KindCancel
-	KindRefuse
 	KindCredit
-	KindHeld
-	KindWant
-	KindTurn
 	KindBind
 	KindLeave
 	KindNotice
@@ -173,26 +168,20 @@ func (r *reader) check(name string, valid bool) error {
 	return nil
 }
 
-// A Signal is a frame that consists of its kind and one number:
+// Signal returns a frame that consists of its kind and one number:
 //
 //	Ask       a rank: did it close?
 //	Cut       a rank: its host may be beyond a cut in the network
 //	Copied    an offer: the sender's half is in place
 //	Declined  an offer: the sender cannot copy its half
-//	Pulled    an offer: the receiver has copied it; does the send still stand?
+//	Pulled    an offer: the receiver has what it needs; does the send still stand?
 //	Confirm   an offer: it does
-//	Taken     an offer: the receiver has copied and committed it
+//	Taken     an offer: the receiver has what it needs, and has committed it
 //	Cancel    an offer, or 0 for the eager message under way: the sender takes it back
 //	Credit    the bytes of credit that the receiver returns
 //	Release   a lease or an access: its origin has finished with it
 //	Revoke    a lease: its window has closed
-type Signal struct {
-	Kind   Kind
-	Number uint64
-}
+func Signal(kind Kind, number uint64) Frame { return Frame{Header: header(kind, 0, number)} }
 
-// Encode returns the frame.
-func (s Signal) Encode() Frame { return Frame{Header: header(s.Kind, 0, s.Number)} }
-
-// ParseSignal accepts any header.
-func ParseSignal(h transport.Header) Signal { return Signal{KindOf(h), h.B} }
+// ParseSignal returns the number of such a frame.
+func ParseSignal(h transport.Header) uint64 { return h.B }

@@ -1,0 +1,17 @@
+package processors
+
+import (
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func affinity() []byte {
+	var set unix.CPUSet
+	if unix.SchedGetaffinity(os.Getpid(), &set) != nil { // the host has more processors than a set holds
+		return maskOf(runtime.NumCPU(), func(int) bool { return true })
+	}
+	return maskOf(8*int(unsafe.Sizeof(set)), set.IsSet)
+}

@@ -1,0 +1,113 @@
+// Package processors says how much of a host's processors this process may use, and whether that is
+// enough for the ranks that share them.
+package processors
+
+import (
+	"crypto/sha256"
+	"math"
+	"math/bits"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// kernelSize is the length of the digest with which a description names the running kernel.
+const kernelSize = 8
+
+// Describe returns what the other ranks of a job need to know of this process: its kernel, which
+// containers with hosts of their own may share, and then its affinity mask.
+func Describe() []byte {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if len(id) == 0 {
+		name, _ := os.Hostname()
+		id = []byte(name)
+	}
+	kernel := sha256.Sum256(id)
+	return append(kernel[:kernelSize], affinity()...)
+}
+
+// Compare takes every rank's description. It returns how many ranks run under one rank's kernel, and
+// whether those that may run on its processors are more than all the processors that they may use.
+func Compare(descriptions [][]byte, rank int) (neighbours int, crowded bool) {
+	ours, rivals := descriptions[rank], 0
+	var usable []byte
+	for _, theirs := range descriptions {
+		if len(theirs) < kernelSize || string(theirs[:kernelSize]) != string(ours[:kernelSize]) {
+			continue
+		}
+		neighbours++
+		if mask := theirs[kernelSize:]; overlap(mask, ours[kernelSize:]) {
+			rivals++
+			usable = append(usable, make([]byte, max(0, len(mask)-len(usable)))...)
+			for i, b := range mask {
+				usable[i] |= b
+			}
+		}
+	}
+	for _, b := range usable {
+		rivals -= bits.OnesCount8(b)
+	}
+	return neighbours, rivals > 0
+}
+
+func overlap(a, b []byte) bool {
+	for i := range min(len(a), len(b)) {
+		if a[i]&b[i] != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// maskOf returns the mask of those of the first processors that are chosen.
+func maskOf(count int, chosen func(processor int) bool) (mask []byte) {
+	for processor := range count {
+		if chosen(processor) {
+			mask = append(mask, make([]byte, processor/8+1-len(mask))...)
+			mask[processor/8] |= 1 << (processor % 8)
+		}
+	}
+	return mask
+}
+
+// Quota returns how many processors' worth of time the process's cgroup may use, or +Inf.
+var Quota = sync.OnceValue(func() float64 {
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	return quotaOf(string(groups), "/sys/fs/cgroup")
+})
+
+// quotaOf returns the least quota of the cgroups in a process's list, and of those above them. A container
+// may list a path from its host's root but have its own cgroup mounted as the root, which this finds too.
+func quotaOf(groups, root string) float64 {
+	least := math.Inf(1)
+	read := func(elements ...string) string {
+		text, _ := os.ReadFile(path.Join(elements...))
+		return string(text)
+	}
+	for line := range strings.Lines(groups) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 || fields[1] != "" && !strings.Contains(","+fields[1]+",", ",cpu,") {
+			continue
+		}
+		for group, above := "", path.Clean("/"+fields[2]); group != above; above = path.Dir(group) {
+			group = above
+			version1 := read(root, "cpu", group, "cpu.cfs_quota_us") + " " + read(root, "cpu", group, "cpu.cfs_period_us")
+			least = min(least, ratio(read(root, group, "cpu.max")), ratio(version1))
+		}
+	}
+	return least
+}
+
+// ratio reads a quota and its period. Anything but two positive numbers means that there is no quota.
+func ratio(text string) float64 {
+	if fields := strings.Fields(text); len(fields) == 2 {
+		quota, _ := strconv.Atoi(fields[0])
+		period, _ := strconv.Atoi(fields[1])
+		if quota > 0 && period > 0 {
+			return float64(quota) / float64(period)
+		}
+	}
+	return math.Inf(1)
+}

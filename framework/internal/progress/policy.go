@@ -1,0 +1,180 @@
+// Package progress decides who polls, for how long, and how they sleep.
+//
+// # A wait
+//
+// Every wait in gomca goes through three stages, and starts again whenever a poll finds work:
+//
+//  1. It spins for 5 µs. It skips this if the job is crowded, which means that it has more ranks
+//     than processors, or if other goroutines of the process have lately been waiting to run.
+//  2. It yields before each poll: to another goroutine if one is runnable, and otherwise to
+//     another process. A rank goes on so until the parameter spin has passed. A service stops
+//     after 50 µs, and so does a rank whose job has a smaller CPU quota than it has ranks.
+//  3. It sleeps until it is woken.
+//
+// A yield that takes a millisecond has gone to a stranger, whom a wake-up would have displaced.
+// The process then skips the second stage for as long again. Each time that this recurs, the
+// pause doubles, up to 32 times the yield. A [Wait] is those rules, for any code that polls.
+//
+// # A rank
+//
+// A [Poller] applies them to a rank's many sources and goroutines, and is the one lock over the
+// rank's state. The goroutine that began to wait last polls for all, and the others sleep. It
+// polls the sources that are active. The others are armed: they have promised to call
+// [Source.Wake], which makes them active again. So idle peers cost busy ones nothing.
+//
+// Whoever is the last to go to sleep arms every source. While the program is not waiting, a
+// goroutine in the background polls in its place, after 1 to 8 ms or when a source wakes.
+package progress
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/gomca/gomca/params"
+)
+
+var pollLimit = params.Duration("spin", time.Millisecond, 0, time.Second,
+	"how long a waiting rank may poll before it sleeps; a service polls for at most 50 microseconds")
+
+func init() { params.Declare(pollLimit) }
+
+// These are all of the package's tuning constants.
+const (
+	spinTime     = 5 * time.Microsecond   // the first stage of a wait
+	serviceTime  = 50 * time.Microsecond  // the first two stages, on a host that must be shared
+	strangerTime = time.Millisecond       // a yield this long went to a stranger
+	maxPause     = 32                     // how many times that yield the second stage is skipped for, at most
+	sharePeriod  = 150 * time.Microsecond // how often a busy poller lets the process's sockets and timers run
+	stride       = 32                     // polls or calls between readings of the clock
+	firstTick    = time.Millisecond       // the period of the background poller
+	lastTick     = 8 * time.Millisecond   // which doubles up to this while it is not needed
+)
+
+// Epoch is the time at which Now was 0.
+var Epoch = time.Now()
+
+// Now reads the monotonic clock alone, at half the cost of [time.Now].
+func Now() time.Duration { return time.Since(Epoch) }
+
+// Crowding says what a job's ranks on one host are short of.
+type Crowding struct {
+	Processors bool // their affinity masks have fewer processors than there are ranks
+	Quota      bool // their cgroup's quota has fewer
+}
+
+// A Policy holds the lengths of the stages.
+type Policy struct {
+	spin, limit time.Duration
+	crowded     bool
+}
+
+// OpenRank returns a rank's policy. Close must follow.
+func OpenRank(set *params.Set, crowding Crowding) Policy {
+	process.retain()
+	p := Policy{limit: pollLimit.Get(set), crowded: crowding != Crowding{}}
+	if crowding.Quota { // a yield returns at once if a processor is idle, and only uses the quota up
+		p.limit = min(p.limit, serviceTime)
+	}
+	if !p.crowded {
+		p.spin = min(p.limit, spinTime)
+	}
+	return p
+}
+
+// OpenService returns the policy of a connection or a topic, in a process that may use so many
+// processors' worth of time. With less than one it only spins. Close must follow.
+func OpenService(set *params.Set, quota float64) Policy {
+	p := OpenRank(set, Crowding{})
+	p.limit = min(p.limit, serviceTime)
+	if quota < 1 {
+		p.limit = p.spin
+	}
+	return p
+}
+
+// Close releases what opening the policy took.
+func (Policy) Close() { process.release() }
+
+// A Stage is what a waiter does after a poll that found nothing.
+type Stage uint8
+
+// The stages.
+const (
+	Spin  Stage = iota // poll again
+	Yield              // call [Wait.Yield], and poll again
+	Sleep              // arm, check once more, and sleep
+)
+
+// A Wait is a run of polls that have found nothing. The zero value has had none.
+type Wait struct {
+	spins         int // how many polls are left before it looks at the clock again
+	spun, crowded bool
+	yields        int
+	began, now    time.Duration // its first and its latest reading of the clock, or 0
+}
+
+// Next counts an empty poll, and returns the stage that the wait is in.
+func (w *Wait) Next(p Policy) Stage {
+	w.spins--
+	if w.spins > 0 {
+		return Spin
+	}
+	return w.decide(p)
+}
+
+// decide lets a wait that may spin do so for a stride before it first reads the clock.
+func (w *Wait) decide(p Policy) Stage {
+	spinning := w.yields == 0 && p.spin > 0 && !process.contended.Load()
+	if spinning && !w.spun {
+		w.spins, w.spun = stride, true
+		return Spin
+	}
+	w.now, w.crowded = Now(), p.crowded
+	if w.began == 0 {
+		w.began = w.now
+	}
+	switch elapsed := w.now - w.began; {
+	case spinning && elapsed < p.spin:
+		w.spins = stride
+		return Spin
+	case elapsed >= p.limit || process.paused(w.now):
+		return Sleep
+	}
+	w.yields++
+	return Yield
+}
+
+// Yield lets others run. The first time, another goroutine may well be what the wait depends on, so
+// it then yields to no other process. A crowded job yields so often that it asks for runnable
+// goroutines only while the process has been finding some.
+func (w Wait) Yield() {
+	first, contended := w.yields <= 1, process.contended.Load()
+	goroutines := (contended || !w.crowded) && process.load().runnable > 0
+	if first && goroutines != contended {
+		process.contended.Store(goroutines)
+	}
+	if goroutines {
+		runtime.Gosched()
+		w.now = Now()
+	}
+	if !goroutines || !first {
+		process.yieldProcessor(w.now)
+	}
+	process.share(w.now)
+}
+
+// A Pacer counts the calls of a goroutine that is kept so busy that it never yields.
+type Pacer uint32
+
+// Step counts one. Now and then it lets the rest of the process run.
+func (p *Pacer) Step() {
+	if p.Due() {
+		process.share(Now())
+	}
+}
+
+// Due counts one, and reports whether the turn of other work has come.
+func (p *Pacer) Due() bool {
+	*p++
+	return *p%stride == 0
+}
