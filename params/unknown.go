@@ -23,6 +23,8 @@ var (
 	// bareNames are the names that they declare without a prefix.
 	bareNames = strings.Fields(`rank size rendezvous secret init_timeout host_id spin verbose
 		rcache_name size_limit leave_pinned print_stats mpi_leave_pinned opal_leave_pinned single_copy_mechanism log_attach_align`)
+	// retiredNames are the names that a release has declared, and that nothing declares now.
+	retiredNames = strings.Fields(`transport_vader_pull_min btl_vader_pull_min`)
 	// openMPIPrefixes are Open MPI's projects and frameworks.
 	openMPIPrefixes = strings.Fields(`accelerator allocator bml btl coll ess fbtl fcoll fs hook hwloc io iof
 		mca memory mpi mpool mtl odls ompi oob op opal orte osc oshmem part plm pmix pml prte ras rcache
@@ -48,6 +50,8 @@ const (
 	ForOpenMPI
 	// NotLinked is a name for a part of gomca that this program lacks.
 	NotLinked
+	// Retired is the name of a parameter that gomca no longer has. It is never an error.
+	Retired
 )
 
 // String says where the setting was written and why it has no effect.
@@ -57,6 +61,8 @@ func (u Unused) String() string {
 		return fmt.Sprintf("%s: parameter %s is meant for Open MPI", u.Origin, u.Name)
 	case u.Kind == NotLinked:
 		return fmt.Sprintf("%s: parameter %s is for a part of gomca that is not in this program", u.Origin, u.Name)
+	case u.Kind == Retired:
+		return fmt.Sprintf("%s: parameter %s no longer has any effect, and can be removed", u.Origin, u.Name)
 	case u.Nearest != "" && u.Origin.Source == SourceEnvironment:
 		return fmt.Sprintf("%s: unknown parameter %s; did you mean %s? Its variable is %s", u.Origin, u.Name, u.Nearest, variablePrefix+strings.ToUpper(u.Nearest))
 	case u.Nearest != "":
@@ -99,6 +105,8 @@ func classify(e entry, known []string) Unused {
 	// Open MPI and absent components have many names that resemble ours, so only a near miss is a mistake.
 	nearMiss := nearest != "" && typos <= min(2, len(e.Name)/6)
 	switch {
+	case slices.Contains(retiredNames, e.Name):
+		u.Kind, u.Nearest = Retired, ""
 	case slices.Contains(bareNames, e.Name), ours && !declaredUnder(words[0]):
 		u.Kind, u.Nearest = NotLinked, ""
 	case nearMiss:
@@ -128,7 +136,7 @@ func (s *Set) Validate() error {
 	refuse := strict.Get(s)
 	for _, u := range s.Unused() {
 		switch {
-		case refuse && u.Kind != NotLinked:
+		case refuse && (u.Kind == Unknown || u.Kind == ForOpenMPI):
 			errs = append(errs, fmt.Errorf("%s (an error because strict is on)", u))
 		case u.Kind == Unknown:
 			if _, again := warned.LoadOrStore(u.Name, true); !again {

@@ -87,10 +87,6 @@ type Limits struct {
 	ShortFrame int
 	// DirectMin is the length from which a direct copy may beat frames.
 	DirectMin int
-	// PullMin is the shortest message that its receiver always copies out of a
-	// preferred region. A shorter one is streamed if its sender is waiting and
-	// cannot help with the copy.
-	PullMin int
 	// KeepBytes and KeepWindows bound how much of the peer's memory the framework may keep
 	// attached unasked, to speed up the calls that take a key.
 	KeepBytes, KeepWindows int

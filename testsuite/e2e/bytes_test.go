@@ -24,7 +24,6 @@ const (
 	singleCopyMin = 16 * kib
 	shareMin      = 32 * kib
 	eagerLimit    = 128 * kib
-	pullMin       = 256 * kib
 	boxSize       = 256 * kib
 	credit        = 512 * kib
 )
@@ -37,7 +36,7 @@ var knownLimits = []string{
 	"transport_vader_eager_limit", strconv.Itoa(smallFragment), "transport_vader_max_send_size", strconv.Itoa(largeFragment),
 	"transport_vader_pipeline_chunk", strconv.Itoa(chunk), "transport_vader_single_copy_min", strconv.Itoa(singleCopyMin),
 	"transport_vader_fbox_size", strconv.Itoa(boxSize), "comm_share_min", strconv.Itoa(shareMin),
-	"transport_vader_pull_min", strconv.Itoa(pullMin), "comm_eager_limit", strconv.Itoa(eagerLimit), "comm_credit", strconv.Itoa(credit),
+	"comm_eager_limit", strconv.Itoa(eagerLimit), "comm_credit", strconv.Itoa(credit),
 }
 
 func edgeSizes() []int {
@@ -69,14 +68,9 @@ func (p path) copyPaths(size int, s style) []string {
 	case p.transport != "vader", p.mechanism == "none", size < singleCopyMin:
 	case p.mechanism == "cma", p.mechanism == "xpmem":
 		return []string{p.mechanism}
-	case s.allocSource && p.mechanism == "auto" && size < pullMin && (!s.immediate || size <= eagerLimit):
-		return []string{frames, "pipeline", "attach"} // as the receive is early or late, and the sender's copies fast or slow
 	case s.allocSource:
 		return []string{"attach"}
 	case p.mechanism == "auto" && size > eagerLimit && hasXPMEM():
-		if size < pullMin && !s.immediate {
-			return []string{frames, "xpmem"} // a sender that is waiting may stream it
-		}
 		return []string{"xpmem"}
 	case p.mechanism == "auto" && s.immediate && size > eagerLimit:
 		return []string{frames, "cma"} // if the sender is slow to start
@@ -151,25 +145,6 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 				require.Greater(t, stats.AttachHits, stats.AttachMisses)
 			}
 		})
-	})
-}
-
-// Where copying into a receive that is then read proves slow, the sender streams
-// for a while instead.
-func TestShortAllocMessagesKeepReturningToASingleCopy(t *testing.T) {
-	const longestPause = 256
-	sizes := []int{chunk, largeFragment, eagerLimit + 1} // one frame, a few, and offered first
-	spawn(t, 2, append(pathAuto.with(knownLimits...), commtest.WithParam("comm_share_min", strconv.Itoa(chunk))), func(r rank) {
-		s := style{allocSource: true, allocTarget: true}
-		memory := r.buffer(eagerLimit+1, true)
-		streamed := longestPause // so that the first must be copied once
-		for seed := range scaled(3, 1)*longestPause + 20 {
-			r.checkTransfer(pathAuto, s, memory[:sizes[seed%len(sizes)]], seed)
-			if streamed++; r.Stats().Peers[1-r.Rank()].CopyPath == "attach" {
-				streamed = 0
-			}
-			require.LessOrEqual(t, streamed, longestPause, "messages in a row were streamed")
-		}
 	})
 }
 

@@ -39,8 +39,6 @@ var (
 		"the size of the pieces into which a long message is cut")
 	directMin = params.Size("transport_vader_single_copy_min", 64<<10, 1, 1<<40,
 		"shorter messages always pass through a shared buffer; longer ones may be copied straight to their receiver")
-	pullMin = params.Size("transport_vader_pull_min", 512<<10, 0, 1<<40,
-		"from this length, a receiver fetches a message itself if that lies in Alloc memory, or if both ranks are sending long messages")
 )
 
 func init() {
@@ -48,7 +46,7 @@ func init() {
 		Name:      "vader",
 		Priority:  50,
 		Help:      "the fast transport within a host: shared memory, with large rings for busy peers and single copies",
-		Params:    append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin, pullMin),
+		Params:    append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin),
 		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
 		Check:     smcore.Check,
 		New:       open,
@@ -105,9 +103,6 @@ func (e *endpoint) finish(base *smcore.Conn, sock *net.UnixConn, greeting []byte
 	limits.Chunk, limits.ShortFrame = min(limits.MaxFrame, chunkSize.Get(e.set)), shortFrame
 	limits.DirectMin = directMin.Get(e.set)
 	limits.KeepBytes, limits.KeepWindows = e.mechanisms.KeepMapped()
-	if !e.mechanisms.Only() {
-		limits.PullMin = pullMin.Get(e.set)
-	}
 	return &conn{base, copies}, nil
 }
 
