@@ -29,8 +29,9 @@ func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
 // call it, and it works on a communicator that is broken.
 //
 // Once any rank has entered Shrink, c's messages and collective calls, pending or later, fail
-// with [ErrBroken] on every rank, so that all can follow. Shrinks match only each other, and
-// one that has returned an error may be repeated.
+// with [ErrBroken] on every rank, so that all can follow. Only the messages that had come whole
+// can still be received. Shrinks match only each other, and one that has returned an error may be
+// repeated.
 //
 // The result is the same on every rank. It leaves out any rank that a member had found
 // gone. It may hold one that died meanwhile, and then it can be shrunk in its turn.

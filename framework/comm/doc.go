@@ -18,8 +18,9 @@
 // order sent. A send may wait for its receive, so two ranks that both send first
 // should use [Comm.Isend].
 //
-// Messages that nobody has asked for yet take bounded memory. Beyond the bound
-// they wait at the sender, and a receive for a later tag still gets its message.
+// Messages that nobody has asked for yet take at most the parameter comm_credit for
+// each peer. Beyond that their bytes wait at the sender, and each takes under 256
+// bytes here. A probe or a receive for a later tag still finds its message.
 //
 // Any slice can be sent. Long messages between buffers from [Comm.Alloc] are
 // copied once, and are the fastest.
@@ -42,7 +43,8 @@
 //
 // Once a call or [Request.Wait] returns, its buffer is the caller's again,
 // whatever the outcome. A cancelled send is not delivered. A cancelled receive
-// takes no message, and its sender notices nothing.
+// takes no message, and its sender notices nothing. Neither changes the order
+// in which the other messages and receives meet.
 //
 // # Death
 //

@@ -18,8 +18,7 @@ var (
 	// ErrClosed means that [Comm.Close] has been called.
 	ErrClosed = link.ErrClosed
 
-	// ErrAborted means that another rank gave up the collective call, or could not
-	// copy the message.
+	// ErrAborted means that another rank gave up the collective call.
 	ErrAborted = p2p.ErrAborted
 	// ErrBroken means that an earlier collective call failed on some rank, or that a
 	// rank has called [Comm.Shrink]. The error names the first cause.

@@ -81,8 +81,8 @@ func (r Request) Wait() (Status, error) {
 func (r Request) Test() (Status, bool, error) { return p2p.Request(r).Test() }
 
 // WaitAny waits for one of the requests to end, zeroes its element, and returns its index
-// and outcome. Of several that have ended it takes the earliest. It skips zero Requests. The index is -1 if all are zero, or if ctx ends
-// first, which cancels no request.
+// and outcome. Of several that have ended it takes the one that ended first. It skips zero
+// Requests. The index is -1 if all are zero, or if ctx ends first, which cancels no request.
 func WaitAny(ctx context.Context, requests []Request) (int, Status, error) {
 	if o := requestObserver.Load(); o != nil {
 		return o.waitAny(ctx, requests)
