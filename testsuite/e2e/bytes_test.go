@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gomca/gomca/framework/comm"
-	"github.com/gomca/gomca/testsuite/commtest"
 )
 
 // The limits whose edges are tested. They are set, so that tuning a default
