@@ -4,8 +4,9 @@
 //
 // Every wait in gomca goes through three stages, and starts again whenever a poll finds work:
 //
-//  1. It spins for 5 µs. It skips this if the job is crowded, which means that it has more ranks
-//     than processors, or if other goroutines of the process have lately been waiting to run.
+//  1. It spins for 5 µs. It skips this if other goroutines of the process have lately been waiting
+//     to run. So does a crowded job, which is one with more ranks than processors, unless its last
+//     32 yields all came straight back, as they do while its other ranks sleep.
 //  2. It yields before each poll: to another goroutine if one is runnable, and otherwise to
 //     another process. A rank goes on so until the parameter spin has passed. A service stops
 //     after 50 µs, and so does a rank whose job has a smaller CPU quota than it has ranks.
@@ -71,12 +72,10 @@ type Policy struct {
 // OpenRank returns a rank's policy. Close must follow.
 func OpenRank(set *params.Set, crowding Crowding) Policy {
 	process.retain()
-	p := Policy{limit: pollLimit.Get(set), crowded: crowding != Crowding{}}
+	limit := pollLimit.Get(set)
+	p := Policy{spin: min(limit, spinTime), limit: limit, crowded: crowding != Crowding{}}
 	if crowding.Quota { // a yield returns at once if a processor is idle, and only uses the quota up
 		p.limit = min(p.limit, serviceTime)
-	}
-	if !p.crowded {
-		p.spin = min(p.limit, spinTime)
 	}
 	return p
 }
@@ -124,7 +123,7 @@ func (w *Wait) Next(p Policy) Stage {
 
 // decide lets a wait that may spin do so for a stride before it first reads the clock.
 func (w *Wait) decide(p Policy) Stage {
-	spinning := w.yields == 0 && p.spin > 0 && !process.contended.Load()
+	spinning := w.yields == 0 && p.spin > 0 && !process.contended.Load() && (!p.crowded || process.alone())
 	if spinning && !w.spun {
 		w.spins, w.spun = stride, true
 		return Spin

@@ -23,8 +23,8 @@ type Poller struct {
 	pacer  Pacer
 
 	active, known []*Source
-	rested []*Source // those that were armed for a sleep
-	surveyed      int // counts the calls of survey
+	rested        []*Source // those that were armed for a sleep
+	surveyed      int       // counts the calls of survey
 
 	waits    uint64              // how many have begun, Polls included
 	awake    int                 // goroutines in Await that are not asleep

@@ -18,6 +18,7 @@ var process = processState{samples: []metrics.Sample{
 type processState struct {
 	contended atomic.Bool // the latest wait to yield found goroutines waiting to run
 
+	quickYields atomic.Int32 // how many in a row have come straight back, up to a stride
 	pausedUntil atomic.Int64 // when waits may yield again
 	pause       atomic.Int64 // the length of that pause, in yields
 
@@ -47,6 +48,9 @@ func (p *processState) load() schedulerLoad {
 
 func (p *processState) paused(now time.Duration) bool { return int64(now) < p.pausedUntil.Load() }
 
+// alone reports whether no other process has lately wanted this one's processor.
+func (p *processState) alone() bool { return p.quickYields.Load() >= stride }
+
 // yieldProcessor lets the kernel run another thread, and starts a pause if that was a stranger's. A
 // single slow yield may be a mere hiccup of the host, so a pause is long only if the last one
 // has not helped.
@@ -54,6 +58,11 @@ func (p *processState) yieldProcessor(start time.Duration) {
 	schedYield()
 	end := Now()
 	took := end - start
+	if switched := took > spinTime/4; switched { // two context switches take longer than that
+		p.quickYields.Store(0)
+	} else if !p.alone() {
+		p.quickYields.Add(1)
+	}
 	if took < strangerTime {
 		return
 	}
