@@ -18,14 +18,16 @@ import (
 
 var errUnaligned = fmt.Errorf("comm: %w: an atomic operation needs an address that is a multiple of 8", ErrAccess)
 
-// Update performs op, which is an OpAdd or an OpSwap, and returns what updateWord does.
+// Update performs op, which is an OpAdd or an OpSwap, and returns the word as it was before. After a
+// failed swap it returns some value other than op.Old. It uses the lease if that reaches the window
+// by a mapping, and otherwise asks the owner.
 func (r *Remote) Update(ctx context.Context, op wire.Access) (old int64, err error) {
 	if err := r.check(ctx, pool.ReadWrite, op.Offset, 8); err != nil {
 		return 0, err
 	}
 	if r.lease != nil && r.lease.region.Mechanism == transport.Mapped {
 		old, err = r.lease.update(&op)
-		if err == nil || !errors.Is(err, transport.ErrIndirect) {
+		if !errors.Is(err, transport.ErrIndirect) {
 			r.table.noteCopy(r.key.rank, &r.lease.region)
 			return old, err
 		}
@@ -36,7 +38,7 @@ func (r *Remote) Update(ctx context.Context, op wire.Access) (old int64, err err
 		return old, r.ownOutcome(outcome)
 	}
 	op.Window = r.key.window
-	c := &call{access: op}
+	c := &call{request: op}
 	err = r.peer.perform(ctx, c)
 	r.table.noteCopy(r.key.rank, nil)
 	return c.result.Value, err

@@ -46,6 +46,8 @@ func (t *Table) recent(rawKey []byte) *Remote {
 	return nil
 }
 
+// lookUp returns the cached remote for a key, and opens one if there is none. Opening waits for the
+// owner, so another goroutine may have cached the same key meanwhile. That one's remote is kept.
 func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
 	p := &t.peers[k.rank]
 	var cached *Remote
@@ -64,7 +66,8 @@ func (t *Table) lookUp(ctx context.Context, k key) (*Remote, error) {
 	return cached, nil
 }
 
-// cache returns the remote for a key. If there is none it adds the given one, which may be nil.
+// cache returns the remote for a key, and makes it the latest used. If there is none it adds r, and
+// evicts another if the cache is full. With a nil r it only looks.
 func (p *peer) cache(k key, r *Remote) *Remote {
 	if i := slices.IndexFunc(p.cached, func(r *Remote) bool { return r.key == k }); i >= 0 {
 		r = p.cached[i]
@@ -75,13 +78,14 @@ func (p *peer) cache(k key, r *Remote) *Remote {
 	}
 	if len(p.cached) == maxCached {
 		// One whose window has closed goes first, and otherwise the one looked up longest ago.
-		p.uncache(max(0, slices.IndexFunc(p.cached, func(r *Remote) bool { return r.lease != nil && r.lease.ended != nil })))
+		p.uncache(max(0, slices.IndexFunc(p.cached, func(r *Remote) bool { return r.lease != nil && r.lease.ended.Load() != nil })))
 	}
 	p.cached = append(p.cached, r)
 	p.recent[k.window%maxCached].Store(r)
 	return r
 }
 
+// uncache evicts the remote at an index of cached, and gives its lease back.
 func (p *peer) uncache(i int) {
 	r := p.cached[i]
 	if r.lease != nil {
@@ -95,7 +99,7 @@ func (p *peer) uncache(i int) {
 func (p *peer) mayKeepMapped(size int) bool {
 	windows := 1
 	for _, r := range p.cached {
-		if r.lease != nil && r.lease.mem != nil {
+		if r.lease != nil && r.lease.mem != nil && r.lease.ended.Load() == nil {
 			size, windows = size+len(r.lease.mem), windows+1
 		}
 	}

@@ -12,13 +12,13 @@ import (
 
 // A call is an access that needs an answer from the window's owner.
 type call struct {
-	slot   link.Slot
-	done   progress.Event
-	peer   *peer
-	access wire.Access
-	buf    []byte // of a Put or Get
-	moved  int
-	asked  bool // the Access frame has gone
+	slot        link.Slot
+	done        progress.Event
+	peer        *peer
+	request     wire.Access
+	buf         []byte // of a Put or Get
+	moved       int    // how many bytes of buf have been sent or received
+	requestSent bool   // the Access frame has gone
 
 	writable bool // of the lease or view that it asks for
 	forCache bool // the lease is for the calls that take a key
@@ -28,7 +28,9 @@ type call struct {
 	err      error
 }
 
-// perform makes a call and waits for it. An outcome other than Done and Indirect is an error.
+// perform sends a call's request, and waits for the owner's Result. An outcome other than Done and
+// Indirect is an error. If ctx ends first, the call is abandoned. Either way its buffer is not
+// touched once perform has returned.
 func (p *peer) perform(ctx context.Context, c *call) error {
 	poller := p.table.poller
 	poller.Do(func() {
@@ -36,12 +38,10 @@ func (p *peer) perform(ctx context.Context, c *call) error {
 		if c.err != nil {
 			return
 		}
-		if p.calls == nil {
-			p.calls = map[uint64]*call{}
-		}
 		p.lastID++
-		c.peer, c.slot.Item, c.access.ID, p.calls[p.lastID] = p, c, p.lastID, c
-		if c.access.Op == wire.OpPutEnd {
+		c.peer, c.slot.Item, c.request.ID = p, c, p.lastID
+		p.calls[p.lastID] = c
+		if c.request.Op == wire.OpPutEnd {
 			p.link.EnqueueBulk(&c.slot)
 		} else {
 			p.link.Enqueue(&c.slot)
@@ -68,89 +68,100 @@ func (p *peer) usable() error {
 	return nil
 }
 
-// Advance implements [link.Item].
+// Advance implements [link.Item]. It sends the next piece of a Put, or the Access frame once there is
+// none left. A view fails here if the transport cannot map, since only now is the transport known.
 func (c *call) Advance() (n int, ok bool) {
 	l := c.peer.link
-	if c.access.Op == wire.OpView && !canAttach(l) {
+	if c.request.Op == wire.OpView && !canAttach(l) {
 		c.finish(cannotAttach(l))
 		return 0, true
 	}
-	if c.access.Op == wire.OpPutEnd && c.moved < len(c.buf) {
+	if c.request.Op == wire.OpPutEnd && c.moved < len(c.buf) {
 		n = min(len(c.buf)-c.moved, l.Info().Chunk)
-		piece := wire.Piece{Kind: wire.KindPut, Of: c.access.Window, Offset: c.access.Offset + c.moved}
+		piece := wire.Piece{Kind: wire.KindPut, Of: c.request.Window, Offset: c.request.Offset + c.moved}
 		ok = l.Send(piece.Header(), c.buf[c.moved:c.moved+n])
 		if ok {
 			c.moved += n
 		}
 		return n, ok
 	}
-	c.asked = l.SendFrame(c.access.Encode())
-	if c.asked {
+	c.requestSent = l.SendFrame(c.request.Encode())
+	if c.requestSent {
 		c.slot.Remove()
 	}
-	return 0, c.asked
+	return 0, c.requestSent
 }
 
+// finish forgets the call, and wakes its caller.
 func (c *call) finish(err error) {
 	p := c.peer
 	c.slot.Remove()
-	delete(p.calls, c.access.ID)
+	delete(p.calls, c.request.ID)
 	c.err = err
 	p.table.poller.Complete(&c.done)
 }
 
-// abandon gives the call up. What a write has sent cannot be called back, so it is unsettled
-// until its Result comes, and no direct access to that window may overtake it. Any other call
-// is released: frames are handled in order, so the Release finds whatever the Access has brought about.
+// abandon fails a call that has had no Result.
+//
+// What a write has sent cannot be called back, and may take effect until its Result comes. Until then
+// it is recorded in abandonedWrites, and no direct access to that window may overtake it. A Put that
+// has sent only some pieces sends its Access now, so that there will be a Result.
+//
+// Any other call whose Access has gone is followed by a Release. Frames are handled in order, so that
+// finds whatever the Access has brought about: a lease, a view, or the reply to a Get.
 func (c *call) abandon(cause error) {
-	p, op := c.peer, c.access.Op
+	p, op := c.peer, c.request.Op
 	switch writes := op == wire.OpPutEnd || op == wire.OpAdd || op == wire.OpSwap; {
-	case writes && (c.asked || c.moved > 0):
-		if !c.asked {
-			p.link.Post(c.access.Encode())
+	case writes && (c.requestSent || c.moved > 0):
+		if !c.requestSent {
+			p.link.Post(c.request.Encode())
 		}
-		p.unsettled[c.access.ID] = c.access.Window
-		p.anyUnsettled.Store(true)
-	case c.asked:
-		p.link.Post(wire.Signal(wire.KindRelease, c.access.ID))
+		p.abandonedWrites[c.request.ID] = c.request.Window
+		p.anyAbandoned.Store(true)
+	case c.requestSent:
+		p.link.Post(wire.Signal(wire.KindRelease, c.request.ID))
 	}
 	c.finish(cause)
 }
 
-// isUnsettled reports whether a write to the window that was given up may still take effect.
-func (p *peer) isUnsettled(window uint64) (unsettled bool) {
+// hasAbandonedWrite reports whether an abandoned write to the window may still take effect.
+func (p *peer) hasAbandonedWrite(window uint64) (found bool) {
 	p.table.poller.Do(func() {
-		for _, w := range p.unsettled {
-			unsettled = unsettled || w == window
+		for _, w := range p.abandonedWrites {
+			found = found || w == window
 		}
 	})
-	return unsettled
+	return found
 }
 
+// onGot copies the next piece of a Get to its buffer. It drops the pieces of an abandoned one.
 func (p *peer) onGot(piece wire.Piece, payload []byte) error {
 	c := p.calls[piece.Of]
 	if c == nil {
 		return nil
 	}
-	if c.access.Op != wire.OpGet || piece.Offset != c.access.Offset+c.moved || len(payload) > len(c.buf)-c.moved {
+	if c.request.Op != wire.OpGet || piece.Offset != c.request.Offset+c.moved || len(payload) > len(c.buf)-c.moved {
 		return wire.Violation("a piece of no Get")
 	}
 	c.moved += p.link.CopyOut(c.buf[c.moved:], payload)
 	return nil
 }
 
-// onResult finishes the call that an answer is for. If there is none, it has been given up, and a write
-// that was unsettled has now taken effect or been refused.
+// onResult finishes the call that an answer is for. If there is none, it has been abandoned, and if
+// it was a write, that has now taken effect or been refused.
+//
+// A lease or a view is made here and not by the caller, because a Revoke may be the very next frame,
+// and because a handler may use the connection's direct calls.
 func (p *peer) onResult(result wire.Result) error {
 	c := p.calls[result.ID]
 	if c == nil {
-		delete(p.unsettled, result.ID)
-		p.anyUnsettled.Store(len(p.unsettled) > 0)
+		delete(p.abandonedWrites, result.ID)
+		p.anyAbandoned.Store(len(p.abandonedWrites) > 0)
 		return nil
 	}
 	word, ok := p.link.PeerWord(result.Word, 0)
-	leasing := c.access.Op == wire.OpLease || c.access.Op == wire.OpView
-	if !ok || !c.asked || result.Outcome == wire.Indirect && !leasing || result.Outcome == wire.Done && c.moved != len(c.buf) {
+	leasing := c.request.Op == wire.OpLease || c.request.Op == wire.OpView
+	if !ok || !c.requestSent || result.Outcome == wire.Indirect && !leasing || result.Outcome == wire.Done && c.moved != len(c.buf) {
 		return wire.Violation("an answer out of turn")
 	}
 	var err error
@@ -159,12 +170,12 @@ func (p *peer) onResult(result wire.Result) error {
 	case result.Outcome == wire.Full && c.forCache: // frames will do
 	case result.Outcome != wire.Done && result.Outcome != wire.Indirect:
 		err = refusal(result.Outcome, p.link.Info().Rank)
-	case c.access.Op == wire.OpView:
+	case c.request.Op == wire.OpView:
 		c.view, err = p.newView(result, c.writable)
 		if errors.Is(err, link.ErrEnding) {
 			return nil // the end of the connection fails the call, with the true cause
 		}
-	case c.access.Op == wire.OpLease && result.Outcome == wire.Done:
+	case c.request.Op == wire.OpLease && result.Outcome == wire.Done:
 		c.lease = p.newLease(result, leaseWord{word}, c)
 	}
 	c.finish(err)

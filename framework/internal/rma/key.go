@@ -73,15 +73,11 @@ var errCorruptKey = fmt.Errorf("comm: %w: it is corrupt", ErrKey)
 
 // allows checks a use of the window against what the key says of it.
 func (k *key) allows(need pool.Access, offset, length int) error {
-	if k.permits(need, offset, length) {
-		return nil
-	}
-	if k.access&need != need {
+	switch {
+	case k.access&need != need:
 		return fmt.Errorf("comm: %w: rank %d exposed it for %v, and this needs %v", ErrAccess, k.rank, k.access, need)
+	case offset < 0 || length > k.size-offset:
+		return fmt.Errorf("comm: %w: %d bytes at offset %d lie outside its %d", ErrAccess, length, offset, k.size)
 	}
-	return fmt.Errorf("comm: %w: %d bytes at offset %d lie outside its %d", ErrAccess, length, offset, k.size)
-}
-
-func (k *key) permits(need pool.Access, offset, length int) bool {
-	return k.access&need == need && offset >= 0 && length <= k.size-offset
+	return nil
 }

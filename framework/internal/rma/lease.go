@@ -13,21 +13,24 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// A lease is the holder's side of direct access to a window.
+// A lease is the holder's side of direct access to a window. It is either mapped, and then its
+// accesses are loads and stores that never enter the monitor, or each access goes through the
+// connection, under [link.Link.Use].
 type lease struct {
 	peer       *peer
 	id, window uint64
 	region     transport.Region
 	word       leaseWord
-	mapped     bool
+	mem        []byte // the window itself, or nil if the lease is not mapped; invalid once it has ended
+	detach     func()
 
-	// Mu is held for each piece, and is shared by the leases that share the word. It guards the pacer.
-	// The rest changes only inside the monitor as well.
-	mu     *sync.Mutex
-	pacer  progress.Pacer
-	mem    []byte // the window itself, if it is mapped
-	detach func()
-	ended  error
+	// ended is why the lease has ended, or nil. It is set inside the monitor.
+	ended atomic.Pointer[error]
+
+	// mu is held for each piece, and is shared by the leases that share the word. It guards the
+	// pacer, and keeps mem mapped.
+	mu    *sync.Mutex
+	pacer progress.Pacer
 }
 
 // maxMapped bounds the leases in this process that keep their windows mapped, to a quarter of the
@@ -36,17 +39,15 @@ const maxMapped = 1 << 14
 
 var mappedLeases atomic.Int32
 
+// newLease records the lease that the owner has granted for a call, and maps the window if the
+// limits allow.
 func (p *peer) newLease(result wire.Result, word leaseWord, c *call) *lease {
-	if p.wordLocks[word.Number] == nil {
-		p.wordLocks[word.Number] = new(sync.Mutex)
-	}
-	l := &lease{peer: p, id: result.ID, window: c.access.Window, region: result.Region, word: word, mu: p.wordLocks[word.Number]}
+	l := &lease{peer: p, id: result.ID, window: c.request.Window, region: result.Region, word: word, mu: &p.wordLocks[word.Number%leaseWords]}
 	mappable := l.region.Mechanism == transport.Mapped && mappedLeases.Load() < maxMapped
 	if mappable && (!c.forCache || p.mayKeepMapped(l.region.Size)) {
-		var err error
-		l.mem, l.detach, err = attach(p.link, l.region, c.writable)
+		mem, detach, err := attach(p.link, l.region, c.writable)
 		if err == nil { // if not, the transport may still have a way to copy
-			l.mapped = true
+			l.mem, l.detach = mem, detach
 			mappedLeases.Add(1)
 		}
 	}
@@ -54,23 +55,29 @@ func (p *peer) newLease(result wire.Result, word leaseWord, c *call) *lease {
 	return l
 }
 
-// end gives the lease back, after the piece that is being copied.
+// end makes later accesses fail with cause, and gives the lease back. It is called inside the monitor.
+//
+// The Release must not leave while a piece is being copied. For a mapped lease, end waits for that
+// piece, which is one copy within memory. A copy through the connection may take as long as the
+// network does, and the whole rank would stand still if end waited. Nor need it: the link sends
+// nothing until that copy has finished.
 func (l *lease) end(cause error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended != nil {
+	if l.ended.Load() != nil {
 		return
 	}
-	if l.mapped {
+	l.ended.Store(&cause)
+	if l.mem != nil {
+		l.mu.Lock()
 		l.detach()
+		l.mu.Unlock()
 		mappedLeases.Add(-1)
 	}
-	l.ended, l.mem = cause, nil
 	delete(l.peer.leases, l.id)
 	l.peer.link.Post(wire.Signal(wire.KindRelease, l.id))
 }
 
-// onRevoke ends a lease, unless our Release has crossed the frame.
+// onRevoke ends a lease, unless our Release has crossed the frame. Either way it takes the Revoke
+// off the word's count, so that the word's other leases can be used again.
 func (p *peer) onRevoke(f wire.Revoke) error {
 	word, ok := p.link.PeerWord(f.Word, 0)
 	if !ok {
@@ -86,13 +93,14 @@ func (p *peer) onRevoke(f wire.Revoke) error {
 // errFrameDue sends one access by way of the owner, and leaves the lease as it is.
 var errFrameDue = fmt.Errorf("%w: a frame from the owner must come first", transport.ErrIndirect)
 
-// access runs f outside the monitor, while the window is kept open. F is given the connection's direct
-// calls, unless the window is mapped.
+// run calls f outside the monitor, while the window is kept open. F is given the connection's direct
+// calls, unless the lease is mapped.
 //
 // Two frames can stand in its way: a Revoke, which may be for this lease, and the Result of a write
-// to this window that was given up. If they have not arrived, the error is [transport.ErrIndirect].
-// The access then goes in frames, which the owner handles in order.
-func (l *lease) access(f func(d *link.Direct) error) error {
+// to this window that was abandoned. Run then handles what has arrived, and tries once more. If the
+// frame is still due, the error is [transport.ErrIndirect], and the access must go in frames, which
+// the owner handles in order.
+func (l *lease) run(f func(d *link.Direct) error) error {
 	err := l.try(f)
 	if err == errFrameDue { //nolint:errorlint // it comes unwrapped
 		l.peer.table.poller.Do(l.peer.link.Drain)
@@ -101,20 +109,21 @@ func (l *lease) access(f func(d *link.Direct) error) error {
 	return err
 }
 
+// try is one attempt of run. It also sees that the link is polled now and then, since a rank that
+// only makes accesses must still serve its peers.
 func (l *lease) try(f func(d *link.Direct) error) (err error) {
 	p := l.peer
-	if p.anyUnsettled.Load() && p.isUnsettled(l.window) {
+	if p.anyAbandoned.Load() && p.hasAbandonedWrite(l.window) {
 		return errFrameDue
 	}
-	poller, pollDue := p.table.poller, false
-	if l.mapped {
-		pollDue, err = l.whileOpen(f, nil)
+	if l.mem != nil {
+		pollDue, err := l.whileOpen(f, nil)
 		if pollDue {
-			poller.Tend(p.link.Drain)
+			p.table.poller.Tend(p.link.Drain)
 		}
 		return err
 	}
-	poller.Do(func() {
+	p.table.poller.Do(func() {
 		err = p.link.Use(func(d *link.Direct, err error) error {
 			if err == nil {
 				_, err = l.whileOpen(f, d)
@@ -126,51 +135,53 @@ func (l *lease) try(f func(d *link.Direct) error) (err error) {
 	return err
 }
 
-// whileOpen runs f under the lease's word, unless the lease has ended or is being revoked. It reports
-// whether the link should be polled now: the owner may be waiting for our Release, and a rank that only
-// makes accesses must still serve its peers.
+// whileOpen calls f with the lease marked as in use in its word, unless the lease has ended or the
+// word counts a Revoke. It reports whether the link should be polled now: because a Revoke is on its
+// way, whose sender may be waiting for our Release, or because many accesses have gone by.
 func (l *lease) whileOpen(f func(d *link.Direct) error, d *link.Direct) (pollDue bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ended != nil {
-		return false, l.ended
+	if cause := l.ended.Load(); cause != nil {
+		return false, *cause
 	}
 	err = errFrameDue
-	if open := l.word.enter(l.id); open {
+	open := l.word.beginAccess(l.id)
+	if open {
 		err = f(d)
 	}
-	revoking := l.word.leave(l.id)
+	revoking := l.word.endAccess(l.id)
 	return revoking || l.pacer.Due(), err
 }
 
-// copyPiece moves up to [link.CopyPiece] bytes. After [transport.ErrIndirect], frames still work.
+// copyPiece moves up to [link.CopyPiece] bytes. After [transport.ErrIndirect], frames still work. If
+// that error is the transport's own, no later copy would succeed either, so the lease ends.
 func (l *lease) copyPiece(offset int, buf []byte, put bool) error {
-	var failure error
-	err := l.access(func(d *link.Direct) error {
+	var copyErr error
+	err := l.run(func(d *link.Direct) error {
 		switch {
-		case l.mapped && put:
+		case l.mem != nil && put:
 			lines.Write(l.mem[offset:][:len(buf)], buf)
-		case l.mapped:
+		case l.mem != nil:
 			lines.Write(buf, l.mem[offset:][:len(buf)])
 		case len(buf) > 0:
-			failure = d.Copy(l.region, offset, buf, put)
+			copyErr = d.Copy(l.region, offset, buf, put)
 		}
 		return nil
 	})
 	switch {
-	case failure == nil:
+	case copyErr == nil:
 		return err
-	case errors.Is(failure, transport.ErrIndirect):
+	case errors.Is(copyErr, transport.ErrIndirect):
 		l.peer.table.poller.Do(func() { l.end(transport.ErrIndirect) })
-		return failure
+		return copyErr
 	}
-	return l.peer.blame(failure)
+	return l.peer.blame(copyErr)
 }
 
 // update performs an atomic operation, or returns [transport.ErrIndirect] if the owner must.
 func (l *lease) update(op *wire.Access) (old int64, err error) {
-	err = l.access(func(d *link.Direct) (err error) {
-		if l.mapped {
+	err = l.run(func(d *link.Direct) (err error) {
+		if l.mem != nil {
 			old, err = updateAt(l.mem, op)
 		} else {
 			old, err = l.updateUnmapped(d, *op)
@@ -180,6 +191,7 @@ func (l *lease) update(op *wire.Access) (old int64, err error) {
 	return old, err
 }
 
+// updateAt performs an atomic operation on a mapping of the whole window.
 func updateAt(mem []byte, op *wire.Access) (old int64, err error) {
 	word := wordAt(mem[op.Offset:])
 	if word == nil {
@@ -195,7 +207,8 @@ func (l *lease) updateUnmapped(d *link.Direct, op wire.Access) (old int64, err e
 		err = d.Atomics.UseWord(l.region, op.Offset, func(word *atomic.Int64) { old = updateWord(word, &op) })
 	}
 	if err != nil && d.Attacher != nil {
-		if mem, detach, err := d.Attacher.Attach(l.region, true); err == nil {
+		mem, detach, attachErr := d.Attacher.Attach(l.region, true)
+		if attachErr == nil {
 			defer detach()
 			return updateAt(mem, &op)
 		}

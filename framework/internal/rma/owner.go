@@ -19,6 +19,8 @@ type grant struct {
 	word   leaseWord
 }
 
+// onAccess serves a request. It posts the Result at once, except for a Get that is allowed, whose
+// Result follows its bytes. The window may be nil, and then refuses everything as closed.
 func (p *peer) onAccess(access wire.Access) error {
 	if p.grants[access.ID] != nil || p.replies[access.ID] != nil || len(p.replies) >= maxWindows {
 		return wire.Violation("an access to a window that repeats an id, or is one too many")
@@ -45,7 +47,8 @@ func (p *peer) onAccess(access wire.Access) error {
 	return nil
 }
 
-// grant exports a window, which may be nil, for a lease or a view.
+// grant exports a window, which may be nil, for a lease or a view. Leases take turns at the peer's
+// words. Each grant holds the link open, since only the link can tell us when the peer has finished.
 func (p *peer) grant(w *Window, access wire.Access) wire.Result {
 	g := &grant{window: w, peer: p, id: access.ID, view: access.Op == wire.OpView}
 	switch {
@@ -63,15 +66,17 @@ func (p *peer) grant(w *Window, access wire.Access) wire.Result {
 	}
 	w.addGrant(g)
 	if !g.view && len(p.words) > 0 {
-		g.word = p.words[p.leased%len(p.words)]
-		p.leased++
+		g.word = p.words[p.leasesGranted%len(p.words)]
+		p.leasesGranted++
 	}
 	p.grants[g.id] = g
 	p.link.Hold(1)
 	return wire.Result{ID: g.id, Word: g.word.Number, Region: g.region}
 }
 
-// revoke ends a lease, or has its holder end it.
+// revoke tells the holder that the window has closed. If the word shows that the lease is not in use,
+// it can never be used again, and so ends at once, even if the holder is stopped. Otherwise, or if
+// there is no word, it lasts until the holder's Release or its departure.
 func (g *grant) revoke() {
 	g.peer.link.Post(wire.Revoke{ID: g.id, Word: g.word.Number}.Encode())
 	inUse := g.word.revoke(g.id)
@@ -82,6 +87,7 @@ func (g *grant) revoke() {
 	}
 }
 
+// end undoes a grant whose holder no longer touches the window.
 func (g *grant) end() {
 	l := g.peer.link
 	delete(g.peer.grants, g.id)
@@ -90,7 +96,7 @@ func (g *grant) end() {
 	g.window.removeGrant(g)
 }
 
-// onRelease ends a lease, or a Get that its caller has given up.
+// onRelease ends a lease, or a Get that its caller has abandoned.
 func (p *peer) onRelease(id uint64) {
 	if g := p.grants[id]; g != nil {
 		g.end()
@@ -99,6 +105,7 @@ func (p *peer) onRelease(id uint64) {
 	}
 }
 
+// onPut writes a piece, or drops it if the window refuses. The Access that follows reports which.
 func (p *peer) onPut(piece wire.Piece, payload []byte) {
 	p.table.windows[piece.Of].use(pool.Write, piece.Offset, len(payload), func(mem []byte) { writeForPeer(p.link, mem, payload) })
 }
@@ -112,7 +119,8 @@ type reply struct {
 	offset, end int
 }
 
-// Advance implements [link.Item].
+// Advance implements [link.Item]. It sends the next piece, and then the Result if that was the last
+// or the window has closed meanwhile.
 func (r *reply) Advance() (n int, ok bool) {
 	l := r.peer.link
 	n, ok = min(r.end-r.offset, l.Info().Chunk), true

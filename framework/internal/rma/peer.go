@@ -15,33 +15,33 @@ type peer struct {
 	table *Table
 	link  *link.Link
 
-	// Ours, by id.
+	// Our accesses to the peer's windows, by id.
 	lastID uint64
 	calls  map[uint64]*call
 	leases map[uint64]*lease
-	// The windows of the writes that were given up after they had sent something, and have had no Result.
-	unsettled    map[uint64]uint64
-	anyUnsettled atomic.Bool // read outside the monitor
-	// The locks of our leases, by the number of their word.
-	wordLocks map[int]*sync.Mutex
+	// The windows of the writes that were abandoned after they had sent something, and have had no Result.
+	abandonedWrites map[uint64]uint64
+	anyAbandoned    atomic.Bool // read outside the monitor
+	// The locks of our leases. Those that share a word share a lock.
+	wordLocks [leaseWords]sync.Mutex
 	// The remotes behind the calls that take a key, the latest used last.
 	cached []*Remote
 	recent [maxCached]atomic.Pointer[Remote] // some of those, by window number; read outside the monitor
 
-	// The peer's, by id.
+	// The peer's accesses to ours, by id.
 	grants  map[uint64]*grant
 	replies map[uint64]*reply
 	// The words for its leases, and how many of those there have been.
-	words  []leaseWord
-	leased int
-	// Memory that a peer which we cut off may still have been writing.
-	stranded [][]byte
+	words         []leaseWord
+	leasesGranted int
+	// Memory that a peer which we cut off may still be writing, kept from the garbage collector.
+	retained [][]byte
 }
 
 // Connected implements [link.Handler].
 func (p *peer) Connected() {
 	p.leases, p.grants, p.replies = map[uint64]*lease{}, map[uint64]*grant{}, map[uint64]*reply{}
-	p.unsettled, p.wordLocks = map[uint64]uint64{}, map[int]*sync.Mutex{}
+	p.abandonedWrites = map[uint64]uint64{}
 	for range leaseWords { // now, since long messages may take all that are left
 		word := p.link.TakeWord(0)
 		if word.Number != 0 {
@@ -79,19 +79,21 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 	return nil
 }
 
+// blame names the peer in an error.
 func (p *peer) blame(cause error) error { return &link.PeerError{Rank: p.link.Info().Rank, Err: cause} }
 
 // Unreachable implements [link.Handler].
 func (p *peer) Unreachable(cause error) { p.endAccesses(p.blame(cause)) }
 
-// Gone implements [link.Handler].
+// Gone implements [link.Handler]. No Release will come for the peer's leases, so they end now. Its
+// views last until the connection ends, since a rank that has closed may still use them.
 func (p *peer) Gone(fate link.Fate) {
 	p.endAccesses(p.blame(fate.Cause))
 	for _, g := range p.grants {
 		// Heap memory must stay allocated for as long as the peer might write it.
 		inUse := g.word.revoke(g.id)
 		if inUse && fate.CutOff {
-			p.stranded = append(p.stranded, g.window.buf)
+			p.retained = append(p.retained, g.window.buf)
 		}
 	}
 	p.endGrants(false)
@@ -116,6 +118,7 @@ func (p *peer) endAccesses(cause error) {
 	}
 }
 
+// endGrants ends the replies to the peer's Gets, its leases, and its views too if views is set.
 func (p *peer) endGrants(views bool) {
 	for _, r := range p.replies {
 		r.finish()

@@ -35,7 +35,9 @@ func (t *Table) Open(ctx context.Context, rawKey []byte) (*Remote, error) {
 	return t.open(ctx, k, false)
 }
 
-// open asks the owner for a lease. If that is for the cache and there can be none, it does not ask.
+// open makes the remote for a key. For another rank's window it asks the owner for a lease, which also
+// shows whether the window is open. A remote for the cache skips that round trip if the connection is
+// known to have no direct copies, since its first access will show the same.
 func (t *Table) open(ctx context.Context, k key, forCache bool) (*Remote, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -57,7 +59,7 @@ func (t *Table) open(ctx context.Context, k key, forCache bool) (*Remote, error)
 	if indirect && forCache {
 		return r, nil
 	}
-	c := &call{access: wire.Access{Op: wire.OpLease, Window: k.window}, writable: k.access&pool.Write != 0, forCache: forCache}
+	c := &call{request: wire.Access{Op: wire.OpLease, Window: k.window}, writable: k.access&pool.Write != 0, forCache: forCache}
 	if err := r.peer.perform(ctx, c); err != nil {
 		return nil, err
 	}
@@ -80,6 +82,7 @@ func (r *Remote) Close() {
 	}
 }
 
+// check returns why an access cannot begin.
 func (r *Remote) check(ctx context.Context, need pool.Access, offset, length int) error {
 	if r.closed.Load() {
 		return errRemoteClosed
@@ -122,16 +125,18 @@ func (r *Remote) Transfer(ctx context.Context, offset int, buf []byte, put bool)
 			return err
 		}
 	}
-	c := &call{access: wire.Access{Op: wire.OpGet, Window: r.key.window, Offset: offset, Length: len(buf)}, buf: buf}
+	c := &call{request: wire.Access{Op: wire.OpGet, Window: r.key.window, Offset: offset, Length: len(buf)}, buf: buf}
 	if put {
-		c.access.Op = wire.OpPutEnd
+		c.request.Op = wire.OpPutEnd
 	}
 	err := r.peer.perform(ctx, c)
 	r.table.noteCopy(r.key.rank, nil)
 	return err
 }
 
-// transferOwn copies as the built-in copy would, even if buf lies in the window.
+// transferOwn is Transfer for a window of this rank's. It copies piece by piece, so that Close and the
+// context can interrupt it. Buf may lie in the window, so the pieces go from the end if the
+// destination is the higher address, and the result is that of the built-in copy.
 func (r *Remote) transferOwn(ctx context.Context, offset int, buf []byte, put bool) error {
 	for done := 0; ; {
 		n := min(len(buf)-done, link.CopyPiece)
@@ -156,6 +161,7 @@ func (r *Remote) transferOwn(ctx context.Context, offset int, buf []byte, put bo
 	}
 }
 
+// ownOutcome returns the error of an access to a window of this rank's.
 func (r *Remote) ownOutcome(outcome wire.Outcome) error {
 	switch {
 	case outcome == wire.Done:

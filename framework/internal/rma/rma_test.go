@@ -14,19 +14,32 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// newScene returns rank 0 of two, and the script that is its peer.
+// newScene returns rank 0 of two, and the script that is its peer. The connection has only frames.
 func newScene(t *testing.T) (*Table, meshtest.Script) {
+	return newSceneOver(t, func(pipes transport.Transport) transport.Transport { return pipes })
+}
+
+// newSceneOver is newScene with a wrapper around rank 0's transport. The link is connected on return.
+func newSceneOver(t *testing.T, wrap func(transport.Transport) transport.Transport) (*Table, meshtest.Script) {
 	j := meshtest.NewJob(2)
 	mesh := j.Mesh(0)
+	mesh.Routes[0].Transport = wrap(mesh.Routes[0].Transport)
 	table := New(mesh, heap.New(nil), 1, func(int, *transport.Region) {})
-	mesh.Link(1).SetHandlers(meshtest.Ignore, table.Handler(1))
-	mesh.Link(1).Connect()
+	mesh.Links[1].SetHandlers(meshtest.Ignore, table.Handler(1))
+	mesh.Poller.Do(mesh.Links[1].Expect)
 	t.Cleanup(func() {
 		j.Kill(1)
 		require.NoError(t, table.Close(context.Background()))
 		require.NoError(t, mesh.Close(context.Background(), ""))
 	})
-	return table, j.Answer(t, 1)
+	peer := j.Answer(t, 1)
+	roundTrip(t, peer)
+	return table, peer
+}
+
+// roundTrip returns once rank 0 has handled every frame that the script has sent.
+func roundTrip(t *testing.T, peer meshtest.Script) {
+	require.Equal(t, wire.Closed, ask(t, peer, wire.Access{ID: 1 << 40, Op: wire.OpLease}).Outcome)
 }
 
 func ask(t *testing.T, peer meshtest.Script, access wire.Access) wire.Result {
@@ -73,22 +86,17 @@ func TestGetRefusesMoreThanItAskedFor(t *testing.T) {
 
 func TestAttachBlamesAnOwnerThatDiedAfterItsAnswer(t *testing.T) {
 	table, peer := newScene(t)
-	ask(t, peer, wire.Access{ID: 1, Op: wire.OpLease, Window: 1}) // so the link is connected
 	p := &table.peers[1]
-	c := &call{peer: p, access: wire.Access{ID: 7, Op: wire.OpView}, asked: true}
+	c := &call{peer: p, request: wire.Access{ID: 7, Op: wire.OpView}, requestSent: true}
 
-	// A send meets the death before the answer has been read.
-	p.link.Lock()
-	p.calls = map[uint64]*call{7: c}
-	peer.Post(wire.Result{ID: 7, Region: transport.Region{Size: 1}}.Encode())
-	require.NoError(t, peer.Close())
-	p.link.LockSend()
-	sent := p.link.SendLocked(transport.Header{}, nil)
-	p.link.UnlockSend()
-	p.link.Unlock()
-	require.False(t, sent)
-
-	require.NoError(t, table.mesh.Poller().Wait(t.Context(), &c.done))
+	table.poller.Do(func() {
+		// A send meets the death before the answer has been read.
+		p.calls = map[uint64]*call{7: c}
+		peer.Post(wire.Result{ID: 7, Region: transport.Region{Size: 1}}.Encode())
+		require.NoError(t, peer.Close())
+		require.False(t, p.link.Send(transport.Header{}, nil))
+		require.NoError(t, table.poller.Await(t.Context(), &c.done))
+	})
 	require.ErrorIs(t, c.err, link.ErrPeerGone)
 	require.NotErrorIs(t, c.err, ErrNoAttach)
 }
@@ -113,7 +121,7 @@ func FuzzFrames(f *testing.F) {
 			if peer.Send(transport.Header{A: uint64(script[1]%32)<<8 | uint64(wire.KindAccess) + uint64(script[0]%8), B: uint64(script[2] % 4)}, payload) != nil {
 				break
 			}
-			table.peers[1].link.Drain()
+			table.poller.Do(table.peers[1].link.Drain)
 		}
 		require.Equal(t, make([]byte, 32), append(mem[:16:16], mem[32:]...))
 	})

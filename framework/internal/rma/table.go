@@ -25,6 +25,8 @@
 //
 //   - A lease's lock is held while its holder copies a piece.
 //   - A window's lock is held while its owner copies a piece.
+//
+// Nobody enters the monitor while holding either.
 package rma
 
 import (
@@ -75,7 +77,7 @@ func New(mesh *link.Mesh, h *heap.Heap, job uint64, noteCopy func(rank int, r *t
 		windows: map[uint64]*Window{}, readOnly: map[int]*ownMapping{},
 	}
 	for rank := range t.peers {
-		t.peers[rank].table, t.peers[rank].link = t, &mesh.Links[rank]
+		t.peers[rank] = peer{table: t, link: &mesh.Links[rank], calls: map[uint64]*call{}}
 	}
 	return t
 }
@@ -112,7 +114,7 @@ func (t *Table) Dump() (windows int, pending []string) {
 		for rank := range t.peers {
 			for _, c := range t.peers[rank].calls {
 				pending = append(pending, fmt.Sprintf("one-sided call, waiting for the owner: rank %d, window %d, %d bytes",
-					rank, c.access.Window, c.access.Length))
+					rank, c.request.Window, c.request.Length))
 			}
 		}
 	})

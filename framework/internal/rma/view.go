@@ -45,13 +45,15 @@ func (t *Table) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 		t.poller.Do(func() { view, err = t.ownView(k) })
 		return view, err
 	}
-	c := &call{access: wire.Access{Op: wire.OpView, Window: k.window}, writable: k.access&pool.Write != 0}
+	c := &call{request: wire.Access{Op: wire.OpView, Window: k.window}, writable: k.access&pool.Write != 0}
 	if err := t.peers[k.rank].perform(ctx, c); err != nil {
 		return nil, err
 	}
 	return c.view, nil
 }
 
+// canAttach reports whether the connection can map memory. One that is ending counts as able, so that
+// the call fails with the cause of that end.
 func canAttach(l *link.Link) bool {
 	d, err := l.Direct()
 	return err == nil && d.Attacher != nil || errors.Is(err, link.ErrEnding)
@@ -99,7 +101,8 @@ func (v *View) Bytes() []byte {
 
 // Close ends the view.
 func (v *View) Close() {
-	if again := v.closed.Swap(true); !again {
+	again := v.closed.Swap(true)
+	if !again {
 		v.poller.Do(v.end)
 	}
 }
@@ -115,15 +118,15 @@ func (t *Table) ownView(k key) (*View, error) {
 	if !ok {
 		return nil, fmt.Errorf("comm: %w: it does not come from Alloc; use Get", ErrNoAttach)
 	}
-	w.addGrant(g)
 	if w.key.access&pool.Write != 0 {
+		w.addGrant(g)
 		return &View{poller: t.poller, mem: slices.Clip(buf), end: func() { w.removeGrant(g) }}, nil
 	}
 	segment, err := t.mapReadOnly(at)
 	if err != nil {
-		w.removeGrant(g)
 		return nil, fmt.Errorf("comm: %w: %w", ErrNoAttach, err)
 	}
+	w.addGrant(g)
 	return &View{poller: t.poller, mem: slices.Clip(segment[at.Offset:][:len(buf)]), end: func() {
 		t.unmapReadOnly(at)
 		w.removeGrant(g)

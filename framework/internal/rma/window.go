@@ -24,8 +24,8 @@ type Window struct {
 
 	pin     *heap.Pin
 	grants  map[*grant]bool
-	copiers int               // the grants that are not views
-	waiters []*progress.Event // for the last copier to leave
+	leases  int               // the grants that are not views
+	waiters []*progress.Event // for the last lease to end
 }
 
 // Expose opens buf to the other ranks.
@@ -78,7 +78,7 @@ func (w *Window) revoke() {
 
 // awaitCopies returns when the last lease has ended. It may leave the monitor.
 func (w *Window) awaitCopies(ctx context.Context) error {
-	if w.copiers == 0 {
+	if w.leases == 0 {
 		return nil
 	}
 	var left progress.Event
@@ -92,18 +92,18 @@ func (w *Window) addGrant(g *grant) {
 	}
 	w.grants[g] = true
 	if !g.view {
-		w.copiers++
+		w.leases++
 	}
 }
 
-// removeGrant forgets a grant, if it is not nil. A closed window lets go of its memory
-// with the last.
+// removeGrant forgets a grant, if it is not nil. If no lease is left, it wakes the goroutines in
+// awaitCopies. If the window is closed and no view is left either, it lets go of the memory.
 func (w *Window) removeGrant(g *grant) {
 	delete(w.grants, g)
 	if g != nil && !g.view {
-		w.copiers--
+		w.leases--
 	}
-	for ; w.copiers == 0 && len(w.waiters) > 0; w.waiters = w.waiters[1:] {
+	for ; w.leases == 0 && len(w.waiters) > 0; w.waiters = w.waiters[1:] {
 		w.table.poller.Complete(w.waiters[0])
 	}
 	if w.closed && len(w.grants) == 0 {
@@ -115,7 +115,8 @@ func (w *Window) removeGrant(g *grant) {
 	}
 }
 
-// use calls f with a range of the memory, unless the window, which may be nil, refuses.
+// use calls f with a range of the memory, unless the window, which may be nil, refuses. The window
+// cannot close while f runs. It may be called inside the monitor or outside, and f must not enter that.
 func (w *Window) use(need pool.Access, offset, length int, f func(mem []byte)) wire.Outcome {
 	if w == nil {
 		return wire.Closed

@@ -29,6 +29,7 @@ const (
 // tag is never 0. Two leases with one tag can only make an owner wait for the other's piece.
 func tag(id uint64) uint64 { return id%oneRevoke | oneRevoke/2 }
 
+// add returns 0 if there is no word, as if nobody else had added anything.
 func (w leaseWord) add(delta uint64) (sum uint64) {
 	if w.Number == 0 {
 		return 0
@@ -36,11 +37,12 @@ func (w leaseWord) add(delta uint64) (sum uint64) {
 	return w.Add(delta)
 }
 
-// enter marks a lease as in use, and reports whether it may be. Leave must follow either way.
-func (w leaseWord) enter(id uint64) bool { return w.add(tag(id)) < oneRevoke }
+// beginAccess marks a lease as in use, and reports whether the access may go ahead, which it may
+// not while a Revoke is counted. Either way endAccess must follow.
+func (w leaseWord) beginAccess(id uint64) bool { return w.add(tag(id)) < oneRevoke }
 
-// leave undoes enter, and reports whether a Revoke is on its way.
-func (w leaseWord) leave(id uint64) bool { return w.add(-tag(id)) >= oneRevoke }
+// endAccess removes the mark, and reports whether a Revoke is on its way.
+func (w leaseWord) endAccess(id uint64) bool { return w.add(-tag(id)) >= oneRevoke }
 
 // revoke counts a Revoke, and reports whether the lease is in use.
 func (w leaseWord) revoke(id uint64) bool { return w.add(oneRevoke)%oneRevoke == tag(id) }
