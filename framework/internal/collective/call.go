@@ -35,8 +35,15 @@ var (
 	errPanic = errors.New("its reduction function or algorithm did not return")
 )
 
-// Run makes this rank's next collective call. If a user's function panics in it, the call
-// fails on the other ranks and the panic goes on.
+// Run makes this rank's next collective call, outside the monitor. Any failure but a mismatch of
+// arguments, which every rank sees alike, breaks the group.
+//
+// The deferred function ends the call, however that came about. The error is errPanic until the
+// algorithm returns, so if a user's function panics, the call fails on the other ranks and the
+// panic goes on. No request is pending on return, so the buffers are the caller's again.
+//
+// Run stores the state and then reads the notice, and Hear does the reverse. So a notice that comes
+// as the call begins is either seen here, or breaks the context under the call.
 func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 	before := state(g.state.Load())
 	number, n := before.number()+1, &g.network
@@ -65,7 +72,7 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 	if g.failedAt(number) {
 		return ErrBroken
 	}
-	if err := n.context.Err(); err != nil {
+	if err := n.messages.Err(); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {
@@ -92,13 +99,15 @@ func (g *Group) failedAt(number uint64) bool {
 	return notice != nil && notice.Call != 0 && notice.Call <= number
 }
 
-// fail breaks the group from a call on, and returns that call's error.
+// fail breaks the group from a call on, and returns that call's error. If a notice already explains
+// the failure, the error is the notice's, so that all ranks name the same cause. Otherwise this rank
+// is the first to know, and sends a notice that names itself, or the rank that it found gone.
 func (g *Group) fail(number uint64, err error) error {
-	if errors.Is(g.network.context.Err(), link.ErrClosed) {
+	if errors.Is(g.network.messages.Err(), link.ErrClosed) {
 		return link.ErrClosed
 	}
 	if notice := g.notice.Load(); g.failedAt(number) || notice != nil && notice.Shrinking {
-		g.job.Poller.Do(func() { g.network.context.Break(ErrBroken) })
+		g.job.Poller.Do(func() { g.network.messages.Break(ErrBroken) })
 		return noticeError(g.notice.Load(), number)
 	}
 	notice := wire.Notice{Call: number, Rank: g.members.Rank(), Cause: err.Error()}
@@ -111,19 +120,20 @@ func (g *Group) fail(number uint64, err error) error {
 
 // A network is the [coll.Network] of the call under way.
 type network struct {
-	context         *p2p.Context
-	ctx             context.Context
+	messages        *p2p.Context
+	ctx             context.Context // the caller's
 	tag             int
-	sends, receives []started
+	sends, receives []pending
 }
 
-type started struct {
+// A pending is a request that Wait has yet to wait for, and the rank at its other end.
+type pending struct {
 	p2p.Request
 	peer int
 }
 
 func (n *network) Exchange(to int, out []byte, from int, in []byte) (int, error) {
-	size, awaited, err := n.context.Exchange(n.ctx, n.tag, to, out, from, in)
+	size, awaited, err := n.messages.Exchange(n.ctx, n.tag, to, out, from, in)
 	if err != nil {
 		err = explainTimeout(err, []int{awaited})
 	}
@@ -131,19 +141,21 @@ func (n *network) Exchange(to int, out []byte, from int, in []byte) (int, error)
 }
 
 func (n *network) StartSend(to int, buf []byte) {
-	n.sends = append(n.sends, started{n.context.Isend(n.ctx, to, n.tag, buf), to})
+	n.sends = append(n.sends, pending{n.messages.Isend(n.ctx, to, n.tag, buf), to})
 }
 
 func (n *network) StartRecv(from int, buf []byte) {
-	n.receives = append(n.receives, started{n.context.Irecv(n.ctx, from, n.tag, buf), from})
+	n.receives = append(n.receives, pending{n.messages.Irecv(n.ctx, from, n.tag, buf), from})
 }
 
-// Wait never waits long after a request has failed, since that aborts the context.
+// Wait waits for every pending request, and returns the bytes received and the first error. It never
+// waits long after a request has failed, since that aborts the others.
 func (n *network) Wait() (received int, first error) {
 	var awaited []int
-	for i, requests := range [...][]started{n.receives, n.sends} {
+	for i, requests := range [...][]pending{n.receives, n.sends} {
 		for _, r := range requests {
-			if status, err := r.Wait(); err != nil {
+			status, err := r.Wait()
+			if err != nil {
 				first, awaited = cmp.Or(first, err), append(awaited, r.peer)
 			} else if i == 0 {
 				received += status.Size
@@ -157,6 +169,7 @@ func (n *network) Wait() (received int, first error) {
 	return received, first
 }
 
+// explainTimeout adds to a missed deadline the ranks that the call was waiting for.
 func explainTimeout(err error, awaited []int) error {
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return err

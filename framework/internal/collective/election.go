@@ -34,13 +34,13 @@ import (
 type election struct {
 	group, child *Group
 	number       int // among the group's elections, and the tag of its messages
-	context      *p2p.Context
+	messages     *p2p.Context
 	ctx          context.Context // ends when the election has been decided
 
-	own      report
-	setbacks chan error // failures that may pass, for a Shrink that is waiting
-	done     chan struct{}
-	err      error
+	own           report        // what this rank tells a coordinator; only the election's goroutine uses it
+	transientErrs chan error    // failures that may pass, for a Shrink that is waiting
+	done          chan struct{} // closed once err is set, and child is open if that is nil
+	err           error
 }
 
 // A roll has, for each member, its serial number for the new group or one of the values below.
@@ -63,7 +63,8 @@ func (r report) ballot() uint64 { return r[0] }
 
 func (r report) roll() roll { return roll(r[1:]) }
 
-// merge adds a member's report to what the coordinator has.
+// merge adds a member's report to what the coordinator has. The proposal with the highest ballot
+// replaces everything else. While there is none, each member gets the least value reported for it.
 func (r report) merge(other report) {
 	switch {
 	case other.ballot() > r.ballot():
@@ -75,25 +76,35 @@ func (r report) merge(other report) {
 	}
 }
 
+// startElection runs an election in a goroutine of its own. A notice that announces the decision
+// cancels its context. That notice may have come already, so it is looked for once the cancel
+// function is where Hear will find it.
 func startElection(g, child *Group, number int) *election {
 	members := g.members
-	ctx, decided := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(context.Background())
 	e := &election{
-		group: g, child: child, number: number, context: members.Context(p2p.Agreements), ctx: ctx,
-		own: make(report, 1+members.Size()), setbacks: make(chan error), done: make(chan struct{}),
+		group: g, child: child, number: number, messages: members.Context(p2p.Agreements), ctx: ctx,
+		own: make(report, 1+members.Size()), transientErrs: make(chan error), done: make(chan struct{}),
 	}
-	g.stopElection.Store(&decided)
+	g.stopElection.Store(&stop)
 	if g.notice.Load().Shrinks >= number {
-		decided()
+		stop()
 	}
 	go func() {
 		defer close(e.done)
-		defer decided()
+		defer stop()
 		e.err = e.run()
 	}()
 	return e
 }
 
+// run plays this rank's part, and opens the child if this rank is elected. It follows each lower rank
+// in turn for as long as they prove to be gone, and coordinates if none is left.
+//
+// A decision reaches every member, the coordinator included, as a notice that cancels ctx. So the
+// steps normally end with that context's error, and the outcome is read from the notice. That has
+// only a checksum of the roll. A member that has accepted no proposal, or another one, was taken for
+// gone by the coordinator that decided, and is left out.
 func (e *election) run() error {
 	rank, err := e.group.members.Rank(), link.ErrPeerGone
 	for member := range e.own.roll() {
@@ -106,8 +117,8 @@ func (e *election) run() error {
 	if errors.Is(err, link.ErrPeerGone) {
 		err = e.coordinate()
 	}
-	if e.context.Err() != nil || e.ctx.Err() == nil {
-		return cmp.Or(e.context.Err(), err, errLeftOut)
+	if e.messages.Err() != nil || e.ctx.Err() == nil {
+		return cmp.Or(e.messages.Err(), err, errLeftOut)
 	}
 	notice, elected := e.group.notice.Load(), e.own.roll()
 	switch decision := notice.Decision; {
@@ -120,18 +131,22 @@ func (e *election) run() error {
 	return nil
 }
 
-// observe returns what this rank knows of a member: lost, ended or unknown.
+// observe returns what this rank knows of a member: lost, ended or unknown. It may wait for a dial
+// that shows whether a member that is gone has ended. If no quorum is required, all such have.
 func (e *election) observe(rank int) uint64 {
-	switch fate := e.group.members.Fate(rank); {
-	case fate == nil:
+	fate := e.group.members.Fate(rank)
+	if fate == nil {
 		return unknown
-	case !e.group.job.Quorum || fate.Ended(e.ctx):
+	}
+	hasEnded := !e.group.job.Quorum || fate.Ended(e.ctx)
+	if hasEnded {
 		return ended
 	}
 	return lost
 }
 
-// follow returns ErrPeerGone if the coordinator goes before the election has been decided.
+// follow reports to a coordinator, accepts its proposal, and waits for the decision, which ends the
+// last receive by cancelling it. It returns ErrPeerGone if the coordinator goes before that.
 func (e *election) follow(coordinator int) error {
 	proposal := make(report, len(e.own))
 	if err := e.send(coordinator, e.own); err != nil {
@@ -147,6 +162,12 @@ func (e *election) follow(coordinator int) error {
 	return e.receive(coordinator, nil) // it sends nothing more
 }
 
+// coordinate collects the reports of the higher ranks, proposes a roll, collects the acceptances and
+// announces the decision. The lower ranks are all gone.
+//
+// It counts a quorum after each of the two collections, among the members that are still present.
+// A roll that some member has accepted is proposed unchanged, even if it names ranks that have gone
+// since, because an earlier coordinator may have announced it.
 func (e *election) coordinate() error {
 	proposal, theirs := slices.Clone(e.own), make(report, len(e.own))
 	err := e.forEachFollower(func(rank int) error {
@@ -207,6 +228,7 @@ func (r roll) quorum() (count wire.Decision, ok bool) {
 	return count, 2*count.Voters > count.Electorate || 2*count.Voters == count.Electorate && lowestVotes
 }
 
+// announce sends the decision to every member, this rank included, unless the election is over.
 func (e *election) announce(decision wire.Decision) {
 	if e.ctx.Err() == nil { // otherwise observe may have given up waiting
 		e.group.members.Tell(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: decision})
@@ -216,7 +238,8 @@ func (e *election) announce(decision wire.Decision) {
 // forEachFollower takes a step with each higher rank. It is no error for one to be gone.
 func (e *election) forEachFollower(step func(rank int) error) error {
 	for rank := e.group.members.Rank() + 1; rank < e.group.members.Size(); rank++ {
-		if err := step(rank); err != nil && !errors.Is(err, link.ErrPeerGone) {
+		err := step(rank)
+		if err != nil && !errors.Is(err, link.ErrPeerGone) {
 			return err
 		}
 	}
@@ -224,12 +247,12 @@ func (e *election) forEachFollower(step func(rank int) error) error {
 }
 
 func (e *election) send(to int, r report) error {
-	return e.persist(func() error { return e.context.Send(e.ctx, to, e.number, element.Bytes(r)) })
+	return e.retry(func() error { return e.messages.Send(e.ctx, to, e.number, element.Bytes(r)) })
 }
 
 func (e *election) receive(from int, r report) error {
-	return e.persist(func() error {
-		_, err := e.context.Recv(e.ctx, from, e.number, element.Bytes(r))
+	return e.retry(func() error {
+		_, err := e.messages.Recv(e.ctx, from, e.number, element.Bytes(r))
 		return err
 	})
 }
@@ -238,15 +261,17 @@ func (e *election) receive(from int, r report) error {
 // descriptors are short.
 const retryPause = 50 * time.Millisecond
 
-// persist repeats a call until it succeeds, its peer is gone, or the election is over.
-func (e *election) persist(call func() error) error {
+// retry repeats a call until it succeeds, its peer is gone, or the election is over. Any other failure
+// may pass, and the other members rely on this one, so it must not end the election. It is handed to
+// the Shrink that is waiting, if there is one, which returns it and may be called again.
+func (e *election) retry(call func() error) error {
 	for {
 		err := call()
-		if err == nil || errors.Is(err, link.ErrPeerGone) || e.ctx.Err() != nil || e.context.Err() != nil {
+		if err == nil || errors.Is(err, link.ErrPeerGone) || e.ctx.Err() != nil || e.messages.Err() != nil {
 			return err
 		}
 		select {
-		case e.setbacks <- err:
+		case e.transientErrs <- err:
 		default:
 		}
 		select {

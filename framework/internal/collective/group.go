@@ -63,13 +63,14 @@ func (j *Job) World(rank int) (*Group, error) {
 // newGroup returns a group that must be opened or closed.
 func (j *Job) newGroup() (*Group, error) {
 	g := &Group{job: j}
-	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) { g.members, g.network.context = members, members.Context(p2p.Collectives) })
+	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) { g.members, g.network.messages = members, members.Context(p2p.Collectives) })
 	if err != nil {
 		return nil, err
 	}
 	return g, nil
 }
 
+// open says who the members are, and chooses the algorithms for them.
 func (g *Group) open(rank int, members []p2p.Member) {
 	hosts := make([]int, len(members))
 	for i, m := range members {
@@ -79,7 +80,9 @@ func (g *Group) open(rank int, members []p2p.Member) {
 	g.members.Open(rank, members)
 }
 
-// Close is [p2p.Group.Close]. It also closes the result of a Shrink that was cancelled.
+// Close fails the group's calls and tells the other members, who take it for a death if died is set.
+// That ends a Shrink that is waiting, so its lock is soon free. An election that a cancelled Shrink
+// has left is stopped, and its result closed.
 func (g *Group) Close(died bool) error {
 	err := g.members.Close(died)
 	g.endElection()
@@ -93,6 +96,7 @@ func (g *Group) Close(died bool) error {
 	return err
 }
 
+// endElection cancels the latest election's context. It never blocks, so Hear may call it.
 func (g *Group) endElection() {
 	if stop := g.stopElection.Load(); stop != nil {
 		(*stop)()

@@ -12,7 +12,8 @@ import (
 // ErrBroken is documented in package comm.
 var ErrBroken = errors.New("the communicator is broken")
 
-// merge returns what two notices say together.
+// merge returns what two notices say together: the earliest call that failed, the latest election that
+// was decided, and whether any rank has called Shrink.
 func merge(known, news wire.Notice) wire.Notice {
 	if news.Call != 0 && (known.Call == 0 || news.Call < known.Call) {
 		known.Call, known.Gone, known.Rank, known.Cause = news.Call, news.Gone, news.Rank, news.Cause
@@ -25,6 +26,10 @@ func merge(known, news wire.Notice) wire.Notice {
 }
 
 // Hear implements [p2p.Owner]. It records a notice, passes it on and acts on it, unless it brings no news.
+// It runs inside the monitor.
+//
+// A failed call breaks the collective calls from that one on. A Shrink breaks them all, and the
+// program's messages too, so that every rank comes to call Shrink. A decision ends the election.
 func (g *Group) Hear(news wire.Notice) {
 	var known wire.Notice
 	if n := g.notice.Load(); n != nil {
@@ -38,7 +43,7 @@ func (g *Group) Hear(news wire.Notice) {
 	g.members.Announce(notice)
 	// Unless a rank is in Shrink, an earlier call that is still running may finish.
 	if s := state(g.state.Load()); notice.Shrinking || !s.running() || s.number() >= notice.Call {
-		g.network.context.Break(ErrBroken)
+		g.network.messages.Break(ErrBroken)
 	}
 	if notice.Shrinking {
 		g.members.Context(p2p.Messages).Break(noticeError(&notice, 0))
@@ -48,7 +53,8 @@ func (g *Group) Hear(news wire.Notice) {
 	}
 }
 
-// noticeError returns the error of a call that a notice has failed.
+// noticeError returns the error of the call with this number, which a notice has failed. The call that
+// the notice is about fails with the cause itself, and any other with [ErrBroken].
 func noticeError(notice *wire.Notice, number uint64) error {
 	if notice.Call == 0 {
 		return fmt.Errorf("comm: %w since a rank has called Shrink: call Shrink here too", ErrBroken)

@@ -42,7 +42,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	e := g.election
 	select {
 	case <-e.done:
-	case err := <-e.setbacks:
+	case err := <-e.transientErrs:
 		return nil, err
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -29,7 +29,8 @@ func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Gro
 			own[0].serial = child.members.Serial()
 		}
 	}
-	if err := g.Run(ctx, &call); err != nil || child == nil {
+	err := g.Run(ctx, &call)
+	if err != nil || child == nil {
 		if child != nil {
 			_ = child.Close(false) // it has no sends to drop
 		}
