@@ -31,6 +31,7 @@ func (c *charge) raise(set *params.Set, bytes int64) error {
 
 func (c charge) release() { mapped.Add(-int64(c)) }
 
+// mappedBytes returns how much shared memory a connection says that it has mapped.
 func mappedBytes(conn transport.Conn) (bytes int64) {
 	if counter, ok := transport.As[transport.Counter](conn); ok {
 		counter.Count(func(name string, value uint64) {

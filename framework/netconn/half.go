@@ -12,7 +12,8 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// A half is the waiting of one direction of a stream.
+// A half is what one direction of a stream needs in order to wait: its lock, its deadline and its
+// wake-up.
 type half struct {
 	stream   *stream
 	event    transport.Events
@@ -31,11 +32,14 @@ func (h *half) init(s *stream, event transport.Events) {
 	h.wake = h.woken.Notify
 }
 
+// setDeadline wakes a call that is asleep if the deadline has changed, so that it sets its alarm anew.
 func (h *half) setDeadline(t time.Time) error {
 	if h.stream.closed.Load() {
 		return net.ErrClosed
 	}
-	if deadline := int64(onClock(t)); h.deadline.Swap(deadline) != deadline {
+	deadline := int64(onClock(t))
+	before := h.deadline.Swap(deadline)
+	if before != deadline {
 		h.wake()
 	}
 	return nil
@@ -70,7 +74,8 @@ func (h *half) enter() {
 	h.pacer.Step()
 }
 
-// wait is called after each try that found no frame, or no room.
+// wait is called after each try that found no frame, or no room. It spins, yields or sleeps, according
+// to how long the call has been waiting.
 func (h *half) wait() {
 	switch h.polling.Next(h.stream.policy) {
 	case progress.Spin:
@@ -82,6 +87,9 @@ func (h *half) wait() {
 	}
 }
 
+// sleep blocks until the connection is ready, the deadline passes or changes, or the stream is closed
+// or shut. It may return early, so the caller checks all of those again. Whoever changes one of them
+// stores first and then wakes, and sleep clears the signal before it reads them, so no wake-up is lost.
 func (h *half) sleep() {
 	h.woken.Clear() // whatever caused an old wake-up is looked at next
 	s := h.stream

@@ -173,6 +173,8 @@ func (l *Listener) expectUpgrade(c *Conn) {
 	}
 }
 
+// deliver queues a connection for Accept. It waits while the backlog is full, and closes the connection
+// if the listener closes first.
 func (l *Listener) deliver(c *Conn) {
 	select {
 	case l.ready <- c:
@@ -222,6 +224,7 @@ func (l *Listener) answer(sock *net.UnixConn) {
 	}
 }
 
+// turnAway refuses a request for an upgrade that no connection has taken, and counts its handshake off.
 func (l *Listener) turnAway(sock *net.UnixConn, cause error) {
 	peer, _ := credentials(sock) // they are only for the log
 	l.endpoint.log("a handshake has failed", l.Addr().String(), peer, cause)

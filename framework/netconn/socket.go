@@ -35,6 +35,7 @@ func (s *socket) interrupt() {
 	_ = s.UnixConn.SetReadDeadline(longAgo) // if it is closed, Read says so
 }
 
+// resume undoes interrupt, and puts the program's own deadline back.
 func (s *socket) resume() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -73,6 +73,7 @@ func (s *stream) asWriter(f func()) {
 	f()
 }
 
+// Read returns as soon as it has any bytes. The stream's end is reported only once they are all read.
 func (s *stream) Read(b []byte) (int, error) {
 	h := &s.reader
 	h.enter()
@@ -141,6 +142,8 @@ func (s *stream) borrow() bool {
 
 var errBrokenPipe = os.NewSyscallError("write", syscall.EPIPE)
 
+// Write sends b in frames of at most a chunk, and waits for room for each. After an error, n counts the
+// bytes that the peer can still read.
 func (s *stream) Write(b []byte) (n int, err error) {
 	h := &s.writer
 	h.enter()
@@ -171,6 +174,8 @@ func (s *stream) Write(b []byte) (n int, err error) {
 	}
 }
 
+// CloseWrite sends frameEnd after what has been written. It first wakes a blocked Write, which then
+// fails and gives up the lock. It never waits for the peer to make room.
 func (s *stream) CloseWrite() error {
 	if s.closed.Load() {
 		return net.ErrClosed
@@ -215,6 +220,8 @@ func (s *stream) sendEnd() bool {
 	return !errors.Is(err, transport.ErrFull)
 }
 
+// Close ends the blocked calls and takes both directions' locks, so nobody else uses the connection.
+// It then waits up to lingerTime for the frames that have yet to leave, and frees everything.
 func (s *stream) Close() error {
 	again := s.closed.Swap(true)
 	if again {
@@ -237,7 +244,7 @@ func (s *stream) Close() error {
 	return errors.Join(err, s.conn.Close())
 }
 
-// sendControl sends a frame that comes before any data, when there is room for it.
+// sendControl sends frameReady or frameSwitch. They come before any data, so it never waits for room.
 func (s *stream) sendControl(kind uint64) error {
 	s.writer.mu.Lock()
 	defer s.writer.mu.Unlock()
