@@ -49,6 +49,7 @@
 // suite in testsuite/transporttest holds it to those.
 //
 // Others need no declaring: [Filler] and [Extractor] save copies or speed them up,
-// [Reserver] keeps room for a goodbye, [Trimmer] gives idle memory back, and
-// [Counter] adds to comm's Stats.
+// [Reserver] keeps room for a goodbye, [Trimmer] gives idle memory back,
+// [Disarmer] spares the peer a wake-up that is no longer needed, and [Counter] adds
+// to comm's Stats.
 package transport

@@ -112,7 +112,12 @@ type (
 	repeater    struct{ link } // reports a counter twice
 	greedy      struct{ link } // consumes a frame when it counts
 	meddler     struct{ link } // sends a frame of its own as the sender
-	impatient   struct {       // waits in Close for its turn as the sender
+	sweeping    struct{ link } // disarms both events, whichever it is told
+	retired     struct {       // is never armed again after a Disarm
+		link
+		disarmed bool
+	}
+	impatient struct { // waits in Close for its turn as the sender
 		link
 		asSender func(func())
 	}
@@ -136,6 +141,14 @@ func (c spiller) Fill(_ header, dst []byte) (n int, idle bool) {
 	}
 	return copy(dst, p), !ok
 }
+
+func (c sweeping) Disarm(events) {
+	as[transport.Disarmer](c.link).Disarm(transport.Readable | transport.Writable)
+}
+
+func (c *retired) Disarm(events) { c.disarmed = true }
+
+func (c *retired) Arm(e events, wake func()) bool { return !c.disarmed && c.link.Arm(e, wake) }
 
 func (repeater) Count(add func(string, uint64)) {
 	add("frames", 1)
@@ -175,6 +188,8 @@ func (t *amnesiac) Close() error {
 var optionalFaults = []fault{
 	{"stingy", "self", "ExtractCopiesWhatFits", "Extract of", wrapping(func(_ transport.Env, c link) link { return stingy{c} })},
 	{"spendthrift", "self", "ReservedFrameFollowsAFullConnection", "with Send refusing", wrapping(func(_ transport.Env, c link) link { return spendthrift{c} })},
+	{"disarms_both", "vader", "DisarmLeavesTheOtherEventArmed", "after a Disarm of Readable", wrapping(func(_ transport.Env, c link) link { return sweeping{c} })},
+	{"stays_disarmed", "self", "ArmWorksAgainAfterDisarm", "follows a Disarm", wrapping(func(_ transport.Env, c link) link { return &retired{link: c} })},
 	{"spills", "self", "FillStopsWithinAFrameAndAtAnotherHeader", "that Fill cut", wrapping(func(_ transport.Env, c link) link { return spiller{c} })},
 	{"repeats", "self", "CountersHaveDistinctSteadyNames", "twice", wrapping(func(_ transport.Env, c link) link { return repeater{c} })},
 	{"greedy", "self", "CountingLeavesFramesAlone", "nothing arrived", wrapping(func(_ transport.Env, c link) link { return greedy{c} })},

@@ -14,6 +14,8 @@ import (
 var optional = []behaviour{
 	owed("ExtractCopiesWhatFits", extractCopies),
 	owed("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
+	owed("DisarmLeavesTheOtherEventArmed", disarmLeavesTheOther),
+	owed("ArmWorksAgainAfterDisarm", armAfterDisarm),
 	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
 	owed("NoCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byDialling()) }),
 	owed("NoGuestsCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byUpgrading()) }, transport.Upgrade),
@@ -60,6 +62,42 @@ func reserveTakesAFrame(f *fixture) {
 	f.must(err)
 	b.Release()
 	require.EqualValues(f, 1<<40, h.A, "the reserved frame comes after the others")
+}
+
+// Wake may always be called spuriously, so no case can demand that Disarm prevents it.
+func disarmLeavesTheOther(f *fixture) {
+	a, b := f.pair()
+	disarmer := offered[transport.Disarmer](f, a, "Disarmer")
+	f.parkReceiver(a)
+	sender, full := f.parkSender(a, a.Limits().MaxFrame)
+	disarmer.Disarm(transport.Readable)
+	f.must(b.receive(full))
+	require.NoError(f, sender.await(f.ctx, f.Patience()), "Writable, after a Disarm of Readable")
+
+	a, b = f.pair()
+	f.parkSender(a, a.Limits().MaxFrame)
+	receiver := f.parkReceiver(a)
+	as[transport.Disarmer](a.Conn).Disarm(transport.Writable)
+	f.must(b.send(one(0, 8)))
+	require.NoError(f, receiver.await(f.ctx, f.Patience()), "Readable, after a Disarm of Writable")
+}
+
+func armAfterDisarm(f *fixture) {
+	a, b := f.pair()
+	disarmer := offered[transport.Disarmer](f, b, "Disarmer")
+	for i := range 20 {
+		disarmer.Disarm(transport.Readable) // with no Arm pending
+		woken := f.parkReceiver(b)
+		f.must(a.send(one(i, 8)))
+		require.NoError(f, woken.await(f.ctx, f.Patience()), "an Arm that follows a Disarm")
+		f.must(b.receive(one(i, 8)))
+
+		f.parkReceiver(b)
+		disarmer.Disarm(transport.Readable)
+		f.must(a.send(one(i, 16)))
+		f.noticed(b, transport.Readable)
+		f.must(b.receive(one(i, 16)))
+	}
 }
 
 func cachesAfterClose(f *fixture) {
