@@ -33,6 +33,10 @@ func (l *Link) Hold(delta int) {
 // Close says goodbye, and releases everything that is not held. With a cause, the others take
 // this rank for dead. The handlers must have ended their calls. The context bounds the wait
 // for peers that take no frames.
+//
+// After the goodbyes it waits for the goroutines that dial and accept, so that no link gains a
+// connection any more. Then it flushes and closes all connections side by side, and closes the
+// transports. The poller is closed by whichever ends last, this call or a connection that is held.
 func (m *Mesh) Close(ctx context.Context, cause string) error {
 	m.Poller.Do(func() {
 		m.closing, m.cause = true, cause
@@ -56,15 +60,15 @@ func (m *Mesh) Close(ctx context.Context, cause string) error {
 	}
 	errs = append(errs, m.Self.Close())
 	last := false
-	m.Poller.Do(func() { last = m.release() })
+	m.Poller.Do(func() { last = m.countClosed() })
 	if last {
 		m.Poller.Close()
 	}
 	return errors.Join(errs...)
 }
 
-// release counts off a connection or Close itself, and reports whether it was the last.
-func (m *Mesh) release() (last bool) {
+// countClosed counts off a connection or Close itself, and reports whether it was the last.
+func (m *Mesh) countClosed() (last bool) {
 	m.open--
 	return m.open == 0
 }
@@ -73,6 +77,11 @@ func (m *Mesh) release() (last bool) {
 // the set of closed ranks. Two neighbours may close at once, each leaving its set with
 // the other. So a rank sends first and then reads; at least one of the two then finds
 // the other's goodbye, and goes on to its next neighbour.
+//
+// Each pass of the loop finds the present neighbours, dialling them if need be, and sends them the
+// set. It sends a plain goodbye to the other peers, and reads what has arrived. The pass is the last
+// if the set has been flushed to a neighbour or none is left, no goodbye lacked room, no dial of
+// ours is between its two hellos, and no news came meanwhile.
 //
 // It leaves the monitor while it waits. At the end it cancels the mesh's context, so that no dial is
 // admitted any more.
@@ -108,9 +117,14 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 	}
 }
 
-// sayGoodbye reports whether the peer has our goodbye, with at least this set.
+// sayGoodbye sends our goodbye with a set of closed ranks, and reports whether the peer now has both.
+// It may be called again, and then sends only if the last try found no room or the set has grown. The
+// set never loses a rank, so its size shows that.
+//
+// Queued frames go first as far as there is room, and the goodbye overtakes the rest. One frame holds
+// either a cause or a set, so a rank that aborts sends the cause first. It may leave the monitor.
 func (l *Link) sayGoodbye(closed rankSet) bool {
-	l.awaitRelease()
+	l.awaitUnused()
 	if l.rank == l.mesh.Rank || l.goodbye.sent && l.goodbye.told >= closed.count() {
 		return true
 	}
@@ -121,7 +135,7 @@ func (l *Link) sayGoodbye(closed rankSet) bool {
 			return l.goodbye.sent
 		}
 	}
-	if !l.sendAhead(wire.Bye{Closed: string(closed)}.Encode()) {
+	if sent := l.sendAhead(wire.Bye{Closed: string(closed)}.Encode()); !sent {
 		return false
 	}
 	l.goodbye.sent, l.goodbye.told = true, closed.count()
@@ -138,8 +152,11 @@ func (l *Link) sendAhead(f wire.Frame) bool {
 
 // flush waits until what was sent will outlive this process. It leaves the monitor
 // meanwhile, so the link goes on being polled: the peer may be flushing too.
+//
+// A connection has one sender at a time, so nothing is sent until flush returns. Nor may it be closed
+// under a Flush: if the link ends meanwhile, disconnect leaves the closing to this function.
 func (l *Link) flush(ctx context.Context) (err error) {
-	l.awaitRelease()
+	l.awaitUnused()
 	conn := l.out
 	if l.paused || conn == nil {
 		return ErrPeerGone
@@ -154,9 +171,12 @@ func (l *Link) flush(ctx context.Context) (err error) {
 	return err
 }
 
+// close is one link's part of Close, after the goodbyes. It flushes, and returns an error if a peer
+// that is still there may lack our messages or our goodbye. Then it closes the connection, unless that
+// is held. In that case the peer sees no hang-up, so a final Bye tells it that we have no more to say.
 func (l *Link) close(ctx context.Context) error {
 	err := l.flush(ctx)
-	l.awaitRelease()
+	l.awaitUnused()
 	switch {
 	case !l.connected() || errors.Is(err, ErrPeerGone) || l.rank == l.mesh.Rank:
 		err = nil
@@ -175,7 +195,8 @@ func (l *Link) close(ctx context.Context) error {
 	return err
 }
 
-// disconnect closes the connection, if there is one.
+// disconnect closes the connection, if there is one. The handlers are told first, while its state
+// words and regions are still valid. No Use may be under way.
 func (l *Link) disconnect() {
 	in, out := l.in, l.out
 	if in == nil {
@@ -183,10 +204,10 @@ func (l *Link) disconnect() {
 	}
 	l.messages.Disconnecting()
 	l.windows.Disconnecting()
-	l.Counters()
+	l.Counters() // which keeps a copy
 	l.source.Stop()
-	l.in, l.out, l.filler, l.extractor, l.direct, l.lent = nil, nil, nil, nil, nil, false
-	l.words = wordTable{}
+	l.in, l.out, l.filler, l.disarmer, l.extractor, l.direct = nil, nil, nil, nil, nil, nil
+	l.words, l.lent = wordTable{}, false
 	l.retire()
 	if in != out {
 		_ = in.Close()
@@ -196,9 +217,10 @@ func (l *Link) disconnect() {
 	}
 }
 
+// closeConnection closes the sending end, and the poller too if that was the last thing open.
 func (l *Link) closeConnection(conn transport.Conn) {
 	_ = conn.Close() // whatever it could lose, flush has reported
-	if l.mesh.release() {
+	if last := l.mesh.countClosed(); last {
 		go l.mesh.Poller.Close() // we may be its background poller
 	}
 }

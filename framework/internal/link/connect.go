@@ -43,6 +43,8 @@ func (l *Link) connect() {
 	}
 }
 
+// connectSelf connects this rank to itself. It holds both ends, sending on one and receiving on the
+// other, and needs no hello.
 func (l *Link) connectSelf() {
 	m := l.mesh
 	out, err := m.Self.Dial(m.ctx, m.Self.Addr())
@@ -58,8 +60,9 @@ func (l *Link) connectSelf() {
 	l.adopt(in, greeted{out, "self", wire.Hello{Credit: m.Credit}})
 }
 
-// dialRoutes tries the transports that reach the peer, best first. Its error matches
-// ErrPeerGone only if every one of them was refused.
+// dialRoutes tries the transports that reach the peer, best first, until one succeeds. It runs outside
+// the monitor. Its error matches ErrPeerGone only if every one of them was refused, since any other
+// failure leaves open whether the peer listens.
 func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)) (greeted, error) {
 	var refusals, failures error
 	for _, route := range l.mesh.Routes {
@@ -81,6 +84,11 @@ func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)
 	return greeted{}, cmp.Or(failures, refusals, errNoTransport)
 }
 
+// dialRoute dials on one transport and exchanges hellos. It runs outside the monitor.
+//
+// The peer starts to use the connection as soon as it has our hello, and would take a hang-up after
+// that for our death. So the hello is sent only after greeting has been set, for which Close waits,
+// and not at all if Close has finished its goodbyes already.
 func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
 	conn, err := route.Transport.Dial(ctx, route.Addrs[l.rank])
 	if err != nil {
@@ -104,6 +112,11 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
 }
 
 // finishDial acts on the outcome of our dial, and on the peer's if that is on standby.
+//
+// A dial that was cancelled is dropped. One that succeeded is adopted. After a failure the peer's own
+// dial is adopted if there is one. Otherwise we must decide what the failure means: a peer on a doubted
+// host is given up (cut.go), a lack of descriptors says nothing about the peer, and for anything else
+// other ranks are asked (inquiry.go).
 func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 	m, standby := l.mesh, l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
@@ -142,6 +155,8 @@ func (m *Mesh) sendHello(conn transport.Conn) error {
 	return conn.Send(hello.Header, hello.AppendPayload(nil))
 }
 
+// awaitHello sleeps until a new connection's first frame arrives, and parses it. It runs outside the
+// monitor, since the connection belongs to no link yet.
 func (m *Mesh) awaitHello(ctx context.Context, conn transport.Conn) (wire.Hello, error) {
 	for woken := progress.NewSignal(); ; {
 		h, payload, ok, err := conn.Poll()
@@ -158,6 +173,8 @@ func (m *Mesh) awaitHello(ctx context.Context, conn transport.Conn) (wire.Hello,
 	}
 }
 
+// accept takes a transport's dials until Close. Each gets a goroutine that waits for its hello, so
+// that a slow dialer holds up no other.
 func (m *Mesh) accept(route Route) {
 	for {
 		conn, err := route.Transport.Accept(m.ctx)
@@ -177,7 +194,9 @@ func (m *Mesh) accept(route Route) {
 	}
 }
 
-// admit decides on the peer's dial, and reports whether it keeps the connection.
+// admit decides on the peer's dial, and reports whether it keeps the connection. A link has only one
+// connection in its life, so a later dial is refused. If we are dialling too and are the lower rank,
+// the peer will answer our dial, so its own is put on standby unanswered. Any other is answered at once.
 func (l *Link) admit(g greeted) bool {
 	m := l.mesh
 	switch {
@@ -194,12 +213,15 @@ func (l *Link) admit(g greeted) bool {
 	return true
 }
 
+// welcome answers the hello of the peer's dial, and adopts that connection.
 func (l *Link) welcome(g greeted) {
 	_ = l.mesh.sendHello(g.conn) // if that fails, so does Poll
 	l.adopt(g.conn, g)
 }
 
-// adopt puts a connection to use.
+// adopt puts a connection to use: frames arrive on in and leave on g's. It cancels our own dial if
+// that is still under way, has the link polled from now on, tells the handlers, and sends what was
+// queued while there was no connection.
 func (l *Link) adopt(in transport.Conn, g greeted) {
 	m := l.mesh
 	l.Log("connected", "transport", g.route)
@@ -251,7 +273,8 @@ func (l *Link) findAbilities(g greeted) {
 	}
 }
 
-// asSender is for a [transport.Trimmer], which calls it outside the monitor.
+// asSender runs f as the connection's sender, for a [transport.Trimmer], which calls it outside the
+// monitor. It skips f if the connection has closed, or a flush or a copy is using it.
 func (l *Link) asSender(f func()) {
 	l.mesh.Poller.Do(func() {
 		if l.out != nil && !l.paused && !l.inUse {

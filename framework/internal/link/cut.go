@@ -54,8 +54,12 @@ func (f *Fate) Ended(ctx context.Context) bool {
 	}
 }
 
-// newVerdict judges a peer that has gone without a goodbye. Another host is dialled at
-// once, since the network may fail later. Our own can wait until somebody asks.
+// newVerdict prepares the verdict on a peer that has gone without a goodbye. It returns nil, which
+// means not known to have ended, if the peer's host has fallen silent or is doubted already.
+//
+// Otherwise a dial decides: a refusal shows that the peer has ended, and any other outcome makes its
+// host doubted. Another host is dialled at once, since the network may fail later. Our own can wait
+// until somebody asks. After Close there is no dial, and the verdict is negative.
 func (l *Link) newVerdict(symptom error) *verdict {
 	m := l.mesh
 	if isSilence(symptom) {
@@ -95,7 +99,8 @@ func isSilence(err error) bool {
 // descriptorPause is the time between dials that find no descriptor.
 const descriptorPause = 50 * time.Millisecond
 
-// refuses reports whether nobody listens at the peer's addresses.
+// refuses reports whether nobody listens at the peer's addresses. It runs outside the monitor. A dial
+// that finds no descriptor shows nothing, so it is repeated.
 func (l *Link) refuses() bool {
 	ctx := l.mesh.ctx
 	for {
@@ -124,7 +129,9 @@ func (l *Link) isDoubted() bool {
 	return doubted
 }
 
-// doubt records that a rank's host may be beyond a cut, unless it is our own.
+// doubt records that a rank's host may be beyond a cut, unless it is our own. The first time, it tells
+// every connected peer, and dials those ranks of that host to which we have no connection, so that
+// finishDial gives up the ones that cannot be reached.
 func (m *Mesh) doubt(rank int) {
 	if m.onOurHost(rank) || m.Links[rank].isDoubted() || m.closing {
 		return

@@ -34,8 +34,10 @@ func (l *Link) Farewell(cause error, died bool) Fate {
 	return fate
 }
 
-// judge returns the fate of a peer that is no longer there, from all that we have been
-// told of it. Symptom is how we noticed.
+// judge returns the fate of a peer that is no longer there. If it is known to have aborted or closed,
+// from its own goodbye or from another rank, that decides. Otherwise it counts as dead, and the cause
+// is the symptom, which is the error by which we noticed. A symptom that does not match ErrPeerGone
+// means that we gave the peer up, as for a violation of the protocol.
 func (l *Link) judge(symptom error) Fate {
 	m := l.mesh
 	if cause, aborted := m.aborted[l.rank]; aborted {
@@ -51,7 +53,9 @@ func (l *Link) judge(symptom error) Fate {
 	return fate
 }
 
-// depart tells the handlers that the peer has gone.
+// depart records that the peer has gone, and tells the handlers. The first fate stands, unless it left
+// open how the peer went and this one is a death. If the peer was our neighbour, the next rank on that
+// side is dialled in its place. The connection stays open.
 func (l *Link) depart(fate Fate) {
 	m, before := l.mesh, l.fate
 	if before != nil && (!fate.Died || before.Cause != errUnsure) { //nolint:errorlint // as it was stored
@@ -72,11 +76,12 @@ func (l *Link) depart(fate Fate) {
 // CutOff ends the link to a peer that has broken the protocol. It is not for a handler, which returns
 // the error instead. It may leave the monitor.
 func (l *Link) CutOff(cause error) {
-	l.awaitRelease()
+	l.awaitUnused()
 	l.end(cause)
 }
 
-// end closes a connection that has failed or ended.
+// end closes a connection that has failed or ended. It records a death, to be told to ranks that ask,
+// only if the peer went by itself: one that we have cut off may be alive for the others.
 func (l *Link) end(cause error) {
 	fate := l.judge(cause)
 	if fate.Died && !fate.CutOff {
@@ -86,7 +91,7 @@ func (l *Link) end(cause error) {
 	l.disconnect()
 }
 
-// retire records that the link will never carry another frame.
+// retire records that the link will never carry another frame, and empties the ordered queue.
 func (l *Link) retire() {
 	l.cancelDial, l.finished, l.ended, l.silentAt = nil, true, true, 0
 	for l.ordered.Front() != nil {
@@ -95,6 +100,8 @@ func (l *Link) retire() {
 	l.mesh.noteChange()
 }
 
+// onDepartureFrame handles the link's own kinds of frame. All but a Bye are about a third rank, whose
+// number is in the header's second word.
 func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 	m, kind := l.mesh, wire.KindOf(h)
 	rank := wire.ParseSignal(h)
@@ -116,6 +123,8 @@ func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 	return nil
 }
 
+// onBye records that the peer has closed or aborted, and which other ranks it knows to have closed.
+// The later Byes of a rank that aborts have no cause, and must not turn that into a Close.
 func (l *Link) onBye(bye wire.Bye) {
 	m := l.mesh
 	m.closed.merge(bye.Closed)

@@ -43,10 +43,14 @@ func (l *Link) Direct() (*Direct, error) {
 
 // Use runs a long copy outside the monitor, after any that is under way. Meanwhile the link is not
 // polled, sends nothing and does not end. F is given the result of Direct.
+//
+// Other goroutines may enter the monitor during the copy, and what they want of the connection is put
+// off: frames are queued, and regions to unexport are listed. Afterwards Use unexports those, wakes
+// whoever waits for the connection, and has the link polled, since Arm asked for no wake-up meanwhile.
 func (l *Link) Use(f func(d *Direct, err error) error) (err error) {
-	l.awaitRelease()
+	l.awaitUnused()
 	d, err := l.Direct()
-	l.release()
+	l.releaseFrame()
 	l.inUse = true
 	l.mesh.Poller.Outside(func() { err = f(d, err) })
 	l.inUse = false
@@ -54,9 +58,9 @@ func (l *Link) Use(f func(d *Direct, err error) error) (err error) {
 		l.Unexport(&l.unexported[i])
 	}
 	l.unexported = l.unexported[:0]
-	if l.released != nil {
-		close(l.released)
-		l.released = nil
+	if l.unused != nil {
+		close(l.unused)
+		l.unused = nil
 	}
 	if l.in != nil {
 		l.source.Resume()
@@ -74,18 +78,19 @@ func (l *Link) Copy(r transport.Region, offset int, buf []byte, put bool) error 
 	})
 }
 
-// awaitRelease returns when no Use is under way. It may leave the monitor.
-func (l *Link) awaitRelease() {
+// awaitUnused returns when no Use is under way. It may leave the monitor.
+func (l *Link) awaitUnused() {
 	for l.inUse {
-		if l.released == nil {
-			l.released = make(chan struct{})
+		if l.unused == nil {
+			l.unused = make(chan struct{})
 		}
-		released := l.released
-		l.mesh.Poller.Outside(func() { <-released })
+		unused := l.unused
+		l.mesh.Poller.Outside(func() { <-unused })
 	}
 }
 
-// Export makes buf, which is not empty, reachable by the peer.
+// Export makes buf, which is not empty, reachable by the peer. It never leaves the monitor, so during a
+// Use it fails with [transport.ErrIndirect].
 func (l *Link) Export(buf []byte, access pool.Access) (transport.Region, error) {
 	d, err := l.Direct()
 	switch {
@@ -97,7 +102,8 @@ func (l *Link) Export(buf []byte, access pool.Access) (transport.Region, error) 
 	return d.Export(buf, access)
 }
 
-// Unexport undoes the Export that made a region, unless that is zero, and zeroes it.
+// Unexport undoes the Export that made a region, unless that is zero, and zeroes it. During a Use the
+// region stays exported until that ends.
 func (l *Link) Unexport(r *transport.Region) {
 	switch d, err := l.Direct(); {
 	case r.Size == 0 || err != nil: // closing the connection does it

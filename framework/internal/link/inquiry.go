@@ -18,8 +18,9 @@ import (
 // ranks on either side of the missing one. If one is still connected to it, it lives. If
 // neither is, and neither knows of a Close, it died.
 
-// nearest dials and returns the nearest links on either side of a rank that
-// are wanted and can be reached. The search on a side ends at our own rank.
+// nearest walks round the ring from a rank, once in each direction, and returns the first link on each
+// side that is wanted and may still answer. It starts a dial for those that have no connection. A walk
+// ends at our own rank, so there may be fewer than two links, and both walks may find the same one.
 func (m *Mesh) nearest(rank int, wanted func(*Link) bool) (links []*Link) {
 	size := len(m.Links)
 	for _, step := range []int{1, size - 1} {
@@ -34,6 +35,7 @@ func (m *Mesh) nearest(rank int, wanted func(*Link) bool) (links []*Link) {
 	return links
 }
 
+// keepNeighbours returns the links to our nearest living rank on each side, and dials them if need be.
 func (m *Mesh) keepNeighbours() []*Link {
 	return m.nearest(m.Rank, func(l *Link) bool { return l.fate == nil && !m.closed.has(l.rank) })
 }
@@ -55,6 +57,8 @@ func (l *Link) answer(rank int) {
 	l.Post(answer.Encode())
 }
 
+// noteAnswer records what a witness says of a rank. A Close or a death is final, so the mesh keeps it.
+// Any other answer is only that witness's present view, and is kept with its link.
 func (l *Link) noteAnswer(answer wire.Answer) {
 	switch m, rank := l.mesh, int(answer.Rank); {
 	case answer.State == wire.RankClosed:
@@ -84,11 +88,11 @@ const inquiryPatience = 500 * time.Millisecond
 // rank went, and the inquiry goes on.
 func (l *Link) inquire(failure error) {
 	q := inquiry{Link: l, failure: failure, refused: errors.Is(failure, ErrPeerGone)}
-	pause, paused := time.After(inquiryPatience), false
+	timeout, timedOut := time.After(inquiryPatience), false
 	for {
 		var changed <-chan struct{}
 		l.mesh.Poller.Do(func() {
-			if over := q.step(paused); !over {
+			if over := q.step(timedOut); !over {
 				changed = l.mesh.changed
 			}
 		})
@@ -97,9 +101,9 @@ func (l *Link) inquire(failure error) {
 		}
 		select {
 		case <-changed:
-			paused = false
-		case <-pause:
-			pause, paused = time.After(inquiryPatience), true
+			timedOut = false
+		case <-timeout:
+			timeout, timedOut = time.After(inquiryPatience), true
 		case <-l.mesh.ctx.Done():
 			return
 		}
@@ -115,9 +119,19 @@ type inquiry struct {
 	vouched bool    // one said that the rank lives, before the pause
 }
 
-// step looks at what is known by now, and reports whether the inquiry is over. Paused says that
-// inquiryPatience has just passed.
-func (q *inquiry) step(paused bool) (over bool) {
+// step looks at what is known by now, and reports whether the inquiry is over. TimedOut says that
+// inquiryPatience has just passed. The first of these that applies decides:
+//
+//  1. The rank has dialled us, so there is nothing to find out.
+//  2. It is gone, if it is known to have closed or died. It is also gone if it refused us and either
+//     no witness is connected to it or its host is doubted.
+//  3. It is unreachable, if the dial was no refusal or a witness has vouched for it before, once there
+//     is an answer or the time is up. It may be alive, and a later call dials again.
+//  4. It refused us, yet a witness still counts as connected when the time is up. That answer may be
+//     stale, so the witnesses are asked once more.
+//  5. The time is up and answers are missing. The handlers hear that it has either closed or died,
+//     and the inquiry goes on.
+func (q *inquiry) step(timedOut bool) (over bool) {
 	m := q.mesh
 	known, connected, answered := m.closed.has(q.rank) || m.died.has(q.rank), false, false
 	if !known && !q.adopted {
@@ -131,12 +145,12 @@ func (q *inquiry) step(paused bool) (over bool) {
 			q.failure = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)
 		}
 		q.concludeGone(q.judge(q.failure))
-	case (q.vouched || !q.refused) && (connected || answered || paused):
+	case (q.vouched || !q.refused) && (connected || answered || timedOut):
 		q.concludeUnreachable(q.failure)
-	case paused && connected:
+	case timedOut && connected:
 		q.vouched, q.asked = true, nil
 		return q.step(false)
-	case paused && q.fate == nil:
+	case timedOut && q.fate == nil:
 		q.concludeGone(Fate{Cause: errUnsure, verdict: q.newVerdict(q.failure)})
 		return false
 	default:

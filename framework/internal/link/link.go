@@ -47,8 +47,8 @@ type Link struct {
 
 	// In and out are one connection, except to this rank itself. They are nil without a connection.
 	in, out   transport.Conn
-	filler    transport.Filler // nil if the connection is none
-	disarmer transport.Disarmer // likewise
+	filler    transport.Filler   // nil if the connection is none
+	disarmer  transport.Disarmer // likewise
 	extractor transport.Extractor
 	direct    *Direct // nil if it has no direct copies
 	words     wordTable
@@ -66,7 +66,7 @@ type Link struct {
 
 	// While a goroutine uses the connection outside the monitor, nobody else does.
 	inUse      bool
-	released   chan struct{}      // closed when that ends, if anybody waits for it
+	unused     chan struct{}      // closed when that ends, if anybody waits for it
 	unexported []transport.Region // to be unexported then
 
 	fate    *Fate

@@ -7,8 +7,9 @@
 // (departure.go), or when this rank closes (close.go).
 //
 // The package has no lock. Every method of a Link is called inside the monitor of the
-// mesh's [progress.Poller], and those that may leave it for a while say so. The methods
-// of a Mesh are called outside.
+// mesh's [progress.Poller], and those that may leave it for a while say so. The exported
+// methods of a Mesh are called outside. So is whatever a dial's own goroutine runs,
+// which enters the monitor to report.
 package link
 
 import (
@@ -100,7 +101,8 @@ func (m *Mesh) Start(ctx context.Context) error {
 	}
 }
 
-// noteChange wakes the goroutines that wait for a dial, or for news of a rank's end.
+// noteChange wakes the goroutines that wait for a dial, or for news of a rank's end. Each of them
+// read the channel inside the monitor as it looked at the state, so it misses no later change.
 func (m *Mesh) noteChange() {
 	close(m.changed)
 	m.changed = make(chan struct{})

@@ -17,14 +17,18 @@ const (
 )
 
 // Poll implements [progress.Pollable]. It is the only place where frames are taken from a connection
-// that is in use. It hands each to its handler, and then advances the queues, for which it may leave
-// the monitor.
+// after the hello. It hands each to the handler that its kind belongs to, until none is left, the
+// budget is spent or the caller's event is done. An error of the connection or of a handler ends the
+// link. Then it advances the queues, for which it may leave the monitor.
+//
+// If the connection is a [transport.Filler] and the next pieces of a message have a known place,
+// they are received straight into it, and the handler sees no frames for them.
 //
 // A frame is released only when the next is wanted, so that the answer to a short message need not
 // wait for that.
 func (l *Link) Poll(until *progress.Event) (worked bool) {
 	for budget := pollBytes; budget > 0 && l.in != nil && !l.inUse; budget -= frameCost {
-		l.release()
+		l.releaseFrame()
 		if l.filler != nil {
 			n, idle := l.fill()
 			if n > 0 {
@@ -63,8 +67,11 @@ func (l *Link) Poll(until *progress.Event) (worked bool) {
 	return worked
 }
 
-// advance is the part of Poll that does not come from a frame. It is told whether there has been
-// work so far, and reports the same.
+// advance is the part of Poll that no frame causes. It sends what is queued. Then it closes a
+// connection that has outlasted Close and is held no more, or else attends to the watch for silence:
+// any work starts that afresh, and when its time is up the handler is told.
+//
+// It is told whether the poll has found work so far, and reports the same.
 func (l *Link) advance(worked bool) bool {
 	worked = l.advanceQueues(true) || worked
 	switch {
@@ -83,14 +90,16 @@ func (l *Link) advance(worked bool) bool {
 	return worked
 }
 
-func (l *Link) release() {
+// releaseFrame gives the connection back the latest frame, if that is still lent.
+func (l *Link) releaseFrame() {
 	if l.lent {
 		l.lent = false
 		l.in.Release()
 	}
 }
 
-// fill receives pieces of a message straight into their place.
+// fill receives pieces of a message straight into their place, and returns their length. Idle says
+// that nothing else has arrived, so that polling the connection would be in vain.
 func (l *Link) fill() (n int, idle bool) {
 	h, dst := l.messages.Sink()
 	if len(dst) == 0 {
@@ -108,7 +117,7 @@ func (l *Link) Drain() {
 	var never progress.Event
 	// A peer that keeps sending must not keep us here. No connection holds this much.
 	for worked, polls := true, 0; worked && polls < 1024; polls++ {
-		l.awaitRelease()
+		l.awaitUnused()
 		worked = l.Poll(&never)
 	}
 }
@@ -146,12 +155,16 @@ func (plainExtractor) Extract(dst, payload []byte) int { return lines.Read(dst, 
 // extractMin is the length below which nothing beats the built-in copy.
 const extractMin = 256
 
-// Arm implements [progress.Pollable].
+// Arm implements [progress.Pollable]. It asks the connection for a wake-up when a frame arrives, and
+// also when there is room if anything waits to be sent.
+//
+// It refuses while the link has work that no wake-up would announce: a queued item that has not been
+// tried, a watch for silence, or a connection that is due to be closed.
 func (l *Link) Arm() (armed bool) {
 	if l.inUse {
 		return true // its user wakes the source afterwards
 	}
-	l.release()
+	l.releaseFrame()
 	// Writable is about the frame that Send last refused, so the item that is due must have been tried.
 	sending := l.queued() && !l.paused
 	if sending && !l.refused || l.silentAt != 0 || l.goodbye.said && l.holds == 0 {
@@ -160,7 +173,7 @@ func (l *Link) Arm() (armed bool) {
 	return !l.in.Arm(transport.Readable, l.wake) && (!sending || !l.out.Arm(transport.Writable, l.wake))
 }
 
-// Disarm implements [progress.Pollable].
+// Disarm implements [progress.Pollable]. It spares the peer the cost of waking us for its next frame.
 func (l *Link) Disarm() {
 	if l.disarmer != nil && !l.inUse {
 		l.disarmer.Disarm(transport.Readable)

@@ -75,7 +75,7 @@ func (l *Link) Post(f wire.Frame) {
 	}
 }
 
-// PostFirst is Post, ahead of everything that is queued.
+// PostFirst queues a control frame ahead of everything else. The next poll sends it.
 func (l *Link) PostFirst(f wire.Frame) {
 	l.ordered.PushFront(l.newPostedFrame(f))
 	l.schedule()
@@ -101,12 +101,18 @@ func (l *Link) EnqueueBulk(slot *Slot) {
 	l.schedule()
 }
 
-// schedule follows a change in the queues.
+// schedule follows a change in the queues. Another item may now be due, which has not been tried, so
+// the link must be polled before it is armed.
 func (l *Link) schedule() {
 	l.refused = false
 	l.source.Activate()
 }
 
+// advanceQueues advances the item that is due, again and again, until the queues are empty, the
+// connection is full or a poll's budget is spent. It reports whether anything moved.
+//
+// The front of the ordered queue is due first. The bulk queue is served only if bulk is set, and only
+// then may this leave the monitor. So the queues and the connection are looked at anew for each step.
 func (l *Link) advanceQueues(bulk bool) (worked bool) {
 	for budget := pollBytes; budget > 0 && l.in != nil && !l.inUse; {
 		next := l.ordered.Front()

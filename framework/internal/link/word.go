@@ -19,7 +19,9 @@ type StateWord struct {
 	Number int // from 1; 0 if there is no word
 }
 
-// Set adds flags, unless the word has any of some others or another id.
+// Set adds flags in one atomic step, and reports whether it has. It fails if the word has one of the
+// flags in unless, or has been reused for another id. So when each end sets a flag unless the other's is
+// there, exactly one succeeds.
 func (w StateWord) Set(flags, unless uint64) bool {
 	// Two honest ends change a word only a few times, so the bound is for a corrupt peer.
 	for range 64 {
@@ -49,6 +51,8 @@ func (w StateWord) Raise(flags uint64) (old uint64) { return w.word.Or(flags) }
 // Add adds to a word that cannot have been reused, and returns the sum.
 func (w StateWord) Add(delta uint64) uint64 { return w.word.Add(delta) }
 
+// A wordTable is the words that a [transport.Latcher] shares. Each end hands out its own, and names
+// them to the other by number.
 type wordTable struct {
 	ours, theirs []atomic.Uint64
 	used         int   // how many of ours have ever been taken
@@ -80,7 +84,8 @@ func (l *Link) ReturnWord(w *StateWord) {
 	*w = StateWord{}
 }
 
-// PeerWord returns the word that the peer names, or false if it has no such word.
+// PeerWord returns the word that the peer names, or false if it has no such word. The number 0 is valid,
+// and gives the zero StateWord.
 func (l *Link) PeerWord(number int, id uint64) (StateWord, bool) {
 	if number == 0 || number > min(len(l.words.theirs), maxWords) {
 		return StateWord{}, number == 0

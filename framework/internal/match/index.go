@@ -4,12 +4,12 @@ package match
 type Entry[T any] struct {
 	item       *T // nil unless it is in a table
 	pattern    Pattern
-	order      uint64 // counts the receives of a table
+	order      uint64 // of a receive: the older of two has the lower number
 	prev, next *Entry[T]
 	links      [anyBoth]link[T] // for the index of each kind
 }
 
-// Filed reports whether the item is in a table.
+// Filed reports whether the item is in a table, whether or not an index has it.
 func (e *Entry[T]) Filed() bool { return e.item != nil }
 
 // Pattern returns what the item was last added with.
@@ -59,9 +59,17 @@ func (t *table[T]) unlink(e *Entry[T]) {
 	e.item, e.prev, e.next = nil, nil, nil
 }
 
-// An index is a hash table of rings, which holds the start of a table's list. An entry's key is its
-// pattern with the wildcards of a kind, which each method is told. An index allocates only to
-// resize, and it shrinks again after a peak. The zero value is empty.
+// An index is a hash table over the oldest entries of a table: those up to last, which are said to be
+// filed. Entries with one key form a ring, oldest first. A bucket chains the first entries of its keys:
+//
+//	bucket -> key A: 1st -> key B: 1st -> nil
+//	           |             |
+//	          2nd, 3rd      2nd
+//
+// An entry's key is its pattern with the wildcards of a kind, which each method is told. The kind also
+// picks the entry's link, so an entry can be in one index of each kind.
+//
+// An index allocates only to resize, and it shrinks again after a peak. The zero value is empty.
 type index[T any] struct {
 	last    *Entry[T] // the newest entry that is filed; so are all before it
 	buckets []*Entry[T]
@@ -78,7 +86,8 @@ func (x *index[T]) unfiled(t *table[T]) *Entry[T] {
 	return x.last.next
 }
 
-// slot returns where the first entry of a key is kept, or would be.
+// slot returns the pointer to the first entry of a key: a bucket, or the chain field of the key before.
+// If the key is absent, that is the nil at the end of its bucket's chain. There must be buckets.
 func (x *index[T]) slot(kind int, key Pattern) **Entry[T] {
 	hash := (key ^ key>>19) * 0x9e3779b97f4a7c15 >> 32
 	slot := &x.buckets[int(hash)&(len(x.buckets)-1)]
@@ -96,7 +105,8 @@ func (x *index[T]) first(kind int, key Pattern) *Entry[T] {
 	return *x.slot(kind, key)
 }
 
-// file adds the entry that unfiled has returned.
+// file adds the entry that unfiled has returned. That is newer than all in the index, so it goes at the
+// end of its key's ring, or starts a ring. The buckets double when there are two keys for each.
 func (x *index[T]) file(kind int, e *Entry[T]) {
 	if x.keys == 2*len(x.buckets) {
 		x.resize(kind, max(minBuckets, x.keys))
@@ -112,7 +122,8 @@ func (x *index[T]) file(kind int, e *Entry[T]) {
 	x.keys++
 }
 
-// remove takes out an entry that is filed, and is still in its table's list.
+// remove takes out an entry that is filed, and is still in its table's list. If it was alone in its ring,
+// the key leaves the bucket's chain. If it was the first of several, the second takes its place there.
 func (x *index[T]) remove(kind int, e *Entry[T]) {
 	if x.last == e {
 		x.last = e.prev
@@ -140,6 +151,7 @@ func (x *index[T]) after(kind int, e *Entry[T]) *T {
 	return nil
 }
 
+// resize moves the first entry of each key to a new array of buckets. The rings go with them unchanged.
 func (x *index[T]) resize(kind, buckets int) {
 	old := x.buckets
 	x.buckets = make([]*Entry[T], buckets)

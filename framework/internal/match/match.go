@@ -28,8 +28,8 @@ func (p Pattern) Source() int { return int(int32(p >> 32)) }
 // Tag returns the tag, or Any.
 func (p Pattern) Tag() int { return int(int32(p)) }
 
-// Matches reports whether the pattern matches a message's source and tag.
-func (p Pattern) Matches(message Pattern) bool {
+// matches reports whether the pattern matches a message's source and tag.
+func (p Pattern) matches(message Pattern) bool {
 	return message == p || message|wildcards[p.kind()] == p
 }
 

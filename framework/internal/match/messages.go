@@ -6,7 +6,7 @@ type Messages[T any] struct {
 	indices [anyBoth]index[T] // the list itself serves the pattern that matches all
 }
 
-// Add files a message by its source and tag.
+// Add appends a message with its source and tag. The entry is the item's own, and is in no table.
 func (m *Messages[T]) Add(e *Entry[T], item *T, envelope Pattern) { m.push(e, item, envelope) }
 
 // Remove takes out a message that was added.
@@ -19,7 +19,11 @@ func (m *Messages[T]) Remove(e *Entry[T]) {
 	m.unlink(e)
 }
 
-// Match returns the oldest message that a pattern matches, or nil.
+// Match returns the oldest message that a pattern matches, or nil. The message stays in the table.
+//
+// It tries the oldest of all, which always suits the pattern with two wildcards. Then it looks in the
+// index for the pattern's kind, whose messages are older than any outside it. Last it scans the rest,
+// and files each that it passes over, so that no search of this kind scans that message again.
 func (m *Messages[T]) Match(p Pattern) *T {
 	kind := p.kind()
 	if m.head == nil {

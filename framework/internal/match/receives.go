@@ -3,12 +3,12 @@ package match
 // Receives holds receives that wait for messages. The zero value is empty.
 type Receives[T any] struct {
 	table[T]
-	index index[T]   // by their own patterns
-	count [kinds]int // of those in the index
+	index index[T]   // by their own patterns, which is kind 0: it adds no wildcards
+	count [kinds]int // how many of each kind the index has
 	added uint64
 }
 
-// Add files a receive.
+// Add appends a receive with its pattern. The entry is the item's own, and is in no table.
 func (r *Receives[T]) Add(e *Entry[T], item *T, p Pattern) {
 	r.added++
 	e.order = r.added
@@ -35,7 +35,13 @@ func (r *Receives[T]) fileAll() {
 	}
 }
 
-// Match returns the oldest receive that a message's source and tag match, or nil.
+// Match returns the oldest receive that a message's source and tag match, or nil. The receive stays in
+// the table.
+//
+// The receives in the index are older than any outside it, so it looks there first: under each of the
+// four patterns that match the message, skipping the kinds that the index has none of. The oldest of
+// those finds wins. If there is none it scans the rest, and files each that it passes over, so that no
+// receive is scanned in vain twice.
 func (r *Receives[T]) Match(envelope Pattern) *T {
 	var oldest *Entry[T]
 	for kind := 0; kind < kinds && r.index.last != nil; kind++ {
@@ -50,7 +56,7 @@ func (r *Receives[T]) Match(envelope Pattern) *T {
 		return oldest.item
 	}
 	for e := r.index.unfiled(&r.table); e != nil; e = e.next {
-		if e.pattern.Matches(envelope) {
+		if e.pattern.matches(envelope) {
 			return e.item
 		}
 		r.file(e)

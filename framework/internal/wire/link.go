@@ -10,7 +10,6 @@ const (
 	// Version numbers this protocol.
 	Version = 5
 	magic   = 0x61636d6f67 // "gomca"
-
 )
 
 // The bounds of a rank's credit window.

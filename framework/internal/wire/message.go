@@ -70,7 +70,8 @@ const (
 	offerWordShift = 3
 )
 
-// Encode returns the frame, which fits one cache line of a ring.
+// Encode returns the frame, which fits one cache line of a ring. The first word is followed by the region,
+// which has the size in it, or else by the size alone.
 func (f Offer) Encode() Frame {
 	direct := f.Region.Size != 0
 	flags := uint64(f.Kind) | bit(direct)*offerRegion
@@ -83,7 +84,8 @@ func (f Offer) Encode() Frame {
 	return frame
 }
 
-// ParseOffer checks the frame.
+// ParseOffer checks the frame. A [Short] offer will be sent like an eager message, so it must be no longer
+// than one, and has neither a region nor a state word.
 func ParseOffer(h transport.Header, payload []byte) (Offer, error) {
 	r := reader{rest: payload}
 	flags := r.word()

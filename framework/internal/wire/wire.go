@@ -1,5 +1,6 @@
-// Package wire encodes and checks the frames that ranks exchange. Each kind of
-// frame is a struct with an Encode method and a Parse function.
+// Package wire encodes and checks the frames that ranks exchange. Most kinds of
+// frame are a struct with an Encode method and a Parse function. Those that carry a
+// caller's bytes encode only a header, and those that are one number are a [Signal].
 //
 // A transport carries a header of two words and a payload. The first word is
 //
@@ -66,8 +67,8 @@ func KindOf(h transport.Header) Kind { return Kind(h.A) }
 const (
 	// MaxSize is the longest message or window.
 	MaxSize = 1<<56 - 1
-	// MaxText is the most text that any control frame has room for.
-	MaxText = 400
+	// maxText is the most text that any control frame has room for.
+	maxText = 400
 )
 
 // ErrViolation is the error for a frame that no honest peer sends.
@@ -86,6 +87,7 @@ type Frame struct {
 	text   string
 }
 
+// newFrame returns a frame with a number above its kind, b as the header's second word, and a payload of words.
 func newFrame(kind Kind, number, b uint64, words ...uint64) Frame {
 	f := Frame{Header: header(kind, number, b)}
 	f.count = copy(f.words[:], words)
@@ -100,12 +102,16 @@ func number(h transport.Header) uint64 { return h.A >> 8 }
 
 func (f *Frame) add(words ...uint64) { f.count += copy(f.words[f.count:], words) }
 
+// addRegion appends four words. The last three are the region's Ref, and the first is
+//
+//	| size, 56 bits | variant, 4 | mechanism, 3 | preferred, 1 |
 func (f *Frame) addRegion(r transport.Region) {
 	f.add(uint64(r.Size)<<8|uint64(r.Variant%transport.MaxVariants)<<4|uint64(r.Mechanism&7)<<1|bit(r.Preferred), r.Ref[0], r.Ref[1], r.Ref[2])
 }
 
+// withText returns the frame with text after its words, cut to maxText bytes.
 func (f Frame) withText(text string) Frame {
-	f.text = text[:min(len(text), MaxText)]
+	f.text = text[:min(len(text), maxText)]
 	return f
 }
 
@@ -124,7 +130,8 @@ func bit(set bool) uint64 {
 	return 0
 }
 
-// A reader takes a payload apart. After a fault it yields zeros.
+// A reader takes a payload apart. A field that is missing or out of range reads as zero and marks the
+// reader as malformed, so a Parse function reads all its fields and then calls check once.
 type reader struct {
 	rest      []byte
 	malformed bool
@@ -158,6 +165,7 @@ func (r *reader) region() transport.Region {
 	}
 }
 
+// text copies the rest of the payload, up to the length that every transport can carry.
 func (r *reader) text() string { return string(r.rest[:min(len(r.rest), transport.MinFrame)]) }
 
 // check ends the parsing of a frame, whose fields are valid or not.
@@ -180,7 +188,6 @@ func (r *reader) check(name string, valid bool) error {
 //	Cancel    an offer, or 0 for the eager message under way: the sender takes it back
 //	Credit    the bytes of credit that the receiver returns
 //	Release   a lease or an access: its origin has finished with it
-//	Revoke    a lease: its window has closed
 func Signal(kind Kind, number uint64) Frame { return Frame{Header: header(kind, 0, number)} }
 
 // ParseSignal returns the number of such a frame.
