@@ -25,6 +25,7 @@ func onFakeClock(t *testing.T, test func(t *testing.T)) {
 		process.contended.Store(false)
 		process.pausedUntil.Store(0)
 		process.pause.Store(0)
+		process.quickYields.Store(0)
 		process.sharedAt.Store(sharedAt)
 	}
 	defer reset(Epoch, 0)
@@ -95,6 +96,20 @@ func TestAShortWaitNeverReadsTheClock(t *testing.T) {
 			require.Equal(t, Spin, wait.Next(Policy{spin: spinTime, limit: time.Millisecond}))
 		}
 		require.Zero(t, wait.began)
+	})
+}
+
+func TestACrowdedJobSpinsWhileItsYieldsComeStraightBack(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		crowded := Policy{spin: spinTime, limit: time.Millisecond, crowded: true}
+		for range 2 {
+			for range 32 {
+				require.Equal(t, Yield, new(Wait).Next(crowded))
+				process.yieldProcessor(Now())
+			}
+			require.Equal(t, Spin, new(Wait).Next(crowded))
+			process.yieldProcessor(Now() - spinTime) // another rank has run
+		}
 	})
 }
 
