@@ -26,10 +26,11 @@ type Job []*listener
 type listener struct {
 	job     Job
 	rank    int
-	backlog chan *shm.Conn
+	memory  *Memory // nil without direct copies
+	backlog chan transport.Conn
 
 	mu    sync.Mutex
-	conns []*shm.Conn // our ends
+	conns []transport.Conn // our ends
 	gone  bool
 }
 
@@ -37,7 +38,7 @@ type listener struct {
 func NewJob(size int) Job {
 	j := make(Job, size)
 	for rank := range j {
-		j[rank] = &listener{job: j, rank: rank, backlog: make(chan *shm.Conn, 4*size)}
+		j[rank] = &listener{job: j, rank: rank, backlog: make(chan transport.Conn, 4*size)}
 	}
 	return j
 }
@@ -73,14 +74,15 @@ func (l *listener) Addr() []byte        { return []byte{byte(l.rank)} }
 func (l *listener) Reaches([]byte) bool { return true }
 
 func (l *listener) Dial(_ context.Context, addr []byte) (transport.Conn, error) {
-	near, far := shm.NewPipe("pipe", 4<<10)
-	if !l.keep(near, false) || !l.job[addr[0]].keep(far, true) {
+	near, far := l.memory.equip(shm.NewPipe("pipe", 4<<10))
+	kept := l.keep(near, false) && l.job[addr[0]].keep(far, true)
+	if !kept {
 		return nil, transport.ErrGone
 	}
 	return near, nil
 }
 
-func (l *listener) keep(c *shm.Conn, accept bool) bool {
+func (l *listener) keep(c transport.Conn, accept bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.gone && accept {
@@ -137,7 +139,8 @@ func (s Script) Expect(kind wire.Kind) (transport.Header, []byte) {
 		require.NoError(s.t, err)
 		if ok {
 			payload = append([]byte(nil), payload...)
-			if s.Release(); wire.KindOf(h) == kind {
+			s.Release()
+			if wire.KindOf(h) == kind {
 				return h, payload
 			}
 		} else if !s.Arm(transport.Readable, woken.Notify) {

@@ -23,7 +23,10 @@ func (p *peer) resolve(e wire.Envelope) (*Context, match.Pattern) {
 	return c, match.NewPattern(b.source, int(e.Tag))
 }
 
-// onEager handles the first frame of a message that comes unasked.
+// onEager handles the first frame of a message that comes unasked. It charges the message's credit, and
+// takes what credit the frame returns. A message with more pieces to come joins the table with an inbound,
+// like an offer that has been granted. A whole one goes straight into the buffer of a receive that waits
+// for it, or else into a buffer of our own, and keeps its credit until it is received.
 func (p *peer) onEager(h transport.Header, piece []byte) error {
 	f, ok := wire.ParseEager(h, len(piece))
 	if !ok || p.eager != nil {
@@ -92,7 +95,9 @@ func (p *peer) find(id uint64) *message {
 	return p.offers.items[id]
 }
 
-// onData handles a piece of a message. The first piece of a short offer may come unasked, with its credit.
+// onData handles a piece of a message. The first piece of a short offer may come unasked, and then says what
+// credit it has taken; that may cross a Grant of ours, so the message may have an inbound already. The
+// pieces of a message that we have dropped are ignored, but their credit goes back.
 func (p *peer) onData(h transport.Header, piece []byte) error {
 	id, credit := wire.ParseData(h)
 	m := p.find(id)

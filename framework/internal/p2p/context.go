@@ -26,7 +26,8 @@ type Context struct {
 
 	receives  match.Receives[request] // and probes
 	messages  match.Messages[message]
-	contended list.List[*request] // see matching.go
+	contended list.List[*request] // these two are states of receives; see matching.go
+	heldUp    list.List[*request]
 	sends     list.List[*outbound]
 	deaths    []int // members whose deaths no receive from any source has reported
 }
@@ -50,8 +51,11 @@ func (c *Context) Break(cause error) {
 	}
 }
 
-// fail ends every send, and every message that is not whole; with discard, the whole ones too. A
-// transfer whose buffer is being copied just now is left to end itself after that piece.
+// fail records the context's failure, and ends what is pending: every send, every message that is not
+// whole, and with discard the whole ones too. Then each receive takes a message that is left, or fails.
+//
+// A call must not return while its buffer is still being copied. So a transfer that is in the middle of a
+// piece is left to end itself afterwards, and one whose sender is writing its half runs to its end.
 func (c *Context) fail(cause error, discard bool) {
 	c.failure.Store(&cause)
 	c.discards = discard
@@ -70,7 +74,8 @@ func (c *Context) fail(cause error, discard bool) {
 	c.settle()
 }
 
-// abandonSends ends the sends to a member, or to Any.
+// abandonSends ends the sends to a member, or to Any, except one whose buffer is being copied. Ending one
+// may break the context and so end the rest, which is why the next may have no request any more.
 func (c *Context) abandonSends(to int, cause error) {
 	for n := c.sends.Front(); n != nil; {
 		o := n.Item
@@ -81,16 +86,16 @@ func (c *Context) abandonSends(to int, cause error) {
 	}
 }
 
-// lose fails what waits for a member that has gone, or has now proved to be dead.
+// lose fails what waits for a member that has gone, or has now proved to be dead. Every receive is tried
+// again, so that it takes a message which has come whole before it fails. A death is also reported to
+// one receive from any source, now or later.
 func (c *Context) lose(rank int, died bool) {
 	c.abandonSends(rank, c.group.failure(rank))
 	if died {
 		c.deaths = append(c.deaths, rank)
 	}
 	for _, r := range c.receives.Items() {
-		if source := r.pattern.Source(); source == rank || source == Any {
-			c.contend(r)
-		}
+		c.contend(r)
 	}
 	c.settle()
 }

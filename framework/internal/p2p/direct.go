@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/gomca/gomca/framework/internal/link"
@@ -54,16 +55,18 @@ func (o *outbound) onShare(share wire.Share) error {
 	return nil
 }
 
-// writePiece copies the next piece of the sender's half, outside the monitor. When the half is in place
-// or cannot be, it tells the receiver.
+// writePiece copies the next piece of the sender's half, outside the monitor. It gives up without a word if
+// the receiver has claimed that half first. When the half is in place or cannot be, it tells the receiver,
+// which has the next move in each case. A failure of the context or the peer during the copy has passed
+// this send by, so the send is ended here.
 func (o *outbound) writePiece() (n int) {
-	l := o.peer.link
+	l, c := o.peer.link, o.request.context
 	if ours := o.claim(); ours {
 		n = min(o.end-o.offset, link.CopyPiece)
 		o.copying = true
 		err := l.Copy(o.target, o.offset, o.buf[o.offset:o.offset+n], true)
 		o.offset, o.copying = o.offset+n, false
-		switch cause := o.interrupted(); {
+		switch cause := cmp.Or(c.Err(), c.group.failure(o.to)); {
 		case cause != nil:
 			o.abandon(cause)
 			return n
@@ -86,7 +89,12 @@ func (o *outbound) writePiece() (n int) {
 func (m *message) pullable() bool { return m.mechanism != 0 && m.preferred }
 
 // contestable reports whether we can copy the message if its sender does not stream it.
-func (m *message) contestable() bool { return m.mechanism != 0 && m.word != 0 }
+//
+// A claim is never withdrawn. So once a receive has claimed the message and been cancelled, the sender
+// would refuse every contested Grant, and a later receive that is too short to pull would wait for ever.
+func (m *message) contestable() bool {
+	return m.mechanism != 0 && m.word != 0 && !m.stateWord().Has(receiverClaimed)
+}
 
 func (m *message) stateWord() link.StateWord {
 	word, _ := m.peer.link.PeerWord(int(m.word), m.id) // it was checked when the offer came
@@ -97,30 +105,28 @@ func (m *message) stateWord() link.StateWord {
 func (in *inbound) startPull() {
 	m := in.message
 	in.buf, in.place = in.receive.buffer(m.size), inReceive
-	half := m.size / 2 &^ 63
-	if invited := in.invite(half); invited {
-		in.pull(half)
-	} else {
-		in.pull(m.size)
-	}
+	in.pull(in.invite())
 }
 
-// invite asks the sender to copy from an offset on, if it may, and reports whether it has.
-func (in *inbound) invite(from int) bool {
+// invite asks the sender to copy the second half of the message, if it may, and returns how many bytes
+// that leaves for us. Nothing can stop a sender that has begun to write, so the receive must be one that
+// cannot be cancelled, and the connection is held open until we know that the sender has finished.
+func (in *inbound) invite() (ours int) {
 	m := in.message
 	l := m.peer.link
 	if m.word == 0 || in.receive.ctx.Done() != nil || m.size < m.peer.endpoint.shareMin || !m.pullable() || m.mechanism != transport.Mapped {
-		return false
+		return m.size
 	}
 	region, err := l.Export(in.buf, pool.Write)
 	if err != nil || region.Mechanism != transport.Mapped {
 		l.Unexport(&region)
-		return false
+		return m.size
 	}
+	half := m.size / 2 &^ 63 // the two sides write no cache line in common
 	in.shared = region
 	l.Hold(1)
-	l.Post(wire.Share{ID: m.id, From: from, Region: region}.Encode())
-	return true
+	l.Post(wire.Share{ID: m.id, From: half, Region: region}.Encode())
+	return half
 }
 
 // claim takes the sender's part of the message, unless the sender has claimed it.
@@ -157,11 +163,20 @@ func (in *inbound) pull(end int) {
 	in.message.peer.link.EnqueueBulk(&in.slot)
 }
 
-// Advance implements [link.Item]. It copies the next piece from the sender, outside the monitor, and
-// takes the next step when our part is in place or cannot be.
+// Advance implements [link.Item]. It copies the next piece from the sender, outside the monitor. The
+// receive may be cancelled, or its context fail, between any two pieces.
+//
+// When our part is in place, we commit if the sender's half is too, or if it had none. Otherwise we try to
+// claim that half and copy it ourselves, and wait for it only if the sender has begun. A copy that fails
+// because the sender has died or cancelled leaves us waiting for the news. After any other failure, the
+// rest of the message is asked for in frames.
 func (in *inbound) Advance() (n int, ok bool) {
 	m := in.message
 	c := m.context
+	if err := in.receive.ctx.Err(); err != nil {
+		in.giveBack(err)
+		return 0, true
+	}
 	n = min(in.end-in.have, link.CopyPiece)
 	in.copying = true
 	err := m.peer.link.Copy(m.region(), in.have, in.buf[in.have:in.have+n], false)
@@ -194,7 +209,8 @@ func (in *inbound) Advance() (n int, ok bool) {
 	return n, true
 }
 
-// onHalf handles the frame that says that the sender has copied its half, or that it cannot.
+// onHalf handles the frame that says that the sender has copied its half, or that it cannot, in which case
+// we copy that too. Our own half may still be under way, or have failed.
 func (in *inbound) onHalf(copied bool) {
 	switch {
 	case in.shared.Size == 0 || in.stage != pulling && in.stage != awaitHalf: // we have turned to frames
@@ -208,6 +224,9 @@ func (in *inbound) onHalf(copied bool) {
 }
 
 // commit is called when every byte that the receive takes is in place, and the send may still be cancelled.
+// With a state word, one compare-and-swap decides against the sender's revoke. If we lose, what we have
+// may be anything, and the sender's Cancel will undo the match. Without a word, the sender decides, and
+// answers with Confirm or Cancel.
 func (in *inbound) commit() {
 	m := in.message
 	l := m.peer.link

@@ -83,7 +83,7 @@ func New(set *params.Set, mesh *link.Mesh, h *heap.Heap) *Endpoint {
 		groups: map[uint64]*Group{}, diedIn: map[uint64]bool{},
 	}
 	for rank := range mesh.Links {
-		e.peers = append(e.peers, &peer{endpoint: e, link: &mesh.Links[rank], maxWhole: -1, receiveWindow: newReceiveWindow(mesh.Credit)})
+		e.peers = append(e.peers, &peer{endpoint: e, link: &mesh.Links[rank], maxWhole: -1, receiveWindow: receiveWindow{size: mesh.Credit}})
 	}
 	return e
 }

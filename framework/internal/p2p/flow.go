@@ -34,8 +34,6 @@ type receiveWindow struct {
 	bytesReturned int // the part of that which the peer has been told of
 }
 
-func newReceiveWindow(size int) receiveWindow { return receiveWindow{size: size} }
-
 var errOverdrawn = wire.Violation("it sent beyond its credit")
 
 // charge accounts for bytes that have come unasked.

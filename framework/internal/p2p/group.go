@@ -132,7 +132,7 @@ func (g *Group) rankOf(p *peer) int {
 	if rank := p.link.Info().Rank; rank < len(g.members) && g.members[rank].peer == p {
 		return rank
 	}
-	for rank := range g.members {
+	for rank := range g.members { // by index: the other fields may be changing
 		if g.members[rank].peer == p {
 			return rank
 		}
@@ -160,8 +160,9 @@ func (g *Group) watchAll() {
 	}
 }
 
-// lose fails what waits for a member that has gone. It is called again when the member leaves the
-// job after the group, and if a departure of unknown kind proves to be a death.
+// lose fails what waits for a member that has gone. It is called again when the member leaves the job after
+// the group, and if a departure of unknown kind proves to be a death. Only such a death counts a second
+// time, and not even that if the member had closed the group in good order.
 func (g *Group) lose(rank int, fate link.Fate) {
 	m := &g.members[rank]
 	switch before := m.fate; {

@@ -108,9 +108,6 @@ func WaitAll[R ~handle](requests []R) error {
 			}
 		})
 	}
-	if errs == nil {
-		return nil
-	}
 	slices.Reverse(errs)
 	return errors.Join(errs...)
 }
@@ -171,7 +168,9 @@ func firstFinished[R ~handle](requests []R) (index int) {
 	return index
 }
 
-// awaitAny returns when one of the requests, which are all zero or pending, is no longer so.
+// awaitAny returns when one of the requests, which are all zero or pending, is no longer so. It chains one
+// event to all of theirs, and waits for that. A request also stops being pending when its own context
+// ends, which completes no event, so each context other than ctx gets a callback that does.
 func awaitAny[R ~handle](ctx context.Context, e *Endpoint, requests []R) error {
 	// A spare request lends its event, so that nothing is allocated. Its generation tells a late
 	// callback that the event is no longer ours.

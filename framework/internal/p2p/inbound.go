@@ -109,13 +109,16 @@ func (m *message) tie(r *request) {
 	in.receive, r.inbound = r, in
 	if fresh {
 		in.fetch()
-	} else if in.contested {
+	}
+	if in.contested {
 		in.watchSender()
 	}
 	in.lookAhead()
 }
 
-// fetch starts the transfer of an offer that has a receive.
+// fetch starts the transfer of an offer that has a receive. The message is pulled if it fits and the
+// transport prefers that. Otherwise it is granted: provisionally if the receive takes only a part of a
+// long message or the send is synchronous, and else whole, with the right to pull it after all.
 func (in *inbound) fetch() {
 	m := in.message
 	room := in.receive.room(m.size)
@@ -131,20 +134,22 @@ func (in *inbound) fetch() {
 	}
 }
 
+// grant asks the sender to stream the bytes that are due. If it is contested, we may pull them instead.
 func (in *inbound) grant(contested bool) {
 	in.stage, in.contested = arriving, contested
 	in.message.peer.link.Post(wire.Grant{ID: in.message.id, From: in.have, To: in.end, Contested: contested}.Encode())
-	if contested && in.receive != nil {
-		in.watchSender()
-	}
 }
 
-// lookAhead lets a run of long messages overlap. The next message with this one's source and tag cannot
-// be tied before this one has arrived. But if a receive with room is next in line for it, it can be
-// granted: the sender streams one message after another, so its first piece will find it tied.
+// lookAhead lets a run of long messages overlap. It is called for an inbound that is tied. The next message
+// with this one's source and tag cannot be tied before this one has arrived. But if a receive with room
+// is next in line, that message can be granted: the sender streams one message after another, so its
+// first piece will find it tied.
+//
+// That is a guess, since the receive may be cancelled, or have a wildcard and take another message. The
+// pieces then go to a buffer of our own, which no credit covers. So a peer has one such message at most.
 func (in *inbound) lookAhead() {
 	m, c := in.message, in.message.context
-	if in.stage != arriving || in.provisional || c.messages.Empty() {
+	if in.stage != arriving || in.provisional || c.messages.Empty() || m.peer.ahead != nil && m.peer.ahead != m {
 		return
 	}
 	r := c.receives.Next(&in.receive.entry)
@@ -156,6 +161,7 @@ func (in *inbound) lookAhead() {
 		next = c.messages.Next(&m.entry)
 	}
 	if next != nil && next.id != 0 && next.inbound == nil && next.kind != wire.Synchronous && !next.pullable() && r.room(next.size) == next.size {
+		m.peer.ahead = next
 		next.newInbound().grant(next.contestable())
 	}
 }
@@ -179,6 +185,8 @@ func (in *inbound) onPiece(piece []byte) error {
 	return nil
 }
 
+// choosePlace decides where the pieces go, as late as it can: to the receive's buffer if the message has a
+// receive by now that takes all that is due, and otherwise to a buffer of our own.
 func (in *inbound) choosePlace() {
 	m, r := in.message, in.receive
 	if r != nil && r.room(m.size) == in.end {
@@ -189,7 +197,8 @@ func (in *inbound) choosePlace() {
 	in.buf, in.place = m.data.bytes, inMessage
 }
 
-// filled counts bytes that have been stored.
+// filled counts bytes that have been stored. After the last that is due, a message that was being
+// discarded is a plain offer again, a provisional one has to be committed, and any other is whole.
 func (in *inbound) filled(n int) {
 	in.have += n
 	if in.have < in.end {
@@ -208,16 +217,15 @@ func (in *inbound) filled(n int) {
 	}
 }
 
-// arrive is called when the bytes that were asked for are in place, and the send has succeeded.
+// arrive is called when the bytes that were asked for are in place, and the send has succeeded. A message
+// with no receive stays in the table, now whole. Otherwise the receive finishes, and takes over the
+// message's own buffer, if that is where the bytes are.
 func (in *inbound) arrive() {
 	m, r := in.message, in.receive
 	c, p := m.context, m.peer
 	p.countReceived(m.size)
-	m.path = in.path
-	if m.id != 0 {
-		p.offers.remove(m.id)
-		m.id = 0
-	}
+	p.offers.remove(m.id)
+	m.id, m.path = 0, in.path
 	if r == nil {
 		in.retire()
 		return
@@ -231,7 +239,11 @@ func (in *inbound) arrive() {
 	c.settle()
 }
 
-// giveBack cancels the tied receive, and leaves its message for the next. It may leave the monitor.
+// giveBack cancels the tied receive, and leaves its message for the next. What becomes of the bytes that
+// have come depends on whether they can be had again. A pull is simply forgotten, and the pieces of a
+// provisional transfer are discarded. But a sender that streams the whole message, or has been asked to
+// confirm, may succeed at any moment, so then they are saved. For that, giveBack leaves the monitor, and
+// the link must not be in use.
 //
 // It does nothing to a provisional transfer that the sender has been asked to confirm. The send may have
 // succeeded by now, though only this receive can take what has come.
@@ -247,23 +259,20 @@ func (in *inbound) giveBack(cause error) {
 		in.buf = nil
 	case in.provisional:
 		in.buf, in.place = nil, discarded
-		if m.peer.filling == in {
-			m.peer.filling = nil
-		}
 	case in.place == inReceive:
 		in.save()
 	}
-	if r.inbound != nil {
-		in.untie()
-	}
-	c.failReceive(r, Any, cause)
 	if c.Err() != nil {
 		m.drop()
+	} else if r.inbound != nil {
+		in.untie()
 	}
+	c.failReceive(r, Any, cause) // this may break the context, which drops the message
 	c.settle()
 }
 
-// save moves what has arrived out of the receive's buffer, outside the monitor.
+// save moves what has arrived from the receive's buffer to one of our own. It copies outside the monitor,
+// and uses the link meanwhile, so that no frame can change the message.
 func (in *inbound) save() {
 	m := in.message
 	in.copying = true
@@ -277,9 +286,8 @@ func (in *inbound) save() {
 
 // drop discards a message. If it is tied, its receive is matched again, so settle must follow.
 func (m *message) drop() {
-	c := m.context
 	if m.inbound != nil {
 		m.inbound.retire()
 	}
-	c.endpoint.buffers.put(m.free())
+	m.peer.endpoint.buffers.put(m.free())
 }

@@ -15,16 +15,18 @@ import (
 // and so it waits, while every other pair goes on. Undoing a match only removes the call that was
 // cancelled, and the rest meet just as if that call had never been made.
 //
-// A posted receive is therefore in one of three states:
+// A posted receive is therefore in one of four states:
 //
 //	waiting    no message matches it, or an older receive has the same pattern
-//	contended  it is listed for settle, because a message matches it or it may have to fail
+//	contended  it is about to be tried, because a message matches it or it may have to fail
+//	held up    it has been tried, and an older receive of another pattern matches its message too
 //	tied       its message is on its way
 //
 // A probe is a receive that leaves its message in the table.
 
 // waitingReceive returns the receive that a message which arrives now would pair up with, if that
-// needs no more than taking the receive out of its table.
+// needs no more than taking the receive out of its table. The oldest receive that matches is the first
+// of its pattern, so if it is waiting, no older message matches it.
 func (c *Context) waitingReceive(envelope match.Pattern) *request {
 	r := c.receives.Match(envelope)
 	if r == nil || r.inbound != nil || r.contended.Listed() || r.op == opProbe || r.ctx.Err() != nil {
@@ -33,7 +35,8 @@ func (c *Context) waitingReceive(envelope match.Pattern) *request {
 	return r
 }
 
-// announce matches a message that has just been added to the table.
+// announce matches a message that has just been added to the table. Up to four patterns match it, and the
+// oldest receive of each is contended. If that one is tied, the message may be the next of its run.
 func (c *Context) announce(m *message) {
 	if c.receives.Match(m.entry.Pattern()) == nil {
 		return
@@ -45,7 +48,7 @@ func (c *Context) announce(m *message) {
 			c.contend(r)
 		}
 	}
-	c.settle()
+	c.tryContended()
 }
 
 // post adds a receive to the table, and matches it. It may be finished on return.
@@ -53,72 +56,95 @@ func (c *Context) post(r *request) {
 	c.receives.Add(&r.entry, r, r.pattern)
 	if !c.messages.Empty() || c.group.departed > 0 || c.Err() != nil {
 		c.contend(r)
-		c.settle()
+		c.tryContended()
 	}
 }
 
-// unpost takes a receive out of the table. If it may have been in another's way, settle must follow.
+// unpost takes a receive out of the table. The next receive with its pattern may have a message, so that
+// one is contended, and settle must follow.
 func (c *Context) unpost(r *request) {
-	if r.inbound != nil || r.contended.Listed() {
-		r.contended.Remove()
-		if next := c.receives.Next(&r.entry); next != nil {
-			c.contend(next)
-		}
+	r.contended.Remove()
+	if next := c.receives.Next(&r.entry); next != nil {
+		c.contend(next)
 	}
 	c.receives.Remove(&r.entry)
 }
 
-// contend lists a receive for settle, unless it is tied.
+// contend lists a receive to be tried, unless it is tied or has finished.
 func (c *Context) contend(r *request) {
-	if r.inbound == nil && !r.contended.Listed() && r.entry.Filed() {
+	if r.inbound == nil && r.entry.Filed() {
+		r.contended.Remove()
 		c.contended.PushBack(&r.contended)
 	}
 }
 
-// settle pairs up or fails every contended receive that can be. One that stays listed is held up by
-// a tie, and only the oldest of each pattern stays, so the list is short however many wait.
+func (c *Context) contendHeldUp() {
+	for c.heldUp.Front() != nil {
+		c.contend(c.heldUp.Front().Item)
+	}
+}
+
+// settle pairs up or fails every receive that can be. It follows whatever takes a receive or a message
+// out of its table, or unties the two, since that may be what another receive was waiting for.
 func (c *Context) settle() {
-	for n := c.contended.Front(); n != nil; {
-		if heldUp := c.try(n.Item); heldUp {
-			n = n.Next()
-		} else {
-			n = c.contended.Front() // that may have freed any other
+	c.contendHeldUp()
+	c.tryContended()
+}
+
+// tryContended tries receives until none is contended. A new receive or message is the youngest in its
+// table, so it changes nothing for the receives that are held up, however many they are. Those are
+// tried again only after a pass in which some receive has finished or been tied.
+func (c *Context) tryContended() {
+	for c.contended.Front() != nil {
+		changed := false
+		for n := c.contended.Front(); n != nil; n = c.contended.Front() {
+			r := n.Item
+			c.try(r)
+			changed = changed || r.inbound != nil || !r.entry.Filed()
+		}
+		if changed {
+			c.contendHeldUp()
 		}
 	}
 }
 
-// try takes the next step for a contended receive. It reports whether the receive stays listed, in
-// which case nothing has changed in the tables.
-func (c *Context) try(r *request) (heldUp bool) {
+// try moves a contended receive to its next state. It finds the receive's oldest message, and then that
+// message's oldest receive, the rival. If the receive is its own rival, the two pair up. Otherwise it
+// must wait for the rival. Only the oldest receive of a pattern is held up for that; the others go back
+// to waiting, and unpost contends each of them when the one before it leaves.
+func (c *Context) try(r *request) {
+	r.contended.Remove()
 	if err := r.ctx.Err(); err != nil {
 		c.failReceive(r, Any, err)
-		return false
+		return
 	}
 	m := c.messages.Match(r.pattern)
 	if m == nil || c.Err() != nil && (c.discards || !m.whole()) {
 		c.failIfHopeless(r)
-		return false
+		return
 	}
-	switch rival := c.receives.Match(m.entry.Pattern()); {
-	case rival == r:
+	rival := c.receives.Match(m.entry.Pattern())
+	if rival == r {
 		c.pair(r, m)
-	case rival.inbound != nil && rival.pattern == r.pattern:
-		r.contended.Remove()
-		rival.inbound.lookAhead()
-	case c.receives.First(r.pattern) != r:
-		r.contended.Remove() // unpost lists it again when its turn comes
-	default:
-		return true
+		return
 	}
-	return false
+	if c.receives.First(r.pattern) == r {
+		c.heldUp.PushBack(&r.contended)
+	} else if rival.inbound != nil {
+		rival.inbound.lookAhead()
+	}
 }
 
-// pair gives a message to a receive, when each is the other's oldest match.
+// pair gives a message to a receive, when each is the other's oldest match. A probe, or a receive of a
+// whole message, finishes here. Any other receive is tied to the message.
+//
+// A receive that cannot be cancelled never gives its message back, so that message leaves the table at
+// once, and holds up no other receive. The exception is a message whose pieces are being discarded,
+// because a receive has given it back. It is matched afresh after the last of them, and so must stay.
 func (c *Context) pair(r *request, m *message) {
 	if r.op != opProbe && !m.whole() {
-		r.contended.Remove()
-		if r.ctx.Done() == nil {
-			c.messages.Remove(&m.entry) // it will never be given back, so it is in nobody's way
+		if r.ctx.Done() == nil && (m.inbound == nil || m.inbound.place != discarded) {
+			c.messages.Remove(&m.entry)
 		}
 		m.tie(r)
 		return
@@ -148,8 +174,6 @@ func (c *Context) failIfHopeless(r *request) {
 		c.failReceive(r, source, g.failure(source))
 	case source == Any && g.allOthersGone():
 		c.failReceive(r, Any, &link.PeerError{Rank: (g.rank + 1) % len(g.members), Err: errAllGone})
-	default:
-		r.contended.Remove()
 	}
 }
 

@@ -58,6 +58,9 @@ func (m *message) free() *buffer {
 	if m.id != 0 {
 		p.offers.remove(m.id)
 	}
+	if p.ahead == m {
+		p.ahead = nil
+	}
 	if m.charged {
 		p.freeCredit(cost(m.size))
 	}

@@ -1,8 +1,6 @@
 package p2p
 
 import (
-	"cmp"
-
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/wire"
@@ -52,7 +50,8 @@ func (p *peer) startOutbound(r *request, mode sendMode) {
 	p.link.Enqueue(&o.slot)
 }
 
-// Advance implements [link.Item].
+// Advance implements [link.Item]. It takes the send's next step, which is where a send that nobody waits
+// for notices that it has been cancelled.
 func (o *outbound) Advance() (n int, ok bool) {
 	if err := o.request.ctx.Err(); err != nil {
 		o.abandon(err)
@@ -140,7 +139,8 @@ func (o *outbound) offer(envelope wire.Envelope, short bool) (sent bool) {
 	return true
 }
 
-// onGrant streams the range that the receiver asks for.
+// onGrant streams the range that the receiver asks for. A contested Grant is ignored if the receiver has
+// since claimed the message, and is copying it.
 func (o *outbound) onGrant(grant wire.Grant) error {
 	switch {
 	case grant.To > len(o.buf) || o.stage == confirming:
@@ -222,14 +222,17 @@ func (o *outbound) succeed(by path) {
 	o.retire(nil)
 }
 
-// abandon takes a send back, or lets it succeed if the receiver has committed it.
+// abandon takes a send back, or lets it succeed if the receiver has committed it. A send that was never
+// announced just ends. Any other needs a Cancel, and one with a state word is revoked there first, so that
+// nothing which the receiver reads from the buffer after our return can count.
 func (o *outbound) abandon(cause error) {
 	l := o.peer.link
+	tooLate := o.word.Number != 0 && o.revoke()
 	switch {
 	case o.stage == queued:
 	case o.id == 0: // its pieces are all that may come between its first frame and this one
 		l.PostFirst(wire.Signal(wire.KindCancel, 0))
-	case o.word.Number != 0 && o.revoke():
+	case tooLate:
 		o.succeed(o.directPath())
 		return
 	default:
@@ -238,17 +241,14 @@ func (o *outbound) abandon(cause error) {
 	o.retire(cause)
 }
 
-// interrupted returns why a send must end that was left alone while its buffer was being copied.
-func (o *outbound) interrupted() error {
-	c := o.request.context
-	return cmp.Or(c.Err(), c.group.failure(o.to))
-}
-
+// retire ends the send, and releases all that it holds. Credit that it took but never told the receiver of
+// is ours again. Even without any, the short offers are looked at: this one may have been the oldest of
+// them until it was granted or cancelled, with shorter ones behind it that the credit covers.
 func (o *outbound) retire(err error) {
 	p, r, refund := o.peer, o.request, o.credit
 	o.slot.Remove()
 	o.inContext.Remove()
-	blocker := o.inUnfunded.Remove()
+	o.inUnfunded.Remove()
 	p.link.Unexport(&o.region)
 	p.link.ReturnWord(&o.word)
 	if o.id != 0 {
@@ -256,8 +256,6 @@ func (o *outbound) retire(err error) {
 	}
 	o.request, o.buf, r.outbound = nil, nil, nil
 	p.endpoint.outbounds.put(o)
-	if blocker || refund > 0 {
-		p.onCredit(refund)
-	}
+	p.onCredit(refund)
 	r.finish(err)
 }

@@ -2,10 +2,7 @@ package p2p
 
 import (
 	"context"
-	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,24 +27,28 @@ type scene struct {
 	t    *testing.T
 }
 
-func newScene(t *testing.T) scene {
-	s := newUnconnectedScene(t)
-	s.group.reach(1)
-	s.answer()
-	return s
+func newScene(t *testing.T) scene { return newUnconnectedScene(t, meshtest.NewJob(2)).connected() }
+
+// silentOwner is an Owner that makes no collective calls.
+type silentOwner struct{}
+
+func (silentOwner) Hear(wire.Notice)    {}
+func (silentOwner) CallName(int) string { return "a call" }
+
+func newGroup(t *testing.T, e *Endpoint) (g *Group) {
+	require.NoError(t, e.NewGroup(silentOwner{}, func(adopted *Group) { g = adopted }))
+	return g
 }
 
-func newUnconnectedScene(t *testing.T) scene {
-	set, err := params.Load(params.Isolated(), params.With("comm_credit", "16k"))
+func newUnconnectedScene(t *testing.T, j meshtest.Job) scene {
+	set, err := params.Load(params.Isolated(), params.With("comm_eager_limit", "4k"))
 	require.NoError(t, err)
-	j := meshtest.NewJob(2)
 	mesh := j.Mesh(0)
 	e := New(set, mesh, heap.New(nil))
 	for rank := range j {
-		mesh.Link(rank).SetHandlers(e.Handler(rank), meshtest.Ignore)
+		mesh.Links[rank].SetHandlers(e.Handler(rank), meshtest.Ignore)
 	}
-	g, err := e.NewGroup(nil)
-	require.NoError(t, err)
+	g := newGroup(t, e)
 	g.Open(0, []Member{{0, 1}, {1, 1}})
 	t.Cleanup(func() {
 		j.Kill(1)
@@ -55,6 +56,95 @@ func newUnconnectedScene(t *testing.T) scene {
 		require.NoError(t, mesh.Close(context.Background(), ""))
 	})
 	return scene{Context: g.Context(Messages), job: j, t: t}
+}
+
+func (s scene) connected() scene {
+	s.endpoint.poller.Do(func() { s.group.bind(1).link.Expect() })
+	s.answer()
+	return s
+}
+
+// drain has rank 0 do all that it can without the peer.
+func (s scene) drain() { s.endpoint.poller.Do(s.endpoint.peers[1].link.Drain) }
+
+// outcome returns the error of a request that must have finished by now.
+func (s scene) outcome(h Request) error {
+	s.t.Helper()
+	s.drain()
+	_, done, err := h.Test()
+	require.True(s.t, done, "the request is still pending")
+	return err
+}
+
+func (s scene) requirePending(h Request) {
+	s.t.Helper()
+	s.drain()
+	_, done, _ := h.Test()
+	require.False(s.t, done, "the request has finished")
+}
+
+// cancellable starts a receive, and returns a function that cancels it and requires that to work.
+func (s scene) cancellable(tag int, buf []byte) (cancel func()) {
+	ctx, stop := context.WithCancel(s.t.Context())
+	receive := s.Irecv(ctx, 1, tag, buf)
+	return func() {
+		stop()
+		_, err := receive.Wait()
+		require.ErrorIs(s.t, err, context.Canceled)
+	}
+}
+
+func (s scene) envelope(tag int) wire.Envelope {
+	return wire.Envelope{Context: uint32(s.index), Tag: int32(tag)}
+}
+
+// offer has the peer offer a long message that can only be streamed.
+func (s scene) offer(id uint64, tag, size int) {
+	s.control(wire.Offer{Envelope: s.envelope(tag), ID: id, Size: size}.Encode())
+}
+
+func (s scene) expectGrant() wire.Grant {
+	grant, err := wire.ParseGrant(s.peer.Expect(wire.KindGrant))
+	require.NoError(s.t, err)
+	return grant
+}
+
+func (s scene) expectOffer() wire.Offer {
+	offer, err := wire.ParseOffer(s.peer.Expect(wire.KindOffer))
+	require.NoError(s.t, err)
+	return offer
+}
+
+// stream has the peer send bytes of an offer.
+func (s scene) stream(id uint64, bytes []byte) {
+	for piece := range slices.Chunk(bytes, 512) {
+		s.arrive(wire.Data(id, 0), string(piece))
+	}
+}
+
+// sent returns the headers of the frames of a kind that rank 0 sends from now until it has no more.
+func (s scene) sent(kind wire.Kind) (headers []transport.Header) {
+	for {
+		s.drain()
+		h, _, ok, err := s.peer.Poll()
+		require.NoError(s.t, err)
+		if !ok {
+			return headers
+		}
+		s.peer.Release()
+		if wire.KindOf(h) == kind {
+			headers = append(headers, h)
+		}
+	}
+}
+
+// pattern returns bytes that differ from their neighbours and from 0.
+func pattern(size int) []byte {
+	b := make([]byte, size)
+	for i := range b {
+		b[i] = byte(i%251 + 1)
+	}
+	return b
 }
 
 // answer has the peer take a dial.
@@ -67,12 +157,14 @@ func (s *scene) answer() {
 // arrive has the peer send a frame, and handles it.
 func (s scene) arrive(h transport.Header, payload string) {
 	require.NoError(s.t, s.peer.Send(h, []byte(payload)))
-	s.members[1].peer.link.Drain()
+	s.drain()
 }
 
 func (s scene) control(f wire.Frame) { s.arrive(f.Header, string(f.AppendPayload(nil))) }
 
-func (s scene) eager(tag int, text string) { s.arrive(wire.EagerHeader(0, tag, len(text), 0), text) }
+func (s scene) eager(tag int, text string) {
+	s.arrive(wire.EagerHeader(s.envelope(tag), len(text), 0), text)
+}
 
 func (s scene) expect(tag int, want string) {
 	got, _, err := s.RecvNew(s.t.Context(), 1, tag)
@@ -85,12 +177,12 @@ func TestCancelledReceiveGivesBackWhatHasArrived(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	buf := make([]byte, 6)
 	receive := s.Irecv(ctx, 1, 7, buf)
-	s.arrive(wire.EagerHeader(0, 7, 6, 0), "abc")
+	s.arrive(wire.EagerHeader(s.envelope(7), 6, 0), "abc")
 	cancel()
 	_, err := receive.Wait()
 	require.ErrorIs(t, err, context.Canceled)
 	clear(buf)
-	s.arrive(wire.Data(0), "def")
+	s.arrive(wire.Data(0, 0), "def")
 	s.eager(7, "later")
 	s.expect(7, "abcdef")
 	s.expect(7, "later")
@@ -108,31 +200,9 @@ func TestCancelledShortReceiveLeavesAWholeMessage(t *testing.T) {
 	cancel()
 	_, err = receive.Wait()
 	require.ErrorIs(t, err, context.Canceled)
-	s.arrive(wire.Data(1), "abcdef"[:grant.To])
+	s.arrive(wire.Data(1, 0), "abcdef"[:grant.To])
 	s.job.Kill(1)
 	s.expect(7, "abcdef")
-}
-
-func TestReceiveThatTakesOnlyAPartKeepsItsMessage(t *testing.T) {
-	cancellable, cancel := context.WithCancel(t.Context())
-	for size, ctx := range map[int]context.Context{6: context.Background(), maxSpill + 1: cancellable} {
-		s, buf := newScene(t), make([]byte, 3)
-		receive := s.Irecv(ctx, 1, 7, buf)
-		s.control(wire.Offer{Envelope: wire.Envelope{Tag: 7}, ID: 1, Size: size}.Encode())
-		grant, err := wire.ParseGrant(s.peer.Expect(wire.KindGrant))
-		require.NoError(t, err)
-		require.Equal(t, 3, grant.To)
-		if ctx == cancellable {
-			cancel()
-			receive.request.cancel(ctx.Err())
-		}
-		s.arrive(wire.Data(1), "abc")
-		status, err := receive.Wait()
-		require.ErrorIs(t, err, ErrTruncated)
-		require.Equal(t, size, status.Size)
-		require.Equal(t, "abc", string(buf))
-	}
-	cancel()
 }
 
 func TestCancelledSendGivesItsReceiveBack(t *testing.T) {
@@ -141,48 +211,17 @@ func TestCancelledSendGivesItsReceiveBack(t *testing.T) {
 	receives := []Request{s.Irecv(t.Context(), 1, 7, first), s.Irecv(t.Context(), 1, 7, second)}
 	s.control(wire.Offer{Envelope: wire.Envelope{Tag: 7}, ID: 1, Size: 9}.Encode())
 	s.peer.Expect(wire.KindGrant)
-	s.arrive(wire.Data(1), "xx")
-	s.control(wire.Signal{Kind: wire.KindCancel, Number: 1}.Encode())
+	s.arrive(wire.Data(1, 0), "xx")
+	s.control(wire.Signal(wire.KindCancel, 1))
 	s.eager(7, "one")
 	s.eager(7, "two")
 	require.NoError(t, WaitAll(receives))
 	require.Equal(t, "onetwo", string(first[:3])+string(second[:3]))
 }
 
-func TestEarlyMessageIsHiddenFromAnyTagUntilItsTurn(t *testing.T) {
-	s := newScene(t)
-	s.arrive(wire.Early{Envelope: wire.Envelope{Tag: 2}, Place: 2}.Header(), "second")
-	_, found, err := s.Iprobe(1, Any)
-	require.NoError(t, err)
-	require.False(t, found)
-	s.eager(1, "first")
-	s.control(wire.Turn{Place: 3}.Encode())
-	s.expect(Any, "first")
-	s.expect(Any, "second")
-}
-
-func TestSenderWithoutCreditListsItsTagsAndAnswersAWant(t *testing.T) {
-	s := newScene(t)
-	for range meshtest.Credit / messageCost {
-		s.Isend(t.Context(), 1, 1, nil)
-		s.peer.Expect(wire.KindEager)
-	}
-	s.Isend(t.Context(), 1, 1, nil)
-	wanted := s.Isend(t.Context(), 1, 2, []byte("wanted"))
-	for listed := (wire.Held{}); len(listed) < 3; {
-		_, payload := s.peer.Expect(wire.KindHeld)
-		listed, _ = wire.ParseHeld(listed, payload)
-	}
-	s.control(wire.Want{Group: 1, Envelope: wire.Envelope{Tag: 2}}.Encode())
-	_, payload := s.peer.Expect(wire.KindEarly)
-	require.Equal(t, "wanted", string(payload))
-	_, err := wanted.Wait()
-	require.NoError(t, err)
-}
-
 func TestPeerThatOverdrawsItsCreditIsCutOff(t *testing.T) {
 	s := newScene(t)
-	for range meshtest.Credit/messageCost + 1 {
+	for range meshtest.Credit/cost(0) + 1 {
 		s.eager(1, "")
 	}
 	_, err := s.Recv(t.Context(), 1, 2, nil)
@@ -192,7 +231,7 @@ func TestPeerThatOverdrawsItsCreditIsCutOff(t *testing.T) {
 
 func TestFailedDialSparesAReceiveThatFollowsTheFailure(t *testing.T) {
 	for _, source := range slices.Repeat([]int{1, Any}, 10) {
-		s := newUnconnectedScene(t)
+		s := newUnconnectedScene(t, meshtest.NewJob(2))
 		sends := make([]Request, 2000) // so that the first fails well before the last
 		for i := range sends {
 			sends[i] = s.Isend(t.Context(), 1, 1, nil)
@@ -212,7 +251,7 @@ func TestFailedDialSparesAReceiveThatFollowsTheFailure(t *testing.T) {
 }
 
 func TestFailedDialFailsEveryReceiveFromAnySource(t *testing.T) {
-	s := newUnconnectedScene(t)
+	s := newUnconnectedScene(t, meshtest.NewJob(2))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
 	receives := []Request{s.Irecv(ctx, Any, 1, nil), s.Irecv(ctx, Any, 2, nil)}
@@ -220,23 +259,6 @@ func TestFailedDialFailsEveryReceiveFromAnySource(t *testing.T) {
 	for _, receive := range receives {
 		_, err := receive.Wait()
 		require.ErrorContains(t, err, "cannot connect")
-	}
-}
-
-func TestEachRequestIsSpentOnce(t *testing.T) {
-	s := newScene(t)
-	var sends []Request
-	for i := range 3 * maxSpareRequests {
-		sends = append(sends, s.Isend(t.Context(), 0, i, nil))
-		_, err := s.Recv(t.Context(), 0, i, nil)
-		require.NoError(t, err)
-	}
-	for i, send := range sends {
-		status, err := send.Wait()
-		require.NoError(t, err)
-		require.Equal(t, i, status.Tag)
-		_, err = send.Wait()
-		require.ErrorIs(t, err, errSpent)
 	}
 }
 
@@ -261,7 +283,7 @@ func FuzzFrames(f *testing.F) {
 			if s.peer.Send(transport.Header{A: uint64(script[1]%4)<<32 | uint64(script[0]%32), B: uint64(script[2] % 8)}, payload) != nil {
 				break
 			}
-			s.members[1].peer.link.Drain()
+			s.drain()
 		}
 		require.NoError(t, s.peer.Close())
 		for _, request := range pending {
@@ -272,54 +294,36 @@ func FuzzFrames(f *testing.F) {
 	})
 }
 
-// A short send and a longer one take their credit on different paths.
-func TestConcurrentSendsDoNotSpendTheSameCredit(t *testing.T) {
-	s := newScene(t)
-	p, long := s.members[1].peer, make([]byte, 3000)
-	for range 2000 {
-		p.link.LockSend()
-		p.credit = messageCost + len(long)
-		p.link.UnlockSend()
-		ctx, cancel := context.WithCancel(t.Context())
-		var ready atomic.Int32
-		var sends [2]Request
-		var senders sync.WaitGroup
-		for i, buf := range [][]byte{long, nil} {
-			senders.Go(func() {
-				for ready.Add(1); ready.Load() < 2; {
-					runtime.Gosched()
-				}
-				sends[i] = s.Isend(ctx, 1, 0, buf)
-			})
-		}
-		senders.Wait()
-		p.link.LockSend()
-		left := p.credit
-		p.link.UnlockSend()
-		require.GreaterOrEqual(t, left, 0)
-		cancel()
-		_ = WaitAll(sends[:]) // one was held, and so is cancelled
-		for _, _, ok, _ := s.peer.Poll(); ok; _, _, ok, _ = s.peer.Poll() {
-			s.peer.Release()
-		}
-	}
-}
-
 func TestABindUnderAFalseRankCutsThePeerOff(t *testing.T) {
 	for _, open := range []bool{true, false} {
 		s := newScene(t)
-		g, err := s.endpoint.NewGroup(nil)
-		require.NoError(t, err)
+		g := newGroup(t, s.endpoint)
 		members := []Member{{0, g.Serial()}, {1, 2}}
 		if open {
 			g.Open(0, members)
 		}
 		s.control(wire.Bind{ID: 1, Group: g.Serial(), SenderGroup: 2, SenderRank: 0}.Encode())
 		if !open {
-			s.arrive(wire.EagerHeader(wire.GroupContexts, 0, 1, 0), "x")
+			s.arrive(wire.EagerHeader(wire.Envelope{Context: wire.GroupContexts}, 1, 0), "x")
 			g.Open(0, members)
 		}
-		_, err = g.Context(Messages).Recv(t.Context(), Any, Any, nil)
+		_, err := g.Context(Messages).Recv(t.Context(), Any, Any, nil)
 		require.ErrorIs(t, err, wire.ErrViolation)
+	}
+}
+
+func TestEachRequestIsSpentOnce(t *testing.T) {
+	s := newScene(t)
+	var receives []Request
+	for tag := range 2 * maxSpares {
+		receives = append(receives, s.Irecv(t.Context(), 0, tag, nil))
+		require.NoError(t, s.Send(t.Context(), 0, tag, nil))
+		status, err := receives[tag].Wait()
+		require.NoError(t, err)
+		require.Equal(t, tag, status.Tag)
+	}
+	for _, receive := range receives {
+		_, err := receive.Wait()
+		require.ErrorIs(t, err, errSpent)
 	}
 }

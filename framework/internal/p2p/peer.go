@@ -29,6 +29,7 @@ type peer struct {
 	offers        byID[message]
 	eager         *message            // the eager message whose pieces are coming
 	filling       *inbound            // the one that had the latest piece
+	ahead         *message            // the one that was granted before it had a receive; see lookAhead
 	unclaimed     list.List[*inbound] // those with a contested Grant
 
 	messagesSent, bytesSent, messagesReceived, bytesReceived uint64
@@ -90,7 +91,7 @@ func (p *peer) onReceiverFrame(h transport.Header, payload []byte) error {
 
 // Sink implements [link.MessageHandler].
 func (p *peer) Sink() (transport.Header, []byte) {
-	if in := p.filling; in != nil {
+	if in := p.filling; in != nil && in.place != discarded {
 		return wire.Data(in.message.id, 0), in.buf[in.have:in.end]
 	}
 	return transport.Header{}, nil
@@ -126,14 +127,13 @@ func (p *peer) Gone(fate link.Fate) {
 }
 
 // Disconnecting implements [link.Handler]. Every send has ended by now, since the peer is gone or we have closed.
-func (p *peer) Disconnecting() {
-	for _, c := range p.dropUnfinished() {
-		c.settle()
-	}
-}
+func (p *peer) Disconnecting() { p.dropUnfinished() }
 
-// dropUnfinished discards the peer's messages that are not whole, and returns their contexts to be settled.
-func (p *peer) dropUnfinished() (contexts []*Context) {
+// dropUnfinished discards the peer's messages that are not whole, and matches their receives again. That
+// includes the receives of closed groups, which were waiting for the peer to finish its half. No context
+// is settled until all are discarded, or a receive would be tied to the next of them.
+func (p *peer) dropUnfinished() {
+	var contexts []*Context
 	p.maxWhole = -1
 	drop := func(m *message) {
 		if m.inbound != nil {
@@ -148,5 +148,7 @@ func (p *peer) dropUnfinished() (contexts []*Context) {
 	if p.eager != nil {
 		drop(p.eager)
 	}
-	return contexts
+	for _, c := range contexts {
+		c.settle()
+	}
 }

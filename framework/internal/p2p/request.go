@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/match"
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -159,12 +160,17 @@ func (r *request) expect() {
 }
 
 // cancel finishes the request with an error, unless it is too late for that. It may leave the monitor.
+//
+// It first waits out any copy that is in its way. For a send, that is a copy from its own buffer. For a
+// receive that has bytes in its buffer, it is any copy on the link, since saving them needs the link: an
+// empty Use returns when the link is free. The request may finish meanwhile, so its state is read only
+// afterwards.
 func (r *request) cancel(cause error) {
 	for r.outbound != nil && r.outbound.copying {
 		r.outbound.peer.link.Drain()
 	}
-	for r.inbound != nil && r.inbound.copying {
-		r.inbound.message.peer.link.Drain()
+	if in := r.inbound; in != nil && in.place == inReceive {
+		_ = in.message.peer.link.Use(func(*link.Direct, error) error { return nil })
 	}
 	switch {
 	case r.outbound != nil:

@@ -76,7 +76,8 @@ func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from in
 	return size, awaited, err
 }
 
-// startSend returns the send's request, or nil if the whole message has gone in one frame.
+// startSend returns the send's request, or nil if the whole message has gone in one frame. That takes a
+// short message with credit, a connection with room, and nothing queued that it would overtake.
 func (c *Context) startSend(ctx context.Context, to, tag int, buf []byte, mode sendMode) *request {
 	g := c.group
 	if uint(to) >= uint(len(g.members)) || uint(tag) > maxTag || ctx.Err() != nil || c.Err() != nil || g.members[to].fate != nil {
