@@ -182,6 +182,9 @@ func (p *Poller) Await(ctx context.Context, e *Event) (err error) {
 	if p.sleepers.Front() != nil {
 		p.handOver()
 	}
+	if p.awake == 0 && p.anyWoken.Load() { // the background poller has left that wake-up to us
+		p.kick.Notify()
+	}
 	return err
 }
 

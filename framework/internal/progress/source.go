@@ -14,7 +14,8 @@ type Pollable interface {
 	Disarm()
 }
 
-// A Source is a [Pollable]'s place in a poller. Until Start and after Stop, its methods do nothing.
+// A Source is a [Pollable]'s place in a poller. Before Start only Activate may be called, and does
+// nothing. After Stop no method does anything.
 type Source struct {
 	poller   *Poller
 	pollable Pollable // nil unless it is started
