@@ -159,7 +159,7 @@ type Extractor interface {
 
 // Disarmer is a [Conn] whose peer pays for each wake-up, as by a system call.
 type Disarmer interface {
-	// Disarm says that an Arm for the events is no longer needed. It is called as that Arm was.
+	// Disarm says that an Arm for the events, if there is one, is no longer needed. It is called as Arm is.
 	Disarm(e Events)
 }
 

@@ -25,7 +25,12 @@ func receiving(t *testing.T, stream []byte) *conn {
 		_, _ = far.Write(stream) // a refused stream is not read to its end
 		_ = far.Close()
 	}()
-	c, err := newConn(near, near)
+	out, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	require.NoError(t, err)
+	idle, err := listener.AcceptTCP()
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, idle.Close()) })
+	c, err := newConn(near, out)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c.(*conn)
