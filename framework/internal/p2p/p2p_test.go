@@ -269,7 +269,7 @@ func FuzzFrames(f *testing.F) {
 		f.Add([]byte{byte(kind), 1, 1, 16, byte(wire.KindOffer), 1, 2, 16, byte(wire.KindData), 0, 2, 1})
 	}
 	f.Fuzz(func(t *testing.T, script []byte) {
-		s := newScene(t)
+		s := newUnconnectedScene(t, meshtest.NewDirectJob(2, mapped())).connected()
 		pending := []Request{
 			s.Isend(t.Context(), 1, 1, make([]byte, 8<<10)), s.Irecv(t.Context(), 1, 1, make([]byte, 4)),
 			s.Irecv(t.Context(), 1, Any, make([]byte, 64)),
