@@ -4,9 +4,9 @@
 //
 // Every wait in gomca goes through three stages, and starts again whenever a poll finds work:
 //
-//  1. It spins for 5 µs. It skips this if other goroutines of the process have lately been waiting
-//     to run. So does a crowded job, which is one with more ranks than processors, unless its last
-//     32 yields all came straight back, as they do while its other ranks sleep.
+//  1. It spins for 5 µs. It skips this while others want its processor: if other goroutines have
+//     lately been waiting to run, or any of the last 32 yields went to another thread. So a crowded
+//     job, which is one with more ranks than processors, spins only while its other ranks sleep.
 //  2. It yields before each poll: to another goroutine if one is runnable, and otherwise to
 //     another process. A rank goes on so until the parameter spin has passed. A service stops
 //     after 50 µs, and so does a rank whose job has a smaller CPU quota than it has ranks.
@@ -14,7 +14,9 @@
 //
 // A yield that takes a millisecond has gone to a stranger, whom a wake-up would have displaced.
 // The process then skips the second stage for as long again. Each time that this recurs, the
-// pause doubles, up to 32 times the yield. A [Wait] is those rules, for any code that polls.
+// pause doubles, up to 32 times the yield. And if 128 yields in a row go to other threads though
+// the job is not crowded, the wait sleeps, since the kernel wakes it on an idle processor.
+// A [Wait] is those rules, for any code that polls.
 //
 // # A rank
 //
@@ -123,7 +125,7 @@ func (w *Wait) Next(p Policy) Stage {
 
 // decide lets a wait that may spin do so for a stride before it first reads the clock.
 func (w *Wait) decide(p Policy) Stage {
-	spinning := w.yields == 0 && p.spin > 0 && !process.contended.Load() && (!p.crowded || process.alone())
+	spinning := w.yields == 0 && p.spin > 0 && !process.contended.Load() && process.alone(p.crowded)
 	if spinning && !w.spun {
 		w.spins, w.spun = stride, true
 		return Spin
@@ -136,6 +138,9 @@ func (w *Wait) decide(p Policy) Stage {
 	case spinning && elapsed < p.spin:
 		w.spins = stride
 		return Spin
+	case !p.crowded && process.streak.Load() >= 4*stride:
+		process.streak.Store(1)
+		return Sleep
 	case elapsed >= p.limit || process.paused(w.now):
 		return Sleep
 	}
@@ -143,9 +148,9 @@ func (w *Wait) decide(p Policy) Stage {
 	return Yield
 }
 
-// Yield lets others run. The first time, another goroutine may well be what the wait depends on, so
-// it then yields to no other process. A crowded job yields so often that it asks for runnable
-// goroutines only while the process has been finding some.
+// Yield lets another goroutine run if one is runnable, and otherwise another process. A crowded job
+// yields so often that it asks for runnable goroutines only while the process has been finding some.
+// It also needs other ranks to run, so from the second time on it yields to both.
 func (w Wait) Yield() {
 	first, contended := w.yields <= 1, process.contended.Load()
 	goroutines := (contended || !w.crowded) && process.load().runnable > 0
@@ -156,8 +161,8 @@ func (w Wait) Yield() {
 		runtime.Gosched()
 		w.now = Now()
 	}
-	if !goroutines || !first {
-		process.yieldProcessor(w.now)
+	if !goroutines || w.crowded && !first {
+		process.yieldProcessor(w.now, w.crowded)
 	}
 	process.share(w.now)
 }

@@ -25,7 +25,8 @@ func onFakeClock(t *testing.T, test func(t *testing.T)) {
 		process.contended.Store(false)
 		process.pausedUntil.Store(0)
 		process.pause.Store(0)
-		process.quickYields.Store(0)
+		process.streak.Store(0)
+		process.fastest.Store(0)
 		process.sharedAt.Store(sharedAt)
 	}
 	defer reset(Epoch, 0)
@@ -105,11 +106,27 @@ func TestACrowdedJobSpinsWhileItsYieldsComeStraightBack(t *testing.T) {
 		for range 2 {
 			for range 32 {
 				require.Equal(t, Yield, new(Wait).Next(crowded))
-				process.yieldProcessor(Now())
+				process.yieldProcessor(Now(), true)
 			}
 			require.Equal(t, Spin, new(Wait).Next(crowded))
-			process.yieldProcessor(Now() - spinTime) // another rank has run
+			process.yieldProcessor(Now()-spinTime, true) // another rank has run
 		}
+	})
+}
+
+func TestAWaitThatKeepsSharingItsProcessorSleepsOnce(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		policy := Policy{spin: spinTime, limit: time.Millisecond}
+		for range 200 {
+			process.countYield(spinTime/2, false)
+		}
+		require.Equal(t, Spin, new(Wait).Next(policy), "this host's system calls are merely slow")
+		for range 128 {
+			process.countYield(2*spinTime, false)
+			require.Equal(t, Yield, new(Wait).Next(Policy{spin: spinTime, limit: time.Millisecond, crowded: true}))
+		}
+		require.Equal(t, Sleep, new(Wait).Next(policy))
+		require.Equal(t, Yield, new(Wait).Next(policy))
 	})
 }
 
@@ -118,7 +135,8 @@ func TestAYieldToAStrangerPausesYielding(t *testing.T) {
 		yield := func(took time.Duration) {
 			start := Now()
 			time.Sleep(took)
-			process.yieldProcessor(start)
+			process.yieldProcessor(start, false)
+			process.streak.Store(0)
 		}
 		pause := func() time.Duration {
 			start := Now()

@@ -18,7 +18,9 @@ var process = processState{samples: []metrics.Sample{
 type processState struct {
 	contended atomic.Bool // the latest wait to yield found goroutines waiting to run
 
-	quickYields atomic.Int32 // how many in a row have come straight back, up to a stride
+	streak  atomic.Int64 // how many yields in a row have gone to other threads, or below 0, have not
+	fastest atomic.Int64 // the shortest yield so far, or 0
+
 	pausedUntil atomic.Int64 // when waits may yield again
 	pause       atomic.Int64 // the length of that pause, in yields
 
@@ -48,21 +50,37 @@ func (p *processState) load() schedulerLoad {
 
 func (p *processState) paused(now time.Duration) bool { return int64(now) < p.pausedUntil.Load() }
 
-// alone reports whether no other process has lately wanted this one's processor.
-func (p *processState) alone() bool { return p.quickYields.Load() >= stride }
+// alone reports whether no other thread has lately wanted this one's processor. Before the first
+// yield, that is so unless the job is crowded.
+func (p *processState) alone(crowded bool) bool {
+	streak := p.streak.Load()
+	return streak == 0 && !crowded || streak <= -stride
+}
+
+// countYield judges by its length whether a yield went to another thread. Two context switches take
+// over a microsecond. On some hosts a bare system call does too, and so a job that is not crowded
+// also compares it with the shortest, which must have come straight back.
+func (p *processState) countYield(took time.Duration, crowded bool) {
+	fastest, streak := time.Duration(p.fastest.Load()), p.streak.Load()
+	if fastest == 0 || took < fastest {
+		fastest = took
+		p.fastest.Store(int64(took))
+	}
+	if took > spinTime/4 && (crowded || took > 2*fastest) {
+		p.streak.Store(max(streak, 0) + 1)
+	} else if streak > -stride && (streak != 0 || crowded) {
+		p.streak.Store(min(streak, 0) - 1)
+	}
+}
 
 // yieldProcessor lets the kernel run another thread, and starts a pause if that was a stranger's. A
 // single slow yield may be a mere hiccup of the host, so a pause is long only if the last one
 // has not helped.
-func (p *processState) yieldProcessor(start time.Duration) {
+func (p *processState) yieldProcessor(start time.Duration, crowded bool) {
 	schedYield()
 	end := Now()
 	took := end - start
-	if switched := took > spinTime/4; switched { // two context switches take longer than that
-		p.quickYields.Store(0)
-	} else if !p.alone() {
-		p.quickYields.Add(1)
-	}
+	p.countYield(took, crowded)
 	if took < strangerTime {
 		return
 	}
