@@ -18,7 +18,7 @@ type shape struct {
 	root    int
 	count   int // the elements in a block, or the most if blocks may differ
 	element elementType
-	inPlace bool // send and recv start at one address, if the call allows that
+	inPlace bool // send and recv start at one address on most ranks, though not on all
 }
 
 func (s shape) String() string {
@@ -152,7 +152,7 @@ func (t *trial) planReduction() {
 // addRank lays out the next rank's memory.
 func (t *trial) addRank(send []byte, sendCounts []int, result []byte, recvCounts []int) {
 	recvAt := margin + len(send) + margin
-	if t.inPlace || t.kind == coll.Bcast {
+	if t.inPlace && len(t.calls)%3 != 1 || t.kind == coll.Bcast {
 		recvAt = margin
 	}
 	memory := t.noise(max(margin+len(send), recvAt+len(result)) + margin)

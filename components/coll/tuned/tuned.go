@@ -81,12 +81,17 @@ func (t *tuning) shortBcast(g *coll.Group) int {
 	return max(t.inlineBlock, t.inlineTotal)
 }
 
-// alltoall is alltoallv, unless the call is in place. Then a block must have left before another takes
-// its place, so the ranks swap theirs in pairs.
+// alltoall is alltoallv for data of up to a segment, which a rank that calls it in place first copies.
+// Longer data is swapped in pairs, piece by piece. The choice cannot depend on whether the call is
+// in place, since the ranks may differ in that.
 func (t *tuning) alltoall(inPairs func(*coll.Group, *coll.Args) error) func(*coll.Group, *coll.Args) error {
 	return func(g *coll.Group, a *coll.Args) error {
-		if &a.Send.Bytes[0] == &a.Recv.Bytes[0] {
+		send := a.Send.Bytes
+		if len(send) > t.segmentSize {
 			return inPairs(g, a)
+		}
+		if len(send) > 0 && &send[0] == &a.Recv.Bytes[0] {
+			a.Send.Bytes = append(g.Scratch(len(send))[:0], send...)
 		}
 		return t.alltoallv(g, a)
 	}
