@@ -15,6 +15,7 @@ type Args struct {
 	Element int
 
 	operator Operator
+	kernel   func(dst, lower, higher []byte)
 }
 
 // Combine sets each element of acc to its combination with the same element of in. They
@@ -22,6 +23,20 @@ type Args struct {
 func (a *Args) Combine(acc, in []byte) {
 	if len(acc) > 0 {
 		a.operator.Combine(acc, in)
+	}
+}
+
+// CombineInto sets each element of dst to the combination of the same elements of lower and
+// higher, with the bits that [Args.Combine] gives. All three have equal lengths, and dst is
+// either lower itself or apart from both. With a built-in operator, it saves copying lower.
+func (a *Args) CombineInto(dst, lower, higher []byte) {
+	switch {
+	case len(dst) == 0:
+	case a.kernel != nil:
+		a.kernel(dst, lower, higher)
+	default:
+		Copy(dst, lower)
+		a.operator.Combine(dst, higher)
 	}
 }
 

@@ -18,6 +18,8 @@ type Call struct {
 	Element  Element
 	Operator Operator
 	Builtin  Builtin
+	// Kernel, if set, is Operator with a destination of its own. See [Args.CombineInto].
+	Kernel func(dst, lower, higher []byte)
 	// Identifier, if set, says that Builtin is not known yet, and finds it.
 	Identifier Identifier
 	// Invalid, if set, is why this rank cannot make the call. All ranks get ErrMismatch.
@@ -41,29 +43,13 @@ func ElementOf[T any]() (Element, error) {
 // An Operator is the function of a reduction. See [Args.Combine].
 type Operator interface{ Combine(acc, in []byte) }
 
-// A Builtin says which of comm's own functions an Operator is, so that ranks can compare
-// theirs. The zero value matches any other.
-type Builtin uint8
-
-// The built-in operators.
-const (
-	Sum Builtin = 1 + iota
-	Min
-	Max
-)
-
-var builtinNames = [...]string{"another function", Sum: "Sum", Min: "Min", Max: "Max"}
-
-// String returns the function's name.
-func (b Builtin) String() string { return builtinNames[int(b)%len(builtinNames)] }
-
 var errNoOperator = errors.New("a nil function: pass Sum, Min, Max or your own")
 
 // check turns a call into d.args, and returns the length in bytes on which all ranks must
 // agree if the blocks are even. An error completes "the call has".
 func (d *Driver) check(c *Call, t traits) (length int, err error) {
 	a, isRoot := &d.args, d.rank == c.Root
-	a.Root, a.Element, a.operator = c.Root, c.Element.size, c.Operator
+	a.Root, a.Element, a.operator, a.kernel = c.Root, c.Element.size, c.Operator, c.Kernel
 	a.Send.Bytes, a.Recv.Bytes = c.Send, c.Recv
 	sends, receives := isRoot || !t.has(fromRoot), (isRoot || !t.has(toRoot)) && (c.Kind != Exscan || d.rank > 0)
 	if !sends {
