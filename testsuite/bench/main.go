@@ -17,8 +17,9 @@
 //	rpc          a unary call through package rpc beside stock gRPC on a Unix socket
 //	netconn      a client and a server beside the same two over a Unix socket
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
-//	tcp          two ranks on loopback beside Open MPI's tcp
+//	tcp          a ping-pong and a long Allreduce on loopback beside Open MPI's tcp
 //	crowded      rings, collective calls and a solver on 4 to 16 unbound ranks, beside Open MPI yielding
+//	nas          the kernels CG and FT on 2 and 4 ranks, by the default coll components beside tuned alone
 //	scale        whole jobs of up to 256 ranks, once each, for their time and shared memory
 //
 // With -impi, Intel MPI is one more peer wherever Open MPI is one. The suite crowded is meant for
@@ -209,14 +210,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
 		rep.Cases[i].Line = lines[i]
 	}
-	err = rep.writeTable(out)
-	if o.jsonPath != "" {
-		err = errors.Join(err, rep.writeJSON(o.jsonPath))
-	}
-	if o.chartPath != "" {
-		err = errors.Join(err, rep.writeChart(o.chartPath))
-	}
-	return err
+	return rep.write(o, out)
 }
 
 // showProgress returns a function that counts finished rounds on standard error, if that is a terminal.

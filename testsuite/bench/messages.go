@@ -68,6 +68,16 @@ func tcpCases(sizes []int) (cases []benchCase) {
 		c.setting = overTCP
 		cases = append(cases, c)
 	}
+	for _, ranks := range []int{2, 4} {
+		for _, size := range []int{mib, 8 * mib} {
+			cases = append(cases, benchCase{
+				Name:     fmt.Sprintf("%s/%s/%dranks", protocol.Allreduce, formatSize(size), ranks),
+				Workload: collective(protocol.Allreduce, size, ranks),
+				units:    1,
+				jobKind:  jobKind{setting: overTCP, ranks: ranks},
+			})
+		}
+	}
 	return cases
 }
 

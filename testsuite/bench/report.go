@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -56,6 +57,18 @@ func describeMachine() machine {
 	_, err := os.Stat("/dev/xpmem")
 	m.XPMEM = err == nil
 	return m
+}
+
+// write prints the table, and writes the files that the options name.
+func (r *report) write(o *options, out io.Writer) error {
+	err := r.writeTable(out)
+	if o.jsonPath != "" {
+		err = errors.Join(err, r.writeJSON(o.jsonPath))
+	}
+	if o.chartPath != "" {
+		err = errors.Join(err, r.writeChart(o.chartPath))
+	}
+	return err
 }
 
 func (r *report) writeJSON(path string) error {

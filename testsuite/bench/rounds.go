@@ -33,6 +33,17 @@ const (
 	maxIters  = 1 << 30
 )
 
+// warmup returns how many iterations go untimed before a round. A communicator's first calls may
+// take another path than its later ones, so a loop with collective calls makes at least 20.
+func warmup(op protocol.Op, iters int) int {
+	least := 1
+	switch op {
+	case protocol.Barrier, protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast, protocol.Solver:
+		least = 20
+	}
+	return max(iters/8+1, least)
+}
+
 // runRounds returns a series for each case and timer, indexed in that order. It is empty
 // where the timer does not run the case. Before each round of a case it calls before, with the
 // case's index.
@@ -41,7 +52,7 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	// step runs one round, and scales the next to last roundTime.
 	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
 		seed++
-		m, err := t.time(c, protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: s.iters/8 + 1, Seed: seed})
+		m, err := t.time(c, protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: warmup(c.Workload.Op, s.iters), Seed: seed})
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", c.Name, err)
 		}

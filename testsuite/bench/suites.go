@@ -89,7 +89,7 @@ var suites = map[string]suite{
 		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
-		unit:       "one call on two ranks, with its input written and its output read; allreduce sums float64",
+		unit:       "one call on two ranks, with its input written and its output read; allreduce sums float64; dup is Dup, Barrier and Close",
 		sizes:      []int{8, 4 * kib, 64 * kib, mib},
 		cases:      collectiveCases,
 	},
@@ -121,7 +121,7 @@ var suites = map[string]suite{
 		contenders: anyTransportLibraries,
 		subject:    "gomca",
 		peers:      "ompi",
-		unit:       "half a round trip on loopback",
+		unit:       "half a round trip (pingpong) or one call of all ranks (allreduce), on loopback",
 		sizes:      []int{8, 64 * kib, mib},
 		cases:      tcpCases,
 	},
@@ -139,6 +139,12 @@ var suites = map[string]suite{
 		peers:      "sm",
 		sizes:      []int{16 * kib},
 		once:       runScale,
+	},
+	"nas": {
+		contenders: map[string]contender{"gomca": launchNAS(), "tuned": launchNAS("GOMCA_COLL=tuned")},
+		subject:    "gomca",
+		peers:      "tuned",
+		once:       runNAS,
 	},
 	"rcache": {
 		contenders: map[string]contender{"gomca": launchPool, "unpinned": launchUnpinned, "ucx": launchRcache, "ucx-lru": launchRcacheLRU},
@@ -164,11 +170,12 @@ type benchCase struct {
 
 func (c benchCase) includes(name string) bool { return c.only == nil || slices.Contains(c.only, name) }
 
-// collectiveCases lists the barrier, and then the other calls at each size.
+// collectiveCases lists the calls without data, and then the others at each size.
 func collectiveCases(sizes []int) []benchCase {
-	cases := []benchCase{{
-		Name: "barrier", Workload: protocol.Workload{Op: protocol.Barrier, Size: 1, Window: 1}, units: 1,
-	}}
+	var cases []benchCase
+	for _, op := range []protocol.Op{protocol.Barrier, protocol.Dup} {
+		cases = append(cases, benchCase{Name: string(op), Workload: protocol.Workload{Op: op, Size: 1, Window: 1}, units: 1})
+	}
 	for _, op := range []protocol.Op{protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast} {
 		for _, size := range sizes {
 			c := benchCase{Name: string(op) + "/" + formatSize(size), Workload: collective(op, size, 2), units: 1}

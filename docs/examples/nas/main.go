@@ -6,7 +6,7 @@
 // CG estimates an eigenvalue of a sparse matrix by conjugate gradients. FT solves a diffusion
 // equation with three-dimensional Fourier transforms. They follow the specification in
 // "The NAS Parallel Benchmarks" (Bailey and others, report RNR-94-007). They are written to
-// be read, so their times are not benchmark results.
+// be read, so their times cannot be compared with those of other implementations.
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"time"
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
@@ -46,9 +47,10 @@ func run(ctx context.Context, c *comm.Comm, name string) error {
 	if err != nil {
 		return err
 	}
+	start := time.Now()
 	result, err := p.solve(ctx, g)
 	if err == nil && c.Rank() == 0 {
-		fmt.Printf("%s on %d x %d ranks: %s, verified\n", name, g.column.Size(), g.row.Size(), result)
+		fmt.Printf("%s on %d x %d ranks: %s, verified in %.4f s\n", name, g.column.Size(), g.row.Size(), result, time.Since(start).Seconds())
 	}
 	return err
 }

@@ -277,6 +277,17 @@ static void barrier(const struct command *c, int iters)
 		MPI_Barrier(MPI_COMM_WORLD);
 }
 
+static void dup_barrier(const struct command *c, int iters)
+{
+	(void)c;
+	for (int i = 0; i < iters; i++) {
+		MPI_Comm comm;
+		MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+		MPI_Barrier(comm);
+		MPI_Comm_free(&comm);
+	}
+}
+
 /* sum_lines sets the first element of each cache line to base plus the rank, sums over all ranks,
  * and checks those elements of the result. */
 static void sum_lines(double *send, double *recv, int count, double base)
@@ -520,6 +531,7 @@ static const struct loop {
 	{"ring-iprobe", ring, fill_messages, check_ring, 0},
 	{"solver", ring, fill_messages, check_ring, 0},
 	{"barrier", barrier, NULL, NULL, 0},
+	{"dup", dup_barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
 	{"allgather", blocks, fill_blocks, check_blocks, 0},
 	{"alltoall", blocks, fill_blocks, check_blocks, 0},

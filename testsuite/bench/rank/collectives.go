@@ -32,6 +32,21 @@ func (r *runner) barrierTrial(ctx context.Context, _ protocol.Command) (trial, e
 	}, nil
 }
 
+func (r *runner) dupTrial(ctx context.Context, _ protocol.Command) (trial, error) {
+	return trial{run: func(iters int) error {
+		for range iters {
+			dup, err := r.comm.Dup(ctx)
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(dup.Barrier(ctx), dup.Close()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}, nil
+}
+
 // checkBarrier makes one rank late for a barrier, and fails if the other left before it entered.
 func (r *runner) checkBarrier(ctx context.Context, late int) error {
 	var entered [1]int64

@@ -48,6 +48,7 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Solver:     (*runner).ringTrial,
 	protocol.Neighbours: (*runner).neighboursTrial,
 	protocol.Barrier:    (*runner).barrierTrial,
+	protocol.Dup:        (*runner).dupTrial,
 	protocol.Allreduce:  (*runner).allreduceTrial,
 	protocol.Allgather:  (*runner).blocksTrial,
 	protocol.Alltoall:   (*runner).blocksTrial,
