@@ -150,10 +150,7 @@ func (r *reduction) merge(peer int, out, mine, result []byte) error {
 	for at := 0; at < len(mine); at += step {
 		mine, theirs, result := coll.Piece(mine, at, step), coll.Piece(theirs, at, step), coll.Piece(result, at, step)
 		if lower {
-			if !inPlace {
-				copy(result, mine)
-			}
-			r.a.Combine(result, theirs)
+			r.a.CombineInto(result, mine, theirs)
 			continue
 		}
 		r.a.Combine(theirs, mine)
