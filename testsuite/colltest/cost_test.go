@@ -67,7 +67,7 @@ func TestLongCallsMoveLittleMoreThanTheyMust(t *testing.T) {
 			coll.Reduce:        {whole, 2*log + 2, 3 * whole},
 			coll.Allreduce:     {whole, 2*log + 2, 3 * whole},
 			coll.ReduceScatter: {block, 2*log + 2, 2 * whole},
-			coll.Scan:          {whole, log, log * whole},
+			coll.Scan:          {whole, log + 1, log * whole},
 		} {
 			s := shape{kind, make([]int, size), 1, want.count / 8, wordElement, false}
 			cost, _ := simulate(t, tuned, s)

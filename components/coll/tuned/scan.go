@@ -2,43 +2,119 @@ package tuned
 
 import "github.com/gomca/gomca/framework/coll"
 
-// scan doubles, in each round, the run of ranks that a rank's result covers. An exclusive
-// scan is an inclusive one whose results then move up by one rank.
+// A long scan goes a piece at a time, by recursive doubling over the cube, and groups the operands
+// as an inline scan does. So the bits of its result do not depend on its length.
+//
+// In each round, two aligned blocks of corners trade their totals. A corner of the higher block puts
+// the other's total in front of what it has gathered from below. That makes lower, the result over
+// all lower corners. A rank's own result is ((lower, its extra rank's operands), its own operands).
+type prefix struct {
+	g *coll.Group
+	a *coll.Args
+
+	total, lower, extra []byte // results; the last two are empty if they cover no rank
+
+	// Scratch memory, each as long as the piece. The total and lower move about within their pairs.
+	totals, lowers [2][]byte
+	forExtra       []byte
+}
+
 func (t *tuning) scan(inclusive bool) func(*coll.Group, *coll.Args) error {
 	return func(g *coll.Group, a *coll.Args) error {
-		step := a.Whole(t.segmentSize / 2)
+		step := a.Whole(t.segmentSize / 4)
 		for at := 0; at < len(a.Send.Bytes); at += step {
 			mine, recv := coll.Piece(a.Send.Bytes, at, step), coll.Piece(a.Recv.Bytes, at, step)
-			scratch := g.Scratch(2 * len(mine))
-			result, inbox := scratch[:len(mine)], scratch[len(mine):]
-			copy(result, mine)
-			for distance := 1; distance < g.Size(); distance *= 2 {
-				if err := shift(g, distance, result, inbox); err != nil {
-					return err
-				}
-				if g.Rank() >= distance {
-					a.Combine(inbox, result)
-					result, inbox = inbox, result
-				}
-			}
-			if inclusive {
-				copy(recv, result)
-			} else if err := shift(g, 1, result, recv); err != nil {
+			p := newPrefix(g, a, mine)
+			if err := p.gather(); err != nil {
 				return err
 			}
+			result := p.join(p.lower, p.extra)
+			if inclusive {
+				result = p.join(result, mine)
+			}
+			coll.Copy(recv, result)
 		}
 		return nil
 	}
 }
 
-// shift sends out to the rank a distance above, and fills in from the one as far below,
-// where those exist.
-func shift(g *coll.Group, distance int, out, in []byte) error {
-	if g.Rank()+distance >= g.Size() {
-		out = nil
+func newPrefix(g *coll.Group, a *coll.Args, mine []byte) prefix {
+	scratch := g.Scratch(5 * len(mine))
+	part := func(i int) []byte { return coll.Piece(scratch, i*len(mine), len(mine)) }
+	return prefix{g: g, a: a, total: mine, totals: [2][]byte{part(0), part(1)}, lowers: [2][]byte{part(2), part(3)}, forExtra: part(4)}
+}
+
+// gather sets lower and extra.
+func (p *prefix) gather() error {
+	g, cube := p.g, p.g.Cube()
+	if cube.Extra {
+		if cube.Corner > 0 {
+			p.lower = p.lowers[0]
+		}
+		return g.Exchange(g.Rank()+1, p.total, g.Rank()+1, p.lower)
 	}
-	if g.Rank() < distance {
-		in = nil
+	if cube.HasExtra {
+		p.extra = p.forExtra
+		if err := g.Recv(g.Rank()-1, p.extra); err != nil {
+			return err
+		}
+		p.setTotal(p.extra, p.total)
 	}
-	return g.Exchange(g.Rank()+distance, out, g.Rank()-distance, in)
+	for bit := 1; bit < cube.Corners; bit *= 2 {
+		if err := p.trade(bit); err != nil {
+			return err
+		}
+	}
+	if cube.HasExtra {
+		return g.Send(g.Rank()-1, p.lower)
+	}
+	return nil
+}
+
+// trade is the round with the corner across a bit. No rank needs the total of a block that includes
+// the last corner, so there the data only goes up.
+func (p *prefix) trade(bit int) error {
+	g, cube := p.g, p.g.Cube()
+	peer, theirs := cube.Across(bit), p.lowers[0]
+	last, fromBelow := cube.Corner|(2*bit-1) == cube.Corners-1, peer < g.Rank()
+	var err error
+	switch {
+	case !last:
+		err = g.Exchange(peer, p.total, peer, theirs)
+	case fromBelow:
+		err = g.Recv(peer, theirs)
+	default:
+		err = g.Send(peer, p.total)
+	}
+	if err != nil {
+		return err
+	}
+	if !last && fromBelow {
+		p.setTotal(theirs, p.total)
+	} else if !last {
+		p.setTotal(p.total, theirs)
+	}
+	if fromBelow {
+		p.lower = p.join(theirs, p.lower)
+		p.lowers[0], p.lowers[1] = p.lowers[1], p.lowers[0]
+	}
+	return nil
+}
+
+// setTotal makes the total the combination of two results, and changes neither.
+func (p *prefix) setTotal(lower, higher []byte) {
+	p.a.CombineInto(p.totals[0], lower, higher)
+	p.total = p.totals[0]
+	p.totals[0], p.totals[1] = p.totals[1], p.totals[0]
+}
+
+// join combines two results, either of which may be empty, in the memory of the first.
+func (p *prefix) join(acc, in []byte) []byte {
+	if len(acc) == 0 {
+		return in
+	}
+	if len(in) > 0 {
+		p.a.Combine(acc, in)
+	}
+	return acc
 }

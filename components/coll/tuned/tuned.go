@@ -7,7 +7,7 @@
 //	Bcast                              into each host once, and then within the hosts;
 //	                                   by a binomial tree, or by a scatter and a ring
 //	Reduce, Allreduce, ReduceScatter   recursive halving, and then doubling
-//	Scan, Exscan                       recursive doubling
+//	Scan, Exscan                       recursive doubling, grouped as when inline
 //	Alltoall, Alltoallv                with several peers at once
 //
 // The basic algorithms already achieve that for the other calls.
