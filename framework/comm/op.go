@@ -9,6 +9,7 @@ import (
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/element"
+	"github.com/gomca/gomca/framework/internal/vector"
 )
 
 // An Op sets acc[i] to acc[i] op in[i] for every i. It must be associative, but
@@ -18,46 +19,68 @@ import (
 // must not change in, keep either slice, or make a collective call on the same communicator.
 type Op[T any] func(acc, in []T)
 
-// Summable is any type that [Sum] can add.
+// Summable is any type that [Sum] can add and [Prod] can multiply.
 type Summable interface {
 	Number | ~complex64 | ~complex128
 }
 
+// Integer is any type that [And], [Or] and [Xor] can combine.
+type Integer interface {
+	~int | ~int8 | ~int16 | ~int32 | ~int64 |
+		~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr
+}
+
 // Sum is the [Op] that adds. Integers wrap round.
 func Sum[T Summable](acc, in []T) {
-	announce(coll.Sum, acc)
-	in = in[:len(acc)]
-	i := 0
-	for ; i < len(acc)-7; i += 8 {
-		a, b := (*[8]T)(acc[i:i+8]), (*[8]T)(in[i:i+8])
-		a[0] += b[0]
-		a[1] += b[1]
-		a[2] += b[2]
-		a[3] += b[3]
-		a[4] += b[4]
-		a[5] += b[5]
-		a[6] += b[6]
-		a[7] += b[7]
-	}
-	for ; i < len(acc); i++ {
-		acc[i] += in[i]
-	}
+	announce(coll.Sum, addressOf(acc))
+	vector.Sum(acc, acc, in)
+}
+
+// Prod is the [Op] that multiplies. Integers wrap round.
+func Prod[T Summable](acc, in []T) {
+	announce(coll.Prod, addressOf(acc))
+	vector.Prod(acc, acc, in)
 }
 
 // Min is the [Op] that keeps the lesser. As with the built-in min, a NaN wins.
 func Min[T Number](acc, in []T) {
-	announce(coll.Min, acc)
-	for i, v := range in[:len(acc)] {
-		acc[i] = min(acc[i], v)
-	}
+	announce(coll.Min, addressOf(acc))
+	vector.Min(acc, acc, in)
 }
 
 // Max is the [Op] that keeps the greater. As with the built-in max, a NaN wins.
 func Max[T Number](acc, in []T) {
-	announce(coll.Max, acc)
-	for i, v := range in[:len(acc)] {
-		acc[i] = max(acc[i], v)
-	}
+	announce(coll.Max, addressOf(acc))
+	vector.Max(acc, acc, in)
+}
+
+// And is the [Op] that keeps the bits that are set on every rank.
+func And[T Integer](acc, in []T) {
+	announce(coll.And, addressOf(acc))
+	vector.And(acc, acc, in)
+}
+
+// Or is the [Op] that keeps the bits that are set on any rank.
+func Or[T Integer](acc, in []T) {
+	announce(coll.Or, addressOf(acc))
+	vector.Or(acc, acc, in)
+}
+
+// Xor is the [Op] that keeps the bits that are set on an odd number of ranks.
+func Xor[T Integer](acc, in []T) {
+	announce(coll.Xor, addressOf(acc))
+	vector.Xor(acc, acc, in)
+}
+
+// vectorOps gives the function that each built-in operator calls.
+var vectorOps = map[coll.Builtin]vector.Op{
+	coll.Sum:  vector.OpSum,
+	coll.Prod: vector.OpProd,
+	coll.Min:  vector.OpMin,
+	coll.Max:  vector.OpMax,
+	coll.And:  vector.OpAnd,
+	coll.Or:   vector.OpOr,
+	coll.Xor:  vector.OpXor,
 }
 
 // An operator is an Op as a [coll.Operator].
@@ -75,6 +98,8 @@ func (op operator[T]) Combine(acc, in []byte) { op(element.Slice[T](acc), elemen
 type knownOp struct {
 	code    uintptr
 	builtin coll.Builtin
+	// The kernel of a built-in one. Types that share code have one underlying type, so it suits them all.
+	kernel vector.Kernel
 }
 
 // knownOps maps the code of each function that has been identified to its *knownOp.
@@ -110,7 +135,10 @@ func (op operator[T]) lookUp() *knownOp {
 }
 
 func (op operator[T]) remember(builtin coll.Builtin) *knownOp {
-	known := &knownOp{op.code(), builtin}
+	known := &knownOp{code: op.code(), builtin: builtin}
+	if vectorOp, ok := vectorOps[builtin]; ok {
+		known.kernel = vectorOp.Kernel(reflect.TypeFor[T]().Kind())
+	}
 	knownOps.Store(known.code, known)
 	return known
 }
@@ -143,16 +171,20 @@ func (op operator[T]) Identify(acc, in []byte) coll.Builtin {
 // A program's own operator may call a built-in one and do more besides, and must not pass for it.
 // So an announcement counts only if Identify is the very next frame on the stack. The compiler's
 // wrappers do not stand in the way, since [runtime.Callers] leaves them out.
-func announce[T any](builtin coll.Builtin, acc []T) {
-	if trialCount.Load() == 0 {
-		return
+func announce(builtin coll.Builtin, acc uintptr) {
+	if trialCount.Load() != 0 {
+		announceToTrial(builtin, acc)
 	}
-	found, ok := trials.Load(addressOf(acc))
+}
+
+// announceToTrial is the rare part of announce, which is kept apart so that the rest is inlined.
+func announceToTrial(builtin coll.Builtin, acc uintptr) {
+	found, ok := trials.Load(acc)
 	if !ok {
 		return
 	}
 	var returnPC [1]uintptr
-	runtime.Callers(4, returnPC[:]) // skips Callers, announce, the operator and its caller
+	runtime.Callers(5, returnPC[:]) // skips Callers, this function, announce, the operator and its caller
 	if t := found.(*trial); t.returnPC == returnPC {
 		t.builtin = builtin
 	}

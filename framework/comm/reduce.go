@@ -43,7 +43,7 @@ func runReduction[T any](ctx context.Context, c *Comm, call *coll.Call, send, re
 	if op != nil {
 		call.Operator = operator[T](op)
 		if known := operator[T](op).recognise(c); known != nil {
-			call.Builtin = known.builtin
+			call.Builtin, call.Kernel = known.builtin, known.kernel
 		} else {
 			call.Identifier = operator[T](op)
 		}
