@@ -36,10 +36,20 @@ type reduction struct {
 	inbox []byte // and for half of it
 }
 
+// maxGrowth bounds a segment, and so the scratch memory, as a multiple of the length for two ranks.
+const maxGrowth = 4
+
+// segmentFor returns the length of a segment. Each round halves the messages, and every message costs
+// a wait for a peer and system calls. So the segment grows with the cube, to keep the last round's
+// messages as long as they are between two ranks.
+func (t *tuning) segmentFor(cube *coll.Cube) int {
+	return t.segmentSize * min(max(cube.Corners/2, 1), maxGrowth)
+}
+
 func (t *tuning) reduction(kind coll.Kind) func(*coll.Group, *coll.Args) error {
 	return func(g *coll.Group, a *coll.Args) error {
 		send := a.Send.Bytes
-		step := a.Whole(min(len(send), t.segmentSize))
+		step := a.Whole(min(len(send), t.segmentFor(g.Cube())))
 		half := step - step/a.Element/2*a.Element
 		scratch := g.Scratch(step + half)
 		r := reduction{g: g, a: a, kind: kind, inbox: scratch[step:]}

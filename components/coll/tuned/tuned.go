@@ -28,7 +28,7 @@ var (
 	ringMin = params.Size("coll_tuned_ring_min", 128<<10, 1, 1<<40,
 		"a broadcast to five or more ranks uses a ring in place of a tree if it has this many bytes for each rank")
 	segmentSize = params.Size("coll_tuned_segment_size", 512<<10, 1, 1<<30,
-		"how much of a long reduction is done at a time, so that it stays in the processor's cache")
+		"how much of a long reduction is done at a time, so that it stays in the processor's cache; twice this from 4 ranks on, and four times from 8")
 	peersAtOnce = params.Int("coll_tuned_peers_at_once", 16, 1, 4096,
 		"with how many ranks Alltoall and Alltoallv trade blocks at a time")
 )
