@@ -91,7 +91,8 @@ func (t *tuning) alltoall(inPairs func(*coll.Group, *coll.Args) error) func(*col
 			return inPairs(g, a)
 		}
 		if len(send) > 0 && &send[0] == &a.Recv.Bytes[0] {
-			a.Send.Bytes = append(g.Scratch(len(send))[:0], send...)
+			a.Send.Bytes = g.Scratch(len(send))
+			copy(a.Send.Bytes, send)
 		}
 		return t.alltoallv(g, a)
 	}
