@@ -9,6 +9,7 @@ import (
 	_ "github.com/gomca/gomca/components/cache/flat"        // registers itself
 	_ "github.com/gomca/gomca/components/cache/vb"          // registers itself
 	_ "github.com/gomca/gomca/components/coll/basic"        // registers itself
+	_ "github.com/gomca/gomca/components/coll/sm"           // registers itself
 	_ "github.com/gomca/gomca/components/coll/tuned"        // registers itself
 	_ "github.com/gomca/gomca/components/pool/rdma"         // registers itself
 	_ "github.com/gomca/gomca/components/pool/shared"       // registers itself

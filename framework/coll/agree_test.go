@@ -6,7 +6,10 @@ import (
 )
 
 // A hostile network answers every receive with the same bytes.
-type hostile struct{ message []byte }
+type hostile struct {
+	Network
+	message []byte
+}
 
 func (h hostile) Exchange(_ int, _ []byte, _ int, in []byte) (int, error) {
 	return copy(in, h.message), nil
@@ -41,6 +44,6 @@ func FuzzAgreement(f *testing.F) {
 		if kinds[call.Kind].traits.has(splitRecv) {
 			call.Recv = make([]byte, 2*size)
 		}
-		_ = NewDriver(nil, hostile{message}, int(rank%size), make([]int, size)).Run(&call)
+		_ = NewDriver(nil, hostile{message: message}, int(rank%size), make([]int, size)).Run(&call)
 	})
 }

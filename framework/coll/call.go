@@ -43,7 +43,7 @@ func ElementOf[T any]() (Element, error) {
 // An Operator is the function of a reduction. See [Args.Combine].
 type Operator interface{ Combine(acc, in []byte) }
 
-var errNoOperator = errors.New("a nil function: pass Sum, Min, Max or your own")
+var errNoOperator = errors.New("a nil function: pass a built-in one such as Sum, or your own")
 
 // check turns a call into d.args, and returns the length in bytes on which all ranks must
 // agree if the blocks are even. An error completes "the call has".
@@ -77,10 +77,10 @@ func (d *Driver) check(c *Call, t traits) (length int, err error) {
 		return 0, fmt.Errorf("%d elements in send and %d in recv: make them equal", length/a.Element, len(c.Recv)/a.Element)
 	}
 	if t.has(splitSend) && sends {
-		err = d.split(&a.Send, "send", t, length, c.SendCounts, &d.space.sendOffsets)
+		err = d.split(&a.Send, "send", t, length, c.SendCounts, &d.sendOffsets)
 	}
 	if t.has(splitRecv) && receives && err == nil {
-		err = d.split(&a.Recv, "recv", t, length, c.RecvCounts, &d.space.recvOffsets)
+		err = d.split(&a.Recv, "recv", t, length, c.RecvCounts, &d.recvOffsets)
 	}
 	if inPlace := c.Kind == Alltoall || t.has(reduces) && !t.has(uneven); inPlace && err == nil &&
 		element.Overlap(a.Send.Bytes, a.Recv.Bytes) && !element.Same(a.Send.Bytes, a.Recv.Bytes) {

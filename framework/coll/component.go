@@ -19,7 +19,7 @@ type Algorithm struct {
 	// the answer if one call could carry more than [MaxInline] bytes.
 	Inline func(g *Group) int
 
-	_ struct{}
+	open Opener // see Modules
 }
 
 // MaxInline bounds the data that travels with the arguments of a call.
@@ -49,60 +49,70 @@ var framework = registry.New[Constructor](registry.Spec{
 // Register adds a component. Call it from init.
 func Register(c Component) { framework.Register(c) }
 
-// A Module is a component that has been opened.
-type Module struct {
+// A Supplier is a component that has been opened.
+type Supplier struct {
 	Name       string
 	Algorithms Algorithms
-	// Settings are the values of its parameters. Two ranks can use a module together
+	// Settings are the values of its parameters. Two ranks can use a component together
 	// only if these are equal.
 	Settings string
 
-	_ struct{}
+	budget   *budget
+	isModule bool // it stands for a communicator's module
 }
 
 // Open opens the components that the parameters allow, highest priority first.
-func Open(set *params.Set) ([]Module, error) {
+func Open(set *params.Set) ([]Supplier, error) {
 	components, err := framework.Select(set)
 	if err != nil {
 		return nil, err
 	}
-	var modules []Module
+	var suppliers []Supplier
 	for _, c := range components {
 		m, err := open(set, c)
 		if err == nil {
-			modules = append(modules, m)
+			suppliers = append(suppliers, m)
 		} else if !errors.Is(err, registry.ErrUnavailable) {
 			return nil, err
 		}
 	}
-	return modules, nil
+	return suppliers, nil
 }
 
 // OpenComponent opens one component by name, whatever the parameter coll says.
-func OpenComponent(set *params.Set, name string) (Module, error) {
+func OpenComponent(set *params.Set, name string) (Supplier, error) {
 	c, err := framework.Lookup(set, name)
 	if err != nil {
-		return Module{}, err
+		return Supplier{}, err
 	}
 	return open(set, c)
 }
 
-func open(set *params.Set, c Component) (Module, error) {
+func open(set *params.Set, c Component) (Supplier, error) {
 	algorithms, err := c.New(set)
 	if err != nil {
-		return Module{}, fmt.Errorf("coll component %s: %w", c.Name, err)
+		return Supplier{}, fmt.Errorf("coll component %s: %w", c.Name, err)
 	}
-	for kind, a := range algorithms {
-		if kind >= Supplied {
-			return Module{}, fmt.Errorf("coll component %s supplies %v, which belongs to the framework", c.Name, kind)
-		}
-		if a.Run == nil {
-			return Module{}, fmt.Errorf("coll component %s has no Run for %v", c.Name, kind)
-		}
+	if err := checkAlgorithms(c.Name, algorithms); err != nil {
+		return Supplier{}, err
 	}
-	m := Module{Name: c.Name, Algorithms: algorithms}
+	m := Supplier{Name: c.Name, Algorithms: algorithms, budget: new(budget)}
+	m.budget.give(sharedLimit.Get(set))
 	for _, p := range c.Params {
 		m.Settings += p.Name() + "=" + p.Value(set).Text + "\n"
 	}
 	return m, nil
+}
+
+func checkAlgorithms(component string, algorithms Algorithms) error {
+	for kind, a := range algorithms {
+		switch {
+		case a.open != nil:
+		case kind >= Supplied:
+			return fmt.Errorf("coll component %s supplies %v, which belongs to the framework", component, kind)
+		case a.Run == nil:
+			return fmt.Errorf("coll component %s has no Run for %v", component, kind)
+		}
+	}
+	return nil
 }

@@ -28,5 +28,11 @@
 //		return coll.Algorithms{coll.Bcast: {Run: relay}}, nil
 //	}
 //
+// # Modules
+//
+// A component that keeps state for each communicator returns [Modules]. A [Module] may also supply
+// step 2, and so Barrier, and sees the data of every length. [Group.Share] gives it memory that the
+// ranks of one host share. The component sm is built from these.
+//
 // Package colltest checks a component against the contract of each [Kind].
 package coll

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/element"
 )
@@ -12,40 +13,62 @@ import (
 // for package comm and for tests; a component never sees it.
 type Driver struct {
 	Group
+	suppliers  []Supplier
 	choices    [Supplied]choice
 	maxMessage int // of the agreement, whatever call its sender is making
+	components atomic.Pointer[components]
+
+	module           *Module // nil if there is none
+	moduleOf         string  // its component's name
+	comparesInModule bool
+	calls, nextOffer int // see countCall
 
 	// These belong to the call under way.
-	args    Args
-	route   route
-	partial partial
+	args                     Args
+	sendOffsets, recvOffsets []int
+	comparison               Comparison
+	route                    route
+	partial                  partial
 }
+
+// components names the component behind each kind of call up to Barrier, or has "" for the framework.
+type components [Barrier + 1]string
 
 // A choice is the algorithm for one kind of call.
 type choice struct {
 	component string
 	run       func(*Group, *Args) error
 	inline    int
+	inModule  bool
 }
 
-var fallback = Module{Name: "basic", Algorithms: Basic()}
+var fallback = Supplier{Name: "basic", Algorithms: Basic()}
 
-// NewDriver gives each call to the first module that supplies it. All ranks must pass the
-// same modules and hosts, which has a number for each rank that is equal on one host.
-func NewDriver(modules []Module, network Network, rank int, hosts []int) *Driver {
+// NewDriver gives each call to the first supplier that supplies it. All ranks must pass the
+// same suppliers and hosts, which has a number for each rank that is equal on one host.
+func NewDriver(suppliers []Supplier, network Network, rank int, hosts []int) *Driver {
 	d := &Driver{Group: Group{network: network, rank: rank, size: len(hosts), cube: newCube(rank, len(hosts))}}
 	d.place(hosts)
 	d.route.Driver, d.partial.Driver = d, d
+	d.suppliers, d.nextOffer = suppliers, firstOffer
+	d.choose(suppliers)
+	return d
+}
+
+// choose gives each call to the first supplier that has it.
+func (d *Driver) choose(suppliers []Supplier) {
+	var names components
 	longest := maxObjection
 	for kind := range Kind(Supplied) {
 		supplier := fallback
-		for i := len(modules) - 1; i >= 0; i-- {
-			if _, ok := modules[i].Algorithms[kind]; ok {
-				supplier = modules[i]
+		for i := len(suppliers) - 1; i >= 0; i-- {
+			if _, ok := suppliers[i].Algorithms[kind]; ok {
+				supplier = suppliers[i]
 			}
 		}
 		algorithm := supplier.Algorithms[kind]
-		c := choice{component: supplier.Name, run: algorithm.Run}
+		c := choice{component: supplier.Name, run: algorithm.Run, inModule: supplier.isModule}
+		names[kind] = supplier.Name
 		// A message has a block for each rank at most, or two where extra ranks add theirs.
 		blocks, crossing := 1, 1
 		if t := kinds[kind].traits; t.has(splitSend|splitRecv) && !t.has(reduces) {
@@ -57,14 +80,19 @@ func NewDriver(modules []Module, network Network, rank int, hosts []int) *Driver
 		d.choices[kind], longest = c, max(longest, crossing*(blockHeader+c.inline))
 	}
 	d.maxMessage = signatureSize + longest
-	return d
+	if d.module != nil && d.module.Compare != nil {
+		names[Barrier] = d.moduleOf
+	}
+	d.components.Store(&names)
 }
 
-// Components names the component that supplies each call, by the call's name.
+// Components names the component that supplies each call, by the call's name. It may be called at any time.
 func (d *Driver) Components() map[string]string {
 	names := map[string]string{}
-	for kind, c := range d.choices {
-		names[Kind(kind).String()] = c.component
+	for kind, name := range d.components.Load() {
+		if name != "" {
+			names[Kind(kind).String()] = name
+		}
 	}
 	return names
 }
@@ -76,39 +104,35 @@ const maxBcastBytes = 16 << 30
 // an error that does not match [ErrMismatch], the ranks may be at different calls, and
 // sends and receives may still be pending in the network.
 func (d *Driver) Run(c *Call) error {
-	d.space = workspaces.Get().(*workspace)
-	d.route.blocks = d.space.blocks
-	err := d.run(c)
-	d.args, d.partial = Args{}, partial{Driver: d}
-	if err == nil { // otherwise a pending receive may have a part of it
-		clear(d.route.blocks)
-		d.space.blocks, d.space.used = d.route.blocks[:0], 0
-		workspaces.Put(d.space)
+	var a agreement
+	err := d.run(c, &a)
+	if err == nil && d.module == nil {
+		err = d.countCall(a.long)
 	}
-	d.space, d.route.blocks = nil, nil
+	d.args = Args{}
+	d.releaseWorkspace(err)
 	return err
 }
 
-func (d *Driver) run(c *Call) error {
+func (d *Driver) run(c *Call, a *agreement) error {
 	if c.Element.size == 0 {
 		c.Element = byteElement
 	}
 	t, choice := kinds[c.Kind].traits, &d.choices[kinds[c.Kind].algorithm]
-	var a agreement
-	d.open(&a, c, t, choice.inline)
-	if err := d.agree(&a); err != nil {
+	if err := d.compare(a, c, choice); err != nil {
 		return err
 	}
 	switch {
+	case c.Kind == Barrier:
+		return nil
 	case t.has(uneven) && a.number != 0:
 		return d.explainImbalance(c, t)
 	case a.unidentified && t.has(reduces):
 		if err := d.identify(c); err != nil {
 			return err
 		}
-		a, d.partial = agreement{}, partial{Driver: d}
-		d.open(&a, c, t, choice.inline)
-		if err := d.agree(&a); err != nil {
+		*a, d.partial = agreement{}, partial{Driver: d}
+		if err := d.compare(a, c, choice); err != nil {
 			return err
 		}
 	case c.Kind == BcastBytes && d.rank != c.Root:
@@ -129,8 +153,36 @@ func (d *Driver) run(c *Call) error {
 	}
 }
 
-// open starts this rank's part in the agreement on a call.
-func (d *Driver) open(a *agreement, c *Call, t traits, inline int) {
+// compare returns nil only if every rank has come with a matching call. Then a says what they know
+// together, and whether the data is long, so that it has yet to be moved by the algorithm.
+func (d *Driver) compare(a *agreement, c *Call, choice *choice) error {
+	t := kinds[c.Kind].traits
+	d.sign(a, c, t)
+	if d.comparesInModule {
+		settled, err := d.compareInModule(a, choice.inModule)
+		if settled || err != nil {
+			a.long = true
+			return err
+		}
+	}
+	d.workspace()
+	switch {
+	case a.kind == objection:
+	case t.has(reduces):
+		d.partial.total, d.partial.scans = d.args.Send.Bytes, t.has(scans)
+		a.payload, a.long = &d.partial, len(c.Send) > choice.inline || a.unidentified
+	default:
+		a.payload, a.long = &d.route, !d.route.load(t, choice.inline)
+	}
+	err := d.agree(a)
+	if err == nil && d.comparesInModule && d.comparison.differs {
+		return fmt.Errorf("coll component %s has brought a signature that no rank had", d.moduleOf)
+	}
+	return err
+}
+
+// sign checks this rank's arguments, and gives the agreement their signature or an objection.
+func (d *Driver) sign(a *agreement, c *Call, t traits) {
 	if c.Invalid != nil {
 		a.object(fmt.Sprintf("on rank %d, %v is refused: %v", d.rank, c.Kind, c.Invalid))
 		return
@@ -143,7 +195,7 @@ func (d *Driver) open(a *agreement, c *Call, t traits, inline int) {
 		a.object(fmt.Sprintf("on rank %d, %v has %v", d.rank, c.Kind, err))
 		return
 	}
-	a.signature = signature{kind: c.Kind, builtin: c.Builtin, root: uint16(c.Root), layout: c.Element.layout}
+	a.signature = signature{kind: c.Kind, root: uint16(c.Root), layout: c.Element.layout}
 	switch {
 	case t.has(uneven):
 		a.number = d.balance(t)
@@ -152,16 +204,8 @@ func (d *Driver) open(a *agreement, c *Call, t traits, inline int) {
 	default:
 		a.number = uint64(length / c.Element.size)
 	}
-	if t.has(reduces) {
-		d.partial.total, d.partial.scans = d.args.Send.Bytes, t.has(scans)
-		if len(c.Send) == 0 {
-			a.builtin = 0 // with no operands it could not be identified, and it does not matter
-		} else {
-			a.unidentified = c.Identifier != nil && d.size > 1
-		}
-		a.payload, a.long = &d.partial, len(c.Send) > inline || a.unidentified
-	} else {
-		a.payload, a.long = &d.route, !d.route.load(t, inline)
+	if t.has(reduces) && len(c.Send) > 0 { // with no operands the operator could not be identified, and does not matter
+		a.builtin, a.unidentified = c.Builtin, c.Identifier != nil && d.size > 1
 	}
 }
 

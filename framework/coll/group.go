@@ -3,6 +3,7 @@ package coll
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 )
 
 // A Group is the ranks of a communicator, as an algorithm on one of them sees them.
@@ -17,7 +18,9 @@ type Group struct {
 	hosts      [][]int
 	hostOf     []int
 	cube       Cube
-	space      *workspace // during a call
+	space      *workspace // nil until a call needs one, and after it
+	budget     *budget    // of the component that is making a module, or has
+	shared     []*Shared  // that module's
 	err        error      // the first of the network
 }
 
@@ -32,6 +35,14 @@ type Network interface {
 	StartRecv(from int, buf []byte)
 	// Wait waits for all that have been started, and returns the bytes received.
 	Wait() (int, error)
+
+	// SharesMemory reports whether this rank reaches all the others through shared memory.
+	SharesMemory() bool
+	// Watch polls a word until it is at least value, or it is time to sleep.
+	Watch(word *atomic.Uint64, value uint64)
+	// Sleep waits for one Wake by a rank. Until it returns, any goroutine may ask which ranks are awaited.
+	Sleep(rank int, awaited func() []int) error
+	Wake(rank int) error
 }
 
 const nobody = -1
@@ -107,7 +118,7 @@ func (g *Group) StartSend(to int, buf []byte) {
 // StartRecv starts a Recv, whose buffer is lent until Wait.
 func (g *Group) StartRecv(from int, buf []byte) {
 	if g.err == nil && g.peer(from, buf) != nobody {
-		g.space.expected += len(buf)
+		g.workspace().expected += len(buf)
 		g.network.StartRecv(from, buf)
 	}
 }
@@ -118,17 +129,21 @@ func (g *Group) Wait() error {
 	if g.err != nil {
 		return g.err
 	}
-	var size int
-	if size, g.err = g.network.Wait(); g.err == nil && size != g.space.expected {
-		g.err = fmt.Errorf("coll: %d bytes arrived where the algorithm expected %d", size, g.space.expected)
+	var size, expected int
+	if g.space != nil {
+		expected, g.space.expected = g.space.expected, 0
 	}
-	g.space.expected = 0
+	size, g.err = g.network.Wait()
+	if g.err == nil && size != expected {
+		g.err = fmt.Errorf("coll: %d bytes arrived where the algorithm expected %d", size, expected)
+	}
 	return g.err
 }
 
 // Scratch returns n bytes of any content, aligned for every element. They are the
 // algorithm's until it returns or calls Scratch again.
 func (g *Group) Scratch(n int) []byte {
-	g.space.scratch = slices.Grow(g.space.scratch[:0], max(n, 64))
-	return g.space.scratch[:n]
+	w := g.workspace()
+	w.scratch = slices.Grow(w.scratch[:0], max(n, 64))
+	return w.scratch[:n]
 }

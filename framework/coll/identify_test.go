@@ -12,7 +12,7 @@ func FuzzIdentification(f *testing.F) {
 	f.Fuzz(func(_ *testing.T, rank uint8, message []byte) {
 		const size = 3
 		call := Call{Kind: Allreduce, Operator: xor{}, Identifier: xor{}, Send: make([]byte, 2), Recv: make([]byte, 2)}
-		d := NewDriver(nil, hostile{message}, int(rank%size), make([]int, size))
+		d := NewDriver(nil, hostile{message: message}, int(rank%size), make([]int, size))
 		call.Element, d.space = byteElement, new(workspace)
 		_ = d.identify(&call)
 	})

@@ -10,10 +10,7 @@ import "encoding/binary"
 //	+------+----+--------+------+
 //	| from | to | length | data |
 //	+------+----+--------+------+
-type route struct {
-	*Driver
-	blocks []block
-}
+type route struct{ *Driver }
 
 type block struct {
 	from, to int
@@ -36,7 +33,7 @@ func (r *route) load(t traits, limit int) (short bool) {
 		if t.has(toRoot) {
 			to = a.Root
 		}
-		r.blocks = append(r.blocks, block{r.rank, to, a.Send.Bytes})
+		r.space.blocks = append(r.space.blocks, block{r.rank, to, a.Send.Bytes})
 		return len(a.Send.Bytes) <= limit
 	}
 	for to := range r.size {
@@ -45,7 +42,7 @@ func (r *route) load(t traits, limit int) (short bool) {
 			return false
 		}
 		if len(data) > 0 {
-			r.blocks = append(r.blocks, block{r.rank, to, data})
+			r.space.blocks = append(r.space.blocks, block{r.rank, to, data})
 		}
 	}
 	return true
@@ -64,20 +61,20 @@ func (r *route) crosses(b *block, s step) bool {
 
 func (r *route) pack(message []byte, s step) []byte {
 	kept := 0
-	for i := range r.blocks {
-		b := &r.blocks[i]
+	for i := range r.space.blocks {
+		b := &r.space.blocks[i]
 		crosses := r.crosses(b, s)
 		if crosses {
 			message = binary.LittleEndian.AppendUint64(message, uint64(b.from)|uint64(b.to)<<16|uint64(len(b.data))<<32)
 			message = append(message, b.data...)
 		}
 		if !crosses || b.to == everyone {
-			r.blocks[kept] = *b
+			r.space.blocks[kept] = *b
 			kept++
 		}
 	}
-	clear(r.blocks[kept:])
-	r.blocks = r.blocks[:kept]
+	clear(r.space.blocks[kept:])
+	r.space.blocks = r.space.blocks[:kept]
 	return message
 }
 
@@ -88,7 +85,7 @@ func (r *route) unpack(data []byte, s step) error {
 		if from >= r.size || to >= r.size && to != everyone || end > len(data) {
 			break
 		}
-		r.blocks = append(r.blocks, block{from, to, data[blockHeader:end]})
+		r.space.blocks = append(r.space.blocks, block{from, to, data[blockHeader:end]})
 		data = data[end:]
 	}
 	if len(data) > 0 {
@@ -100,8 +97,8 @@ func (r *route) unpack(data []byte, s step) error {
 // deliver copies the blocks that have arrived to their places. This rank's own comes
 // first, and the others lie in the workspace, so Send and Recv may overlap in any way.
 func (r *route) deliver(t traits) error {
-	for i := range r.blocks {
-		b := &r.blocks[i]
+	for i := range r.space.blocks {
+		b := &r.space.blocks[i]
 		place := r.receivesFrom(b.from, t)
 		if len(place) != len(b.data) {
 			return malformed(b.from)

@@ -10,13 +10,33 @@ type workspace struct {
 	arena []byte
 	used  int
 
-	blocks                   []block
-	sendOffsets, recvOffsets []int
-	scratch                  []byte
-	expected                 int // the bytes of the receives that have been started
+	blocks   []block
+	scratch  []byte
+	expected int // the bytes of the receives that have been started
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+// workspace returns the call's workspace, which it takes at the first need.
+func (g *Group) workspace() *workspace {
+	if g.space == nil {
+		g.space = workspaces.Get().(*workspace)
+	}
+	return g.space
+}
+
+// releaseWorkspace ends a call. After an error, a pending receive may have a part of the workspace.
+func (d *Driver) releaseWorkspace(err error) {
+	if d.space == nil {
+		return
+	}
+	if err == nil {
+		clear(d.space.blocks)
+		d.space.blocks, d.space.used = d.space.blocks[:0], 0
+		workspaces.Put(d.space)
+	}
+	d.space, d.partial = nil, partial{Driver: d}
+}
 
 // room returns n free bytes of the arena, which stay free until keep.
 func (w *workspace) room(n int) []byte {

@@ -60,15 +60,17 @@ func Init(ctx context.Context, opts ...Option) (*Comm, error) {
 
 // A startup gathers what a rank needs before it can connect.
 type startup struct {
-	set      *params.Set
-	mesh     link.Config
-	launcher *launcher
-	memory   *pool.Pool
-	modules  []coll.Module
-	hosts    []int
-	crowding progress.Crowding
-	identity uint64 // of the job, for its keys
-	timeout  time.Duration
+	set           *params.Set
+	mesh          link.Config
+	launcher      *launcher
+	memory        *pool.Pool
+	suppliers     []coll.Supplier
+	hosts         []int
+	sharesMemory  []bool          // by rank: whether the transport that will reach it does
+	sharingRoutes map[string]bool // the same by transport
+	crowding      progress.Crowding
+	identity      uint64 // of the job, for its keys
+	timeout       time.Duration
 }
 
 func (s *startup) run(ctx context.Context) error {
@@ -80,7 +82,7 @@ func (s *startup) run(ctx context.Context) error {
 	if err := registry.CheckSelections(s.set); err != nil {
 		return err
 	}
-	if s.modules, err = coll.Open(s.set); err != nil {
+	if s.suppliers, err = coll.Open(s.set); err != nil {
 		return err
 	}
 	if s.memory, err = pool.Open(s.set, pool.WithComponent(poolName.Get(s.set))); err != nil {
@@ -98,7 +100,7 @@ func (s *startup) run(ctx context.Context) error {
 		job.GiveUp(rlimit.Explain(err))
 		return err
 	}
-	ours := addressList(nil).add(modulesField, describeModules(s.modules)).add(processorsField, processors.Describe())
+	ours := addressList(nil).add(suppliersField, describeSuppliers(s.suppliers)).add(processorsField, processors.Describe())
 	for _, route := range s.mesh.Routes {
 		ours = ours.add(route.Name, route.Transport.Addr())
 	}
@@ -135,7 +137,9 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 	if job.SocketPrefix != "" {
 		env.SocketPrefix = job.SocketPrefix + "." + strconv.Itoa(job.Rank)
 	}
+	s.sharingRoutes = map[string]bool{}
 	for _, component := range components {
+		s.sharingRoutes[component.Name] = slices.Contains(component.Abilities, transport.SharedMemory)
 		t, err := component.New(env)
 		switch {
 		case errors.Is(err, registry.ErrUnavailable):
@@ -157,7 +161,7 @@ func (s *startup) openTransports(components []transport.Component, job *boot.Job
 }
 
 // readAddresses fills in the routes, and checks that one leads to every rank. It also
-// keeps only the modules that every rank has, and finds out whether the job is crowded.
+// keeps only the suppliers that every rank has, and finds out whether the job is crowded.
 func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 	c := &s.mesh
 	descriptions := make([][]byte, len(lists))
@@ -166,16 +170,19 @@ func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 		if err != nil {
 			return fmt.Errorf("rank %d: %w", rank, err)
 		}
-		s.modules = commonModules(s.modules, rank, addrs[modulesField])
+		s.suppliers = commonSuppliers(s.suppliers, rank, addrs[suppliersField])
 		descriptions[rank] = addrs[processorsField]
-		delete(addrs, modulesField)
+		delete(addrs, suppliersField)
 		delete(addrs, processorsField)
 		reached := rank == c.Rank
 		ours := []string{"self"}
+		s.sharesMemory = append(s.sharesMemory, false)
 		for _, route := range c.Routes {
 			addr, ok := addrs[route.Name]
 			route.Addrs[rank] = addr
-			reached = reached || ok && route.Transport.Reaches(addr)
+			if !reached && ok && route.Transport.Reaches(addr) {
+				reached, s.sharesMemory[rank] = true, s.sharingRoutes[route.Name]
+			}
 			ours = append(ours, route.Name)
 		}
 		if !reached {

@@ -36,6 +36,7 @@ type job struct {
 	heap     *heap.Heap
 	messages *p2p.Endpoint
 	windows  *rma.Table
+	groups   *collective.Job
 	world    *collective.Group
 	poller   *progress.Poller
 	observer *observer
@@ -48,8 +49,8 @@ type job struct {
 
 // start puts the parts of a rank together, and returns the communicator of all ranks.
 func (s *startup) start(ctx context.Context) (*Comm, error) {
-	config := s.mesh
-	config.Poller, config.Credit = progress.NewPoller(progress.OpenRank(s.set, s.crowding)), p2p.Credit(s.set)
+	config, policy := s.mesh, progress.OpenRank(s.set, s.crowding)
+	config.Poller, config.Credit = progress.NewPoller(policy), p2p.Credit(s.set)
 	config.Hosts, config.Verbose, config.OnGone = s.hosts, verbose.Get(s.set), s.launcher.noteLoss
 	j := &job{set: s.set, launcher: s.launcher, mesh: link.New(config), routes: config.Routes, poller: config.Poller, heap: heap.New(s.memory), stopDumping: func() {}}
 	j.messages = p2p.New(s.set, j.mesh, j.heap)
@@ -58,9 +59,12 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	for rank := range j.mesh.Links {
 		j.mesh.Links[rank].SetHandlers(j.messages.Handler(rank), j.windows.Handler(rank))
 	}
-	groups := &collective.Job{Endpoint: j.messages, Poller: j.poller, Heap: j.heap, Modules: s.modules, Hosts: s.hosts, Quorum: quorum.Get(s.set)}
+	j.groups = &collective.Job{
+		Endpoint: j.messages, Poller: j.poller, Policy: policy, Heap: j.heap,
+		Suppliers: s.suppliers, Hosts: s.hosts, SharesMemory: s.sharesMemory, Quorum: quorum.Get(s.set),
+	}
 	var err error
-	if j.world, err = groups.World(config.Rank); err != nil {
+	if j.world, err = j.groups.World(config.Rank); err != nil {
 		return nil, errors.Join(err, j.close(""))
 	}
 
@@ -92,6 +96,7 @@ func (j *job) close(cause string) (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), linger.Get(j.set))
 		defer cancel()
 		err = errors.Join(j.messages.Close(), j.windows.Close(ctx), j.mesh.Close(ctx, cause), j.heap.Close())
+		j.groups.Close()
 	})
 	return err
 }

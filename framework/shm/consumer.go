@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -81,7 +82,7 @@ func (c *Consumer) lend(word uint64) (payload []byte, ok bool) {
 }
 
 func header(first *[lineSize]byte) transport.Header {
-	raceAcquire()
+	raceedge.Acquire()
 	return transport.Header{A: binary.LittleEndian.Uint64(first[8:]), B: binary.LittleEndian.Uint64(first[16:])}
 }
 
@@ -152,6 +153,6 @@ func (c *Consumer) release() {
 func (c *Consumer) publish() {
 	c.zeroConsumed(c.position)
 	c.publishAt = c.position + c.step
-	raceRelease()
+	raceedge.Release()
 	c.consumed.Store(c.position)
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
+	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -38,7 +39,7 @@ func (p *Producer) Written() uint64 { return p.position }
 // Consumed returns the position up to which the peer says that it has released records.
 // It says so at once for a note. Any goroutine may call it.
 func (p *Producer) Consumed() uint64 {
-	defer raceAcquire()
+	defer raceedge.Acquire()
 	return p.consumed.Load()
 }
 
@@ -69,7 +70,7 @@ func (p *Producer) write(h transport.Header, payload []byte, flag uint64) bool {
 	copy(first[shortPayloadAt:], payload)
 	binary.LittleEndian.PutUint64(first[8:], h.A)
 	binary.LittleEndian.PutUint64(first[16:], h.B)
-	raceRelease()
+	raceedge.Release()
 	firstWord(first).Store(word)
 	return true
 }

@@ -17,6 +17,8 @@ type Component = registry.Component[Constructor]
 const (
 	// Processes: it reaches other processes, not only its own address.
 	Processes registry.Ability = "processes"
+	// SharedMemory: it does so through shared memory, which collective calls may then use too.
+	SharedMemory registry.Ability = "shared-memory"
 	// PutGet: its connections are [Direct].
 	PutGet registry.Ability = "put-get"
 	// Attach: its connections are [Attacher]s.

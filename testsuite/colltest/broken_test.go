@@ -147,8 +147,8 @@ func TestEachFaultIsCaught(t *testing.T) {
 		all = append(all, suite.Fault{Component: name, Case: cmp.Or(f.name, f.kind.String()+"MatchesTheReference"), Says: f.says})
 	}
 	suite.Catch(t, all, func(name string) []suite.Case {
-		module, err := open(name, nil)
+		supplier, err := open(name, nil)
 		assert.NoError(t, err)
-		return cases(module)
+		return cases(supplier)
 	})
 }

@@ -22,18 +22,19 @@ func layouts(size int) [3][]int {
 	return hosts
 }
 
-// withoutInline returns a module whose algorithms run for data of every length.
-func withoutInline(m coll.Module) coll.Module {
+// withoutInline returns a supplier whose algorithms run for data of every length.
+func withoutInline(m coll.Supplier) coll.Supplier {
 	m.Algorithms = maps.Clone(m.Algorithms)
 	for kind, a := range m.Algorithms {
-		m.Algorithms[kind] = coll.Algorithm{Run: a.Run}
+		a.Inline = nil
+		m.Algorithms[kind] = a
 	}
 	return m
 }
 
-func matchesReference(t suite.T, module coll.Module, kind coll.Kind) {
-	random, direct := rand.New(rand.NewPCG(1, uint64(kind))), withoutInline(module)
-	run := func(m coll.Module, s shape) {
+func matchesReference(t suite.T, supplier coll.Supplier, kind coll.Kind) {
+	random, direct := rand.New(rand.NewPCG(1, uint64(kind))), withoutInline(supplier)
+	run := func(m coll.Supplier, s shape) {
 		if err := newTrial(random, s).check(m); err != nil {
 			t.Fatalf("%v: %v", s, err)
 		}
@@ -45,7 +46,7 @@ func matchesReference(t suite.T, module coll.Module, kind coll.Kind) {
 					s := shape{kind, hosts, random.IntN(size), count, smallElement, inPlace}
 					run(direct, s)
 					if i == 0 {
-						run(module, s)
+						run(supplier, s)
 					}
 				}
 			}
@@ -69,10 +70,10 @@ func matchesReference(t suite.T, module coll.Module, kind coll.Kind) {
 
 // sameBits reduces with an operator that is not associative, whose result therefore shows
 // how the operands were grouped, as rounding does.
-func sameBits(t suite.T, module coll.Module) {
-	module, supplied := withoutInline(module), false
+func sameBits(t suite.T, supplier coll.Supplier) {
+	supplier, supplied := withoutInline(supplier), false
 	for kind := coll.Reduce; kind <= coll.Exscan; kind++ {
-		if _, ok := module.Algorithms[kind]; !ok {
+		if !supplies(supplier, kind) {
 			continue
 		}
 		supplied = true
@@ -81,7 +82,7 @@ func sameBits(t suite.T, module coll.Module) {
 			var first []coll.Call
 			for range 8 {
 				calls := newTrial(rand.New(rand.NewPCG(2, 0)), s).calls
-				if _, err := collsim.Run([]coll.Module{module}, s.hosts, calls); err != nil {
+				if _, err := collsim.Run([]coll.Supplier{supplier}, s.hosts, calls); err != nil {
 					t.Fatalf("%v: %v", s, err)
 				}
 				if first == nil {
@@ -110,8 +111,8 @@ func compareBits(first, calls []coll.Call) error {
 	return nil
 }
 
-func equalInline(t suite.T, module coll.Module) {
-	for kind, a := range module.Algorithms {
+func equalInline(t suite.T, supplier coll.Supplier) {
+	for kind, a := range supplier.Algorithms {
 		if a.Inline == nil {
 			continue
 		}
@@ -126,4 +127,10 @@ func equalInline(t suite.T, module coll.Module) {
 			}
 		}
 	}
+}
+
+// supplies reports whether a component has an algorithm for a call, or has modules, which may.
+func supplies(s coll.Supplier, kind coll.Kind) bool {
+	_, ok := s.Algorithms[kind]
+	return ok || s.HasModules()
 }

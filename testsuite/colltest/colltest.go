@@ -23,40 +23,40 @@ import (
 // Run runs every case, as a subtest of t, on the component registered as name.
 func Run(t *testing.T, name string, opts ...params.Option) {
 	t.Helper()
-	module, err := open(name, opts)
+	supplier, err := open(name, opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	suite.Test(t, cases(module))
+	suite.Test(t, cases(supplier))
 }
 
 // Check runs the same cases as [Run] outside go test. Package conformance describes its result.
 func Check(ctx context.Context, name string, report func(conformance.Result), opts ...params.Option) error {
-	module, err := open(name, opts)
+	supplier, err := open(name, opts)
 	if err != nil {
 		return err
 	}
-	return suite.Check(ctx, cases(module), report)
+	return suite.Check(ctx, cases(supplier), report)
 }
 
-func open(name string, opts []params.Option) (coll.Module, error) {
+func open(name string, opts []params.Option) (coll.Supplier, error) {
 	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
 	if err != nil {
-		return coll.Module{}, err
+		return coll.Supplier{}, err
 	}
 	return coll.OpenComponent(set, name)
 }
 
-func cases(module coll.Module) (all []suite.Case) {
+func cases(supplier coll.Supplier) (all []suite.Case) {
 	for kind := range coll.Kind(coll.Supplied) {
 		all = append(all, suite.Case{Name: kind.String() + "MatchesTheReference", Run: func(t suite.T) {
-			if _, ok := module.Algorithms[kind]; !ok {
+			if !supplies(supplier, kind) {
 				t.Skipf("the component does not supply %v", kind)
 			}
-			matchesReference(t, module, kind)
+			matchesReference(t, supplier, kind)
 		}})
 	}
 	return append(all,
-		suite.Case{Name: "ReductionsGiveTheSameBitsEverywhere", Run: func(t suite.T) { sameBits(t, module) }},
-		suite.Case{Name: "InlineIsEqualOnAllRanks", Run: func(t suite.T) { equalInline(t, module) }})
+		suite.Case{Name: "ReductionsGiveTheSameBitsEverywhere", Run: func(t suite.T) { sameBits(t, supplier) }},
+		suite.Case{Name: "InlineIsEqualOnAllRanks", Run: func(t suite.T) { equalInline(t, supplier) }})
 }

@@ -16,15 +16,15 @@ import (
 
 // These tests count what the built-in components cost among more ranks than can be timed.
 
-func mustOpen(t *testing.T, name string, opts ...params.Option) coll.Module {
-	module, err := open(name, opts)
+func mustOpen(t *testing.T, name string, opts ...params.Option) coll.Supplier {
+	supplier, err := open(name, opts)
 	require.NoError(t, err)
-	return module
+	return supplier
 }
 
-func simulate(t *testing.T, module coll.Module, s shape) (collsim.Cost, []coll.Call) {
+func simulate(t *testing.T, supplier coll.Supplier, s shape) (collsim.Cost, []coll.Call) {
 	calls := newTrial(rand.New(rand.NewPCG(3, 0)), s).calls
-	cost, err := collsim.Run([]coll.Module{module}, s.hosts, calls)
+	cost, err := collsim.Run([]coll.Supplier{supplier}, s.hosts, calls)
 	require.NoError(t, err, s)
 	return cost, calls
 }
@@ -106,9 +106,9 @@ func TestBuiltInReductionsGroupTheirOperandsAlike(t *testing.T) {
 	for size := 1; size <= 13; size++ {
 		s := shape{coll.Allreduce, make([]int, size), 0, 40, wordElement, false}
 		_, want := simulate(t, tuned, s)
-		for _, module := range []coll.Module{tuned, withoutInline(tuned), withoutInline(mustOpen(t, "basic"))} {
+		for _, supplier := range []coll.Supplier{tuned, withoutInline(tuned), withoutInline(mustOpen(t, "basic"))} {
 			for _, s.kind = range []coll.Kind{coll.Allreduce, coll.Reduce} {
-				_, got := simulate(t, module, s)
+				_, got := simulate(t, supplier, s)
 				require.Equal(t, want[0].Recv, got[0].Recv, s)
 			}
 		}

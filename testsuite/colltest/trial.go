@@ -170,8 +170,8 @@ func (t *trial) addRank(send []byte, sendCounts []int, result []byte, recvCounts
 }
 
 // check makes the call, and describes the first byte that is wrong.
-func (t *trial) check(module coll.Module) error {
-	if _, err := collsim.Run([]coll.Module{module}, t.hosts, t.calls); err != nil {
+func (t *trial) check(supplier coll.Supplier) error {
+	if _, err := collsim.Run([]coll.Supplier{supplier}, t.hosts, t.calls); err != nil {
 		return err
 	}
 	for rank, got := range t.memory {

@@ -27,7 +27,7 @@ func init() {
 		Priority:  40,
 		Help:      "the plain transport within a host: shared memory, with two copies of every message",
 		Params:    settings.Decls(),
-		Abilities: []registry.Ability{transport.Processes, transport.Upgrade},
+		Abilities: []registry.Ability{transport.Processes, transport.SharedMemory, transport.Upgrade},
 		Check:     smcore.Check,
 		New: func(env transport.Env) (transport.Transport, error) {
 			return smcore.Open(env, settings, smcore.Extension{})

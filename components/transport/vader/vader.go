@@ -43,13 +43,15 @@ var (
 
 func init() {
 	transport.Register(transport.Component{
-		Name:      "vader",
-		Priority:  50,
-		Help:      "the fast transport within a host: shared memory, with large rings for busy peers and single copies",
-		Params:    append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin),
-		Abilities: []registry.Ability{transport.Processes, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade},
-		Check:     smcore.Check,
-		New:       open,
+		Name:     "vader",
+		Priority: 50,
+		Help:     "the fast transport within a host: shared memory, with large rings for busy peers and single copies",
+		Params:   append(settings.Decls(), boxSize, boxBudget, boxCount, boxThreshold, chunkSize, directMin),
+		Abilities: []registry.Ability{
+			transport.Processes, transport.SharedMemory, transport.PutGet, transport.Attach, transport.Latches, transport.Upgrade,
+		},
+		Check: smcore.Check,
+		New:   open,
 	})
 }
 

@@ -1,15 +1,12 @@
 package collective
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/link"
-	"github.com/gomca/gomca/framework/internal/p2p"
 	"github.com/gomca/gomca/framework/internal/ranks"
 	"github.com/gomca/gomca/framework/internal/wire"
 )
@@ -27,7 +24,10 @@ type state uint64
 func (s state) number() uint64  { return uint64(s >> 8) }
 func (s state) running() bool   { return uint8(s) != 0 }
 func (s state) kind() coll.Kind { return coll.Kind(s) - 1 }
-func (s state) tag() int        { return int(s.number() & (1<<31 - 1)) }
+func (s state) tag() int        { return int(s.number() & (wakeTag - 1)) }
+
+// wakeTag is added to the tag of a message that only wakes a rank; see [coll.Shared].
+const wakeTag = 1 << 30
 
 var (
 	errOverlap = errors.New("a collective call began while another was running on the same communicator; " +
@@ -68,6 +68,7 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 		recvHold.Release()
 		n.ctx = nil
 		g.state.Store(number << 8)
+		g.closeDriverIfIdle()
 	}()
 	if g.failedAt(number) {
 		return ErrBroken
@@ -87,10 +88,14 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 
 // CallName implements [p2p.Owner].
 func (g *Group) CallName(tag int) string {
-	if s := state(g.state.Load()); s.running() && s.tag() == tag {
-		return fmt.Sprintf("%v, collective call %d", s.kind(), tag)
+	s, number := state(g.state.Load()), tag&^wakeTag
+	switch {
+	case !s.running() || s.tag() != number:
+		return fmt.Sprintf("collective call %d", number)
+	case g.network.awaited != nil:
+		return fmt.Sprintf("%v, collective call %d, which lacks %s", s.kind(), number, ranks.Text(g.network.awaited()))
 	}
-	return fmt.Sprintf("collective call %d", tag)
+	return fmt.Sprintf("%v, collective call %d", s.kind(), number)
 }
 
 // failedAt reports whether a call, or an earlier one, is known to have failed.
@@ -116,64 +121,4 @@ func (g *Group) fail(number uint64, err error) error {
 	}
 	g.members.Tell(notice)
 	return err
-}
-
-// A network is the [coll.Network] of the call under way.
-type network struct {
-	messages        *p2p.Context
-	ctx             context.Context // the caller's
-	tag             int
-	sends, receives []pending
-}
-
-// A pending is a request that Wait has yet to wait for, and the rank at its other end.
-type pending struct {
-	p2p.Request
-	peer int
-}
-
-func (n *network) Exchange(to int, out []byte, from int, in []byte) (int, error) {
-	size, awaited, err := n.messages.Exchange(n.ctx, n.tag, to, out, from, in)
-	if err != nil {
-		err = explainTimeout(err, []int{awaited})
-	}
-	return size, err
-}
-
-func (n *network) StartSend(to int, buf []byte) {
-	n.sends = append(n.sends, pending{n.messages.Isend(n.ctx, to, n.tag, buf), to})
-}
-
-func (n *network) StartRecv(from int, buf []byte) {
-	n.receives = append(n.receives, pending{n.messages.Irecv(n.ctx, from, n.tag, buf), from})
-}
-
-// Wait waits for every pending request, and returns the bytes received and the first error. It never
-// waits long after a request has failed, since that aborts the others.
-func (n *network) Wait() (received int, first error) {
-	var awaited []int
-	for i, requests := range [...][]pending{n.receives, n.sends} {
-		for _, r := range requests {
-			status, err := r.Wait()
-			if err != nil {
-				first, awaited = cmp.Or(first, err), append(awaited, r.peer)
-			} else if i == 0 {
-				received += status.Size
-			}
-		}
-	}
-	n.sends, n.receives = n.sends[:0], n.receives[:0]
-	if first != nil {
-		first = explainTimeout(first, awaited)
-	}
-	return received, first
-}
-
-// explainTimeout adds to a missed deadline the ranks that the call was waiting for.
-func explainTimeout(err error, awaited []int) error {
-	if !errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-	slices.Sort(awaited)
-	return fmt.Errorf("%w while waiting for %s", err, ranks.Text(slices.Compact(awaited)))
 }

@@ -42,7 +42,7 @@ func newRanks(t *testing.T, size int) []*testRank {
 	}
 	for rank := range ranks {
 		mesh, h := pipes.Mesh(rank), heap.New(nil)
-		job := &Job{Endpoint: p2p.New(new(params.Set), mesh, h), Poller: mesh.Poller, Heap: h, Hosts: mesh.Hosts, Quorum: true}
+		job := &Job{Endpoint: p2p.New(new(params.Set), mesh, h), Poller: mesh.Poller, Heap: h, Hosts: mesh.Hosts, Quorum: true, SharesMemory: make([]bool, len(mesh.Hosts))}
 		for peer := range mesh.Links {
 			mesh.Links[peer].SetHandlers(job.Endpoint.Handler(peer), meshtest.Ignore)
 		}

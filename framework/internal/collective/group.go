@@ -8,6 +8,8 @@ package collective
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,12 +22,18 @@ import (
 
 // A Job is what all of a rank's groups share.
 type Job struct {
-	Endpoint *p2p.Endpoint
-	Poller   *progress.Poller
-	Heap     *heap.Heap
-	Modules  []coll.Module // the same on every rank
-	Quorum   bool          // only one side of a cut network may go on
-	Hosts    []int         // by world rank: a number that is equal on one host
+	Endpoint     *p2p.Endpoint
+	Poller       *progress.Poller
+	Heap         *heap.Heap
+	Suppliers    []coll.Supplier // the same on every rank
+	Quorum       bool            // only one side of a cut network may go on
+	Policy       progress.Policy // the poller's
+	SharesMemory []bool          // by world rank: whether the transport to it does
+	Hosts        []int           // by world rank: a number that is equal on one host
+
+	watcher  watcher
+	groupsMu sync.Mutex
+	groups   map[*Group]bool // those that are open
 }
 
 // A Group is one rank's part in a communicator.
@@ -35,8 +43,9 @@ type Group struct {
 	driver  *coll.Driver
 	network network
 
-	state  atomic.Uint64               // a state
-	notice atomic.Pointer[wire.Notice] // nil unless the group is broken
+	closing atomic.Bool
+	state   atomic.Uint64               // a state
+	notice  atomic.Pointer[wire.Notice] // nil unless the group is broken
 
 	stopElection atomic.Pointer[context.CancelFunc] // called when another Shrink has been decided, and by Close
 
@@ -48,6 +57,8 @@ type Group struct {
 // World returns the group of all ranks. It must be the job's first, so that every rank
 // gives it the same serial number.
 func (j *Job) World(rank int) (*Group, error) {
+	j.groups, j.watcher.poller = map[*Group]bool{}, j.Poller
+	j.Poller.Do(func() { j.watcher.source.Start(j.Poller, &j.watcher) })
 	g, err := j.newGroup()
 	if err != nil {
 		return nil, err
@@ -62,7 +73,7 @@ func (j *Job) World(rank int) (*Group, error) {
 
 // newGroup returns a group that must be opened or closed.
 func (j *Job) newGroup() (*Group, error) {
-	g := &Group{job: j}
+	g := &Group{job: j, network: network{job: j, sharesMemory: true}}
 	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) { g.members, g.network.messages = members, members.Context(p2p.Collectives) })
 	if err != nil {
 		return nil, err
@@ -75,9 +86,39 @@ func (g *Group) open(rank int, members []p2p.Member) {
 	hosts := make([]int, len(members))
 	for i, m := range members {
 		hosts[i] = g.job.Hosts[m.WorldRank]
+		g.network.sharesMemory = g.network.sharesMemory && (i == rank || g.job.SharesMemory[m.WorldRank])
 	}
-	g.driver = coll.NewDriver(g.job.Modules, &g.network, rank, hosts)
+	g.driver = coll.NewDriver(g.job.Suppliers, &g.network, rank, hosts)
 	g.members.Open(rank, members)
+	g.job.groupsMu.Lock()
+	defer g.job.groupsMu.Unlock()
+	g.job.groups[g] = true
+}
+
+// Close follows that of the endpoint, which has failed every call. It closes the groups' modules.
+func (j *Job) Close() {
+	j.groupsMu.Lock()
+	groups := slices.Collect(maps.Keys(j.groups))
+	j.groupsMu.Unlock()
+	for _, g := range groups {
+		g.closing.Store(true)
+		g.closeDriverIfIdle()
+	}
+}
+
+// closeDriverIfIdle is called by Close and at the end of each call, so that whichever comes last closes
+// the module. A call that begins once closing is set fails before it reaches the driver.
+func (g *Group) closeDriverIfIdle() {
+	if !g.closing.Load() || state(g.state.Load()).running() {
+		return
+	}
+	g.job.groupsMu.Lock()
+	open := g.job.groups[g]
+	delete(g.job.groups, g)
+	g.job.groupsMu.Unlock()
+	if open {
+		g.driver.Close()
+	}
 }
 
 // Close fails the group's calls and tells the other members, who take it for a death if died is set.
@@ -93,6 +134,8 @@ func (g *Group) Close(died bool) error {
 		g.election = nil
 		_ = e.child.Close(died) // it has no sends to drop
 	}
+	g.closing.Store(true)
+	g.closeDriverIfIdle()
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gomca/gomca/framework/coll"
@@ -27,7 +28,7 @@ type Cost struct {
 
 // Run makes calls[i] on rank i, which is on hosts[i]. It returns the first misuse of the
 // network, or else the ranks' errors.
-func Run(modules []coll.Module, hosts []int, calls []coll.Call) (Cost, error) {
+func Run(suppliers []coll.Supplier, hosts []int, calls []coll.Call) (Cost, error) {
 	n := &network{running: len(hosts), sends: map[pair][]*transfer{}, receives: map[pair][]*transfer{}}
 	n.changed.L = &n.mu
 	for i := range hosts {
@@ -39,7 +40,11 @@ func Run(modules []coll.Module, hosts []int, calls []coll.Call) (Cost, error) {
 	for i, r := range n.ranks {
 		all.Go(func() {
 			defer func() { r.finish(recover(), errs[i]) }()
-			errs[i] = coll.NewDriver(modules, r, i, hosts).Run(&calls[i])
+			driver := coll.NewDriver(suppliers, r, i, hosts)
+			defer driver.Close()
+			if _, errs[i] = driver.OpenModule(); errs[i] == nil {
+				errs[i] = driver.Run(&calls[i])
+			}
 		})
 	}
 	all.Wait()
@@ -211,4 +216,20 @@ func (r *rank) Exchange(to int, out []byte, from int, in []byte) (int, error) {
 		r.StartSend(to, out)
 	}
 	return r.wait(first)
+}
+
+func (r *rank) SharesMemory() bool { return true }
+
+// Watch does not poll, so that every wait for a word sleeps.
+func (r *rank) Watch(*atomic.Uint64, uint64) {}
+
+// Sleep and Wake trade a message.
+func (r *rank) Sleep(rank int, _ func() []int) error {
+	_, err := r.Exchange(-1, nil, rank, nil)
+	return err
+}
+
+func (r *rank) Wake(rank int) error {
+	_, err := r.Exchange(rank, nil, -1, nil)
+	return err
 }

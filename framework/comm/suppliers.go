@@ -10,13 +10,13 @@ import (
 )
 
 // Ranks that ran different algorithms would wait for each other for ever. But they may be
-// different programs, or read different files. So each publishes its coll modules, and the
+// different programs, or read different files. So each publishes its coll suppliers, and the
 // job uses those that all have with equal settings, in rank 0's order.
 
-// modulesField is where an address list has them. No transport has such a name.
-const modulesField = "/coll"
+// suppliersField is where an address list has them. No transport has such a name.
+const suppliersField = "/coll"
 
-// A module is published as the start of a digest of its name, and of one of its settings.
+// A supplier is published as the start of a digest of its name, and of one of its settings.
 const digestSize = 8
 
 func digest(text string) []byte {
@@ -24,21 +24,21 @@ func digest(text string) []byte {
 	return sum[:digestSize]
 }
 
-func describeModules(modules []coll.Module) (digests []byte) {
-	for _, m := range modules {
+func describeSuppliers(suppliers []coll.Supplier) (digests []byte) {
+	for _, m := range suppliers {
 		digests = slices.Concat(digests, digest(m.Name), digest(m.Settings))
 	}
 	return digests
 }
 
-// commonModules returns those of ours that a rank has too. Rank 0 gives them their order.
-func commonModules(ours []coll.Module, rank int, digests []byte) []coll.Module {
+// commonSuppliers returns those of ours that a rank has too. Rank 0 gives them their order.
+func commonSuppliers(ours []coll.Supplier, rank int, digests []byte) []coll.Supplier {
 	theirs := slices.Collect(slices.Chunk(digests, 2*digestSize))
-	position := func(m coll.Module) int {
+	position := func(m coll.Supplier) int {
 		name := digest(m.Name)
 		return slices.IndexFunc(theirs, func(d []byte) bool { return bytes.HasPrefix(d, name) })
 	}
-	ours = slices.DeleteFunc(ours, func(m coll.Module) bool {
+	ours = slices.DeleteFunc(ours, func(m coll.Supplier) bool {
 		i := position(m)
 		differs := i >= 0 && !bytes.HasSuffix(theirs[i], digest(m.Settings))
 		if differs {
@@ -48,7 +48,7 @@ func commonModules(ours []coll.Module, rank int, digests []byte) []coll.Module {
 		return i < 0 || differs
 	})
 	if rank == 0 {
-		slices.SortFunc(ours, func(a, b coll.Module) int { return position(a) - position(b) })
+		slices.SortFunc(ours, func(a, b coll.Supplier) int { return position(a) - position(b) })
 	}
 	return ours
 }

@@ -1,0 +1,13 @@
+//go:build race
+
+package raceedge
+
+import "sync/atomic"
+
+var edge atomic.Uint32
+
+// Release comes before the store that publishes.
+func Release() { edge.Add(1) }
+
+// Acquire comes after the load that finds it.
+func Acquire() { edge.Load() }
