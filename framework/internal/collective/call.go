@@ -26,7 +26,8 @@ func (s state) running() bool   { return uint8(s) != 0 }
 func (s state) kind() coll.Kind { return coll.Kind(s) - 1 }
 func (s state) tag() int        { return int(s.number() & (wakeTag - 1)) }
 
-// wakeTag is added to the tag of a message that only wakes a rank; see [coll.Shared].
+// wakeTag is the tag of a message that only wakes a rank; see [coll.Shared]. It has no call's number, since
+// the sleeper may be a call ahead of the rank that wakes it.
 const wakeTag = 1 << 30
 
 var (
@@ -88,7 +89,10 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 
 // CallName implements [p2p.Owner].
 func (g *Group) CallName(tag int) string {
-	s, number := state(g.state.Load()), tag&^wakeTag
+	s, number := state(g.state.Load()), tag
+	if tag == wakeTag {
+		number = s.tag()
+	}
 	switch {
 	case !s.running() || s.tag() != number:
 		return fmt.Sprintf("collective call %d", number)

@@ -82,7 +82,7 @@ func (n *network) SharesMemory() bool { return n.sharesMemory }
 
 func (n *network) Sleep(rank int, awaited func() []int) error {
 	n.job.Poller.Do(func() { n.awaited = awaited })
-	_, _, err := n.messages.Exchange(n.ctx, n.tag|wakeTag, -1, nil, rank, nil)
+	_, _, err := n.messages.Exchange(n.ctx, wakeTag, -1, nil, rank, nil)
 	n.job.Poller.Do(func() { n.awaited = nil })
 	if err == nil {
 		return nil
@@ -91,7 +91,7 @@ func (n *network) Sleep(rank int, awaited func() []int) error {
 }
 
 func (n *network) Wake(rank int) error {
-	_, _, err := n.messages.Exchange(n.ctx, n.tag|wakeTag, rank, nil, -1, nil)
+	_, _, err := n.messages.Exchange(n.ctx, wakeTag, rank, nil, -1, nil)
 	if err == nil {
 		return nil
 	}
