@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gomca/gomca/framework/internal/p2p"
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -19,6 +20,7 @@ type network struct {
 	pacer        progress.Pacer
 	watch        watch
 	awaited      func() []int // set during Sleep, inside the monitor
+	probeTimer   *time.Timer  // runs probeAwaited during Sleep
 
 	messages        *p2p.Context
 	ctx             context.Context // the caller's
@@ -79,21 +81,3 @@ func explainTimeout(err error, awaited []int) error {
 }
 
 func (n *network) SharesMemory() bool { return n.sharesMemory }
-
-func (n *network) Sleep(rank int, awaited func() []int) error {
-	n.job.Poller.Do(func() { n.awaited = awaited })
-	_, _, err := n.messages.Exchange(n.ctx, wakeTag, -1, nil, rank, nil)
-	n.job.Poller.Do(func() { n.awaited = nil })
-	if err == nil {
-		return nil
-	}
-	return explainTimeout(err, append(awaited(), rank))
-}
-
-func (n *network) Wake(rank int) error {
-	_, _, err := n.messages.Exchange(n.ctx, wakeTag, rank, nil, -1, nil)
-	if err == nil {
-		return nil
-	}
-	return explainTimeout(err, []int{rank})
-}
