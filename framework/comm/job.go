@@ -62,6 +62,7 @@ func (s *startup) start(ctx context.Context) (*Comm, error) {
 	j.groups = &collective.Job{
 		Endpoint: j.messages, Poller: j.poller, Policy: policy, Heap: j.heap,
 		Suppliers: s.suppliers, Hosts: s.hosts, SharesMemory: s.sharesMemory, Quorum: quorum.Get(s.set),
+		NotesServed: j.launcher != nil && j.launcher.watch.Summary,
 	}
 	var err error
 	if j.world, err = j.groups.World(config.Rank); err != nil {

@@ -21,7 +21,8 @@ type Stats struct {
 	// It leaves out about the first microsecond of each wait. The rank that waits least is the
 	// one that the others wait for.
 	Waited time.Duration
-	// Collectives names the coll component that supplies each call, such as "Bcast".
+	// Collectives names the coll component that supplies each call, such as "Bcast". It changes
+	// when a communicator has made enough calls to be given shared memory.
 	Collectives map[string]string
 	// Caches describes each registration cache of the transports: its index, hits, misses,
 	// evictions and the bytes that it holds.
@@ -32,7 +33,8 @@ type Stats struct {
 	_ struct{}
 }
 
-// PeerStats counts the traffic with one rank, in all communicators and collective calls included:
+// PeerStats counts the traffic with one rank, in all communicators. That includes the messages of
+// collective calls, but not the data that the coll component sm moves, which needs none:
 //
 //	Rank              the peer
 //	Transport         the component in use; empty until the first contact

@@ -57,6 +57,11 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 			return p.Context.Group() != c.comm.members || p.Context == c.comm.members.Context(p2p.Messages)
 		})
 		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
+		for _, rank := range c.comm.group.Awaited() {
+			if need := []int{c.comm.WorldRank(rank)}; !slices.ContainsFunc(d.Needs, func(n []int) bool { return slices.Equal(n, need) }) {
+				d.Needs = append(d.Needs, need)
+			}
+		}
 	case waitAllCall:
 		own := p2p.PendingOf(pending, c.requests)
 		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
@@ -150,7 +155,7 @@ func (c *call) caller() string {
 
 // summary returns the rank's totals.
 func (j *job) summary() *monitor.Summary {
-	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited()}
+	s := &monitor.Summary{Elapsed: time.Since(j.started), Waited: j.waited(), Collectives: j.groups.Served()}
 	for rank := range len(j.mesh.Links) {
 		peer := j.world.Members().Stats(rank)
 		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent

@@ -83,6 +83,7 @@ type Summary struct {
 	MessagesSent, MessagesReceived uint64
 	BytesSent, BytesReceived       uint64
 	Paths                          []string // each a transport and a copy path, as in "vader/cma"
+	Collectives                    []string // the coll components that have served calls
 	Closed                         bool
 }
 

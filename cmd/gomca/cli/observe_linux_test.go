@@ -39,6 +39,23 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 		case 2:
 			_, err = c.Recv(ctx, comm.AnySource, 0, nil)
 		}
+	case "shared", "behind": // the second until rank 0's input ends
+		for i := 0; i < 16 && err == nil; i++ {
+			err = c.Barrier(ctx)
+		}
+		switch {
+		case task == "shared":
+		case c.Rank() == 0: // it sleeps for rank 1, which is merely late
+			go func() { _, _ = io.Copy(io.Discard, os.Stdin); _ = c.Send(ctx, 2, 0, nil) }()
+		case c.Rank() == 1:
+			for found := false; !found && err == nil; time.Sleep(10 * time.Millisecond) {
+				_, found, err = c.Iprobe(2, 0)
+			}
+		case c.Rank() == 2:
+			_, err = c.Recv(ctx, 0, 0, nil)
+			err = errors.Join(err, c.Send(ctx, 1, 0, nil))
+		}
+		err = errors.Join(err, c.Barrier(ctx))
 	case "slow":
 		go func() { _, _ = c.Recv(ctx, c.Rank(), 0, nil) }() // a listener, until Close
 		for i := 0; i < 5 && err == nil; i++ {
@@ -102,15 +119,32 @@ func TestDumpCallsAChainOfWaitsNoDeadlock(t *testing.T) {
 	assert.NotContains(t, dump, "deadlock")
 }
 
+func TestDumpNamesADeadlockBehindALateRank(t *testing.T) {
+	t.Parallel()
+	dump := dumpUntil(t, "behind", "deadlock: rank 0 waits for rank 2, which waits for rank 0")
+	assert.Contains(t, dump, "which lacks ranks 1, 2")
+}
+
+func TestReportNamesTheCollComponent(t *testing.T) {
+	t.Parallel()
+	for component, args := range map[string][]string{"sm": {"--report"}, "tuned": {"--report", "--mca", "coll", "^sm"}} {
+		p := newJob(t, "shared", args...)
+		p.start()
+		lines, status := p.finish()
+		require.Zero(t, status, lines)
+		assert.Regexp(t, `B\) +`+component+` +vader/eager`, lines[1])
+	}
+}
+
 func TestReportNamesASlowRank(t *testing.T) {
 	t.Parallel()
-	p := newJob(t, "slow", "--report")
+	p := newJob(t, "slow", "--report", "--mca", "coll", "^sm")
 	p.start()
 	lines, status := p.finish()
 	require.Zero(t, status, lines)
 	require.Len(t, lines, 5)
-	assert.Regexp(t, `^RANK +ELAPSED +WAITING +SENT +RECEIVED +COPY PATHS`, lines[0])
-	assert.Regexp(t, `^2 +\S+ +\S+ \(\d+%\) .* \d+ \(5 MiB\) +.*vader/eager`, lines[3])
+	assert.Regexp(t, `^RANK +ELAPSED +WAITING +SENT +RECEIVED +COLLECTIVES +COPY PATHS`, lines[0])
+	assert.Regexp(t, `^2 +\S+ +\S+ \(\d+%\) .* \d+ \(5 MiB\) +tuned +.*vader/eager`, lines[3])
 	assert.Contains(t, lines[4], "rank 1 is slow")
 }
 

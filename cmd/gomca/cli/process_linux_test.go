@@ -92,7 +92,7 @@ func beRank(task string) error {
 		panicLate(ctx, c)
 	case "cascade":
 		cascade(ctx, c)
-	case "deadlock", "chain", "slow", "calls":
+	case "deadlock", "chain", "slow", "calls", "shared", "behind":
 		err = beObserved(ctx, c, task)
 	case stageIdle:
 		reach(stageIdle, false)

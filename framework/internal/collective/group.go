@@ -30,10 +30,12 @@ type Job struct {
 	Policy       progress.Policy // the poller's
 	SharesMemory []bool          // by world rank: whether the transport to it does
 	Hosts        []int           // by world rank: a number that is equal on one host
+	NotesServed  bool            // Served will be called
 
 	watcher  watcher
 	groupsMu sync.Mutex
 	groups   map[*Group]bool // those that are open
+	served   map[string]bool // the components of those that have closed
 }
 
 // A Group is one rank's part in a communicator.
@@ -57,7 +59,7 @@ type Group struct {
 // World returns the group of all ranks. It must be the job's first, so that every rank
 // gives it the same serial number.
 func (j *Job) World(rank int) (*Group, error) {
-	j.groups, j.watcher.poller = map[*Group]bool{}, j.Poller
+	j.groups, j.served, j.watcher.poller = map[*Group]bool{}, map[string]bool{}, j.Poller
 	j.Poller.Do(func() { j.watcher.source.Start(j.Poller, &j.watcher) })
 	g, err := j.newGroup()
 	if err != nil {
@@ -114,6 +116,9 @@ func (g *Group) closeDriverIfIdle() {
 	}
 	g.job.groupsMu.Lock()
 	open := g.job.groups[g]
+	if open {
+		g.addServed(g.job.served)
+	}
 	delete(g.job.groups, g)
 	g.job.groupsMu.Unlock()
 	if open {

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,15 +21,19 @@ func Add(earlier, later monitor.Summary) monitor.Summary {
 	later.BytesSent += earlier.BytesSent
 	later.MessagesReceived += earlier.MessagesReceived
 	later.BytesReceived += earlier.BytesReceived
-	later.Paths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Paths, later.Paths))))
+	later.Paths, later.Collectives = union(earlier.Paths, later.Paths), union(earlier.Collectives, later.Collectives)
 	return later
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // Report returns a table of the ranks' totals, and names the ranks that held up the others.
 func Report(ranks []monitor.Summary) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "RANK\tELAPSED\tWAITING\tSENT\tRECEIVED\tCOPY PATHS")
+	fmt.Fprintln(table, "RANK\tELAPSED\tWAITING\tSENT\tRECEIVED\tCOLLECTIVES\tCOPY PATHS")
 	var unclosed []int
 	level := listeners(ranks)
 	for rank, s := range ranks {
@@ -36,8 +41,9 @@ func Report(ranks []monitor.Summary) string {
 			unclosed = append(unclosed, rank)
 		}
 		if s.Elapsed > 0 {
-			fmt.Fprintf(table, "%d\t%v\t%v (%d%%)\t%s\t%s\t%s\n", rank, round(s.Elapsed), round(s.Waited[level]), 100*s.Waited[level]/s.Elapsed,
-				traffic(s.MessagesSent, s.BytesSent), traffic(s.MessagesReceived, s.BytesReceived), strings.Join(s.Paths, " "))
+			fmt.Fprintf(table, "%d\t%v\t%v (%d%%)\t%s\t%s\t%s\t%s\n", rank, round(s.Elapsed), round(s.Waited[level]), 100*s.Waited[level]/s.Elapsed,
+				traffic(s.MessagesSent, s.BytesSent), traffic(s.MessagesReceived, s.BytesReceived),
+				cmp.Or(strings.Join(s.Collectives, ","), "-"), strings.Join(s.Paths, " "))
 		}
 	}
 	_ = table.Flush() // a strings.Builder never fails
