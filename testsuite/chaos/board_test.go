@@ -54,7 +54,7 @@ func (s *series) has(n int64) bool {
 	}
 }
 
-// A rankBoard is written by its rank, but for killed and leaving.
+// A rankBoard is written by its rank, but for killed, leaving and the counts of kills and stops.
 type rankBoard struct {
 	// Each is set before what it announces, so no error can come ahead of it.
 	killed, leaving, closing atomic.Bool
@@ -65,6 +65,7 @@ type rankBoard struct {
 	collected atomic.Bool  // it has made its last collective call
 	shrunk    atomic.Bool  // and its last Shrink
 	entered   atomic.Int64 // collective calls begun
+	inShared  atomic.Bool  // it is in a call of the coll component sm, and none has failed
 
 	counts [counters]atomic.Int64
 	views  [ranks]atomic.Int64 // that it has or is asking for, by owner
@@ -110,6 +111,10 @@ const (
 	accesses
 	views
 	collectives
+	sharedCalls
+	sharedKills
+	sharedStops
+	sharedCancellations
 	shrinks
 	bySelf
 	bySM
@@ -123,7 +128,8 @@ const (
 )
 
 var counterNames = [counters]string{
-	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives", "shrinks",
+	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives",
+	"collectives in shared memory", "kills in those", "stops in those", "cancellations in those", "shrinks",
 	"self", "sm", "vader", "tcp", "eager", "pipeline", "attach", "cma",
 }
 

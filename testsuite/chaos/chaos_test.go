@@ -70,6 +70,9 @@ func TestChaos(t *testing.T) {
 		}()
 	}
 	t.Log(&total)
+	if total.jobs >= len(jobKinds) && !*same {
+		assert.NotZero(t, total.counts[sharedCalls], counterNames[sharedCalls])
+	}
 	// A short run may by chance miss a rare path; a long one may not.
 	if total.kills >= 200 && !*same && noCMA == nil {
 		for c, name := range counterNames {

@@ -15,7 +15,7 @@ func (r *rank) callCollectives() {
 	d := r.plan.dice("collectives", r.Rank())
 	var failure error
 	for n := int64(0); r.board.calls.has(n) && !errors.Is(failure, comm.ErrClosed); n++ {
-		err := r.callCollective(d, n)
+		err := r.callCollective(d, n, failure == nil)
 		if failure != nil && !errors.Is(err, comm.ErrBroken) && !errors.Is(err, comm.ErrClosed) {
 			r.failf("call %d gave %v, though the one before failed with: %v", n, err, failure)
 		}
@@ -26,7 +26,7 @@ func (r *rank) callCollectives() {
 	r.own.collected.Store(true)
 }
 
-func (r *rank) callCollective(d dice, n int64) error {
+func (r *rank) callCollective(d dice, n int64, intact bool) error {
 	agreed := r.plan.dice("call", int(n))
 	most := longest(r.plan.setups[:]...)
 	c := collective{rank: r, number: int(n), root: agreed.IntN(ranks), block: agreed.size(min(agreed.sizeClass(most), most/ranks))}
@@ -42,7 +42,16 @@ func (r *rank) callCollective(d dice, n int64) error {
 
 	r.own.entered.Store(n + 1)
 	name := pick(agreed, "Barrier", "Bcast", "Gather", "Scatter", "Allgather", "Alltoall", "Reduce", "Allreduce")
+	shared := intact && r.Stats().Collectives[name] == "sm"
+	r.own.inShared.Store(shared)
 	want, err := c.call(ctx, name, in.bytes, out.bytes)
+	r.own.inShared.Store(false)
+	switch {
+	case shared && err == nil:
+		r.own.counts[sharedCalls].Add(1)
+	case shared && errors.Is(err, ctx.Context.Err()):
+		r.own.counts[sharedCancellations].Add(1)
+	}
 	defer ctx.cancel()
 	switch secondHand := errors.Is(err, comm.ErrAborted) || errors.Is(err, comm.ErrBroken); {
 	case err == nil:

@@ -160,6 +160,9 @@ func (j *job) torment() error {
 	if err := j.await("collective calls advance", func() bool { return j.board.calls.Load() >= calls }); err != nil {
 		return err
 	}
+	for range calls / 6 { // by now the ranks are in the midst of their calls
+		j.stop(d, pick(d, living...))
+	}
 	for survivors := 2 + d.IntN(2); len(living) > survivors; living = living[1:] {
 		if len(living) == survivors+1 && d.oneIn(3) { // the last goes while the others drain and close
 			j.end()
@@ -205,10 +208,17 @@ func (j *job) note(what string, rank int, count *int) {
 	j.history = append(j.history, fmt.Sprint(what, " ", rank))
 }
 
+// countIfShared counts a fault that has found a rank in a call of the coll component sm.
+func (j *job) countIfShared(rank int, c counter) {
+	b := &j.board.ranks[rank]
+	b.counts[c].Add(toInt(b.inShared.Load()))
+}
+
 func (j *job) kill(rank int) {
 	j.board.ranks[rank].killed.Store(true)
 	if j.processes[rank].cmd.Process.Kill() == nil {
 		j.note("kill", rank, &j.tally.kills)
+		j.countIfShared(rank, sharedKills)
 	}
 }
 
@@ -217,6 +227,7 @@ func (j *job) stop(d dice, rank int) {
 	if p.resume.IsZero() && p.cmd.Process.Signal(syscall.SIGSTOP) == nil {
 		p.resume = time.Now().Add(pause)
 		j.note("stop", rank, &j.tally.stops)
+		j.countIfShared(rank, sharedStops)
 	}
 }
 

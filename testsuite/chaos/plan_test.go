@@ -25,6 +25,7 @@ type plan struct {
 	name    string
 	setups  [ranks]setup
 	starves bool // some ranks run out of descriptors
+	warm    bool // the ranks make enough collective calls for sm before the faults begin
 }
 
 var (
@@ -47,7 +48,7 @@ var tinyLimits = map[string]string{
 func newPlan(seed uint64) plan {
 	p := plan{seed: seed, name: jobKinds[seed%uint64(len(jobKinds))]}
 	d := p.dice("setups")
-	p.starves = seed%3 == 0
+	p.starves, p.warm = seed%3 == 0, seed%5 != 0
 	for rank := range p.setups {
 		s := setup{transports: []string{"vader"}, mechanism: p.name, tiny: seed%2 == 1, threads: pick(d, 1, 2, 4)}
 		switch p.name {

@@ -87,6 +87,9 @@ func (r *rank) join(number int, rendezvous, secret string) {
 	r.must(err)
 	r.shrinking, err = r.Dup(context.Background())
 	r.must(err)
+	for i := 0; r.plan.warm && i < 16; i++ {
+		r.must(r.Barrier(context.Background()))
+	}
 	r.own.joined.Store(true)
 }
 
