@@ -79,6 +79,9 @@ func sameBits(t suite.T, supplier coll.Supplier) {
 		supplied = true
 		for size := 1; size <= maxRanks; size++ {
 			s := shape{kind, layouts(size)[1], size / 2, 50, wordElement, false}
+			if supplier.HasModules() && size%3 != 0 { // a module may need one host
+				s.hosts = layouts(size)[0]
+			}
 			var first []coll.Call
 			for range 8 {
 				calls := newTrial(rand.New(rand.NewPCG(2, 0)), s).calls

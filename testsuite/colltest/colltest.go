@@ -8,10 +8,15 @@
 // several hosts, with empty, uneven and long blocks, with buffers that are the same, and with
 // an operator that does not commute. A case is skipped if the component does not supply its
 // call. Parameters come from the options alone, never from files or the environment.
+//
+// A component that has modules gets one before each call, and has further cases. They make
+// series of calls on one module, with ranks that come late, with mismatched and invalid
+// arguments, with operators that are yet to be identified, and with shared memory refused.
 package colltest
 
 import (
 	"context"
+	"strconv"
 	"testing"
 
 	"github.com/gomca/gomca/framework/coll"
@@ -40,7 +45,9 @@ func Check(ctx context.Context, name string, report func(conformance.Result), op
 }
 
 func open(name string, opts []params.Option) (coll.Supplier, error) {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	// The simulated ranks draw on one budget of shared memory, which must not be what limits them.
+	defaults := []params.Option{params.Isolated(), params.With("coll_shared_limit", strconv.Itoa(1<<40))}
+	set, err := params.Load(append(defaults, opts...)...)
 	if err != nil {
 		return coll.Supplier{}, err
 	}
@@ -55,6 +62,9 @@ func cases(supplier coll.Supplier) (all []suite.Case) {
 			}
 			matchesReference(t, supplier, kind)
 		}})
+	}
+	if supplier.HasModules() {
+		all = append(all, moduleCases(supplier)...)
 	}
 	return append(all,
 		suite.Case{Name: "ReductionsGiveTheSameBitsEverywhere", Run: func(t suite.T) { sameBits(t, supplier) }},

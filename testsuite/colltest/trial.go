@@ -71,7 +71,11 @@ func newTrial(random *rand.Rand, s shape) *trial {
 	case s.kind >= coll.Reduce:
 		t.planReduction()
 	case s.kind >= coll.Alltoall:
-		t.planAlltoall()
+		var counts [][]int
+		for range s.hosts {
+			counts = append(counts, t.counts())
+		}
+		t.planAlltoall(counts)
 	default:
 		t.planMove()
 	}
@@ -100,11 +104,10 @@ func (t *trial) planMove() {
 	}
 }
 
-func (t *trial) planAlltoall() {
-	var counts [][]int
+// planAlltoall takes the counts that each rank sends.
+func (t *trial) planAlltoall(counts [][]int) {
 	var blocks [][][]byte
 	for from := range t.hosts {
-		counts = append(counts, t.counts())
 		blocks = append(blocks, t.blocks(counts[from]))
 	}
 	for rank := range t.hosts {
@@ -174,6 +177,11 @@ func (t *trial) check(supplier coll.Supplier) error {
 	if _, err := collsim.Run([]coll.Supplier{supplier}, t.hosts, t.calls); err != nil {
 		return err
 	}
+	return t.verify()
+}
+
+// verify describes the first byte that is wrong after the call.
+func (t *trial) verify() error {
 	for rank, got := range t.memory {
 		if bytes.Equal(got, t.want[rank]) {
 			continue

@@ -8,6 +8,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -29,10 +31,35 @@ type Cost struct {
 // Run makes calls[i] on rank i, which is on hosts[i]. It returns the first misuse of the
 // network, or else the ranks' errors.
 func Run(suppliers []coll.Supplier, hosts []int, calls []coll.Call) (Cost, error) {
+	return Job{Suppliers: suppliers, Hosts: hosts}.Run(func(p Process) error { return p.Run(&calls[p.Rank()]) })
+}
+
+// A Job is the ranks of one communicator.
+type Job struct {
+	Suppliers []coll.Supplier
+	// Hosts has the host of each rank.
+	Hosts []int
+	// Unshared are the ranks whose transport shares no memory.
+	Unshared []int
+}
+
+// A Process is one rank of a running job.
+type Process struct {
+	*coll.Driver
+	// HasModule says whether the communicator got a module when the job began.
+	HasModule bool
+
+	rank *rank
+}
+
+// Run offers the communicator to the suppliers' modules, runs a program on each rank, and closes the
+// communicator. It returns the first misuse of the network, or else the ranks' errors.
+func (j Job) Run(program func(Process) error) (Cost, error) {
+	hosts := j.Hosts
 	n := &network{running: len(hosts), sends: map[pair][]*transfer{}, receives: map[pair][]*transfer{}}
 	n.changed.L = &n.mu
 	for i := range hosts {
-		n.ranks = append(n.ranks, &rank{network: n, number: i})
+		n.ranks = append(n.ranks, &rank{network: n, number: i, unshared: slices.Contains(j.Unshared, i)})
 		n.cost.Bytes = append(n.cost.Bytes, make([]int, len(hosts)))
 	}
 	errs := make([]error, len(hosts))
@@ -40,10 +67,10 @@ func Run(suppliers []coll.Supplier, hosts []int, calls []coll.Call) (Cost, error
 	for i, r := range n.ranks {
 		all.Go(func() {
 			defer func() { r.finish(recover(), errs[i]) }()
-			driver := coll.NewDriver(suppliers, r, i, hosts)
-			defer driver.Close()
-			if _, errs[i] = driver.OpenModule(); errs[i] == nil {
-				errs[i] = driver.Run(&calls[i])
+			p := Process{Driver: coll.NewDriver(j.Suppliers, r, i, hosts), rank: r}
+			defer p.Close()
+			if p.HasModule, errs[i] = p.OpenModule(); errs[i] == nil {
+				errs[i] = program(p)
 			}
 		})
 	}
@@ -54,7 +81,24 @@ func Run(suppliers []coll.Supplier, hosts []int, calls []coll.Call) (Cost, error
 	return n.cost, errors.Join(errs...)
 }
 
-type pair struct{ from, to int }
+// Pause returns when no other rank can go on, because each waits, pauses or has finished.
+func (p Process) Pause() {
+	r := p.rank
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.paused = append(r.paused, r)
+	r.stopLocked()
+	for slices.Contains(r.paused, r) && r.fault == nil {
+		r.changed.Wait()
+	}
+}
+
+// A pair names an ordered stream of messages. Wake-ups have one of their own, so that a lost or surplus
+// one is a deadlock, and is never taken for data.
+type pair struct {
+	from, to int
+	wakes    bool
+}
 
 type network struct {
 	mu              sync.Mutex // guards the network and its ranks
@@ -62,6 +106,7 @@ type network struct {
 	ranks           []*rank
 	sends, receives map[pair][]*transfer // not yet matched
 	running         int                  // ranks that neither wait nor have finished
+	paused          []*rank
 	fault           error
 	cost            Cost
 }
@@ -78,7 +123,12 @@ type transfer struct {
 }
 
 func (t *transfer) String() string {
-	if t.isSend {
+	switch {
+	case t.wakes && t.isSend:
+		return fmt.Sprintf("rank %d wakes rank %d", t.from, t.to)
+	case t.wakes:
+		return fmt.Sprintf("rank %d sleeps until rank %d publishes", t.to, t.from)
+	case t.isSend:
 		return fmt.Sprintf("rank %d sends %d bytes to rank %d", t.from, len(t.buf), t.to)
 	}
 	return fmt.Sprintf("rank %d receives from rank %d", t.to, t.from)
@@ -87,11 +137,12 @@ func (t *transfer) String() string {
 // A rank is one rank's [coll.Network].
 type rank struct {
 	*network
-	number  int
-	round   int
-	started []*transfer
-	awaited int // the transfers that it waits for and that are not done
-	waiting []*transfer
+	number   int
+	unshared bool
+	round    int
+	started  []*transfer
+	awaited  int // the transfers that it waits for and that are not done
+	waiting  []*transfer
 }
 
 func (n *network) failLocked(format string, args ...any) {
@@ -152,6 +203,12 @@ func (n *network) stopLocked() {
 	if n.running--; n.running > 0 {
 		return
 	}
+	if len(n.paused) > 0 {
+		n.paused = n.paused[1:]
+		n.running++
+		n.changed.Broadcast()
+		return
+	}
 	var stuck []string
 	for _, r := range n.ranks {
 		if i := slices.IndexFunc(r.waiting, func(t *transfer) bool { return !t.done }); i >= 0 {
@@ -201,9 +258,9 @@ func (r *rank) finish(panicked any, err error) {
 	r.stopLocked()
 }
 
-func (r *rank) StartSend(to int, buf []byte) { r.start(pair{r.number, to}, buf, true) }
+func (r *rank) StartSend(to int, buf []byte) { r.start(pair{from: r.number, to: to}, buf, true) }
 
-func (r *rank) StartRecv(from int, buf []byte) { r.start(pair{from, r.number}, buf, false) }
+func (r *rank) StartRecv(from int, buf []byte) { r.start(pair{from: from, to: r.number}, buf, false) }
 
 func (r *rank) Wait() (int, error) { return r.wait(0) }
 
@@ -218,18 +275,27 @@ func (r *rank) Exchange(to int, out []byte, from int, in []byte) (int, error) {
 	return r.wait(first)
 }
 
-func (r *rank) SharesMemory() bool { return true }
+func (r *rank) SharesMemory() bool { return !r.unshared }
 
-// Watch does not poll, so that every wait for a word sleeps.
-func (r *rank) Watch(*atomic.Uint64, uint64) {}
+// Watch polls in half of the waits, so that some end without sleep and others race with the publisher.
+func (r *rank) Watch(word *atomic.Uint64, value uint64) {
+	for polls := rand.IntN(16) - 7; polls > 0 && word.Load() < value; polls-- {
+		runtime.Gosched()
+	}
+}
 
-// Sleep and Wake trade a message.
 func (r *rank) Sleep(rank int, _ func() []int) error {
-	_, err := r.Exchange(-1, nil, rank, nil)
-	return err
+	return r.wakeUp(pair{from: rank, to: r.number, wakes: true}, false)
 }
 
 func (r *rank) Wake(rank int) error {
-	_, err := r.Exchange(rank, nil, -1, nil)
+	return r.wakeUp(pair{from: r.number, to: rank, wakes: true}, true)
+}
+
+// wakeUp makes one side of a wake-up, and waits for the other.
+func (r *rank) wakeUp(p pair, isSend bool) error {
+	first := len(r.started)
+	r.start(p, nil, isSend)
+	_, err := r.wait(first)
 	return err
 }
