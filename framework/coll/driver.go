@@ -26,6 +26,7 @@ type Driver struct {
 	// These belong to the call under way.
 	args                     Args
 	sendOffsets, recvOffsets []int
+	agreement                agreement
 	comparison               Comparison
 	route                    route
 	partial                  partial
@@ -104,8 +105,9 @@ const maxBcastBytes = 16 << 30
 // an error that does not match [ErrMismatch], the ranks may be at different calls, and
 // sends and receives may still be pending in the network.
 func (d *Driver) Run(c *Call) error {
-	var a agreement
-	err := d.run(c, &a)
+	a := &d.agreement
+	*a = agreement{}
+	err := d.run(c, a)
 	if err == nil && d.module == nil {
 		err = d.countCall(a.long)
 	}

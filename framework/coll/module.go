@@ -61,7 +61,7 @@ type Comparison struct {
 	// Signature is this rank's.
 	Signature Signature
 
-	all     signature // of the ranks that have been added
+	all     *signature // of this rank, and those that have been added
 	summed  bool
 	differs bool
 	added   int
@@ -92,7 +92,7 @@ func (c *Comparison) Runs() bool {
 // data of other components' algorithms.
 func (d *Driver) compareInModule(a *agreement, inModule bool) (settled bool, err error) {
 	c := &d.comparison
-	c.Args, c.all, c.summed, c.differs, c.added = nil, a.signature, a.summed(), false, 0
+	c.Args, c.all, c.summed, c.differs, c.added = nil, &a.signature, a.summed(), false, 0
 	if inModule && a.kind != objection && a.kind != Barrier {
 		c.Args, c.Kind = &d.args, kinds[a.kind].algorithm
 	}
@@ -104,8 +104,8 @@ func (d *Driver) compareInModule(a *agreement, inModule bool) (settled bool, err
 		return false, fmt.Errorf("coll component %s has compared the signatures of %d other ranks, of %d", d.moduleOf, c.added, d.size-1)
 	}
 	settled = c.Runs() || a.kind == Barrier && !c.differs
-	if settled {
-		a.signature = c.all
+	if !settled {
+		a.signature = decodeSignature((*[signatureSize]byte)(&c.Signature))
 	}
 	return settled, nil
 }

@@ -27,7 +27,7 @@ func openSegment(h handle) *shm.Segment {
 	if err != nil {
 		return nil
 	}
-	defer unix.Close(path)
+	defer func() { _ = unix.Close(path) }()
 	var stat unix.Stat_t
 	if err := unix.Fstat(path, &stat); err != nil || stat.Dev != h.device || stat.Ino != h.inode {
 		return nil

@@ -2,6 +2,7 @@ package sm
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,52 +17,59 @@ const idlePeriod = 500 * time.Millisecond
 // call's, which the finished words say.
 type idleWatch struct {
 	module *module
+	// Entered is the first step of the latest call, or 0 while the timer is stopped. The timer claims the
+	// chunks by setting it to 0, and a call that finds that waits for mu.
+	entered atomic.Uint64
+	failed  atomic.Bool // a call has, so no other will come
 
-	mu      sync.Mutex // held while the chunks are discarded
-	entered uint64     // the first step of the latest call
-	seen    uint64     // entered, when the timer last fired
-	timer   *time.Timer
-	running bool // the timer is
-	closed  bool
+	mu     sync.Mutex // held while the chunks are discarded
+	seen   uint64     // entered, when the timer last fired
+	timer  *time.Timer
+	closed bool
 }
 
 // enter is called before a call writes anything.
 func (w *idleWatch) enter(step uint64) {
-	w.mu.Lock()
-	w.entered = step
-	if !w.running {
-		w.running, w.timer = true, time.AfterFunc(idlePeriod, w.check)
+	if before := w.entered.Swap(step); before == 0 {
+		w.start()
 	}
-	w.mu.Unlock()
 }
 
+func (w *idleWatch) start() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timer = time.AfterFunc(idlePeriod, w.check)
+}
+
+// check runs on the timer. It gives up on a communicator that is broken, since some ranks may never
+// finish the call and others may still succeed in it. Its chunks stay until it is closed.
 func (w *idleWatch) check() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.closed {
+	if w.closed || w.failed.Load() {
 		return
 	}
 	m := w.module
 	last := m.finished[m.rank].Load()
-	idle := w.entered == w.seen && last >= w.entered
+	idle := last >= w.seen
 	for _, finished := range m.finished {
 		idle = idle && finished.Load() >= last
 	}
-	if !idle {
-		w.seen = w.entered
+	claimed := idle && w.entered.CompareAndSwap(w.seen, 0)
+	if !claimed {
+		w.seen = w.entered.Load()
 		w.timer.Reset(idlePeriod)
 		return
 	}
 	m.shared.Discard(m.chunkOf(m.rank, last+1))
 	m.shared.Discard(m.chunkOf(m.rank, last+2))
-	w.running = false
 }
 
 func (w *idleWatch) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.closed = true
-	if w.running {
+	if w.timer != nil {
 		w.timer.Stop()
 	}
 }

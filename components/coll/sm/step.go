@@ -113,16 +113,17 @@ func (m *module) longestBlock(send *coll.Buffer) (longest int) {
 func (m *module) cellOf(from, to int) []byte { return m.cellAt(m.step, from, to) }
 
 func (m *module) cellAt(step uint64, from, to int) []byte {
-	stride, cells := m.call.longest[from], 1
+	stride, cells, index := m.call.longest[from], 1, 0
 	if m.call.split {
-		cells = m.ranks
-	} else {
-		to = 0
+		cells, index = m.ranks, to-from // so on two ranks, each writes the very cell that it has read
+		if index < 0 {
+			index += m.ranks
+		}
 	}
 	if stride*cells <= shortData {
-		return m.slots[step%2][from].data[to*stride:]
+		return m.slots[step%2][from].data[index*stride:]
 	}
-	return m.chunkOf(from, step)[to*min(m.cell, (stride+lineSize-1)&^(lineSize-1)):]
+	return m.chunkOf(from, step)[index*min(m.cell, (stride+lineSize-1)&^(lineSize-1)):]
 }
 
 // pieceOf returns the piece of a block that starts at an offset, which may lie beyond its end.
@@ -152,10 +153,14 @@ func (m *module) post(a *coll.Args, at int) {
 // meet publishes the present step, and waits until all ranks have.
 func (m *module) meet() error {
 	steps := m.steps[m.step%2]
-	if err := m.shared.Publish(steps[m.rank], m.step); err != nil {
-		return err
+	err := m.shared.Publish(steps[m.rank], m.step)
+	if err == nil {
+		err = m.shared.Await(steps, m.step)
 	}
-	return m.shared.Await(steps, m.step)
+	if err != nil {
+		m.idle.failed.Store(true)
+	}
+	return err
 }
 
 // advance is the step for the pieces at an offset.

@@ -50,7 +50,8 @@ func (n *network) Watch(word *atomic.Uint64, value uint64) {
 	if n.pacer.Due() { // calls that never get beyond the spin must still serve the rank's peers
 		j.Poller.Tend(func() {})
 	}
-	for wait := (progress.Wait{}); wait.Next(j.Policy) == progress.Spin; {
+	var wait progress.Wait
+	for wait.Next(j.Policy) == progress.Spin {
 		if word.Load() >= value {
 			return
 		}
