@@ -168,8 +168,9 @@ func (in *inbound) pull(end int) {
 //
 // When our part is in place, we commit if the sender's half is too, or if it had none. Otherwise we try to
 // claim that half and copy it ourselves, and wait for it only if the sender has begun. A copy that fails
-// because the sender has died or cancelled leaves us waiting for the news. After any other failure, the
-// rest of the message is asked for in frames.
+// because the sender has died or cancelled leaves us waiting for the news. If the transport merely has no
+// direct way, the rest of the message is asked for in frames. Any other failure, such as that of a
+// mechanism that the user has forced, fails both the receive and the send.
 func (in *inbound) Advance() (n int, ok bool) {
 	m := in.message
 	c := m.context
@@ -196,7 +197,13 @@ func (in *inbound) Advance() (n int, ok bool) {
 	switch {
 	case errors.Is(err, link.ErrPeerGone) || err != nil && m.stateWord().Has(revoked):
 		in.stage = doomed
-	case err != nil: // frames still work
+	case err != nil && !errors.Is(err, transport.ErrIndirect) && in.interruptible():
+		r, source := in.receive, m.entry.Pattern().Source()
+		m.peer.link.Post(wire.Refusal(m.id, err))
+		m.drop()
+		c.failReceive(r, source, &link.PeerError{Rank: source, Err: err})
+		c.settle()
+	case err != nil:
 		in.end, in.path = m.size, byPipeline
 		in.grant(false)
 	case in.have == m.size || in.halfCopied:

@@ -1,6 +1,8 @@
 package p2p
 
 import (
+	"fmt"
+
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/link"
@@ -57,7 +59,7 @@ func (p *peer) Frame(h transport.Header, payload []byte) error {
 		return p.onData(h, payload)
 	case wire.KindCopied, wire.KindDeclined, wire.KindConfirm, wire.KindCancel:
 		return p.onSenderSignal(kind, wire.ParseSignal(h))
-	case wire.KindGrant, wire.KindShare, wire.KindPulled, wire.KindTaken:
+	case wire.KindGrant, wire.KindShare, wire.KindPulled, wire.KindTaken, wire.KindRefuse:
 		return p.onReceiverFrame(h, payload)
 	case wire.KindCredit:
 		p.onCredit(int(min(wire.ParseSignal(h), wire.MaxCredit)))
@@ -77,6 +79,8 @@ func (p *peer) onReceiverFrame(h transport.Header, payload []byte) error {
 			return err
 		}
 		return o.onGrant(grant)
+	case kind == wire.KindRefuse:
+		o.abandon(&link.PeerError{Rank: o.to, Err: fmt.Errorf("it could not copy the message: %.400q", payload)})
 	case kind == wire.KindShare:
 		share, err := wire.ParseShare(h, payload)
 		if err != nil {

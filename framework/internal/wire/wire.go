@@ -47,6 +47,7 @@ const (
 	KindPulled
 	KindConfirm
 	KindTaken
+	KindRefuse
 	KindCancel
 	KindCredit
 	KindBind
@@ -189,6 +190,9 @@ func (r *reader) check(name string, valid bool) error {
 //	Credit    the bytes of credit that the receiver returns
 //	Release   a lease or an access: its origin has finished with it
 func Signal(kind Kind, number uint64) Frame { return Frame{Header: header(kind, 0, number)} }
+
+// Refusal returns the frame by which a receiver fails an offer that it cannot copy. The payload is the cause.
+func Refusal(id uint64, cause error) Frame { return Signal(KindRefuse, id).withText(cause.Error()) }
 
 // ParseSignal returns the number of such a frame.
 func ParseSignal(h transport.Header) uint64 { return h.B }
