@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,11 +60,7 @@ func (c *Comm) Close() error {
 // cause's text. Messages whose sends have returned are still delivered. Abort does not end the
 // process, and after Close it does nothing.
 func (c *Comm) Abort(cause error) {
-	text := ""
-	if cause != nil {
-		text = cause.Error()
-	}
-	_ = c.job.close(cmp.Or(text, "no cause given")) // what it had to drop is the lesser failure
+	_ = c.job.close(causeText(cause)) // what it had to drop is the lesser failure
 }
 
 // panicking reports whether a panic is running the caller's goroutine's deferred functions. It

@@ -22,6 +22,8 @@ type Comm struct {
 	messages messenger
 	observer *observer // the job's
 
+	background *Comm // what its Starts run on; only their goroutine uses the field
+
 	ops [8]atomic.Pointer[knownOp] // the first functions of its reductions, which are slow to recognise
 }
 

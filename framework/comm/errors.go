@@ -21,7 +21,7 @@ var (
 	// ErrAborted means that another rank gave up the collective call.
 	ErrAborted = p2p.ErrAborted
 	// ErrBroken means that an earlier collective call failed on some rank, or that a
-	// rank has called [Comm.Shrink]. The error names the first cause.
+	// rank has called [Comm.Shrink] or [Comm.Revoke]. The error names the first cause.
 	ErrBroken = collective.ErrBroken
 	// ErrMismatch means that the ranks of a collective call differ in their arguments,
 	// or that one's are invalid. Every rank gets it, no buffer has changed, and later

@@ -49,18 +49,50 @@ func ExampleComm_SplitHost() {
 	// Output: ranks on this host: 1
 }
 
-// A collective call runs in the background if it has a goroutine and a communicator of its own.
 func ExampleComm_Dup() {
 	ctx, c := join()
 	defer c.Close()
 
-	background, err := c.Dup(ctx)
+	library, err := c.Dup(ctx) // its messages cannot meet those of c
 	check(err)
-	defer background.Close()
-	residual, done := []float64{0.25}, make(chan error)
-	go func() { done <- comm.Allreduce(ctx, background, residual, residual, comm.Max) }()
+	defer library.Close()
+	fmt.Println(library.Size() == c.Size())
+	// Output: true
+}
+
+func ExampleComm_Revoke() {
+	ctx, c := join()
+	defer c.Close()
+
+	row, err := c.Split(ctx, c.Rank()/4, c.Rank())
+	check(err)
+	c.Revoke(errors.New("the disk is full"))
+	fmt.Println(row.Barrier(ctx))
+	// Output: comm: the communicator is broken since rank 0 of the job has revoked it: "the disk is full"
+}
+
+func ExampleComm_Agree() {
+	ctx, c := join()
+	defer c.Close()
+
+	stepErr := c.Barrier(ctx) // it could fail on some ranks only
+	everywhere, err := c.Agree(ctx, stepErr == nil)
+	check(err)
+	fmt.Println(everywhere)
+	// Output: true
+}
+
+func ExampleComm_Start() {
+	ctx, c := join()
+	defer c.Close()
+
+	residual := []float64{0.25}
+	request := c.Start(ctx, func(ctx context.Context, c *comm.Comm) error {
+		return comm.Allreduce(ctx, c, residual, residual, comm.Max)
+	})
 	check(c.Barrier(ctx)) // or any other work
-	check(<-done)
+	_, err := request.Wait()
+	check(err)
 	fmt.Println(residual[0])
 	// Output: 0.25
 }

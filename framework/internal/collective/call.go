@@ -115,7 +115,7 @@ func (g *Group) fail(number uint64, err error) error {
 	if errors.Is(g.network.messages.Err(), link.ErrClosed) {
 		return link.ErrClosed
 	}
-	if notice := g.notice.Load(); g.failedAt(number) || notice != nil && notice.Shrinking {
+	if notice := g.notice.Load(); g.failedAt(number) || notice != nil && stopsAll(notice) {
 		g.job.Poller.Do(func() { g.network.messages.Break(ErrBroken) })
 		return noticeError(g.notice.Load(), number)
 	}

@@ -14,11 +14,12 @@ import (
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
-// An election decides who the members of a shrunken group are, however many die meanwhile.
+// An election decides which members are present, and gives each of them all their entries, however many
+// die meanwhile. An entry is a member's serial number for a new group, or its vote.
 // The lowest living rank is the coordinator, and the steps are these:
 //
 //  1. Each member reports to it: the latest proposal that it has accepted, or else its
-//     serial number for the new group and the ranks that it has found gone.
+//     entry and the ranks that it has found gone.
 //  2. The coordinator proposes the latest proposal that any member has accepted, or else a
 //     new one. Each member accepts that, and says so.
 //  3. Once every living member has, the coordinator announces that the election is decided.
@@ -32,18 +33,19 @@ import (
 // members that are not known to have ended, or exactly half with the lowest of them. Without
 // one it announces that the election has failed.
 type election struct {
-	group, child *Group
-	number       int // among the group's elections, and the tag of its messages
-	messages     *p2p.Context
-	ctx          context.Context // ends when the election has been decided
+	group    *Group
+	purpose  purpose
+	number   uint64 // among the group's elections of that purpose
+	messages *p2p.Context
+	ctx      context.Context // ends when the election has been decided
 
 	own           report        // what this rank tells a coordinator; only the election's goroutine uses it
-	transientErrs chan error    // failures that may pass, for a Shrink that is waiting
-	done          chan struct{} // closed once err is set, and child is open if that is nil
+	transientErrs chan error    // failures that may pass, for a call that is waiting
+	done          chan struct{} // closed once err is set, and own has the elected roll if that is nil
 	err           error
 }
 
-// A roll has, for each member, its serial number for the new group or one of the values below.
+// A roll has, for each member, its entry or one of the values below.
 // Where reports differ, the least value counts. Serial number 1 is the world's, and so is never elected.
 type roll []uint64
 
@@ -53,7 +55,26 @@ const (
 	unknown = 1<<64 - 1 // in the roll of a member that has accepted no proposal
 )
 
-func (r roll) checksum() uint64 { return uint64(crc32.ChecksumIEEE(element.Bytes(r))) }
+func (r roll) checksum() uint32 { return crc32.ChecksumIEEE(element.Bytes(r)) }
+
+// A decision is how an election ended: with the checksum of its roll, or else for want of a quorum, with
+// how many members took part and how many may be alive.
+type decision struct {
+	checksum           uint32
+	voters, electorate int
+}
+
+// outcome packs a decision for a notice. The electorate is 0 unless the election has failed.
+func (d decision) outcome() uint64 {
+	return uint64(d.electorate)<<32 | uint64(d.voters) | uint64(d.checksum)
+}
+
+func decisionOf(outcome uint64) decision {
+	if outcome>>32 == 0 {
+		return decision{checksum: uint32(outcome)}
+	}
+	return decision{voters: int(uint32(outcome)), electorate: int(outcome >> 32)}
+}
 
 // A report is a ballot and then a roll. The ballot is 0, or 1 more than the rank of the
 // coordinator that proposed the roll.
@@ -79,38 +100,48 @@ func (r report) merge(other report) {
 // startElection runs an election in a goroutine of its own. A notice that announces the decision
 // cancels its context. That notice may have come already, so it is looked for once the cancel
 // function is where Hear will find it.
-func startElection(g, child *Group, number int) *election {
+func startElection(g *Group, p purpose, number, entry uint64) *election {
 	members := g.members
 	ctx, stop := context.WithCancel(context.Background())
 	e := &election{
-		group: g, child: child, number: number, messages: members.Context(p2p.Agreements), ctx: ctx,
+		group: g, purpose: p, number: number, messages: members.Context(p2p.Agreements), ctx: ctx,
 		own: make(report, 1+members.Size()), transientErrs: make(chan error), done: make(chan struct{}),
 	}
-	g.stopElection.Store(&stop)
-	if g.notice.Load().Shrinks >= number {
+	g.series[p].stop.Store(&stop)
+	if e.latest().Number >= number {
 		stop()
 	}
 	go func() {
 		defer close(e.done)
 		defer stop()
-		e.err = e.run()
+		e.err = e.run(entry)
 	}()
 	return e
 }
 
-// run plays this rank's part, and opens the child if this rank is elected. It follows each lower rank
+// latest returns the latest election of this one's purpose that is known to have been decided.
+func (e *election) latest() wire.Election {
+	if notice := e.group.notice.Load(); notice != nil {
+		return notice.Elections[e.purpose]
+	}
+	return wire.Election{}
+}
+
+func (e *election) tag() int { return int(e.number%(1<<28))*len(wire.Purposes) + int(e.purpose) }
+
+// run plays this rank's part, and returns nil if this rank is elected. It follows each lower rank
 // in turn for as long as they prove to be gone, and coordinates if none is left.
 //
 // A decision reaches every member, the coordinator included, as a notice that cancels ctx. So the
 // steps normally end with that context's error, and the outcome is read from the notice. That has
 // only a checksum of the roll. A member that has accepted no proposal, or another one, was taken for
 // gone by the coordinator that decided, and is left out.
-func (e *election) run() error {
+func (e *election) run(entry uint64) error {
 	rank, err := e.group.members.Rank(), link.ErrPeerGone
 	for member := range e.own.roll() {
 		e.own.roll()[member] = e.observe(member)
 	}
-	e.own.roll()[rank] = e.child.members.Serial()
+	e.own.roll()[rank] = entry
 	for coordinator := 0; coordinator < rank && errors.Is(err, link.ErrPeerGone); coordinator++ {
 		err = e.follow(coordinator)
 	}
@@ -118,16 +149,15 @@ func (e *election) run() error {
 		err = e.coordinate()
 	}
 	if e.messages.Err() != nil || e.ctx.Err() == nil {
-		return cmp.Or(e.messages.Err(), err, errLeftOut)
+		return cmp.Or(e.messages.Err(), err, leftOutError(e.purpose))
 	}
-	notice, elected := e.group.notice.Load(), e.own.roll()
-	switch decision := notice.Decision; {
-	case notice.Shrinks == e.number && decision.Electorate > 0:
-		return noQuorumError(decision)
-	case notice.Shrinks != e.number || e.own.ballot() == 0 || decision.Checksum != elected.checksum() || elected[rank] <= ended:
-		return errLeftOut
+	latest, elected := e.latest(), e.own.roll()
+	switch d := decisionOf(latest.Outcome); {
+	case latest.Number == e.number && d.electorate > 0:
+		return noQuorumError(d)
+	case latest.Number != e.number || e.own.ballot() == 0 || d.checksum != elected.checksum() || elected[rank] <= ended:
+		return leftOutError(e.purpose)
 	}
-	e.group.openElected(e.child, elected)
 	return nil
 }
 
@@ -184,8 +214,8 @@ func (e *election) coordinate() error {
 	if proposal.ballot() == 0 {
 		copy(proposal.roll(), voters)
 	}
-	if decision, ok := voters.quorum(); !ok {
-		e.announce(decision)
+	if d, ok := voters.quorum(); !ok {
+		e.announce(d)
 		return nil
 	}
 	proposal[0], e.own = uint64(1+e.group.members.Rank()), proposal
@@ -196,11 +226,11 @@ func (e *election) coordinate() error {
 	if err := e.forEachFollower(func(rank int) error { return e.receive(rank, nil) }); err != nil {
 		return err
 	}
-	decision, ok := e.stillPresent(proposal.roll()).quorum()
+	d, ok := e.stillPresent(proposal.roll()).quorum()
 	if ok {
-		decision = wire.Decision{Checksum: proposal.roll().checksum()}
+		d = decision{checksum: proposal.roll().checksum()}
 	}
-	e.announce(decision)
+	e.announce(d)
 	return nil
 }
 
@@ -214,24 +244,26 @@ func (e *election) stillPresent(r roll) roll {
 }
 
 // quorum counts the members of a roll, and reports whether those that are present may go on.
-func (r roll) quorum() (count wire.Decision, ok bool) {
+func (r roll) quorum() (count decision, ok bool) {
 	lowestVotes := false
 	for _, serial := range r {
 		if serial > ended {
-			count.Voters++
-			lowestVotes = lowestVotes || count.Electorate == 0
+			count.voters++
+			lowestVotes = lowestVotes || count.electorate == 0
 		}
 		if serial != ended {
-			count.Electorate++
+			count.electorate++
 		}
 	}
-	return count, 2*count.Voters > count.Electorate || 2*count.Voters == count.Electorate && lowestVotes
+	return count, 2*count.voters > count.electorate || 2*count.voters == count.electorate && lowestVotes
 }
 
 // announce sends the decision to every member, this rank included, unless the election is over.
-func (e *election) announce(decision wire.Decision) {
+func (e *election) announce(d decision) {
 	if e.ctx.Err() == nil { // otherwise observe may have given up waiting
-		e.group.members.Tell(wire.Notice{Shrinking: true, Shrinks: e.number, Decision: decision})
+		notice := wire.Notice{Shrinking: e.purpose == forShrink}
+		notice.Elections[e.purpose] = wire.Election{Number: e.number, Outcome: d.outcome()}
+		e.group.members.Tell(notice)
 	}
 }
 
@@ -247,12 +279,12 @@ func (e *election) forEachFollower(step func(rank int) error) error {
 }
 
 func (e *election) send(to int, r report) error {
-	return e.retry(func() error { return e.messages.Send(e.ctx, to, e.number, element.Bytes(r)) })
+	return e.retry(func() error { return e.messages.Send(e.ctx, to, e.tag(), element.Bytes(r)) })
 }
 
 func (e *election) receive(from int, r report) error {
 	return e.retry(func() error {
-		_, err := e.messages.Recv(e.ctx, from, e.number, element.Bytes(r))
+		_, err := e.messages.Recv(e.ctx, from, e.tag(), element.Bytes(r))
 		return err
 	})
 }
@@ -263,7 +295,7 @@ const retryPause = 50 * time.Millisecond
 
 // retry repeats a call until it succeeds, its peer is gone, or the election is over. Any other failure
 // may pass, and the other members rely on this one, so it must not end the election. It is handed to
-// the Shrink that is waiting, if there is one, which returns it and may be called again.
+// the call that is waiting, if there is one, which returns it and may be called again.
 func (e *election) retry(call func() error) error {
 	for {
 		err := call()

@@ -91,9 +91,10 @@ func agreed(t *testing.T, shrinks ...func() ([]int, error)) (members []int) {
 }
 
 // The methods below play a part in the group's first election.
+const firstShrink = len(wire.Purposes) + int(forShrink) // its tag
 
 func (r *testRank) newReport() report {
-	child, err := r.world.job.newGroup()
+	child, err := r.world.job.newGroup(nil)
 	require.NoError(r.t, err)
 	own := report(slices.Repeat([]uint64{unknown}, 1+r.world.members.Size()))
 	own[0], own.roll()[r.mesh.Rank] = 0, child.members.Serial()
@@ -101,12 +102,12 @@ func (r *testRank) newReport() report {
 }
 
 func (r *testRank) send(to int, message report) {
-	require.NoError(r.t, r.world.members.Context(p2p.Agreements).Send(r.ctx, to, 1, element.Bytes(message)))
+	require.NoError(r.t, r.world.members.Context(p2p.Agreements).Send(r.ctx, to, firstShrink, element.Bytes(message)))
 }
 
 func (r *testRank) receive(from int) report {
 	message := make(report, 1+r.world.members.Size())
-	_, err := r.world.members.Context(p2p.Agreements).Recv(r.ctx, from, 1, element.Bytes(message))
+	_, err := r.world.members.Context(p2p.Agreements).Recv(r.ctx, from, firstShrink, element.Bytes(message))
 	require.NoError(r.t, err)
 	return message
 }
@@ -128,8 +129,8 @@ func (r *testRank) propose(proposal report, followers ...int) {
 	}
 }
 
-func (r *testRank) announce(decision wire.Decision) {
-	r.world.members.Tell(wire.Notice{Shrinking: true, Shrinks: 1, Decision: decision})
+func (r *testRank) announce(d decision) {
+	r.world.members.Tell(wire.Notice{Shrinking: true, Elections: shrinks(1, d.outcome())})
 }
 
 // die ends the rank's part in the group, in a way that shows the others that it has ended.
@@ -183,7 +184,7 @@ func TestCoordinatorDiesAtEachStep(t *testing.T) {
 		{"after announcing", func(s *testRank) {
 			proposal := s.collect()
 			s.propose(proposal, 1, 2)
-			s.announce(wire.Decision{Checksum: proposal.roll().checksum()})
+			s.announce(decision{checksum: proposal.roll().checksum()})
 		}, []int{0, 1, 2}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -207,16 +208,16 @@ func TestLateAndRepeatedMessagesDoNotReachTheNextElection(t *testing.T) {
 
 	script.send(0, own)
 	script.send(0, nil)
-	script.announce(wire.Decision{Checksum: proposal.roll().checksum()})
+	script.announce(decision{checksum: proposal.roll().checksum()})
 	first, second = ranks[0].shrink(), ranks[1].shrink()
 	script.die()
 	require.Equal(t, []int{0, 1}, agreed(t, first, second))
 }
 
 func TestNoticesMergeInAnyOrderAndAnyNumberOfTimes(t *testing.T) {
-	early := wire.Notice{Call: 3, Rank: 1, Cause: "early", Shrinks: 1, Decision: wire.Decision{Checksum: 1}}
-	late := wire.Notice{Call: 5, Rank: 2, Cause: "late", Shrinking: true, Shrinks: 2, Decision: wire.Decision{Checksum: 2}}
-	want := wire.Notice{Call: 3, Rank: 1, Cause: "early", Shrinking: true, Shrinks: 2, Decision: late.Decision}
+	early := wire.Notice{Call: 3, Rank: 1, Cause: "early", Elections: shrinks(1, 1)}
+	late := wire.Notice{Call: 5, Rank: 2, Cause: "late", Shrinking: true, Elections: shrinks(2, 2)}
+	want := wire.Notice{Call: 3, Rank: 1, Cause: "early", Shrinking: true, Elections: late.Elections}
 	for _, got := range []wire.Notice{merge(early, late), merge(late, early), merge(want, early), merge(want, late)} {
 		require.Equal(t, want, got)
 	}
@@ -225,9 +226,9 @@ func TestNoticesMergeInAnyOrderAndAnyNumberOfTimes(t *testing.T) {
 func TestFollowerActsOnlyOnTheProposalThatWasDecided(t *testing.T) {
 	t.Run("decided before it began", func(t *testing.T) {
 		script := newRanks(t, 2)[1]
-		script.announce(wire.Decision{Checksum: 1})
+		script.announce(decision{checksum: 1})
 		_, err := script.shrink()()
-		require.ErrorIs(t, err, errLeftOut)
+		require.EqualError(t, err, leftOutError(forShrink).Error())
 	})
 	t.Run("another was decided", func(t *testing.T) {
 		ranks := newRanks(t, 3)
@@ -237,10 +238,10 @@ func TestFollowerActsOnlyOnTheProposalThatWasDecided(t *testing.T) {
 		decided.roll()[2] = lost
 		script.propose(superseded, 2)
 		script.propose(decided, 1)
-		script.announce(wire.Decision{Checksum: decided.roll().checksum()})
+		script.announce(decision{checksum: decided.roll().checksum()})
 		require.Equal(t, []int{0, 1}, agreed(t, first))
 		_, err := second()
-		require.ErrorIs(t, err, errLeftOut)
+		require.EqualError(t, err, leftOutError(forShrink).Error())
 	})
 }
 
@@ -260,7 +261,7 @@ func TestQuorumCounts(t *testing.T) {
 		{roll{ended, lost, here}, 1, 2, false},
 	} {
 		count, ok := c.roll.quorum()
-		require.Equal(t, wire.Decision{Voters: c.voters, Electorate: c.electorate}, count, c.roll)
+		require.Equal(t, decision{voters: c.voters, electorate: c.electorate}, count, c.roll)
 		require.Equal(t, c.ok, ok, c.roll)
 	}
 }
@@ -311,7 +312,7 @@ func TestCloseEndsAShrinkThatWaits(t *testing.T) {
 	follower := ranks[1].shrink()
 	ranks[0].receive(1)
 	_, err := ranks[1].world.Shrink(t.Context())
-	require.ErrorIs(t, err, errShrinking)
+	require.ErrorContains(t, err, "another goroutine is in Shrink")
 	require.NoError(t, ranks[1].world.Close(false))
 	_, err = follower()
 	require.ErrorIs(t, err, link.ErrClosed)
@@ -322,9 +323,9 @@ func TestElectionThatStartsAfterCloseFails(t *testing.T) {
 	g := newRanks(t, 2)[0].world
 	require.NoError(t, g.Close(false))
 	g.members.Tell(wire.Notice{Shrinking: true})
-	child, err := g.job.newGroup()
+	child, err := g.job.newGroup(nil)
 	require.NoError(t, err)
-	e := startElection(g, child, 1)
+	e := startElection(g, forShrink, 1, child.members.Serial())
 	<-e.done
 	require.ErrorIs(t, e.err, link.ErrClosed)
 }
@@ -340,4 +341,8 @@ func TestFailureThatMayPassIsReportedAndRetried(t *testing.T) {
 	}))
 	require.Empty(t, results)
 	require.ErrorIs(t, <-e.transientErrs, shortage)
+}
+
+func shrinks(number, outcome uint64) [len(wire.Purposes)]wire.Election {
+	return [len(wire.Purposes)]wire.Election{forShrink: {Number: number, Outcome: outcome}}
 }

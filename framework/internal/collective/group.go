@@ -1,13 +1,13 @@
 // Package collective is what the ranks of a communicator do together. It numbers their
 // collective calls and sees that a failure reaches them all (call.go, notice.go), and it makes
-// new communicators (split.go, shrink.go). Package coll checks each call and moves its data.
+// new communicators (split.go, series.go), revokes them (revoke.go) and runs calls in the background
+// (start.go). Package coll checks each call and moves its data.
 //
-// One collective call runs at a time, and so does one Shrink. Notices are heard inside the
+// One collective call runs at a time, and so does one election of each purpose. Notices are heard inside the
 // monitor of the rank's poller, and what they change is atomic, so that calls read it outside.
 package collective
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -32,6 +32,7 @@ type Job struct {
 	Hosts        []int           // by world rank: a number that is equal on one host
 	NotesServed  bool            // Served will be called
 
+	rank     int // in the job
 	watcher  watcher
 	groupsMu sync.Mutex
 	groups   map[*Group]bool // those that are open
@@ -47,21 +48,25 @@ type Group struct {
 
 	closing atomic.Bool
 	state   atomic.Uint64               // a state
-	notice  atomic.Pointer[wire.Notice] // nil unless the group is broken
+	notice  atomic.Pointer[wire.Notice] // nil until there has been news
 
-	stopElection atomic.Pointer[context.CancelFunc] // called when another Shrink has been decided, and by Close
+	series [len(wire.Purposes)]series
+	family
 
-	shrinking sync.Mutex // held by the goroutine in Shrink
-	shrinks   int        // that have returned
-	election  *election  // under way, perhaps for a Shrink that was cancelled
+	starterMu sync.Mutex
+	starter   *starter // nil until the first Start
+	// These are set only in the duplicate on which another group's Starts run, inside the monitor.
+	runsStartsOf *Group
+	revoked      chan struct{} // closed when this one has been
 }
 
 // World returns the group of all ranks. It must be the job's first, so that every rank
 // gives it the same serial number.
 func (j *Job) World(rank int) (*Group, error) {
+	j.rank = rank
 	j.groups, j.served, j.watcher.poller = map[*Group]bool{}, map[string]bool{}, j.Poller
 	j.Poller.Do(func() { j.watcher.source.Start(j.Poller, &j.watcher) })
-	g, err := j.newGroup()
+	g, err := j.newGroup(nil)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +78,13 @@ func (j *Job) World(rank int) (*Group, error) {
 	return g, nil
 }
 
-// newGroup returns a group that must be opened or closed.
-func (j *Job) newGroup() (*Group, error) {
+// newGroup returns a group that must be opened or closed. Its parent may be nil.
+func (j *Job) newGroup(parent *Group) (*Group, error) {
 	g := &Group{job: j, network: network{job: j, sharesMemory: true}}
-	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) { g.members, g.network.messages = members, members.Context(p2p.Collectives) })
+	err := j.Endpoint.NewGroup(g, func(members *p2p.Group) {
+		g.members, g.network.messages = members, members.Context(p2p.Collectives)
+		parent.adopt(g)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -97,14 +105,13 @@ func (g *Group) open(rank int, members []p2p.Member) {
 	g.job.groups[g] = true
 }
 
-// Close follows that of the endpoint, which has failed every call. It closes the groups' modules.
+// Close follows that of the endpoint, which has failed every call. It releases the groups.
 func (j *Job) Close() {
 	j.groupsMu.Lock()
 	groups := slices.Collect(maps.Keys(j.groups))
 	j.groupsMu.Unlock()
 	for _, g := range groups {
-		g.closing.Store(true)
-		g.closeDriverIfIdle()
+		g.release(false)
 	}
 }
 
@@ -131,24 +138,17 @@ func (g *Group) closeDriverIfIdle() {
 // has left is stopped, and its result closed.
 func (g *Group) Close(died bool) error {
 	err := g.members.Close(died)
-	g.endElection()
-	g.shrinking.Lock()
-	defer g.shrinking.Unlock()
-	if e := g.election; e != nil {
-		<-e.done
-		g.election = nil
-		_ = e.child.Close(died) // it has no sends to drop
-	}
-	g.closing.Store(true)
-	g.closeDriverIfIdle()
+	g.job.Poller.Do(g.leaveFamily)
+	g.release(died)
 	return err
 }
 
-// endElection cancels the latest election's context. It never blocks, so Hear may call it.
-func (g *Group) endElection() {
-	if stop := g.stopElection.Load(); stop != nil {
-		(*stop)()
-	}
+// release frees what the group has beside its messages, which have all failed.
+func (g *Group) release(died bool) {
+	g.endElections(died)
+	g.closeStarter(died)
+	g.closing.Store(true)
+	g.closeDriverIfIdle()
 }
 
 // Members returns the group that carries the messages.

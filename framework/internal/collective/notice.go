@@ -15,11 +15,17 @@ var ErrBroken = errors.New("the communicator is broken")
 // merge returns what two notices say together: the earliest call that failed, the latest election that
 // was decided, and whether any rank has called Shrink.
 func merge(known, news wire.Notice) wire.Notice {
-	if news.Call != 0 && (known.Call == 0 || news.Call < known.Call) {
-		known.Call, known.Gone, known.Rank, known.Cause = news.Call, news.Gone, news.Rank, news.Cause
+	earlier := news.Call != 0 && (known.Call == 0 || news.Call < known.Call)
+	if earlier {
+		known.Call = news.Call
 	}
-	if news.Shrinks > known.Shrinks {
-		known.Shrinks, known.Decision = news.Shrinks, news.Decision
+	if !known.Revoked && (earlier || news.Revoked) {
+		known.Gone, known.Rank, known.Cause, known.Revoked = news.Gone && !news.Revoked, news.Rank, news.Cause, news.Revoked
+	}
+	for p, election := range news.Elections {
+		if election.Number > known.Elections[p].Number {
+			known.Elections[p] = election
+		}
 	}
 	known.Shrinking = known.Shrinking || news.Shrinking
 	return known
@@ -41,21 +47,38 @@ func (g *Group) Hear(news wire.Notice) {
 	}
 	g.notice.Store(&notice)
 	g.members.Announce(notice)
-	// Unless a rank is in Shrink, an earlier call that is still running may finish.
-	if s := state(g.state.Load()); notice.Shrinking || !s.running() || s.number() >= notice.Call {
+	// Unless all is to stop, an earlier call that is still running may finish.
+	s := state(g.state.Load())
+	if stopsAll(&notice) || notice.Call != 0 && (!s.running() || s.number() >= notice.Call) {
 		g.network.messages.Break(ErrBroken)
 	}
-	if notice.Shrinking {
+	if stopsAll(&notice) {
 		g.members.Context(p2p.Messages).Break(noticeError(&notice, 0))
 	}
-	if notice.Shrinks > known.Shrinks {
-		g.endElection()
+	if notice.Revoked && !known.Revoked && g.revoked != nil {
+		close(g.revoked)
+	}
+	if notice.Revoked != known.Revoked || notice.Shrinking != known.Shrinking {
+		for child := range g.children {
+			g.passOn(&notice, child)
+		}
+	}
+	for p, election := range notice.Elections {
+		if election.Number > known.Elections[p].Number {
+			g.series[p].interrupt()
+		}
 	}
 }
+
+// stopsAll reports whether a notice ends the group's messages and every collective call.
+func stopsAll(notice *wire.Notice) bool { return notice.Shrinking || notice.Revoked }
 
 // noticeError returns the error of the call with this number, which a notice has failed. The call that
 // the notice is about fails with the cause itself, and any other with [ErrBroken].
 func noticeError(notice *wire.Notice, number uint64) error {
+	if notice.Revoked {
+		return fmt.Errorf("comm: %w since rank %d of the job has revoked it: %q", ErrBroken, notice.Rank, notice.Cause)
+	}
 	if notice.Call == 0 {
 		return fmt.Errorf("comm: %w since a rank has called Shrink: call Shrink here too", ErrBroken)
 	}

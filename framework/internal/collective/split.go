@@ -24,7 +24,7 @@ func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Gro
 	// The new group exists from here on, since a rank that finishes first may use it at once.
 	var child *Group
 	if color >= 0 {
-		child, call.Invalid = g.job.newGroup()
+		child, call.Invalid = g.job.newGroup(g)
 		if child != nil {
 			own[0].serial = child.members.Serial()
 		}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/gomca/gomca/framework/internal/match"
+	"github.com/gomca/gomca/framework/internal/wire"
 )
 
 var (
@@ -54,7 +55,7 @@ func (p Pending) String() string {
 	case c.index == Collectives:
 		tag = c.group.owner.CallName(p.tag)
 	case c.index == Agreements:
-		tag = "Shrink"
+		tag = wire.Purposes[p.tag%len(wire.Purposes)]
 	case p.tag == Any:
 		tag = "any tag"
 	}

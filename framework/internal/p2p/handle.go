@@ -3,6 +3,7 @@ package p2p
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/gomca/gomca/framework/internal/match"
@@ -71,6 +72,9 @@ func (h Request) Test() (status Status, done bool, err error) {
 	}
 	poller := h.request.endpoint.poller
 	poller.Do(func() {
+		if r := h.pending(); r != nil && r.op == opTask {
+			poller.Outside(runtime.Gosched)
+		}
 		if r := h.pending(); r != nil {
 			r.expect()
 			poller.Poll(&r.done)

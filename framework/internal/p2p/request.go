@@ -30,6 +30,7 @@ const (
 	opReceiveNew           // into a buffer that is allocated when the size is known
 	opProbe
 	opSend
+	opTask
 )
 
 // A request is a send, receive or probe, from its start until it is collected.

@@ -55,29 +55,34 @@ type Notice struct {
 	Rank  int    // the rank at fault
 	Cause string // in that rank's words, or its finder's
 
-	Shrinking bool     // a member has entered Shrink
-	Shrinks   int      // how many have been decided
-	Decision  Decision // of the latest one
+	Shrinking bool                    // a member has entered Shrink
+	Revoked   bool                    // a member has revoked the group; then Rank is its rank in the job, and Cause is its own
+	Elections [len(Purposes)]Election // the latest of each that has been decided
 }
 
-// A Decision is how an election ended.
-type Decision struct {
-	Checksum uint64 // of its result
-	// If it failed for want of a quorum: how many members took part, and how many may be alive.
-	Voters, Electorate int
-}
+// An Election is numbered from 1. Package collective gives Outcome its meaning.
+type Election struct{ Number, Outcome uint64 }
+
+// Purposes names the calls that hold elections. The tag of an election's messages is its number times the
+// number of these, plus the index of its own.
+var Purposes = [...]string{"Shrink", "Agree", "Start"}
 
 // Encode returns the frame.
 func (f Notice) Encode() Frame {
-	flags := bit(f.Gone) | bit(f.Shrinking)<<1
-	return newFrame(KindNotice, flags, f.Group, f.Call, uint64(f.Rank), uint64(f.Shrinks),
-		f.Decision.Checksum, uint64(f.Decision.Voters), uint64(f.Decision.Electorate)).withText(f.Cause)
+	frame := newFrame(KindNotice, bit(f.Gone)|bit(f.Shrinking)<<1|bit(f.Revoked)<<2, f.Group, f.Call, uint64(f.Rank))
+	for _, election := range f.Elections {
+		frame.add(election.Number, election.Outcome)
+	}
+	return frame.withText(f.Cause)
 }
 
 // ParseNotice checks the frame, in a job with so many ranks.
 func ParseNotice(h transport.Header, payload []byte, ranks int) (Notice, error) {
 	r := reader{rest: payload}
-	f := Notice{Group: h.B, Gone: number(h)&1 != 0, Shrinking: number(h)&2 != 0, Call: r.word(), Rank: r.size()}
-	f.Shrinks, f.Decision, f.Cause = r.size(), Decision{r.word(), r.size(), r.size()}, r.text()
+	f := Notice{Group: h.B, Gone: number(h)&1 != 0, Shrinking: number(h)&2 != 0, Revoked: number(h)&4 != 0, Call: r.word(), Rank: r.size()}
+	for i := range f.Elections {
+		f.Elections[i] = Election{r.word(), r.word()}
+	}
+	f.Cause = r.text()
 	return f, r.check("notice", f.Rank < ranks)
 }

@@ -116,8 +116,8 @@ var layouts = []struct {
 	{signal{KindCredit, 9}, 0x12, 9, nil, ""},
 	{Bind{5, 1, 2, 3, 4}, 0x5_13, 1, []uint64{2, 3, 4}, ""},
 	{Leave{9, 2, true}, 0x5_14, 9, nil, ""},
-	{Notice{9, 2, true, 3, "why", false, 4, Decision{5, 6, 7}}, 0x1_15, 9, []uint64{2, 3, 4, 5, 6, 7}, "why"},
-	{Notice{Group: 9, Shrinking: true}, 0x2_15, 9, make([]uint64, 6), ""},
+	{Notice{9, 2, true, 3, "why", false, true, [3]Election{{4, 5}, {6, 7}, {8, 9}}}, 0x5_15, 9, []uint64{2, 3, 4, 5, 6, 7, 8, 9}, "why"},
+	{Notice{Group: 9, Shrinking: true}, 0x2_15, 9, make([]uint64, 8), ""},
 	{Access{9, OpSwap, 2, 3, 4, -1, 6}, 0x2_16, 9, []uint64{0x3_05, 4, 1<<64 - 1, 6}, ""},
 	{piece{KindPut, 9, 5}, 0x5_17, 9, nil, ""},
 	{piece{KindGot, 9, 5}, 0x5_18, 9, nil, ""},
@@ -162,7 +162,7 @@ func TestTheLargestValuesComeBackWhole(t *testing.T) {
 		Offer{Envelope: envelope, ID: id, Size: MaxSize}, Offer{Envelope: envelope, ID: id, Size: MaxEager, Kind: Short},
 		Offer{envelope, id, MaxSize, Long, region, word}, Grant{id, MaxSize, MaxSize, false}, Share{id, MaxSize - 1, region},
 		Bind{MaxGroups - 1, id, id, ranks - 1, ranks - 1}, Leave{id, 1<<31 - 1, false},
-		Notice{id, id, true, ranks - 1, text, true, MaxSize, Decision{id, ranks, ranks}},
+		Notice{id, id, true, ranks - 1, text, true, true, [3]Election{{id, id}}},
 		Access{id, OpSwap, MaxSize, MaxSize, MaxSize, -1 << 63, 1<<63 - 1}, piece{KindPut, id, MaxSize},
 		Result{id, Full, -1 << 63, word, region, text}, Revoke{id, word},
 	} {
@@ -189,7 +189,7 @@ func TestMalformedFramesAreViolations(t *testing.T) {
 		Offer{}, Offer{ID: 1, Envelope: Envelope{Tag: -1}}, Offer{ID: 1, Kind: Synchronous + 1}, Offer{ID: 1, Size: MaxSize + 1},
 		Offer{ID: 1, Kind: Short, Size: MaxEager + 1}, Offer{ID: 1, Kind: Short, Region: region}, Offer{ID: 1, Kind: Short, Word: 1},
 		Grant{From: 1}, Grant{To: -1}, Share{From: region.Size, Region: region},
-		Bind{ID: MaxGroups}, Bind{SenderRank: ranks}, Bind{ReceiverRank: ranks}, Notice{Rank: ranks}, Notice{Shrinks: -1},
+		Bind{ID: MaxGroups}, Bind{SenderRank: ranks}, Bind{ReceiverRank: ranks}, Notice{Rank: ranks}, Notice{Rank: ranks + 1},
 		Access{}, Access{ID: 1, Op: OpSwap + 1}, Access{ID: 1, Length: -1}, Result{Outcome: Full + 1},
 	} {
 		_, err := reparse(bad)
