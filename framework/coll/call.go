@@ -70,8 +70,8 @@ func (d *Driver) check(c *Call, t traits) (length int, err error) {
 	case t.has(fromRoot):
 		length = len(c.Recv)
 	case c.Kind == Alltoall:
-		if length /= d.size; length*d.size != len(c.Send) {
-			return 0, fmt.Errorf("%d bytes in send: make it a multiple of the %d ranks", len(c.Send), d.size)
+		if length /= d.size; len(c.Send)%(d.size*a.Element) != 0 {
+			return 0, fmt.Errorf("%d %v in send: make it a multiple of the %d ranks", len(c.Send)/a.Element, c.Element.layout, d.size)
 		}
 	case t.has(reduces) && !t.has(splitSend) && receives && len(c.Recv) != length:
 		return 0, fmt.Errorf("%d elements in send and %d in recv: make them equal", length/a.Element, len(c.Recv)/a.Element)

@@ -63,10 +63,36 @@ func (c *Comm) Alltoall(ctx context.Context, send, recv []byte) error {
 	return c.run(ctx, &coll.Call{Kind: coll.Alltoall, Send: send, Recv: recv})
 }
 
+// Bcast is [Comm.Bcast] for elements.
+//
+// T is any type with a size and no pointers, here and in the other generic calls. If it differs
+// between the ranks of a collective call, all get [ErrMismatch].
+func Bcast[T any](ctx context.Context, c *Comm, root int, buf []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Bcast, Root: root}, buf, buf)
+}
+
+// Gather is [Comm.Gather] for elements.
+func Gather[T any](ctx context.Context, c *Comm, root int, send, recv []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Gather, Root: root}, send, recv)
+}
+
+// Scatter is [Comm.Scatter] for elements.
+func Scatter[T any](ctx context.Context, c *Comm, root int, send, recv []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Scatter, Root: root}, send, recv)
+}
+
+// Allgather is [Comm.Allgather] for elements.
+func Allgather[T any](ctx context.Context, c *Comm, send, recv []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Allgather}, send, recv)
+}
+
+// Alltoall is [Comm.Alltoall] for elements. Each block is a whole number of them.
+func Alltoall[T any](ctx context.Context, c *Comm, send, recv []T) error {
+	return runTyped(ctx, c, &coll.Call{Kind: coll.Alltoall}, send, recv)
+}
+
 // Gatherv is a [Comm.Gather] of counts[i] elements from rank i. The blocks lie one after
 // another, and fill the root's recv exactly. Other ranks' recv and counts are ignored.
-//
-// T is any type with a size and no pointers, here and in the other generic calls.
 func Gatherv[T any](ctx context.Context, c *Comm, root int, send, recv []T, counts []int) error {
 	return runTyped(ctx, c, &coll.Call{Kind: coll.Gatherv, Root: root, RecvCounts: counts}, send, recv)
 }
@@ -90,7 +116,10 @@ func Alltoallv[T any](ctx context.Context, c *Comm, send []T, sendCounts []int, 
 
 // runTyped completes a call with its buffers, and makes it.
 func runTyped[T any](ctx context.Context, c *Comm, call *coll.Call, send, recv []T) error {
-	if call.Element, call.Invalid = coll.ElementOf[T](); call.Invalid == nil {
+	if call.Invalid == nil {
+		call.Element, call.Invalid = coll.ElementOf[T]()
+	}
+	if call.Invalid == nil {
 		call.Send, call.Recv = element.Bytes(send), element.Bytes(recv)
 	}
 	return c.run(ctx, call)

@@ -95,7 +95,6 @@ func TestSecondWaitDisturbsNobody(t *testing.T) {
 		require.NoError(t, c.Send(ctx, 0, 1, nil))
 		require.NoError(t, errorOf(next.Wait()))
 	}
-	mentions(t, errorOf(comm.Request{}.Wait()), "Isend or Irecv")
 }
 
 func TestCloseFailsPendingAndLaterCalls(t *testing.T) {

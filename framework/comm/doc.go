@@ -16,7 +16,8 @@
 // tag, either of which may be a wildcard, and takes the oldest message that
 // matches. Messages from one rank that match the same receive arrive in the
 // order sent. A send may wait for its receive, so two ranks that both send first
-// should use [Comm.Isend].
+// should use [Comm.Sendrecv] or [Comm.Isend]. The methods move bytes, and the functions
+// of the same names, such as [Send] and [Bcast], move slices of any type without pointers.
 //
 // Messages that nobody has asked for yet take at most the parameter comm_credit for
 // each peer. Beyond that their bytes wait at the sender, and each takes under 256

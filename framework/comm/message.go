@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gomca/gomca/framework/internal/p2p"
 )
@@ -23,6 +24,8 @@ const ProcNull = -2
 // message, Source is the rank at fault, or AnySource if there is none.
 type Status = p2p.Status
 
+var noStatus = Status{Source: AnySource, Tag: AnyTag}
+
 // Send sends buf to a rank, which may be this one, with a tag from 0 to 2^31-1.
 // It may wait for the receive. If it returns nil the message is delivered, even if
 // this process then exits. If it returns an error the message is not delivered.
@@ -31,13 +34,30 @@ func (c *Comm) Send(ctx context.Context, to, tag int, buf []byte) error {
 }
 
 // Recv waits for the oldest matching message and copies it into buf. If it returns
-// the context's error it has taken no message.
+// the context's error it has taken no message. A time-out, here and in a send, names
+// the peer and the tag, so test for it with [errors.Is].
 //
 // When a rank dies, one receive or probe from [AnySource] returns [ErrPeerGone], with
 // Status.Source set. A rank that calls Close causes no such error, unless no other
 // rank is left to send.
 func (c *Comm) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
 	return c.messages.Recv(ctx, from, tag, buf)
+}
+
+// Sendrecv makes a Send and a Recv at once, so ranks that all call it cannot block one another. The
+// buffers must not overlap. It waits for both and joins their errors, except that a send which
+// fails at once is not followed by the receive. The Status is the receive's.
+func (c *Comm) Sendrecv(ctx context.Context, to, sendTag int, send []byte, from, recvTag int, recv []byte) (Status, error) {
+	sending := c.Isend(ctx, to, sendTag, send)
+	_, sent, sendErr := sending.Test()
+	if sendErr != nil {
+		return noStatus, sendErr
+	}
+	status, recvErr := c.Recv(ctx, from, recvTag, recv)
+	if !sent {
+		_, sendErr = sending.Wait()
+	}
+	return status, errors.Join(sendErr, recvErr)
 }
 
 // RecvBytes is Recv into a new buffer of the message's size, up to 16 GiB. Unlike
@@ -55,11 +75,17 @@ func (c *Comm) Probe(ctx context.Context, from, tag int) (Status, error) {
 func (c *Comm) Iprobe(from, tag int) (Status, bool, error) { return c.messages.Iprobe(from, tag) }
 
 // A Request is a send or receive in progress. Its buffer is lent until Wait.
+// The zero Request has ended, with no error and no message.
 type Request p2p.Request
 
 // Isend starts a Send and returns at once. The context covers the whole send.
 func (c *Comm) Isend(ctx context.Context, to, tag int, buf []byte) Request {
 	return Request(c.messages.Isend(ctx, to, tag, buf))
+}
+
+// Issend is an Isend that finishes only once a receive has taken the message.
+func (c *Comm) Issend(ctx context.Context, to, tag int, buf []byte) Request {
+	return Request(c.messages.Issend(ctx, to, tag, buf))
 }
 
 // Irecv starts a Recv and returns at once. The context covers the whole receive.

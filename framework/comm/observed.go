@@ -17,6 +17,7 @@ type messenger interface {
 	Probe(ctx context.Context, from, tag int) (Status, error)
 	Iprobe(from, tag int) (Status, bool, error)
 	Isend(ctx context.Context, to, tag int, buf []byte) p2p.Request
+	Issend(ctx context.Context, to, tag int, buf []byte) p2p.Request
 	Irecv(ctx context.Context, from, tag int, buf []byte) p2p.Request
 }
 
@@ -48,6 +49,11 @@ func (m observedMessenger) Probe(ctx context.Context, from, tag int) (Status, er
 func (m observedMessenger) Isend(ctx context.Context, to, tag int, buf []byte) p2p.Request {
 	defer m.comm.beginMessage("Isend", to, tag, len(buf)).end()
 	return m.messenger.Isend(ctx, to, tag, buf)
+}
+
+func (m observedMessenger) Issend(ctx context.Context, to, tag int, buf []byte) p2p.Request {
+	defer m.comm.beginMessage("Issend", to, tag, len(buf)).end()
+	return m.messenger.Issend(ctx, to, tag, buf)
 }
 
 func (m observedMessenger) Irecv(ctx context.Context, from, tag int, buf []byte) p2p.Request {

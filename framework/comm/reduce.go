@@ -22,6 +22,15 @@ func Allreduce[T any](ctx context.Context, c *Comm, send, recv []T, op Op[T]) er
 	return runReduction(ctx, c, &coll.Call{Kind: coll.Allreduce}, send, recv, op)
 }
 
+// AllreduceValue is an [Allreduce] of one element, which it returns.
+func AllreduceValue[T any](ctx context.Context, c *Comm, v T, op Op[T]) (result T, err error) {
+	buf := []T{v}
+	if err := Allreduce(ctx, c, buf, buf, op); err != nil {
+		return result, err
+	}
+	return buf[0], nil
+}
+
 // ReduceScatter is an [Allreduce] of whose result rank i gets only a block, of counts[i]
 // elements. The blocks lie one after another. The buffers may overlap.
 func ReduceScatter[T any](ctx context.Context, c *Comm, send, recv []T, counts []int, op Op[T]) error {

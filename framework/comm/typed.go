@@ -18,8 +18,8 @@ type Number interface {
 // AsBytes returns the memory of s, not a copy, in this machine's byte order. T must have
 // a size and no pointers, or AsBytes panics.
 func AsBytes[T any](s []T) []byte {
-	if _, err := element.Check[T](); err != nil {
-		panic(fmt.Errorf("comm: AsBytes: %w", err))
+	if err := checkElement[T]("AsBytes"); err != nil {
+		panic(err)
 	}
 	return element.Bytes(s)
 }
@@ -28,8 +28,8 @@ func AsBytes[T any](s []T) []byte {
 // pointers. b must hold a whole number of them and be aligned for T, as memory from
 // [Comm.Alloc] is.
 func AsSlice[T any](b []byte) ([]T, error) {
-	if _, err := element.Check[T](); err != nil {
-		return nil, fmt.Errorf("comm: AsSlice: %w", err)
+	if err := checkElement[T]("AsSlice"); err != nil {
+		return nil, err
 	}
 	if size := element.Size[T](); len(b)%size != 0 {
 		return nil, fmt.Errorf("comm: AsSlice of %d bytes as %v: the length must be a multiple of %d", len(b), reflect.TypeFor[T](), size)
@@ -42,8 +42,8 @@ func AsSlice[T any](b []byte) ([]T, error) {
 
 // AllocSlice is [Comm.Alloc] for n elements of a type with a size and no pointers.
 func AllocSlice[T any](c *Comm, n int) ([]T, error) {
-	if _, err := element.Check[T](); err != nil {
-		return nil, fmt.Errorf("comm: AllocSlice: %w", err)
+	if err := checkElement[T]("AllocSlice"); err != nil {
+		return nil, err
 	}
 	size := element.Size[T]()
 	if n < 0 || n > math.MaxInt/size {
@@ -55,8 +55,16 @@ func AllocSlice[T any](c *Comm, n int) ([]T, error) {
 
 // FreeSlice is [Comm.Free] for a slice from [AllocSlice].
 func FreeSlice[T any](c *Comm, s []T) error {
-	if _, err := element.Check[T](); err != nil {
-		return fmt.Errorf("comm: FreeSlice: %w", err)
+	if err := checkElement[T]("FreeSlice"); err != nil {
+		return err
 	}
 	return c.Free(element.Bytes(s))
+}
+
+// checkElement returns the error of a call whose elements cannot travel as bytes.
+func checkElement[T any](call string) error {
+	if _, err := element.Check[T](); err != nil {
+		return fmt.Errorf("comm: %s: %w", call, err)
+	}
+	return nil
 }

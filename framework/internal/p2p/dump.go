@@ -46,18 +46,21 @@ func PendingOf[R ~handle](all []Pending, requests []R) (own []Pending) {
 	return own
 }
 
-func (p Pending) String() string {
-	c, rank, tag := p.Context, "rank "+strconv.Itoa(p.Peer), "tag "+strconv.Itoa(p.tag)
-	if p.Peer == Any {
-		rank = "any rank"
+// numbered names a rank or a tag, which may be Any.
+func numbered(noun string, n int) string {
+	if n == Any {
+		return "any " + noun
 	}
-	switch {
-	case c.index == Collectives:
+	return noun + " " + strconv.Itoa(n)
+}
+
+func (p Pending) String() string {
+	c, rank, tag := p.Context, numbered("rank", p.Peer), numbered("tag", p.tag)
+	switch c.index {
+	case Collectives:
 		tag = c.group.owner.CallName(p.tag)
-	case c.index == Agreements:
+	case Agreements:
 		tag = wire.Purposes[p.tag%len(wire.Purposes)]
-	case p.tag == Any:
-		tag = "any tag"
 	}
 	if c.group.serial > 1 {
 		tag += " in communicator " + strconv.FormatUint(c.group.serial, 10)

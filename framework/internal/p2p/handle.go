@@ -25,12 +25,17 @@ type handle = struct {
 }
 
 var (
-	errSpent      = errors.New("comm: this request has already been waited for")
-	errNotRequest = errors.New("comm: this Request did not come from Isend or Irecv")
-	errTwoJobs    = errors.New("comm: WaitAny has requests of two jobs")
+	errSpent   = errors.New("comm: this request has already been waited for")
+	errTwoJobs = errors.New("comm: WaitAny has requests of two jobs")
 )
 
 func (r *request) handle() Request { return Request{request: r, serial: r.generation} }
+
+// Refuse returns a request that has failed with err.
+func (c *Context) Refuse(err error) (h Request) {
+	c.endpoint.poller.Do(func() { h = c.finished(noStatus, err).handle() })
+	return h
+}
 
 // pending returns the request, unless Wait would return at once or cancel it.
 func (h Request) pending() *request {
@@ -46,7 +51,7 @@ func (h Request) spend() (Status, error) {
 	case r == nil && h.serial != 0:
 		return Status{Source: h.envelope.Source(), Tag: h.envelope.Tag(), Size: h.size}, nil
 	case r == nil:
-		return noStatus, errNotRequest
+		return noStatus, nil
 	case r.generation != h.serial:
 		return noStatus, errSpent
 	default:

@@ -53,7 +53,7 @@ func (c *Context) Iprobe(source, tag int) (status Status, found bool, err error)
 func (c *Context) startReceive(ctx context.Context, op operation, source, tag int, buf []byte) *request {
 	g := c.group
 	if uint(source+1) > uint(len(g.members)) || uint(tag+1) > maxTag+1 || ctx.Err() != nil {
-		return c.finished(c.skipReceive(ctx, source, tag))
+		return c.finished(c.skipReceive(ctx, op, source, tag))
 	}
 	if source == Any && g.allOthersGone() {
 		g.members[g.rank].peer.link.Drain() // what we have sent to ourselves still counts
@@ -71,7 +71,7 @@ func (c *Context) startReceive(ctx context.Context, op operation, source, tag in
 }
 
 // skipReceive returns the outcome of a receive that must not start.
-func (c *Context) skipReceive(ctx context.Context, source, tag int) (Status, error) {
+func (c *Context) skipReceive(ctx context.Context, op operation, source, tag int) (Status, error) {
 	switch size := len(c.group.members); {
 	case tag < Any || tag > maxTag:
 		return noStatus, fmt.Errorf("comm: tag %d is out of range: use 0 to %d, or AnyTag", tag, maxTag)
@@ -80,5 +80,5 @@ func (c *Context) skipReceive(ctx context.Context, source, tag int) (Status, err
 	case source < Any || source >= size:
 		return noStatus, fmt.Errorf("comm: no rank %d to receive from: use 0 to %d, or AnySource", source, size-1)
 	}
-	return noStatus, ctx.Err()
+	return noStatus, c.explainTimeout(ctx.Err(), op, source, tag)
 }

@@ -33,6 +33,8 @@ const (
 	opTask
 )
 
+var operationTexts = [...]string{opReceive: "receive from", opReceiveNew: "receive from", opProbe: "probe of", opSend: "send to"}
+
 // A request is a send, receive or probe, from its start until it is collected.
 type request struct {
 	endpoint   *Endpoint // never changes, so a stale Request can still find its monitor
@@ -110,10 +112,18 @@ func (r *request) finish(err error) {
 	if err == nil {
 		return
 	}
-	r.err = err
+	r.err = r.context.explainTimeout(err, r.op, r.pattern.Source(), r.pattern.Tag())
 	if r.context.index == Collectives {
 		r.context.Break(err)
 	}
+}
+
+// explainTimeout adds the peer and the tag to a deadline that one of the program's messages has missed.
+func (c *Context) explainTimeout(err error, op operation, rank, tag int) error {
+	if err != context.DeadlineExceeded || c.index != Messages { //nolint:errorlint // one that is wrapped has been explained
+		return err
+	}
+	return fmt.Errorf("comm: %s %s with %s: %w", operationTexts[op], numbered("rank", rank), numbered("tag", tag), err)
 }
 
 // finishReceive is finish for a receive that has taken a message, or a probe that has found one.

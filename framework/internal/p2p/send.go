@@ -106,7 +106,7 @@ func (c *Context) skipSend(ctx context.Context, to, tag int) (Status, error) {
 	case to == Nobody:
 		return nobodyStatus, c.Err()
 	}
-	return noStatus, cmp.Or(ctx.Err(), c.Err(), c.group.failure(to))
+	return noStatus, cmp.Or(c.explainTimeout(ctx.Err(), opSend, to, tag), c.Err(), c.group.failure(to))
 }
 
 // hasCredit reports whether a message may be sent unasked. Older ones that lack credit get it first.
