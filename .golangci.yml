@@ -153,6 +153,10 @@ linters:
             - *comm
             - *collective
             - *p2p
+        grid:
+          files: ["${base-path}/framework/grid/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/gomca/gomca/framework/comm$] # comm's public API alone
         plugin-only:
           files:
             - $all
