@@ -10,6 +10,7 @@
 //	messages     the default: two ranks beside Open MPI's sm, UCX and the machine's limits
 //	sizes        the same at every power of two
 //	conditions   the 99th percentile, a cancellable context, and unbound ranks
+//	grid         the halo exchange of a cube, beside subarray datatypes
 //	patterns     exchanges, wildcards, probes, many tags, bursts and changing sizes
 //	crowd        with other ranks, many posted receives or many goroutines, beside without
 //	collectives  collective calls on two ranks beside Open MPI's

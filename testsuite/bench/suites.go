@@ -93,6 +93,14 @@ var suites = map[string]suite{
 		sizes:      []int{8, 4 * kib, 64 * kib, mib},
 		cases:      collectiveCases,
 	},
+	"grid": {
+		contenders: sharedMemoryLibraries,
+		subject:    "gomca",
+		peers:      "sm,ucx",
+		unit:       "one exchange of the halo of a cube of float64, on two ranks; MPI uses subarray datatypes",
+		sizes:      []int{64},
+		cases:      gridCases,
+	},
 	"access": {
 		contenders: libraries(map[string]contender{"sm": launchOB1, "key": baseline("-by-key"), "4KiB": baseline("-frame-size=4096"), "copy": baseline("-local-copy")}),
 		subject:    "gomca",

@@ -468,6 +468,69 @@ static void check_messages(const struct command *c)
 	check_stamps(c);
 }
 
+static double *cube(const struct command *c)
+{
+	static struct arena cells;
+	size_t n = c->size + 2;
+	if (c->size > 512 || c->window > 3)
+		fail("halo needs a side of at most 512 cells, and a dimension from 1 to 3");
+	return (double *)reserve(&cells, n * n * n * sizeof(double), 0);
+}
+
+/* halo exchanges one dimension at a time. Each face includes the halos of the dimensions before it. */
+static void halo(const struct command *c, int iters)
+{
+	static MPI_Datatype faces[3];
+	static int side;
+	double *cells = cube(c);
+	int n = c->size + 2, strides[3] = {n * n, n, 1};
+	for (int d = 0; side != c->size && d < 3; d++) {
+		int whole[3] = {n, n, n}, part[3], start[3];
+		for (int e = 0; e < 3; e++) {
+			part[e] = e < d ? n : e == d ? 1 : c->size;
+			start[e] = e > d;
+		}
+		if (side)
+			MPI_Type_free(&faces[d]);
+		MPI_Type_create_subarray(3, whole, part, start, MPI_ORDER_C, MPI_DOUBLE, &faces[d]);
+		MPI_Type_commit(&faces[d]);
+	}
+	side = c->size;
+	for (int i = 0; i < iters; i++)
+		for (int d = 0; d < 3; d++) {
+			int low = d == c->window - 1 ? before(1) : rank, high = d == c->window - 1 ? peer : rank;
+			MPI_Request pending[4];
+			MPI_Irecv(cells + (n - 1) * strides[d], 1, faces[d], high, FIRST_SLOT_TAG, MPI_COMM_WORLD, &pending[0]);
+			MPI_Irecv(cells, 1, faces[d], low, FIRST_SLOT_TAG + 1, MPI_COMM_WORLD, &pending[1]);
+			MPI_Isend(cells + strides[d], 1, faces[d], low, FIRST_SLOT_TAG, MPI_COMM_WORLD, &pending[2]);
+			MPI_Isend(cells + (n - 2) * strides[d], 1, faces[d], high, FIRST_SLOT_TAG + 1, MPI_COMM_WORLD, &pending[3]);
+			MPI_Waitall(4, pending, MPI_STATUSES_IGNORE);
+		}
+}
+
+/* visit_cube checks every cell, or sets those outside the halo. A value follows from its place in the whole array. */
+static void visit_cube(const struct command *c, int checks)
+{
+	double *cells = cube(c);
+	int n = c->size + 2;
+	for (int i = 0; i < n * n * n; i++) {
+		int local[3] = {i / n / n, i / n % n, i % n}, in_halo = 0;
+		double index = 0;
+		for (int d = 0; d < 3; d++) {
+			int split = d == c->window - 1, whole = (split ? ranks : 1) * c->size;
+			index = index * whole + (split * rank * c->size + local[d] - 1 + whole) % whole;
+			in_halo |= local[d] == 0 || local[d] == n - 1;
+		}
+		if (!checks)
+			cells[i] = in_halo ? -1 : c->seed + index;
+		else if (cells[i] != c->seed + index)
+			fail("a cell is wrong after a halo exchange");
+	}
+}
+
+static void fill_cube(const struct command *c) { visit_cube(c, 0); }
+static void check_cube(const struct command *c) { visit_cube(c, 1); }
+
 /* The window of the one-sided loops has one word on each rank. */
 static MPI_Win window = MPI_WIN_NULL;
 static unsigned char *window_word;
@@ -530,6 +593,7 @@ static const struct loop {
 	{"ring-test", ring, fill_messages, check_ring, 0},
 	{"ring-iprobe", ring, fill_messages, check_ring, 0},
 	{"solver", ring, fill_messages, check_ring, 0},
+	{"halo", halo, fill_cube, check_cube, 0},
 	{"barrier", barrier, NULL, NULL, 0},
 	{"dup", dup_barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},

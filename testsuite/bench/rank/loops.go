@@ -47,6 +47,7 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.RingIprobe: (*runner).ringTrial,
 	protocol.Solver:     (*runner).ringTrial,
 	protocol.Neighbours: (*runner).neighboursTrial,
+	protocol.Halo:       (*runner).haloTrial,
 	protocol.Barrier:    (*runner).barrierTrial,
 	protocol.Dup:        (*runner).dupTrial,
 	protocol.Allreduce:  (*runner).allreduceTrial,

@@ -75,6 +75,10 @@ const (
 	Bcast     Op = "bcast"     // an iteration is two calls on two ranks, one with each root
 )
 
+// Halo is the timed loop of a grid that wraps round. An iteration fills the halo, one cell wide, of a cube of float64
+// with Size cells along each edge. The ranks lie side by side in dimension Window, counted from 1.
+const Halo Op = "halo"
+
 // The timed loops of one-sided access, to Size bytes of Alloc memory.
 const (
 	// Rank 0 exposes the frame and sends the key. Rank 1 attaches, reads a word, closes its view
