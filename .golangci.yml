@@ -157,6 +157,14 @@ linters:
           files: ["${base-path}/framework/grid/**", "!$test"]
           list-mode: strict
           allow: [$gostd, github.com/gomca/gomca/framework/comm$] # comm's public API alone
+        value:
+          files: ["${base-path}/framework/value/**", "!$test"]
+          list-mode: strict
+          allow: [$gostd, github.com/gomca/gomca/framework/comm, google.golang.org/protobuf/encoding/protowire]
+        comm:
+          files: ["${base-path}/framework/comm/**", "${base-path}/framework/internal/**", "!$test"]
+          deny:
+            - {pkg: google.golang.org/protobuf, desc: "comm moves bytes; package value encodes"}
         plugin-only:
           files:
             - $all

@@ -21,16 +21,21 @@ import (
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/framework/value"
 )
 
 const manager = 0 // a rank
 
-const (
-	taskTag = iota
-	stopTag
-	doneTag
-	failedTag
-)
+const tag = 0
+
+// A task is a file to hash. A nil *task tells a worker to stop.
+type task struct{ File string }
+
+// A result has the file's hash, or the reason why there is none.
+type result struct {
+	Sum     []byte
+	Failure string
+}
 
 func main() {
 	log.SetFlags(0)
@@ -63,23 +68,23 @@ func manage(ctx context.Context, c *comm.Comm, files []string) error {
 	for worker := 1; worker < c.Size(); worker++ {
 		feeders.Go(func() {
 			for file := range queue {
-				answer, status, err := ask(ctx, c, worker, file)
+				answer, err := ask(ctx, c, worker, file)
 				switch {
 				case err != nil: // a death matches comm.ErrPeerGone
 					log.Printf("requeued %s: %v", file, err)
 					queue <- file
 					return
-				case status.Tag == failedTag:
-					log.Printf("%s", answer)
+				case answer.Failure != "":
+					log.Print(answer.Failure)
 					failed.Add(1)
 				default:
-					fmt.Printf("%x  %s\n", answer, file)
+					fmt.Printf("%x  %s\n", answer.Sum, file)
 				}
 				if answered.Add(1) == int64(len(files)) {
 					close(queue)
 				}
 			}
-			_ = c.Send(ctx, worker, stopTag, nil) // a death now loses nothing
+			_ = value.Send[*task](ctx, c, worker, tag, nil) // a death now loses nothing
 		})
 	}
 	feeders.Wait()
@@ -94,26 +99,26 @@ func manage(ctx context.Context, c *comm.Comm, files []string) error {
 }
 
 // ask gets a whole answer or an error, whenever the worker dies.
-func ask(ctx context.Context, c *comm.Comm, worker int, file string) ([]byte, comm.Status, error) {
-	if err := c.Send(ctx, worker, taskTag, []byte(file)); err != nil {
-		return nil, comm.Status{}, err
+func ask(ctx context.Context, c *comm.Comm, worker int, file string) (result, error) {
+	if err := value.Send(ctx, c, worker, tag, &task{file}); err != nil {
+		return result{}, err
 	}
-	return c.RecvBytes(ctx, worker, comm.AnyTag)
+	answer, _, err := value.Recv[result](ctx, c, worker, tag)
+	return answer, err
 }
 
 func work(ctx context.Context, c *comm.Comm) error {
 	for {
-		file, status, err := c.RecvBytes(ctx, manager, comm.AnyTag)
-		if err != nil || status.Tag == stopTag {
+		next, _, err := value.Recv[*task](ctx, c, manager, tag)
+		if err != nil || next == nil {
 			return err
 		}
-		log.Printf("pid %d takes %s", os.Getpid(), file)
-		tag := doneTag
-		answer, err := hash(string(file))
-		if err != nil {
-			tag, answer = failedTag, []byte(err.Error())
+		log.Printf("pid %d takes %s", os.Getpid(), next.File)
+		var answer result
+		if answer.Sum, err = hash(next.File); err != nil {
+			answer.Failure = err.Error()
 		}
-		if err := c.Send(ctx, manager, tag, answer); err != nil {
+		if err := value.Send(ctx, c, manager, tag, answer); err != nil {
 			return err
 		}
 	}
