@@ -99,7 +99,7 @@ func Scatter[T any](ctx context.Context, c *comm.Comm, root int, all []T) (got T
 		refused = fmt.Errorf("value: Scatter: %w", refused)
 	}
 	size := []int{0}
-	if err := c.Scatter(ctx, root, comm.AsBytes(sizes), comm.AsBytes(size)); err != nil {
+	if err := comm.Scatter(ctx, c, root, sizes, size); err != nil {
 		return got, errors.Join(refused, err)
 	}
 	// If the root is in some other call the size means nothing, and Scatterv finds the mismatch.

@@ -109,6 +109,14 @@ var suites = map[string]suite{
 		sizes:      []int{4 * kib, mib, 64 * mib},
 		cases:      accessCases,
 	},
+	"values": {
+		contenders: map[string]contender{"value": launchGomca, "bytes": baseline("-bytes")},
+		subject:    "value",
+		peers:      "bytes",
+		unit:       "half a round trip",
+		sizes:      []int{1},
+		cases:      valueCases,
+	},
 	"netconn": {
 		contenders: map[string]contender{"netconn": launchNetconn, "socket": launchSocket},
 		subject:    "netconn",

@@ -41,6 +41,7 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Tags:       (*runner).messageTrial,
 	protocol.Late:       (*runner).messageTrial,
 	protocol.Beside:     (*runner).besideTrial,
+	protocol.Struct:     (*runner).structTrial,
 	protocol.Ring:       (*runner).ringTrial,
 	protocol.RingRecv:   (*runner).ringTrial,
 	protocol.RingTest:   (*runner).ringTrial,
@@ -69,15 +70,16 @@ type runner struct {
 	scratch      arena
 	frames       map[int][]byte // by size
 
-	frameSize int  // if positive, every handover is of this size
-	localCopy bool // a copy within the process stands in for Get or a message
-	byKey     bool // Put and Get take a key, not a Remote
-	oneThread bool // one goroutine does the work of many
-	bareLine  bool // a shared cache line stands in for a message
-	greeted   int  // messages that every rank sends every other before the work begins
-	pair      bool // the ranks after 1 are idle
-	waiter    bool // a goroutine waits in such a receive
-	posted    int  // receives that no message matches
+	frameSize  int  // if positive, every handover is of this size
+	localCopy  bool // a copy within the process stands in for Get or a message
+	byKey      bool // Put and Get take a key, not a Remote
+	oneThread  bool // one goroutine does the work of many
+	bareLine   bool // a shared cache line stands in for a message
+	plainBytes bool // a struct's bytes stand in for the struct
+	greeted    int  // messages that every rank sends every other before the work begins
+	pair       bool // the ranks after 1 are idle
+	waiter     bool // a goroutine waits in such a receive
+	posted     int  // receives that no message matches
 
 	send, recv []byte // the current command's buffers
 	requests   []comm.Request

@@ -24,6 +24,7 @@ func main() {
 	flag.BoolVar(&r.byKey, "by-key", false, "call Put and Get with a key instead of through a Remote")
 	flag.BoolVar(&r.localCopy, "local-copy", false, "copy within this process instead of calling Get or sending")
 	flag.BoolVar(&r.bareLine, "line", false, "pass one shared cache line instead of sending")
+	flag.BoolVar(&r.plainBytes, "bytes", false, "send the bytes of a struct without encoding them")
 	flag.BoolVar(&r.pair, "pair", false, "only ranks 0 and 1 work; the others connect to them and wait")
 	flag.BoolVar(&r.oneThread, "one-thread", false, "do the work of many goroutines in one")
 	flag.IntVar(&r.greeted, "greeted", 0, "first have every rank send every other this many messages")

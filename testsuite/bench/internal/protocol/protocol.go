@@ -48,6 +48,7 @@ const (
 	Threads   Op = "threads"   // Window goroutines of each rank make one round trip each, on their own tags
 	Duplex    Op = "duplex"    // on each rank one goroutine sends a message while another receives one
 	Beside    Op = "beside"    // a ping-pong, during which the ranks time echoes on a socket; it reports their median
+	Struct    Op = "struct"    // a ping-pong of a small struct; Size is ignored
 	Burst     Op = "burst"     // Window blocking sends one way, and an empty reply
 	Exchange  Op = "exchange"  // each rank starts Window receives and Window sends, and waits for all
 	Tags      Op = "tags"      // the same with a tag for each message, and the receives in reverse order
