@@ -38,7 +38,7 @@ const (
 func warmup(op protocol.Op, iters int) int {
 	least := 1
 	switch op {
-	case protocol.Barrier, protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast, protocol.Solver:
+	case protocol.Barrier, protocol.Ibarrier, protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast, protocol.Solver:
 		least = 20
 	}
 	return max(iters/8+1, least)

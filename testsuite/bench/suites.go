@@ -89,7 +89,7 @@ var suites = map[string]suite{
 		contenders: sharedMemoryLibraries,
 		subject:    "gomca",
 		peers:      "sm,ucx",
-		unit:       "one call on two ranks, with its input written and its output read; allreduce sums float64; dup is Dup, Barrier and Close",
+		unit:       "one call on two ranks, with its input written and its output read; allreduce sums float64; ibarrier is a Start of a Barrier, polled with Test; dup is Dup, Barrier and Close",
 		sizes:      []int{8, 4 * kib, 64 * kib, mib},
 		cases:      collectiveCases,
 	},
@@ -189,7 +189,7 @@ func (c benchCase) includes(name string) bool { return c.only == nil || slices.C
 // collectiveCases lists the calls without data, and then the others at each size.
 func collectiveCases(sizes []int) []benchCase {
 	var cases []benchCase
-	for _, op := range []protocol.Op{protocol.Barrier, protocol.Dup} {
+	for _, op := range []protocol.Op{protocol.Barrier, protocol.Ibarrier, protocol.Dup} {
 		cases = append(cases, benchCase{Name: string(op), Workload: protocol.Workload{Op: op, Size: 1, Window: 1}, units: 1})
 	}
 	for _, op := range []protocol.Op{protocol.Allreduce, protocol.Allgather, protocol.Alltoall, protocol.Bcast} {

@@ -277,6 +277,17 @@ static void barrier(const struct command *c, int iters)
 		MPI_Barrier(MPI_COMM_WORLD);
 }
 
+static void polled_barrier(const struct command *c, int iters)
+{
+	(void)c;
+	for (int i = 0; i < iters; i++) {
+		MPI_Request request;
+		MPI_Ibarrier(MPI_COMM_WORLD, &request);
+		for (int done = 0; !done;)
+			MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+	}
+}
+
 static void dup_barrier(const struct command *c, int iters)
 {
 	(void)c;
@@ -595,6 +606,7 @@ static const struct loop {
 	{"solver", ring, fill_messages, check_ring, 0},
 	{"halo", halo, fill_cube, check_cube, 0},
 	{"barrier", barrier, NULL, NULL, 0},
+	{"ibarrier", polled_barrier, NULL, NULL, 0},
 	{"dup", dup_barrier, NULL, NULL, 0},
 	{"allreduce", allreduce, fill_terms, check_sums, 0},
 	{"allgather", blocks, fill_blocks, check_blocks, 0},

@@ -50,6 +50,7 @@ var trials = map[protocol.Op]func(*runner, context.Context, protocol.Command) (t
 	protocol.Neighbours: (*runner).neighboursTrial,
 	protocol.Halo:       (*runner).haloTrial,
 	protocol.Barrier:    (*runner).barrierTrial,
+	protocol.Ibarrier:   (*runner).ibarrierTrial,
 	protocol.Dup:        (*runner).dupTrial,
 	protocol.Allreduce:  (*runner).allreduceTrial,
 	protocol.Allgather:  (*runner).blocksTrial,

@@ -69,6 +69,7 @@ const (
 // line of its input before the call and reads every one of its output after it.
 const (
 	Barrier   Op = "barrier"   // Size is ignored
+	Ibarrier  Op = "ibarrier"  // a non-blocking barrier, tested until it is done; Size is ignored
 	Dup       Op = "dup"       // Dup, a Barrier on the new communicator, and Close; Size is ignored
 	Allreduce Op = "allreduce" // the sum of Size bytes of float64, into a second buffer
 	Allgather Op = "allgather" // blocks of Size bytes; Window is the number of ranks
