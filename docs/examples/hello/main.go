@@ -20,8 +20,8 @@ func main() {
 }
 
 func hello(ctx context.Context, c *comm.Comm) error {
-	send := c.Isend(ctx, (c.Rank()+1)%c.Size(), 0, []byte("hello"))
-	msg, status, err := c.RecvBytes(ctx, comm.AnySource, 0)
+	send := comm.Isend(ctx, c, (c.Rank()+1)%c.Size(), 0, []byte("hello"))
+	msg, status, err := comm.RecvSlice[byte](ctx, c, comm.AnySource, 0)
 	fmt.Printf("rank %d got %q from rank %d\n", c.Rank(), msg, status.Source)
 	return errors.Join(err, comm.WaitAll(send))
 }

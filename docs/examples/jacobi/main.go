@@ -35,27 +35,23 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, c *comm.Comm, n int, tolerance float64) error {
+func run(ctx context.Context, c *comm.Comm, n int, tolerance float64) (err error) {
 	s := newStrip(n, c.Rank(), c.Size())
-	steps, change := 0, []float64{math.Inf(1)}
-	for ; change[0] > tolerance; steps++ {
-		if err := s.exchange(ctx, c); err != nil {
+	steps, change := 0, math.Inf(1)
+	for ; change > tolerance; steps++ {
+		if err = s.exchange(ctx, c); err != nil {
 			return err
 		}
-		change[0] = s.step()
-		if err := comm.Allreduce(ctx, c, change, change, comm.Max); err != nil {
+		if change, err = comm.AllreduceValue(ctx, c, s.step(), comm.Max); err != nil {
 			return err
 		}
 	}
 
-	sum := make([]uint64, 1)
-	if err := comm.Reduce(ctx, c, 0, []uint64{s.checksum()}, sum, comm.Sum); err != nil {
-		return err
+	sum, err := comm.AllreduceValue(ctx, c, s.checksum(), comm.Sum)
+	if err == nil && c.Rank() == 0 {
+		fmt.Printf("grid %d: %d steps, last change %.6e, checksum %016x\n", n, steps, change, sum)
 	}
-	if c.Rank() == 0 {
-		fmt.Printf("grid %d: %d steps, last change %.6e, checksum %016x\n", n, steps, change[0], sum[0])
-	}
-	return nil
+	return err
 }
 
 // A strip is one rank's part of the plate. Its rows are 1 to rows; row 0 and
@@ -86,9 +82,7 @@ func (s *strip) row(y int) []float64 { return s.now[y*(s.n+2):][:s.n+2] }
 func (s *strip) exchange(ctx context.Context, c *comm.Comm) error {
 	var requests []comm.Request
 	swap := func(peer, own, halo int) {
-		requests = append(requests,
-			c.Irecv(ctx, peer, haloTag, comm.AsBytes(s.row(halo))),
-			c.Isend(ctx, peer, haloTag, comm.AsBytes(s.row(own))))
+		requests = append(requests, comm.Irecv(ctx, c, peer, haloTag, s.row(halo)), comm.Isend(ctx, c, peer, haloTag, s.row(own)))
 	}
 	if s.rows > 0 && s.first > 0 {
 		swap(c.Rank()-1, 1, 0)

@@ -110,12 +110,11 @@ func (b *block) multiply(ctx context.Context, y, x []float64) error {
 }
 
 func (b *block) dot(ctx context.Context, x, y []float64) (float64, error) {
-	sum := []float64{0}
+	sum := 0.0
 	for i := range x {
-		sum[0] += x[i] * y[i]
+		sum += x[i] * y[i]
 	}
-	err := comm.Allreduce(ctx, b.row, sum, sum, comm.Sum)
-	return sum[0], err
+	return comm.AllreduceValue(ctx, b.row, sum, comm.Sum)
 }
 
 // divide returns z such that the matrix times z is nearly x, by 25 steps of conjugate gradients.

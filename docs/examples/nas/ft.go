@@ -49,7 +49,7 @@ func (p *pencil) transpose(ctx context.Context, axis int) error {
 			blocks = append(blocks, line[rank*width:][:width]...)
 		}
 	}
-	if err := c.Alltoall(ctx, comm.AsBytes(blocks), comm.AsBytes(blocks)); err != nil {
+	if err := comm.Alltoall(ctx, c, blocks, blocks); err != nil {
 		return err
 	}
 	p.n[axis], p.n[2] = width, old[axis]*c.Size()
@@ -128,14 +128,14 @@ func (p ft) diffuse(v *pencil) {
 
 // checksum adds 1,024 scattered elements of an array with the axes z, y and x.
 func (p ft) checksum(ctx context.Context, u *pencil) (complex128, error) {
-	sum := []complex128{0}
+	var sum complex128
 	for k := range 1024 {
 		if x, y, z := k%p.nx, 3*k%p.ny, 5*k%p.nz; z/u.n[0] == u.column.Rank() && y/u.n[1] == u.row.Rank() {
-			sum[0] += u.line(z%u.n[0], y%u.n[1])[x]
+			sum += u.line(z%u.n[0], y%u.n[1])[x]
 		}
 	}
-	err := comm.Allreduce(ctx, u.all, sum, sum, comm.Sum)
-	return sum[0] / complex(float64(p.nx*p.ny*p.nz), 0), err
+	sum, err := comm.AllreduceValue(ctx, u.all, sum, comm.Sum)
+	return sum / complex(float64(p.nx*p.ny*p.nz), 0), err
 }
 
 func (p ft) solve(ctx context.Context, g *grid) (result string, err error) {

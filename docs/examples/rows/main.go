@@ -24,12 +24,9 @@ func run(ctx context.Context, c *comm.Comm) error {
 		return err
 	}
 	defer row.Close()
-	sum := []int{c.Rank()}
-	if err := comm.Allreduce(ctx, row, sum, sum, comm.Sum); err != nil {
-		return err
+	sum, err := comm.AllreduceValue(ctx, row, c.Rank(), comm.Sum)
+	if err == nil && row.Rank() == 0 {
+		fmt.Printf("row %d adds up to %d\n", c.Rank()/2, sum)
 	}
-	if row.Rank() == 0 {
-		fmt.Printf("row %d adds up to %d\n", c.Rank()/2, sum[0])
-	}
-	return nil
+	return err
 }
