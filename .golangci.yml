@@ -160,7 +160,7 @@ linters:
         value:
           files: ["${base-path}/framework/value/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/gomca/gomca/framework/comm, google.golang.org/protobuf/encoding/protowire]
+          allow: [$gostd, github.com/gomca/gomca/framework/comm$, google.golang.org/protobuf/encoding/protowire]
         comm:
           files: ["${base-path}/framework/comm/**", "${base-path}/framework/internal/**", "!$test"]
           deny:

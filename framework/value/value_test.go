@@ -154,6 +154,6 @@ func FuzzDecode(f *testing.F) {
 		require.NoError(t, err)
 		w, err := decodeMessage[record](again)
 		require.NoError(t, err)
-		require.Equal(t, fmt.Sprint(v.Time, v.Text, v.Nil, v.Bytes), fmt.Sprint(w.Time, w.Text, w.Nil, w.Bytes))
+		require.Equal(t, fmt.Sprint(v.Time, v.Text, v.Nil, string(v.Bytes)), fmt.Sprint(w.Time, w.Text, w.Nil, string(w.Bytes)))
 	})
 }
