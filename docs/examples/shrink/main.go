@@ -104,7 +104,7 @@ func count(ctx context.Context, c *comm.Comm, done *progress) error {
 			return err
 		}
 		if done.Rounds == *loseRound && c.WorldRank(c.Rank()) == *lose {
-			os.Exit(1)
+			os.Exit(1) //nolint:gocritic // a crash closes nothing
 		}
 		if found, err = comm.AllreduceValue(ctx, column, found, comm.Sum); err != nil {
 			return err
