@@ -9,8 +9,8 @@ import (
 	"github.com/gomca/gomca/framework/internal/element"
 )
 
-// Each of these is two collective calls: one moves the counts, and the other the elements. A rank that
-// cannot go on still makes the second, as an invalid one, so that all ranks get ErrMismatch.
+// Each of these moves the counts in one collective call, and the elements in another. A rank that
+// cannot go on still makes the next call, as an invalid one, so that all ranks get ErrMismatch.
 
 // GatherSlices gives the root every rank's own, in rank order, and the other ranks nil. The lengths may
 // differ. It is collective; see [Comm.Barrier].
@@ -50,6 +50,12 @@ func AlltoallSlices[T any](ctx context.Context, c *Comm, out [][]T) ([][]T, erro
 		counting.Invalid = fmt.Errorf("AlltoallSlices has %d slices, but there are %d ranks", len(out), c.Size())
 	}
 	if err := runTyped(ctx, c, &counting, call.SendCounts, call.RecvCounts); err != nil {
+		return nil, err
+	}
+	// Only its receiver knows each total, and no rank should copy out if one is going to refuse.
+	consent := coll.Call{Kind: coll.Barrier}
+	_, consent.Invalid = totalCount[T](call.RecvCounts)
+	if err := c.run(ctx, &consent); err != nil {
 		return nil, err
 	}
 	return receiveSlices(ctx, c, &call, slices.Concat(out...))

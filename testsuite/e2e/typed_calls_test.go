@@ -16,7 +16,7 @@ import (
 
 func TestTypedMessagesInARing(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
-		run(t, 3, p.with(), func(r rank) {
+		spawn(t, 3, p.with(), func(r rank) {
 			ctx, c, left, right := r.ctx, r.Comm, (r.Rank()+2)%3, (r.Rank()+1)%3
 			for _, n := range []int{0, 1, 3, 20000} {
 				of := func(rank int) []located { return slices.Repeat([]located{{Value: 0.5, Index: int32(rank)}}, n) }
@@ -69,7 +69,7 @@ func TestTypedMessagesInARing(t *testing.T) {
 
 func TestTypedCollectiveCalls(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
-		run(t, 3, p.with(), func(r rank) {
+		spawn(t, 3, p.with(), func(r rank) {
 			ctx, c, me := r.ctx, r.Comm, r.Rank()
 			one, all := []int{me}, make([]int, 3)
 			r.ok(comm.Allgather(ctx, c, one, all))
@@ -107,7 +107,7 @@ func TestTypedCollectiveCalls(t *testing.T) {
 }
 
 func TestTypedCollectivesRefuseOnEveryRank(t *testing.T) {
-	run(t, 3, pathAuto.with(), func(r rank) {
+	spawn(t, 3, pathAuto.with(), func(r rank) {
 		ctx, c, odd := r.ctx, r.Comm, r.Rank() == 1
 		refused := func(text string, err error) {
 			t.Helper()
@@ -139,7 +139,7 @@ func TestTypedCollectivesRefuseOnEveryRank(t *testing.T) {
 }
 
 func TestTimeoutsNamePeerAndTag(t *testing.T) {
-	run(t, 2, pathAuto.with(), func(r rank) {
+	spawn(t, 2, pathAuto.with(), func(r rank) {
 		for _, limit := range []time.Duration{0, 5 * time.Millisecond} {
 			for text, start := range map[string]func(context.Context) comm.Request{
 				"receive from rank 1 with tag 7":     func(ctx context.Context) comm.Request { return r.Irecv(ctx, 1, 7, nil) },
