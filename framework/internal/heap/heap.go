@@ -31,7 +31,6 @@ type Heap struct {
 	pool *pool.Pool
 	// Every allocation there has ever been lies between these addresses.
 	low, high atomic.Uintptr
-	used      atomic.Bool // there has been one
 
 	mu sync.Mutex
 	// An allocation of up to 2^n bytes is in size class n. It is filed under the one
@@ -143,7 +142,6 @@ func (h *Heap) file(a *Allocation) {
 	}
 	h.peak = max(h.peak, len(h.blocks))
 	h.live, h.bytes = h.live+1, h.bytes+len(a.buf)
-	h.used.Store(true)
 	h.low.Store(min(h.low.Load(), Address(a.buf)))
 	h.high.Store(max(h.high.Load(), Address(a.buf)+uintptr(len(a.buf))))
 }
@@ -229,7 +227,7 @@ func (h *Heap) InUse() (allocations, bytes int) {
 // Hold keeps Free from taking the allocation under buf until its Release. It
 // returns nil for any other memory.
 func (h *Heap) Hold(buf []byte) *Allocation {
-	if h.used.Load() {
+	if h.high.Load() != 0 {
 		return h.hold(buf)
 	}
 	return nil

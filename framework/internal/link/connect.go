@@ -228,7 +228,7 @@ func (l *Link) adopt(in transport.Conn, g greeted) {
 	if l.cancelDial != nil {
 		l.cancelDial()
 	}
-	l.in, l.out, l.wake = in, g.conn, l.source.Wake
+	l.in, l.out, l.wake, l.answers = in, g.conn, l.source.Wake, map[int]wire.RankState{}
 	l.cancelDial, l.adopted, l.unreachable, l.inquiring = nil, true, false, false
 	m.open++
 	l.findAbilities(g)
@@ -250,10 +250,7 @@ func (l *Link) findAbilities(g greeted) {
 	}
 	l.filler, _ = transport.As[transport.Filler](l.in)
 	l.disarmer, _ = transport.As[transport.Disarmer](l.in)
-	l.extractor = plainExtractor{}
-	if extractor, ok := transport.As[transport.Extractor](l.in); ok {
-		l.extractor = extractor
-	}
+	l.extractor, _ = transport.As[transport.Extractor](l.in)
 	if trimmer, ok := transport.As[transport.Trimmer](g.conn); ok {
 		trimmer.ShareSender(l.asSender, true)
 	}

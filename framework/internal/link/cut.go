@@ -25,34 +25,15 @@ import (
 // doubt is passed on over every connection, ahead of any goodbye. Whoever hears of it dials
 // that host's ranks, and gives up those that it cannot reach.
 
-// A verdict says whether a peer that is gone has ended.
-type verdict struct {
-	start func() // begins the dial that will show it, once
-	ready chan struct{}
-	ended bool
-}
+// A verdict reports whether a peer that is gone has ended. See [Fate.Ended].
+type verdict func(context.Context) bool
 
 // hasEnded is the verdict on a peer that said goodbye.
-var hasEnded = func() *verdict {
-	v := &verdict{start: func() {}, ready: make(chan struct{}), ended: true}
-	close(v.ready)
-	return v
-}()
+func hasEnded(context.Context) bool { return true }
 
 // Ended reports whether the peer is known to have ended. It is called outside the monitor. It may
 // have to wait for a dial, and reports false if the context ends first.
-func (f *Fate) Ended(ctx context.Context) bool {
-	if f.verdict == nil {
-		return false
-	}
-	f.verdict.start()
-	select {
-	case <-f.verdict.ready:
-		return f.verdict.ended
-	case <-ctx.Done():
-		return false
-	}
-}
+func (f *Fate) Ended(ctx context.Context) bool { return f.verdict != nil && f.verdict(ctx) }
 
 // newVerdict prepares the verdict on a peer that has gone without a goodbye. It returns nil, which
 // means not known to have ended, if the peer's host has fallen silent or is doubted already.
@@ -60,7 +41,7 @@ func (f *Fate) Ended(ctx context.Context) bool {
 // Otherwise a dial decides: a refusal shows that the peer has ended, and any other outcome makes its
 // host doubted. Another host is dialled at once, since the network may fail later. Our own can wait
 // until somebody asks. After Close there is no dial, and the verdict is negative.
-func (l *Link) newVerdict(symptom error) *verdict {
+func (l *Link) newVerdict(symptom error) verdict {
 	m := l.mesh
 	if isSilence(symptom) {
 		m.doubt(l.rank)
@@ -69,25 +50,32 @@ func (l *Link) newVerdict(symptom error) *verdict {
 	if l.isDoubted() {
 		return nil
 	}
-	v := &verdict{ready: make(chan struct{})}
+	ready, ended := make(chan struct{}), false
 	start := sync.OnceFunc(func() {
 		if m.ctx.Err() != nil {
-			close(v.ready)
+			close(ready)
 			return
 		}
 		m.workers.Go(func() {
-			defer close(v.ready)
-			v.ended = l.refuses()
-			if !v.ended {
+			defer close(ready)
+			ended = l.refuses()
+			if !ended {
 				m.Poller.Do(func() { m.doubt(l.rank) })
 			}
 		})
 	})
-	v.start = func() { m.Poller.Do(start) }
 	if !m.onOurHost(l.rank) && !m.closing {
 		start()
 	}
-	return v
+	return func(ctx context.Context) bool {
+		m.Poller.Do(start)
+		select {
+		case <-ready:
+			return ended
+		case <-ctx.Done():
+			return false
+		}
+	}
 }
 
 // isSilence reports whether an error says that the peer's host does not answer.

@@ -19,7 +19,7 @@ type Fate struct {
 	// CutOff says that we ended the connection, so the peer may still be running.
 	CutOff bool
 
-	verdict *verdict // nil if the peer is not known to have ended, and never will be
+	verdict verdict // nil if the peer is not known to have ended, and never will be
 }
 
 // Fate returns nil unless the peer is gone.

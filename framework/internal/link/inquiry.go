@@ -68,8 +68,6 @@ func (l *Link) noteAnswer(answer wire.Answer) {
 		if answer.Cause != "" {
 			m.aborted[rank] = answer.Cause
 		}
-	case l.answers == nil:
-		l.answers = map[int]wire.RankState{rank: answer.State}
 	default:
 		l.answers[rank] = answer.State
 	}

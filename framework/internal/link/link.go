@@ -47,10 +47,10 @@ type Link struct {
 
 	// In and out are one connection, except to this rank itself. They are nil without a connection.
 	in, out   transport.Conn
-	filler    transport.Filler   // nil if the connection is none
-	disarmer  transport.Disarmer // likewise
-	extractor transport.Extractor
-	direct    *Direct // nil if it has no direct copies
+	filler    transport.Filler    // nil if the connection is none
+	disarmer  transport.Disarmer  // likewise
+	extractor transport.Extractor // likewise
+	direct    *Direct             // nil if it has no direct copies
 	words     wordTable
 	info      Info
 	counters  map[string]uint64 // the connection's, as it closed

@@ -141,16 +141,14 @@ func (l *Link) WatchForSilence() {
 
 // CopyOut is copy, for the payload of the frame that is being handled.
 func (l *Link) CopyOut(dst, payload []byte) int {
-	if len(payload) < extractMin {
+	switch {
+	case len(payload) < extractMin:
 		return copy(dst, payload)
+	case l.extractor == nil:
+		return lines.Read(dst, payload)
 	}
 	return l.extractor.Extract(dst, payload)
 }
-
-// plainExtractor stands in for a connection that has no way of its own.
-type plainExtractor struct{}
-
-func (plainExtractor) Extract(dst, payload []byte) int { return lines.Read(dst, payload) }
 
 // extractMin is the length below which nothing beats the built-in copy.
 const extractMin = 256

@@ -39,14 +39,10 @@ var (
 func (g *Group) bind(rank int) *peer {
 	m := &g.members[rank]
 	if !m.bound {
-		g.sendBind(m, rank)
+		m.bound = true
+		m.peer.link.Post(wire.Bind{ID: g.id, Group: m.serial, SenderGroup: g.serial, SenderRank: g.rank, ReceiverRank: rank}.Encode())
 	}
 	return m.peer
-}
-
-func (g *Group) sendBind(m *member, rank int) {
-	m.bound = true
-	m.peer.link.Post(wire.Bind{ID: g.id, Group: m.serial, SenderGroup: g.serial, SenderRank: g.rank, ReceiverRank: rank}.Encode())
 }
 
 // onGroupFrame handles the frames that concern a whole group.

@@ -159,7 +159,8 @@ func (p *peer) Silent() (again bool) {
 }
 
 func (in *inbound) pull(end int) {
-	in.stage, in.end, in.path = pulling, end, directPath(in.message.region())
+	region := in.message.region()
+	in.stage, in.end, in.path = pulling, end, pathThrough(&region)
 	in.message.peer.link.EnqueueBulk(&in.slot)
 }
 

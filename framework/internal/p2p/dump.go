@@ -33,17 +33,12 @@ type Pending struct {
 }
 
 // PendingOf returns those of all that belong to the requests.
-func PendingOf[R ~handle](all []Pending, requests []R) (own []Pending) {
+func PendingOf[R ~handle](all []Pending, requests []R) []Pending {
 	wanted := map[*request]bool{}
 	for _, r := range requests {
 		wanted[Request(r).request] = true
 	}
-	for _, p := range all {
-		if p.request != nil && wanted[p.request] {
-			own = append(own, p)
-		}
-	}
-	return own
+	return slices.DeleteFunc(slices.Clone(all), func(p Pending) bool { return p.request == nil || !wanted[p.request] })
 }
 
 // numbered names a rank or a tag, which may be Any.

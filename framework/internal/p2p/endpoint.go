@@ -23,6 +23,7 @@
 package p2p
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -104,9 +105,6 @@ func (e *Endpoint) Close() error {
 }
 
 // allGroups returns a snapshot of the groups, oldest first.
-func (e *Endpoint) allGroups() (groups []*Group) {
-	for _, serial := range slices.Sorted(maps.Keys(e.groups)) {
-		groups = append(groups, e.groups[serial])
-	}
-	return groups
+func (e *Endpoint) allGroups() []*Group {
+	return slices.SortedFunc(maps.Values(e.groups), func(a, b *Group) int { return cmp.Compare(a.serial, b.serial) })
 }

@@ -67,7 +67,7 @@ func (o *outbound) Advance() (n int, ok bool) {
 	}
 	ok = o.peer.link.SendFrame(wire.Signal(wire.KindConfirm, o.id))
 	if ok {
-		o.succeed(o.directPath())
+		o.succeed(pathThrough(&o.region))
 	}
 	return 0, ok
 }
@@ -201,19 +201,11 @@ func (o *outbound) sendPiece() (n int, ok bool) {
 // onAnswer handles the frames with which a receiver says that it has what it needs.
 func (o *outbound) onAnswer(kind wire.Kind) {
 	if kind == wire.KindTaken {
-		o.succeed(o.directPath())
+		o.succeed(pathThrough(&o.region))
 		return
 	}
 	o.stage = confirming
 	o.peer.link.EnqueueBulk(&o.slot)
-}
-
-// directPath returns how a message went that the receiver has committed.
-func (o *outbound) directPath() path {
-	if o.region.Size == 0 {
-		return byPipeline
-	}
-	return directPath(o.region)
 }
 
 // succeed ends a send that will be delivered.
@@ -233,7 +225,7 @@ func (o *outbound) abandon(cause error) {
 	case o.id == 0: // its pieces are all that may come between its first frame and this one
 		l.PostFirst(wire.Signal(wire.KindCancel, 0))
 	case tooLate:
-		o.succeed(o.directPath())
+		o.succeed(pathThrough(&o.region))
 		return
 	default:
 		l.Post(wire.Signal(wire.KindCancel, o.id))

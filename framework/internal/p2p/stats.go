@@ -16,7 +16,11 @@ const (
 	mechanisms  = path(transport.Device)
 )
 
-func directPath(r transport.Region) path {
+// pathThrough returns the path of bytes that moved through a region, or in frames if that is nil or zero.
+func pathThrough(r *transport.Region) path {
+	if r == nil || r.Size == 0 {
+		return byPipeline
+	}
 	return firstDirect + path(r.Variant%transport.MaxVariants)*mechanisms + path(r.Mechanism-1)%mechanisms
 }
 
@@ -51,13 +55,7 @@ func (p *peer) pathNames() (names []string) {
 
 // NoteAccess records how a one-sided access to a rank moved: through a region, or in
 // frames if that is nil. It may be called inside the monitor or outside.
-func (e *Endpoint) NoteAccess(rank int, r *transport.Region) {
-	if r == nil {
-		e.peers[rank].notePath(byPipeline)
-	} else {
-		e.peers[rank].notePath(directPath(*r))
-	}
-}
+func (e *Endpoint) NoteAccess(rank int, r *transport.Region) { e.peers[rank].notePath(pathThrough(r)) }
 
 func (p *peer) countSent(size int, by path) {
 	p.messagesSent++

@@ -3,14 +3,12 @@ package progress
 // background moves transfers along while the program computes or sleeps.
 func (p *Poller) background() {
 	defer close(p.stopped)
-	for {
+	for !p.closing.Load() {
 		select {
 		case <-p.timer.C:
 			p.Do(p.tick)
 		case <-p.kick:
 			p.Do(func() { p.serve() })
-		case <-p.stop:
-			return
 		}
 	}
 }
@@ -40,7 +38,7 @@ func (p *Poller) tick() {
 // the sources, if the program has not waited lately or has goroutines that rely on that.
 func (p *Poller) serve() (worked bool) {
 	var wait Wait
-	for waits := p.waits; p.awake == 0 && p.waits == waits && !p.closing(); {
+	for waits := p.waits; p.awake == 0 && p.waits == waits && !p.closing.Load(); {
 		stage := Sleep
 		if p.round(&never) {
 			worked, wait, stage = true, Wait{}, Spin
@@ -60,13 +58,4 @@ func (p *Poller) serve() (worked bool) {
 		}
 	}
 	return worked
-}
-
-func (p *Poller) closing() bool {
-	select {
-	case <-p.stop:
-		return true
-	default:
-		return false
-	}
 }

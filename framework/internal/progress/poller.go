@@ -45,12 +45,13 @@ type Poller struct {
 	woken    []*Source
 	kick     Signal // runs the background poller at once
 
-	stop, stopped chan struct{}
+	closing atomic.Bool
+	stopped chan struct{}
 }
 
 // NewPoller takes over a policy. Close must follow.
 func NewPoller(policy Policy) *Poller {
-	p := &Poller{policy: policy, timer: time.NewTimer(time.Hour), kick: NewSignal(), stop: make(chan struct{}), stopped: make(chan struct{})}
+	p := &Poller{policy: policy, timer: time.NewTimer(time.Hour), kick: NewSignal(), stopped: make(chan struct{})}
 	p.timer.Stop()
 	go p.background()
 	return p
@@ -58,7 +59,8 @@ func NewPoller(policy Policy) *Poller {
 
 // Close stops the background poller, and waits for it. Do goes on working.
 func (p *Poller) Close() {
-	close(p.stop)
+	p.closing.Store(true)
+	p.kick.Notify()
 	<-p.stopped
 	p.policy.Close()
 }

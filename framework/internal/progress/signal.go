@@ -25,10 +25,6 @@ func (s Signal) Clear() {
 
 // Await returns true when s is notified, or false if done is closed first.
 func (s Signal) Await(done <-chan struct{}) (notified bool) {
-	if done == nil {
-		<-s
-		return true
-	}
 	select {
 	case <-s:
 		return true

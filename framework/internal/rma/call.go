@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -126,11 +128,7 @@ func (c *call) abandon(cause error) {
 
 // hasAbandonedWrite reports whether an abandoned write to the window may still take effect.
 func (p *peer) hasAbandonedWrite(window uint64) (found bool) {
-	p.table.poller.Do(func() {
-		for _, w := range p.abandonedWrites {
-			found = found || w == window
-		}
-	})
+	p.table.poller.Do(func() { found = slices.Contains(slices.Collect(maps.Values(p.abandonedWrites)), window) })
 	return found
 }
 

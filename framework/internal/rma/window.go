@@ -41,7 +41,7 @@ func (t *Table) Expose(buf []byte, access pool.Access) (w *Window, err error) {
 			err = fmt.Errorf("comm: Expose: %d windows are open, which is the limit; close some", maxWindows)
 		default:
 			t.lastWindow++
-			w = &Window{table: t, key: key{access, t.rank, t.job, t.lastWindow, len(buf)}, buf: buf}
+			w = &Window{table: t, key: key{access, t.rank, t.job, t.lastWindow, len(buf)}, buf: buf, grants: map[*grant]bool{}}
 			w.pin = t.heap.Pin(buf, func() { t.poller.Do(w.revoke) })
 			t.windows[w.key.window] = w
 		}
@@ -87,9 +87,6 @@ func (w *Window) awaitCopies(ctx context.Context) error {
 }
 
 func (w *Window) addGrant(g *grant) {
-	if w.grants == nil {
-		w.grants = map[*grant]bool{}
-	}
 	w.grants[g] = true
 	if !g.view {
 		w.leases++
