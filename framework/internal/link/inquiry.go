@@ -60,10 +60,10 @@ func (l *Link) answer(rank int) {
 // noteAnswer records what a witness says of a rank. A Close or a death is final, so the mesh keeps it.
 // Any other answer is only that witness's present view, and is kept with its link.
 func (l *Link) noteAnswer(answer wire.Answer) {
-	switch m, rank := l.mesh, int(answer.Rank); {
-	case answer.State == wire.RankClosed:
+	switch m, rank := l.mesh, int(answer.Rank); answer.State {
+	case wire.RankClosed:
 		m.closed.add(rank)
-	case answer.State == wire.RankDied:
+	case wire.RankDied:
 		m.died.add(rank)
 		if answer.Cause != "" {
 			m.aborted[rank] = answer.Cause
