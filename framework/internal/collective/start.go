@@ -49,9 +49,26 @@ func (g *Group) Start(ctx context.Context, f func(context.Context, *Group) error
 	}
 	if err != nil {
 		task.Finish(err)
+		return request
 	}
-	runtime.Gosched() // so that f begins even if there is one processor, and the caller goes on to compute
+	s.yield()
 	return request
+}
+
+// yield lets a Start begin even if there is one processor, and its caller goes on to compute. Once is
+// not enough: for fairness, the scheduler now and then resumes the goroutine that has just yielded.
+func (s *starter) yield() {
+	runtime.Gosched()
+	for s.isWaking() {
+		runtime.Gosched()
+	}
+}
+
+// isWaking reports whether the worker is free, and has yet to take a Start that is queued.
+func (s *starter) isWaking() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.busy && len(s.queue) > 0
 }
 
 func (g *Group) needStarter() (*starter, error) {
