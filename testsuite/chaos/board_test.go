@@ -32,6 +32,7 @@ type board struct {
 	ending         atomic.Bool // the faults are over
 	calls, shrinks series
 	survivors      [maxShrinks]atomic.Uint32 // a bit for each rank in the result of each Shrink
+	polls          [maxShrinks]poll          // of the Agree before each Shrink
 	quit           atomic.Bool               // a rank has begun a collective call that it may give up
 	ranks          [ranks]rankBoard
 	noise          [maxSize + mib]byte
@@ -116,6 +117,9 @@ const (
 	sharedStops
 	sharedCancellations
 	shrinks
+	starts
+	revocations
+	agreements
 	bySelf
 	bySM
 	byVader
@@ -130,6 +134,7 @@ const (
 var counterNames = [counters]string{
 	"messages", "bytes", "cancellations", "failures for want of descriptors", "accesses", "views", "collectives",
 	"collectives in shared memory", "kills in those", "stops in those", "cancellations in those", "shrinks",
+	"starts", "revocations", "agreements",
 	"self", "sm", "vader", "tcp", "eager", "pipeline", "attach", "cma",
 }
 

@@ -4,8 +4,9 @@
 //
 // A run is a series of jobs of eight processes. Each job draws its transports and
 // limits from its seed, and its ranks mix messages, one-sided access, collective
-// calls and Shrink while most of them are killed. In most jobs the collective calls
-// have changed over to shared memory by then, where the transports allow it.
+// calls, Start, Revoke, Agree and Shrink while most of them are killed. In most jobs
+// the collective calls have changed over to shared memory by then, where the
+// transports allow it.
 //
 // Ranks log every send and receive on a board of shared memory, which outlives
 // them. A rank checks its own bytes and errors as it goes, and its descriptors,

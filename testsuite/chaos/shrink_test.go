@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"context"
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
@@ -12,7 +13,7 @@ import (
 // at every stage of that call.
 func (r *rank) shrinkRepeatedly() {
 	d := r.plan.dice("shrink", r.Rank())
-	for n := int64(0); n < maxShrinks && r.board.shrinks.has(n) && r.shrink(d); n++ {
+	for n := int64(0); n < maxShrinks && r.board.shrinks.has(n) && r.startAndAgree(d, n) && r.shrink(d); n++ {
 		var members uint32
 		for i := range r.shrinking.Size() {
 			members |= 1 << r.shrinking.WorldRank(i)
@@ -33,25 +34,41 @@ func (r *rank) shrinkRepeatedly() {
 	r.own.shrunk.Store(true)
 }
 
-// shrink repeats the call until it succeeds, or this rank closes.
 func (r *rank) shrink(d dice) bool {
-	for {
+	var next *comm.Comm
+	if !r.repeat(d, "Shrink", func(ctx context.Context, _ bool) (err error) {
+		next, err = r.shrinking.Shrink(ctx)
+		return err
+	}) {
+		return false
+	}
+	r.must(r.shrinking.Close())
+	r.shrinking = next
+	return true
+}
+
+// repeat makes a call that no death may fail, until it succeeds or this rank closes.
+func (r *rank) repeat(d dice, name string, call func(ctx context.Context, first bool) error) bool {
+	for first := true; ; first = false {
 		ctx := d.context()
-		next, err := r.shrinking.Shrink(ctx)
+		err := call(ctx, first)
 		if err != nil && r.own.closing.Load() {
 			ctx.cancel()
 			return false
 		}
-		if peerErr, ok := err.(*comm.PeerError); ok { //nolint:errorlint // it comes unwrapped
-			err = &comm.PeerError{Rank: r.shrinking.WorldRank(peerErr.Rank), Err: peerErr.Err}
-		}
-		switch r.judge(ctx, comm.AnySource, err) {
+		switch r.judge(ctx, comm.AnySource, r.inWorld(err)) {
 		case succeeded:
-			r.must(r.shrinking.Close())
-			r.shrinking = next
 			return true
 		case peerGone:
-			r.failf("Shrink failed for a death: %v", err)
+			r.failf("%s failed for a death: %v", name, err)
 		}
 	}
+}
+
+// inWorld renumbers the rank in an error of the shrinking communicator.
+func (r *rank) inWorld(err error) error {
+	if peerErr, ok := err.(*comm.PeerError); ok { //nolint:errorlint // it comes unwrapped
+		return &comm.PeerError{Rank: r.shrinking.WorldRank(peerErr.Rank), Err: peerErr.Err}
+	}
+	return err
 }
