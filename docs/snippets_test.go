@@ -2,10 +2,12 @@ package docs_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 
 	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/framework/grid"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/params"
 )
@@ -46,4 +48,24 @@ func Example_register() {
 		log.Fatal(err)
 	}
 	// Output:
+}
+
+func Example_halo() {
+	rank := func(ctx context.Context, c *comm.Comm) error {
+		g, err := grid.New(ctx, c, []int{0, 0}, []bool{true, false}) // only the first dimension wraps round
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		start, size := g.Block([]int{1000, 800})
+		data := make([]float64, (size[0]+2)*(size[1]+2))
+		// The array's cell (start[0]+i, start[1]+j) is data[(i+1)*(size[1]+2)+j+1].
+		err = grid.Exchange(ctx, g, data, size, 1)
+		fmt.Println(start, size)
+		return err
+	}
+	if err := comm.Run(context.Background(), rank); err != nil {
+		log.Fatal(err)
+	}
+	// Output: [0 0] [1000 800]
 }
