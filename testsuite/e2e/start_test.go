@@ -159,7 +159,17 @@ func TestAStartThatFailsEndsTheOthers(t *testing.T) {
 			recovers(c)
 		}
 	}
-	onDups(t,
+	timedOut := func(_, c rank) {
+		ctx, cancel := context.WithTimeout(c.ctx, 0)
+		defer cancel()
+		_, err := c.Start(ctx, barrierOn).Wait()
+		if !errors.Is(err, comm.ErrBroken) { // another rank's deadline may be heard of first
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.ErrorContains(t, err, "Start")
+		}
+		recovers(c)
+	}
+	onDups(t, timedOut,
 		failing("out of paper", func() error { return errors.New("out of paper") }),
 		failing("out of ink", func() error { panic("out of ink") }),
 		failing("Goexit", func() error { runtime.Goexit(); return nil }),
