@@ -54,7 +54,10 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 		}
 	case collectiveCall:
 		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
-			return p.Context.Group() != c.comm.members || p.Context == c.comm.members.Context(p2p.Messages)
+			if c.name == "Shrink" || c.name == "Agree" { // other elections may be running beside this one
+				return p.Context.Group() != c.comm.members || p.Election() != c.name
+			}
+			return p.Context != c.comm.members.Context(p2p.Collectives)
 		})
 		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
 		for _, rank := range c.comm.group.Awaited() {

@@ -41,6 +41,14 @@ func PendingOf[R ~handle](all []Pending, requests []R) []Pending {
 	return slices.DeleteFunc(slices.Clone(all), func(p Pending) bool { return p.request == nil || !wanted[p.request] })
 }
 
+// Election returns the name of the call whose election the request is part of, or "".
+func (p Pending) Election() string {
+	if p.Context.index != Agreements {
+		return ""
+	}
+	return wire.Purposes[p.tag%len(wire.Purposes)]
+}
+
 // numbered names a rank or a tag, which may be Any.
 func numbered(noun string, n int) string {
 	if n == Any {
@@ -55,7 +63,7 @@ func (p Pending) String() string {
 	case Collectives:
 		tag = c.group.owner.CallName(p.tag)
 	case Agreements:
-		tag = wire.Purposes[p.tag%len(wire.Purposes)]
+		tag = p.Election()
 	}
 	if c.group.serial > 1 {
 		tag += " in communicator " + strconv.FormatUint(c.group.serial, 10)
