@@ -160,11 +160,12 @@ linters:
         value:
           files: ["${base-path}/framework/value/**", "!$test"]
           list-mode: strict
-          allow: [$gostd, github.com/gomca/gomca/framework/comm$, google.golang.org/protobuf/encoding/protowire]
+          allow: [$gostd, github.com/gomca/gomca/framework/comm$, github.com/fxamacker/cbor/v2]
         comm:
           files: ["${base-path}/framework/comm/**", "${base-path}/framework/internal/**", "!$test"]
           deny:
             - {pkg: google.golang.org/protobuf, desc: "comm moves bytes; package value encodes"}
+            - {pkg: github.com/fxamacker/cbor, desc: "comm moves bytes; package value encodes"}
         plugin-only:
           files:
             - $all

@@ -3,47 +3,69 @@ package value
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
+	"math"
 	"reflect"
-	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/fxamacker/cbor/v2"
 )
 
 // A message is one of these. The first byte also serves as the layout's version.
 //
-//	| valueMark | length | the type's description | the value |
+//	| valueMark | the type's description | 0 | the value in CBOR |
 //	| refusalMark | the text of the sender's error |
-//
-// Numbers and strings are written by protowire. Since both ends have the same type, a value is just
-// its parts in order. A pointer, slice or map starts with 0 if it is nil, or else its length plus 1.
 const (
-	valueMark   = 0xf5
+	valueMark   = 0xf7
 	refusalMark = 0xf6
 )
 
 const (
-	maxMessage = 16 << 30 // the most that comm receives into a new buffer
-	maxDepth   = 250_000  // keeps the recursion well within a goroutine's stack
+	maxMessage = 16 << 30      // the most that comm receives into a new buffer
+	maxLength  = math.MaxInt32 // the most elements that cbor decodes
+	maxDepth   = 65_000        // leaves room under cbor's limit for the levels that the guard skips
 )
 
-var errTooDeep = fmt.Errorf("it is nested more than %d deep", maxDepth)
+var (
+	encoder = must(cbor.EncOptions{
+		NaNConvert: cbor.NaNConvertNone,
+		InfConvert: cbor.InfConvertNone,
+		Time:       cbor.TimeRFC3339Nano,
+	}.UserBufferEncMode())
+	decoder = must(cbor.DecOptions{
+		MaxNestedLevels:   math.MaxUint16,
+		MaxArrayElements:  maxLength,
+		MaxMapPairs:       maxLength,
+		UTF8:              cbor.UTF8DecodeInvalid,
+		DupMapKey:         cbor.DupMapKeyEnforcedAPF,
+		FieldNameMatching: cbor.FieldNameMatchingCaseSensitive,
+		ExtraReturnErrors: cbor.ExtraDecErrorUnknownField,
+	}.DecMode())
+)
+
+func must[T any](mode T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return mode
+}
 
 func appendMessage[T any](buf []byte, v *T) ([]byte, error) {
-	c := codecFor[T]()
+	c := schemaFor[T]()
 	if c.err != nil {
 		return nil, c.err
 	}
-	e := encoder{buf: append(buf, c.header...)}
-	if f := e.encode(c.root, reflect.ValueOf(v).Elem(), 0); f != nil {
-		return nil, fmt.Errorf("%s %w: %w", f.path(c.name), ErrUnsupported, f.cause)
+	if f := new(guard).check(c.root, reflect.ValueOf(v).Elem(), 0); f != nil {
+		return nil, fmt.Errorf("%s %w: %s", f.path(c.name), ErrUnsupported, f.reason)
 	}
-	if size := len(e.buf) - len(buf); size > maxMessage {
+	out := bytes.NewBuffer(append(buf, c.header...))
+	if err := encoder.MarshalToBuffer(v, out); err != nil {
+		return nil, fmt.Errorf("%s %w: %w", c.name, ErrUnsupported, err)
+	}
+	if size := out.Len() - len(buf); size > maxMessage {
 		return nil, fmt.Errorf("%s %w: it takes %d bytes, and the limit is %d", c.name, ErrUnsupported, size, maxMessage)
 	}
-	return e.buf, nil
+	return out.Bytes(), nil
 }
 
 func appendRefusal(buf []byte, err error) []byte {
@@ -57,7 +79,7 @@ func (r refusal) Error() string { return string(r) }
 func (r refusal) Unwrap() error { return ErrUnsupported }
 
 func decodeMessage[T any](message []byte) (zero T, err error) {
-	c := codecFor[T]()
+	c := schemaFor[T]()
 	if c.err != nil {
 		return zero, c.err
 	}
@@ -66,25 +88,20 @@ func decodeMessage[T any](message []byte) (zero T, err error) {
 		return zero, c.explain(message)
 	}
 	var v T
-	d := decoder{rest: body, unclaimed: len(body)}
-	f := d.decode(c.root, reflect.ValueOf(&v).Elem(), 0)
-	if f == nil && len(d.rest) > 0 {
-		f = &fault{cause: errors.New("bytes follow the value")}
-	}
-	if f != nil {
-		return zero, fmt.Errorf("%w %s: %w", ErrType, f.path(c.name), f.cause)
+	if err := decoder.Unmarshal(body, &v); err != nil {
+		return zero, fmt.Errorf("%w %s: %w", ErrType, c.name, err)
 	}
 	return v, nil
 }
 
-// explain says why a message does not start with the codec's header.
-func (c *codec) explain(message []byte) error {
+// explain says why a message does not start with the schema's header.
+func (c *schema) explain(message []byte) error {
 	if text, ok := bytes.CutPrefix(message, []byte{refusalMark}); ok {
 		return refusal(text)
 	}
 	rest, ok := bytes.CutPrefix(message, []byte{valueMark})
-	theirs, n := protowire.ConsumeString(rest)
-	if !ok || n < 0 {
+	theirs, _, ended := strings.Cut(string(rest), "\x00")
+	if !ok || !ended {
 		return fmt.Errorf("%w %s: it was not sent by package value", ErrType, c.name)
 	}
 	for ours := c.description; ; {
@@ -96,34 +113,4 @@ func (c *codec) explain(message []byte) error {
 				strings.TrimSpace(cmp.Or(sent, "nothing")), strings.TrimSpace(cmp.Or(wanted, "nothing")))
 		}
 	}
-}
-
-// A fault is an error in a part of a value. It learns its place as the recursion unwinds.
-type fault struct {
-	cause error
-	steps []string // innermost first
-}
-
-func (f *fault) in(step string) *fault {
-	f.steps = append(f.steps, step)
-	return f
-}
-
-// path names the part, leaving out the middle of a long way to it.
-func (f *fault) path(root string) string {
-	const ends = 6
-	steps := slices.Clone(f.steps)
-	slices.Reverse(steps)
-	if len(steps) > 2*ends {
-		steps = slices.Replace(steps, ends, len(steps)-ends, " ... ")
-	}
-	return root + strings.Join(steps, "")
-}
-
-// faultOf returns nil for nil.
-func faultOf(err error) *fault {
-	if err == nil {
-		return nil
-	}
-	return &fault{cause: err}
 }

@@ -1,13 +1,15 @@
 // Package value sends Go values, with their strings, slices, maps and pointers, between the ranks
 // of a communicator.
 //
-// A value arrives unchanged, or the call fails with an error that names the field. Floating-point
-// numbers keep their bits, strings need not be UTF-8, nil stays distinct from empty, and a time
-// keeps its instant and its zone. Struct tags are ignored. Two pointers to one variable arrive as
-// pointers to two copies. A type that has MarshalBinary and UnmarshalBinary, or GobEncode and
-// GobDecode, travels by those methods.
+// Values travel as CBOR, by github.com/fxamacker/cbor. A value arrives unchanged, or the call fails
+// with an error that names the field. Floating-point numbers keep their bits, strings need not be
+// UTF-8, and nil stays distinct from empty. A time keeps its instant, to the nanosecond, and its
+// offset, but not its location. Two pointers to one variable arrive as pointers to two copies.
+// A type that has MarshalBinary and UnmarshalBinary travels by those methods.
 //
-// Unexported fields, interfaces, channels, functions and cycles are refused with [ErrUnsupported].
+// What the encoding would lose or change is refused with [ErrUnsupported]: unexported fields, tags
+// that drop data, clashing field names, interfaces, channels, functions, complex numbers, pointers
+// to pointers, cycles, and the rarer cases that docs/values.md lists.
 // Each message describes its type, and one that differs from the receiver's in anything but the
 // names of types is refused with [ErrType].
 //
@@ -54,7 +56,7 @@ func Send[T any](ctx context.Context, c *comm.Comm, to, tag int, v T) error {
 // Recv waits for the oldest matching message and returns its value. A message that does not fit T
 // is used up, and the Status says where it came from.
 func Recv[T any](ctx context.Context, c *comm.Comm, from, tag int) (v T, status comm.Status, err error) {
-	if err := codecFor[T]().err; err != nil {
+	if err := schemaFor[T]().err; err != nil {
 		return v, comm.Status{Source: comm.AnySource}, fmt.Errorf("value: Recv: %w", err)
 	}
 	message, status, err := c.RecvBytes(ctx, from, tag)

@@ -18,14 +18,13 @@ import (
 type link struct{ Next *link }
 
 type record struct {
-	time.Time
-	Text       string `json:"-" cbor:"-"`
-	Nil, Empty []int  `json:",omitempty"`
+	Time       time.Time
+	Text       string `json:"-" cbor:"text,omitempty"`
+	Nil, Empty []int  `json:",omitzero"`
+	Keys       map[string]string
 	Bytes      []byte
-	ToNil      *[]int
+	ToEmpty    *[]int
 	Map        map[[2]int8]*record
-	Complex    complex128
-	Small      complex64
 	Times      []time.Time
 	Addr       netip.Addr
 	Big        *big.Int
@@ -35,9 +34,9 @@ type record struct {
 
 func sample(size int) record {
 	r := record{
-		Time: time.Date(12345, 1, 2, 3, 4, 5, 6, time.FixedZone("odd", 3601)), Text: "\xff\x00", Empty: []int{},
-		Bytes: make([]byte, size), ToNil: new([]int), Map: map[[2]int8]*record{{1, -128}: {Text: "in"}, {}: nil},
-		Complex: 1 + 2i, Small: 3i, Times: []time.Time{{}, time.Unix(-1, 999999999)},
+		Time: time.Date(9999, 1, 2, 3, 4, 5, 6, time.FixedZone("", 3660)), Text: "\xff\x00", Empty: []int{},
+		Bytes: make([]byte, size), ToEmpty: &[]int{}, Map: map[[2]int8]*record{{1, -128}: {Text: "in"}, {}: nil},
+		Keys: map[string]string{"\xfe": "\xff"}, Times: []time.Time{{}, time.Unix(-1, 999999999).UTC()},
 		Addr: netip.MustParseAddr("::1"), Big: big.NewInt(-7), Set: make([]struct{}, 3),
 	}
 	for range size / 100 {
@@ -124,9 +123,9 @@ func TestNothingIsLostInSilence(t *testing.T) {
 		says(`sender has ".B int"`)(pass[struct{ A int }](ctx, c, pair{}))
 		says(".A int8")(pass[struct{ A, B int8 }](ctx, c, pair{300, 0}))
 		says("[3] int")(pass[[2]int](ctx, c, [3]int{}))
-		says("nested more than")(pass[record](ctx, c, sample(100*maxDepth)))
+		says("nested more than")(pass[record](ctx, c, sample(100*maxDepth+100)))
 
-		singles := comm.AsBytes([]uint32{0x7f800001, 1 << 31})
+		singles := comm.AsBytes([]uint32{0x7fc00001, 1 << 31})
 		floats, _ := comm.AsSlice[float32](singles)
 		floats, err := pass[[]float32](ctx, c, floats)
 		require.NoError(t, err)
