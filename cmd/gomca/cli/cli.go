@@ -31,7 +31,7 @@ import (
 // Main runs the command that the program's arguments give. If that fails, it exits.
 func Main() {
 	log.SetFlags(0) // log/slog's default handler writes through log; a terminal needs no dates
-	if err := newRootCommand().Execute(); err != nil {
+	if err := reapOrphansDuring(newRootCommand().Execute); err != nil {
 		status := reportFailure(launch.Blocking(os.Stderr), err)
 		if errors.Is(err, launch.ErrInterrupted) {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
