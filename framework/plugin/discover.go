@@ -99,7 +99,14 @@ func search(set *params.Set, framework string, linked []string) []candidate {
 		}
 		for _, entry := range entries {
 			parts := fileName.FindStringSubmatch(entry.Name())
-			if parts == nil || parts[1] != framework || entry.IsDir() || slices.Contains(taken, parts[2]) {
+			if parts == nil || entry.IsDir() {
+				continue
+			}
+			if parts[1] != "cache" && parts[1] != "transport" {
+				warnOnce(fmt.Errorf("%s is ignored: a plugin is named gomca-cache-<component> or gomca-transport-<component>, and other frameworks' components must be linked in",
+					filepath.Join(folder, entry.Name())))
+			}
+			if parts[1] != framework || slices.Contains(taken, parts[2]) {
 				continue
 			}
 			if len(files) == maxPlugins {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -102,6 +103,10 @@ func (o *offer) launch() (*process, error) {
 	if err := checkPins(o.pins, filepath.Base(o.path), target); err != nil {
 		return nil, err
 	}
+	root, err := socketRoot()
+	if err != nil {
+		return nil, err
+	}
 	p := &process{offer: o, child: &child{path: o.path, target: target}}
 	p.client = goplugin.NewClient(&goplugin.ClientConfig{
 		HandshakeConfig:  pluginHandshake,
@@ -111,7 +116,7 @@ func (o *offer) launch() (*process, error) {
 			p.child.env, p.child.socketDir = cmd.Env, socketDir
 			return p.child, nil
 		},
-		UnixSocketConfig: &goplugin.UnixSocketConfig{TempDir: socketRoot()},
+		UnixSocketConfig: &goplugin.UnixSocketConfig{TempDir: root},
 		StartTimeout:     o.timeout,
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       os.Stderr, // the host's standard output is not a plugin's to write
@@ -126,12 +131,25 @@ func (o *offer) launch() (*process, error) {
 	return p, nil
 }
 
-// socketRoot returns a folder whose path leaves room in a socket's address.
-func socketRoot() string {
-	if dir := os.TempDir(); len(dir) <= 60 {
-		return dir
+// maxSocketRoot is the longest path of a folder that leaves room in a socket's address.
+const maxSocketRoot = 60
+
+// socketRoot returns the first folder in which a plugin's socket can be made. A container with
+// a read-only root still has /dev/shm.
+func socketRoot() (string, error) {
+	var reasons []string
+	for _, dir := range slices.Compact([]string{os.TempDir(), "/tmp", "/dev/shm"}) {
+		if len(dir) > maxSocketRoot {
+			reasons = append(reasons, fmt.Sprintf("%s is longer than %d bytes", dir, maxSocketRoot))
+			continue
+		}
+		trial, err := os.MkdirTemp(dir, "plugin-dir")
+		if err == nil {
+			return dir, os.Remove(trial)
+		}
+		reasons = append(reasons, err.Error())
 	}
-	return "/tmp"
+	return "", fmt.Errorf("no folder can hold its socket (%s); set TMPDIR to a writable folder", strings.Join(reasons, "; "))
 }
 
 func (p *process) connect() error {
