@@ -80,6 +80,9 @@ type Spec struct {
 	// Foreign names Open MPI's components in its framework of the same name. A list may
 	// include them, to no effect unless the program has a component of that name.
 	Foreign []string
+	// NamedBy has those of Params whose value is a component's name, each with the other words
+	// that it takes. [CheckSelections] checks them.
+	NamedBy map[*params.Param[string]][]string
 	// Remedies tell a user who names one of these missing components what to do.
 	Remedies map[string]string
 	// Params belong to the framework itself. New declares them.

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -94,11 +95,11 @@ func CheckSelections(set *params.Set) error {
 func (f *Framework[T]) checkSelections(set *params.Set) error {
 	members := f.visible(set)
 	f.mu.Lock()
-	nameParams := f.nameParams
+	nameParams := slices.AppendSeq(slices.Clone(f.nameParams), maps.Keys(f.spec.NamedBy))
 	f.mu.Unlock()
 	for _, p := range nameParams {
-		name := p.Get(set)
-		if _, ok := find(members, strings.ToLower(strings.TrimSpace(name))); !ok && p.IsSet(set) {
+		name := strings.ToLower(strings.TrimSpace(p.Get(set)))
+		if _, ok := find(members, name); !ok && p.IsSet(set) && !slices.Contains(f.spec.NamedBy[p], name) {
 			return fmt.Errorf("%s=%.200s (%s): %w", p.Name(), name, p.Value(set).Origin, f.missing(name, members))
 		}
 	}
@@ -158,7 +159,7 @@ func (f *Framework[T]) missing(name string, members []member[T]) error {
 	}
 	slices.Sort(present)
 	return fmt.Errorf("no %s component is named %.80q; this program has %s: %s", f.spec.Name, name, cmp.Or(strings.Join(present, ", "), "none"),
-		cmp.Or(f.spec.Remedies[name], "name one of those, import the package that registers it, or set plugin_path if it is a plugin"))
+		cmp.Or(f.spec.Remedies[name], "name one of those, import the package that registers it, or set plugin_path if it is a plugin and the program imports framework/plugin"))
 }
 
 // A list is the parsed value of a framework's own parameter.

@@ -2,14 +2,15 @@ package singlecopy
 
 import (
 	"math"
+	"strings"
 
 	"github.com/gomca/gomca/framework/cache"
 	"github.com/gomca/gomca/params"
 )
 
 var (
-	mechanism = params.Enum("singlecopy_mechanism", "auto", []string{"auto", "attach", "xpmem", "cma", "none", "emulated"},
-		"the one mechanism to use, which is an error if it cannot work; auto picks for each peer, size and kind of memory, and emulated means none",
+	mechanism = params.String("singlecopy_mechanism", "auto",
+		"the one singlecopy component to use, such as attach, xpmem or cma, which is an error if it cannot work; auto picks for each peer, size and kind of memory, and none or emulated uses none",
 		params.Synonyms("single_copy_mechanism", "transport_vader_single_copy_mechanism"),
 		// Open MPI also numbers its mechanisms, and has knem.
 		params.Accepts(map[string]string{"0": "xpmem", "1": "cma", "2": "auto", "knem": "auto", "3": "none", "4": "none"}))
@@ -27,9 +28,13 @@ var (
 		params.Synonyms("log_attach_align", "transport_vader_log_attach_align", "transport_vader_log_align", "singlecopy_xpmem_log_align"))
 )
 
+func mechanismName(set *params.Set) string {
+	return strings.ToLower(strings.TrimSpace(mechanism.Get(set)))
+}
+
 // Allowed reports whether single_copy_mechanism lets the named mechanism be used. A component's
 // Notes should probe the system only if so, since some filters kill a process for trying.
 func Allowed(set *params.Set, name string) bool {
-	setting := mechanism.Get(set)
+	setting := mechanismName(set)
 	return setting == "auto" || setting == name
 }

@@ -39,7 +39,7 @@ func Open(env transport.Env) (*Set, error) {
 	var components []Component
 	var forced string
 	var err error
-	switch setting := mechanism.Get(env.Params); {
+	switch setting := mechanismName(env.Params); {
 	case env.Guests, setting == "none", setting == "emulated":
 		return openSet(env, nil, "")
 	case setting == "auto":

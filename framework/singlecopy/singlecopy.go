@@ -139,6 +139,7 @@ var framework = registry.New[Constructor](registry.Spec{
 	Version:  1,
 	Optional: true,
 	Foreign:  []string{"accelerator", "cma", "knem", "xpmem"},
+	NamedBy:  map[*params.Param[string]][]string{mechanism: {"auto", "none", "emulated"}},
 	Params:   []params.Decl{mechanism, cacheName, sizeLimit, maxEntries, leavePinned, logAlign},
 })
 
