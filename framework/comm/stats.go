@@ -76,8 +76,14 @@ func init() { params.Declare(printStats) }
 
 func (j *job) printStats() {
 	var text strings.Builder
+	used := false
 	for _, stats := range j.caches() {
 		fmt.Fprintf(&text, "gomca: rank %d: %v\n", j.mesh.Rank, stats)
+		used = used || stats.Hits+stats.Misses > 0
+	}
+	if !used {
+		fmt.Fprintf(&text, "gomca: rank %d: this rank mapped and pinned nothing, so leave_pinned and size_limit had no effect: "+
+			"they apply to long messages in memory from Alloc, and to ordinary slices only with XPMEM or RDMA\n", j.mesh.Rank)
 	}
 	allocations, bytes := j.heap.InUse()
 	fmt.Fprintf(os.Stderr, "%sgomca: rank %d: Alloc: allocations=%d bytes_in_use=%d\n", &text, j.mesh.Rank, allocations, bytes)

@@ -200,6 +200,7 @@ func TestPrintStatsNamesEachCache(t *testing.T) {
 		text, err := os.ReadFile(log.Name())
 		r.ok(err)
 		require.Contains(t, string(text), "rank 0: singlecopy attach: index=vb hits=0 misses=0 evicted=0 bytes_held=0\n")
+		require.Contains(t, string(text), "leave_pinned and size_limit had no effect")
 		require.Contains(t, string(text), "rank 0: Alloc: allocations=1 bytes_in_use=100\n")
 	})
 }
