@@ -73,7 +73,7 @@ func tooManySettings(at Origin) error {
 	return fmt.Errorf("%s: a parameter file may hold at most %d settings", at, maxSettings)
 }
 
-// parseConf reads "name = value" lines.
+// parseConf reads "name = value" lines, and lines of mpirun's options.
 func parseConf(path, text string) ([]entry, error) {
 	var entries []entry
 	commentFrom := 0 // the line of a /* that is open
@@ -93,24 +93,35 @@ func parseConf(path, text string) ([]entry, error) {
 			continue
 		}
 		at := fileOrigin(path, i+1)
-		if len(entries) == maxSettings {
+		parse := parseAssignment
+		if line[0] == '-' {
+			parse = parseOptions
+		}
+		found, err := parse(at, line)
+		if err != nil {
+			return nil, err
+		}
+		if entries = append(entries, found...); len(entries) > maxSettings {
 			return nil, tooManySettings(at)
 		}
-		left, right, paired := strings.Cut(line, "=")
-		name, named := cleanName(left)
-		if !paired || !named {
-			return nil, fmt.Errorf(`%s: want "name = value" or a comment; %s`, at, nameRule)
-		}
-		value, err := confValue(right)
-		if err != nil {
-			return nil, fmt.Errorf("%s: the value of %s %w", at, name, err)
-		}
-		entries = append(entries, entry{Name: name, Text: value, Origin: at})
 	}
 	if commentFrom != 0 {
 		return nil, fmt.Errorf("%s: the comment has no closing */", fileOrigin(path, commentFrom))
 	}
 	return entries, nil
+}
+
+func parseAssignment(at Origin, line string) ([]entry, error) {
+	left, right, paired := strings.Cut(line, "=")
+	name, named := cleanName(left)
+	if !paired || !named {
+		return nil, fmt.Errorf(`%s: want "name = value" or a comment; %s`, at, nameRule)
+	}
+	value, err := confValue(right)
+	if err != nil {
+		return nil, fmt.Errorf("%s: the value of %s %w", at, name, err)
+	}
+	return []entry{{Name: name, Text: value, Origin: at}}, nil
 }
 
 // quotes includes the pairs that word processors and web pages substitute.

@@ -26,9 +26,19 @@ var (
 	// retiredNames are the names that a release has declared, and that nothing declares now.
 	retiredNames = strings.Fields(`transport_vader_pull_min btl_vader_pull_min`)
 	// openMPIPrefixes are Open MPI's projects and frameworks.
+	//nolint:misspell // one of them resembles an English word
 	openMPIPrefixes = strings.Fields(`accelerator allocator bml btl coll ess fbtl fcoll fs hook hwloc io iof
 		mca memory mpi mpool mtl odls ompi oob op opal orte osc oshmem part plm pmix pml prte ras rcache
-		rmaps routed sharedfp shmem smsc spml topo`)
+		rmaps routed sharedfp shmem smsc spml topo
+		atomic backtrace bfrops common compress crcp crs dl errmgr event filem gds grpcomm if installdirs memchecker
+		memcpy memheap patcher pcompress pif plog pnet preg prtereachable psec psensor pstat ptl reachable regx rml
+		rtc rte schizo scoll sshmem state threads timer vprotocol`)
+	// openMPIOnly are the first words of Open MPI's names that are so like ours as to pass for mistakes:
+	// its other components, and parameters of the components that both have.
+	openMPIOnly = strings.Fields(`btl_ofi btl_openib btl_portals4 btl_smcuda btl_uct btl_ugni btl_usnic
+		coll_acoll coll_adapt coll_cuda coll_ftagree coll_han coll_hcoll coll_inter coll_libnbc coll_sync coll_ucc coll_xhc
+		rcache_gpusm rcache_grdma rcache_rgpusm rcache_udreg smsc_knem
+		btl_tcp_port_min_v6 btl_tcp_port_range_v6`)
 )
 
 // Unused is a setting that no declared parameter answers to.
@@ -109,6 +119,8 @@ func classify(e entry, known []string) Unused {
 		u.Kind, u.Nearest = Retired, ""
 	case slices.Contains(bareNames, e.Name), ours && !declaredUnder(words[0]):
 		u.Kind, u.Nearest = NotLinked, ""
+	case slices.Contains(openMPIPrefixes, e.Name), slices.ContainsFunc(openMPIOnly, func(prefix string) bool { return e.Name == prefix || hasWords(e.Name, prefix) }):
+		u.Kind, u.Nearest = ForOpenMPI, ""
 	case nearMiss:
 	case strings.HasPrefix(e.Origin.Name, variablePrefix+"MCA_"): // after Open MPI's OMPI_MCA_
 		u.Nearest = cmp.Or(nearest, strings.TrimPrefix(e.Name, "mca_"))

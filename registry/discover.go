@@ -1,14 +1,12 @@
 package registry
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/gomca/gomca/params"
 )
 
-// pluginPath is declared by package plugin. This copy only notices a value that
-// would otherwise be ignored.
+// pluginPath is declared by package plugin. This copy reads it without importing that.
 var pluginPath = params.List("plugin_path", nil, "")
 
 // A finder is the parameter plugin_path as package plugin declares it. It finds components that
@@ -62,18 +60,13 @@ func (f *Framework[T]) visible(set *params.Set) []member[T] {
 func (f *Framework[T]) discover(set *params.Set) { f.visible(set) }
 
 // Validate is [params.Set.Validate] once the plugins that set makes visible
-// have declared their parameters. Every selection begins with it. It is an
-// error to set plugin_path in a program that cannot load plugins.
+// have declared their parameters. Every selection begins with it.
 func Validate(set *params.Set) error {
 	set, err := params.Resolve(set)
 	if err != nil {
 		return err
 	}
 	if len(pluginPath.Get(set)) > 0 {
-		if params.Lookup(pluginPath.Name()) == nil {
-			return fmt.Errorf(`%s: plugin_path is set, but this program cannot load plugins: unset it, or add import _ "github.com/gomca/gomca/framework/plugin"`,
-				pluginPath.Value(set).Origin)
-		}
 		for _, f := range allFrameworks() {
 			f.discover(set)
 		}

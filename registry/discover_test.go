@@ -9,8 +9,8 @@ import (
 	"github.com/gomca/gomca/registry"
 )
 
-func TestPluginPathNeedsTheImport(t *testing.T) {
+func TestPluginPathIsIgnoredWithoutTheImport(t *testing.T) {
 	set, err := params.Load(params.Isolated(), params.With("plugin_path", t.TempDir()))
 	require.NoError(t, err)
-	require.ErrorContains(t, registry.Validate(set), `import _ "github.com/gomca/gomca/framework/plugin"`)
+	require.NoError(t, registry.Validate(set))
 }

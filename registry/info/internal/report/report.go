@@ -97,6 +97,9 @@ func Collect(set *params.Set, framework, component string) (*Report, error) {
 	for _, u := range set.Unused() {
 		r.Unused = append(r.Unused, Unused{u.Name, u.Origin.String(), u.Nearest, u.String()})
 	}
+	if !set.Isolated() {
+		r.Unused = append(r.Unused, openMPIVariables()...)
+	}
 	if err := r.narrow(strings.ToLower(framework), strings.ToLower(component)); err != nil {
 		return nil, err
 	}
