@@ -25,7 +25,16 @@ import (
 // Variable is the environment variable that holds the launcher's address.
 const Variable = "GOMCARUN_MONITOR"
 
-// AddressFor returns the launcher's address in the job that has this rendezvous.
+// JobVariable holds the rendezvous of the job that the launcher has started.
+const JobVariable = "GOMCARUN_JOB"
+
+// ClaimVariable is set by a process that has taken the place of a rank, under any launcher or none.
+const ClaimVariable = "GOMCARUN_CLAIMED"
+
+// InsideRank reports whether this process is a rank, or descends from one.
+func InsideRank() bool { return os.Getenv(Variable) != "" || os.Getenv(ClaimVariable) != "" }
+
+// AddressFor returns an address for the launcher, beside a Unix socket's.
 func AddressFor(rendezvous string) string { return rendezvous + ".monitor" }
 
 // A Conn is either end of a connection. Send, Post and Close are safe for concurrent use.
@@ -94,7 +103,7 @@ func (c *Conn) Close() { _ = c.sock.Close() }
 func Dial(ctx context.Context, rank int) (*Conn, Message) {
 	address := os.Getenv(Variable)
 	// A rank may start a job of its own, whose ranks inherit the variable.
-	if address != AddressFor(os.Getenv("GOMCA_RENDEZVOUS")) || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) {
+	if address == "" || os.Getenv(JobVariable) != os.Getenv("GOMCA_RENDEZVOUS") || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) {
 		return nil, Message{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)

@@ -109,7 +109,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 
 // claimVariable is set by a process that takes the place which variables describe. It holds its pid
 // and digests of those, so that its children know that the place is not theirs.
-const claimVariable = "GOMCARUN_CLAIMED"
+const claimVariable = monitor.ClaimVariable
 
 // claimed reports whether another process has taken a place while some variables had our values.
 func claimed(env environment, marks []string) bool {

@@ -46,11 +46,41 @@ func (e interruption) Unwrap() []error { return []error{e.error, ErrInterrupted}
 
 // diedOfIt reports whether a job's result is that of SIGINT, or of the SIGKILL that follows.
 func diedOfIt(err error) bool {
-	coded, ok := errors.AsType[interface {
+	return exitCode(err) == 128+int(syscall.SIGINT) || exitCode(err) == 128+int(syscall.SIGKILL)
+}
+
+// exitCode returns the status that an error asks for, or 1.
+func exitCode(err error) int {
+	if coded, ok := errors.AsType[interface {
 		error
 		ExitCode() int
-	}](err)
-	return ok && (coded.ExitCode() == 128+int(syscall.SIGINT) || coded.ExitCode() == 128+int(syscall.SIGKILL))
+	}](err); ok {
+		return coded.ExitCode()
+	}
+	return 1
+}
+
+// A fault is an error as it travels between launchers.
+type fault struct {
+	Text string
+	Code int
+}
+
+func (f *fault) Error() string { return f.Text }
+func (f *fault) ExitCode() int { return f.Code }
+
+func faultOf(err error) *fault {
+	if err == nil {
+		return nil
+	}
+	return &fault{err.Error(), exitCode(err)}
+}
+
+func onHost(host int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("host %d: %w", host, err)
 }
 
 // The statuses that shells use.

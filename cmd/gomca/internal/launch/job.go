@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -36,11 +39,19 @@ type job struct {
 	cfg            Config
 	path           string
 	env            []string
-	cpus           [][]int // by rank; nil without Bind
+	cpus           [][]int // for each of our ranks; nil without Bind
 	stdout, stderr *sink
 	guard          *guard
 	watcher        *watcher
 	terminal       terminal
+
+	own      span // this host's ranks
+	host     int
+	cluster  *cluster // nil on a single host
+	notes    chan note
+	awaited  map[int]bool // the hosts whose Done, or Verdict, has yet to come
+	reported bool         // our Done is on its way
+	verdict  *outcome
 
 	events  chan event
 	groups  map[int]int // rank to process group, until the rank is finished
@@ -49,20 +60,25 @@ type job struct {
 	failures []failure    // those that were not our own doing
 	asked    map[int]bool // the ranks that we have told to stop
 
-	err         error     // the first failure
-	ending      bool      // no more ranks start
-	signalled   time.Time // when a signal first asked the job to stop
-	interrupted bool      // SIGINT has
-	killed      bool      // SIGKILL has been sent
-	cancelled   bool      // the context has ended
-	abandoned   bool      // output is stuck, and the sinks must not be touched
+	err         error                      // the first failure
+	ending      bool                       // no more ranks start
+	signalled   time.Time                  // when a signal first asked the job to stop
+	stopRequest *receipt                   // the earliest such signal on any host, unless the job had been aborted
+	ownRequest  time.Time                  // when this launcher itself first got one
+	delivered   map[syscall.Signal]receipt // the latest of each other signal
+	interrupted bool                       // this launcher has got SIGINT
+	killed      bool                       // SIGKILL has been sent
+	cancelled   bool                       // the context has ended
+	abandoned   bool                       // output is stuck, and the sinks must not be touched
 
 	settle, leavers, kill, abandon, loan <-chan time.Time
 }
 
+// A failure is that of a rank, or the loss of a host with all its ranks.
 type failure struct {
-	*RankError
-	at time.Time
+	err   error
+	ranks span
+	at    time.Time
 }
 
 // An event says that a rank has been stopped by the terminal, or has failed, or is finished: its
@@ -70,7 +86,8 @@ type failure struct {
 type event struct {
 	rank      int
 	stoppedBy syscall.Signal
-	failure   failure
+	exit      *RankError
+	at        time.Time
 	finished  bool
 }
 
@@ -97,12 +114,15 @@ func (j *job) supervise(ctx context.Context) error {
 	always := make(chan struct{})
 	close(always)
 	cancelled := ctx.Done()
-	for next := 0; ; {
+	for next := j.own.First; ; {
 		var start <-chan struct{}
-		if next < j.cfg.N && !j.ending {
+		if next < j.own.End && !j.ending {
 			start = always
 		} else if len(j.groups) == 0 {
-			return j.err
+			j.reportDone()
+			if len(j.awaited) == 0 {
+				return j.err
+			}
 		}
 
 		select {
@@ -113,12 +133,10 @@ func (j *job) supervise(ctx context.Context) error {
 			next++
 		case e := <-j.events:
 			j.handle(e)
+		case n := <-j.notes:
+			j.handleNote(n)
 		case s := <-signals:
-			sig := s.(syscall.Signal)
-			j.forward(sig)
-			if !j.signalled.IsZero() && next < j.cfg.N && j.err == nil {
-				j.err = startError{fmt.Errorf("%v after %d of %d ranks had started", sig, next, j.cfg.N), 128 + int(sig)}
-			}
+			j.forward(s.(syscall.Signal))
 		case <-cancelled:
 			cancelled, j.cancelled = nil, true
 			j.abort(context.Cause(ctx))
@@ -135,7 +153,14 @@ func (j *job) supervise(ctx context.Context) error {
 			j.killAll()
 		case <-j.abandon:
 			j.abandoned = true
-			return cmp.Or(j.err, errors.New("stopped with output that nobody read"))
+			if len(j.groups) == 0 {
+				return cmp.Or(j.err, j.here(fmt.Errorf("stopped with no answer from host %d", slices.Min(slices.Collect(maps.Keys(j.awaited))))))
+			}
+			return cmp.Or(j.err, j.here(errors.New("stopped with output that nobody read")))
+		}
+		if j.err == nil && j.stopRequest != nil && next < j.own.End {
+			sig := j.stopRequest.signal
+			j.err = j.here(startError{fmt.Errorf("%v after %d of %d ranks had started", sig, next-j.own.First, j.cfg.N), 128 + int(sig)})
 		}
 	}
 }
@@ -146,37 +171,50 @@ func (j *job) handle(e event) {
 		delete(j.groups, e.rank)
 	case e.stoppedBy != 0:
 		j.rankNeedsTerminal(e.rank, e.stoppedBy)
-	case e.failure.Signal == syscall.SIGINT && j.groups[e.rank] == j.terminal.borrower && j.signalled.IsZero():
+	case e.exit.Signal == syscall.SIGINT && j.groups[e.rank] == j.terminal.borrower && j.signalled.IsZero():
 		// Ctrl-C has come during the loan, and was meant for all of the foreground.
 		j.terminal.reclaim()
 		_ = syscall.Kill(0, syscall.SIGINT)
 		j.forward(syscall.SIGINT)
 		fallthrough
 	default:
-		j.rankFailed(e.failure)
+		j.rankFailed(e.exit, e.at)
 	}
 }
 
-func (j *job) rankFailed(f failure) {
-	if _, byRank := j.err.(*RankError); j.err == nil || byRank && !j.asked[f.Rank] { //nolint:errorlint // never wrapped
+// rankFailed handles the failure of one of our own ranks. If we had told the rank to stop, that is
+// the job's result only for lack of any other.
+func (j *job) rankFailed(exit *RankError, at time.Time) {
+	f := failure{j.here(exit), span{exit.Rank, exit.Rank + 1}, at}
+	mayBeCause := j.err == nil || !j.asked[exit.Rank]
+	if mayBeCause {
+		j.cluster.send(note{At: at, Failure: &rankFailure{exit.Rank, faultOf(f.err)}})
+	}
+	j.failed(f, mayBeCause)
+}
+
+// failed handles a failure on any host.
+func (j *job) failed(f failure, mayBeCause bool) {
+	if mayBeCause && !j.aborted() {
 		j.failures = append(j.failures, f)
-		j.err = j.watcher.firstCause(j.failures)
+		j.err = j.watcher.firstCause(j.failures).err
 	}
 	switch {
 	case j.ending:
 	case j.cfg.KeepGoing:
 		// Not from this goroutine, which must heed signals while stderr is blocked.
-		j.notices.Go(func() { j.stderr.notice(fmt.Sprintf("gomca run: %v; the others run on\n", f.RankError)) })
+		j.notices.Go(func() { j.stderr.notice(fmt.Sprintf("gomca run: %v; the others run on\n", f.err)) })
 	default:
 		j.ending, j.settle = true, time.After(settleTime)
 	}
 }
 
+// aborted reports whether the job's result is already settled, by something other than a failure.
+func (j *job) aborted() bool { return j.err != nil && len(j.failures) == 0 }
+
 // abort ends the job for a reason that is no rank's fault.
 func (j *job) abort(err error) {
-	if j.err == nil {
-		j.err = err
-	}
+	j.err = cmp.Or(j.err, j.giveUp(err))
 	j.terminate()
 }
 
@@ -185,7 +223,7 @@ func (j *job) terminateStayers() {
 	for rank := range j.groups {
 		if _, left := j.watcher.lost(rank); !left {
 			j.askToStop(rank, syscall.SIGTERM)
-		} else if j.leavers == nil && !slices.ContainsFunc(j.failures, func(f failure) bool { return f.Rank == rank }) {
+		} else if j.leavers == nil && !slices.ContainsFunc(j.failures, func(f failure) bool { return f.ranks.First == rank }) {
 			j.leavers = time.After(leaverTime)
 		}
 	}
@@ -219,27 +257,57 @@ func (j *job) end(grace time.Duration) {
 	}
 }
 
+func asksToStop(sig syscall.Signal) bool {
+	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGQUIT
+}
+
+// forward handles a signal that this launcher has got. Job control concerns this host alone. A
+// request to stop kills only if it is the second to the same launcher, since a scheduler sends one
+// to each.
 func (j *job) forward(sig syscall.Signal) {
 	switch sig {
-	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT:
-		j.interrupted = j.interrupted || sig == syscall.SIGINT
-		first := j.signalled.IsZero()
-		if first {
-			j.signalled = time.Now()
-			for rank := range j.groups {
-				j.askToStop(rank, sig)
-			}
-			j.end(signalGrace)
-		}
-		if j.killed || !first && time.Since(j.signalled) > echoTime {
-			j.killAll()
-		}
 	case syscall.SIGTSTP:
 		j.terminal.reclaim()
 		j.signal(sig)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // Go cannot restore SIGTSTP's own effect
-	default:
+		return
+	case syscall.SIGCONT:
 		j.signal(sig)
+		return
+	}
+	now := time.Now()
+	j.cluster.send(note{At: now, Signal: unix.SignalName(sig)})
+	j.deliver(receipt{sig, j.host, now})
+	if !asksToStop(sig) {
+		return
+	}
+	j.interrupted = j.interrupted || sig == syscall.SIGINT
+	j.ownRequest = cmp.Or(j.ownRequest, now)
+	if j.killed || now.Sub(j.ownRequest) > echoTime {
+		j.cluster.send(note{Kill: true})
+		j.killAll()
+	}
+}
+
+// deliver passes a signal that any launcher has got to our ranks. One that several launchers get
+// at about the same time is passed on once.
+func (j *job) deliver(r receipt) {
+	if !asksToStop(r.signal) {
+		if last, ok := j.delivered[r.signal]; !ok || last.host == r.host || r.at.Sub(last.at).Abs() > echoTime {
+			j.delivered[r.signal] = r
+			j.signal(r.signal)
+		}
+		return
+	}
+	if !j.aborted() && (j.stopRequest == nil || r.at.Before(j.stopRequest.at)) {
+		j.stopRequest = &r
+	}
+	if j.signalled.IsZero() {
+		j.signalled = time.Now()
+		for rank := range j.groups {
+			j.askToStop(rank, r.signal)
+		}
+		j.end(signalGrace)
 	}
 }
 

@@ -13,15 +13,17 @@ import (
 
 // A watcher is the launcher's end of package monitor. It is safe for concurrent use.
 type watcher struct {
-	secret string
-	watch  monitor.Watch
+	secret  string
+	watch   monitor.Watch
+	cluster *cluster
 
 	mu     sync.Mutex
 	conns  map[*rankConn]bool
-	lostAt map[int]time.Time // when a peer first found each rank gone
-	exited *monitor.Exited   // the first
-	ranks  []rankState
-	trace  *observe.Trace // nil if there is none, or no longer
+	lostAt map[int]time.Time   // when a peer first found each rank gone
+	exited *monitor.Exited     // the first
+	ranks  []rankState         // of all hosts
+	remote map[int]*remoteHost // by host; empty except on host 0
+	trace  *observe.Trace      // nil if there is none, or no longer
 
 	answered chan struct{} // a status has come
 }
@@ -43,13 +45,26 @@ type rankConn struct {
 	open   []monitor.Event // its calls that had not ended when it last said
 }
 
-func newWatcher(cfg Config, secret string) (w *watcher, err error) {
+// newWatcher returns the watcher for a job of size ranks. Host 0 decides what is watched, and the
+// other hosts send it what their ranks say.
+func newWatcher(cfg Config, cl *cluster, size int, secret string) (w *watcher, err error) {
 	w = &watcher{
-		secret: secret, watch: monitor.Watch{Status: cfg.DumpAfter > 0, Summary: cfg.Report},
-		ranks: make([]rankState, cfg.N), conns: map[*rankConn]bool{}, lostAt: map[int]time.Time{}, answered: make(chan struct{}, 1),
+		secret: secret, watch: monitor.Watch{Status: cfg.DumpAfter > 0, Summary: cfg.Report}, cluster: cl, remote: map[int]*remoteHost{},
+		ranks: make([]rankState, size), conns: map[*rankConn]bool{}, lostAt: map[int]time.Time{}, answered: make(chan struct{}, 1),
+	}
+	if cl.follows() {
+		leader := cl.offers[0]
+		w.watch = monitor.Watch{Status: leader.Dump, Summary: leader.Report}
+		if leader.Trace {
+			w.watch.MaxEvents = observe.EventsPerRank(size)
+		}
+		return w, nil
+	}
+	for host := 1; cl != nil && host < len(cl.spans); host++ {
+		w.remote[host] = &remoteHost{}
 	}
 	if cfg.Trace != "" {
-		if w.trace, err = observe.CreateTrace(cfg.Trace, cfg.N); err != nil {
+		if w.trace, err = observe.CreateTrace(cfg.Trace, size); err != nil {
 			return nil, fmt.Errorf("--trace: %w", err)
 		}
 		w.watch.MaxEvents = w.trace.PerRank()
@@ -76,9 +91,7 @@ func (w *watcher) serve(conn *monitor.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.conns, c)
-	if w.trace != nil {
-		w.trace.Add(c.rank, c.open, true)
-	}
+	w.addCallsLocked(rankCalls{c.rank, c.open, true})
 }
 
 func (w *watcher) note(c *rankConn, m monitor.Message) {
@@ -86,20 +99,59 @@ func (w *watcher) note(c *rankConn, m monitor.Message) {
 	defer w.mu.Unlock()
 	switch {
 	case m.Lost != nil:
-		if at, known := w.lostAt[m.Lost.Peer]; !known || m.Lost.At.Before(at) {
-			w.lostAt[m.Lost.Peer] = m.Lost.At
+		earliest := w.noteLostLocked(m.Lost.Peer, m.Lost.At)
+		if earliest {
+			w.cluster.send(note{At: m.Lost.At, Lost: &m.Lost.Peer})
 		}
 	case m.Status != nil:
 		c.asked, c.status = false, m.Status
-		select {
-		case w.answered <- struct{}{}:
-		default:
-		}
+		w.wakeAsker()
 	case m.Summary != nil:
 		w.ranks[c.rank].summary = observe.Add(c.earlier, *m.Summary)
-	case m.Trace != nil && w.trace != nil:
-		w.trace.Add(c.rank, m.Trace.Ended, false)
+		if w.cluster.follows() {
+			w.cluster.send(note{Summary: &rankSummary{c.rank, w.ranks[c.rank].summary}})
+		}
+	case m.Trace != nil:
+		w.addCallsLocked(rankCalls{c.rank, m.Trace.Ended, false})
 		c.open = m.Trace.Open
+	}
+}
+
+func (w *watcher) noteLostLocked(rank int, at time.Time) (earliest bool) {
+	if before, known := w.lostAt[rank]; known && !at.Before(before) {
+		return false
+	}
+	w.lostAt[rank] = at
+	return true
+}
+
+func (w *watcher) wakeAsker() {
+	select {
+	case w.answered <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watcher) addCallsLocked(calls rankCalls) {
+	switch {
+	case len(calls.Events) == 0:
+	case w.cluster.follows():
+		w.cluster.send(note{Calls: &calls})
+	case w.trace != nil:
+		w.trace.Add(calls.Rank, calls.Events, calls.Unfinished)
+	}
+}
+
+// announceExitLocked tells our ranks of an exit on any host, if it is the first.
+func (w *watcher) announceExitLocked(exited *monitor.Exited) {
+	if w.exited != nil {
+		return
+	}
+	w.exited = exited
+	for c := range w.conns {
+		if c.rank != exited.Rank {
+			c.Send(monitor.Message{Exited: exited})
+		}
 	}
 }
 
@@ -109,15 +161,13 @@ func (w *watcher) noteExit(rank int, how string) {
 	w.mu.Lock()
 	var own []*rankConn
 	w.ranks[rank].exit = how
-	first := w.exited == nil
-	if first {
-		w.exited = &monitor.Exited{Rank: rank, How: how}
+	if w.exited == nil {
+		w.announceExitLocked(&monitor.Exited{Rank: rank, How: how})
+		w.cluster.send(note{Exited: w.exited})
 	}
 	for c := range w.conns {
 		if c.rank == rank {
 			own = append(own, c)
-		} else if first {
-			c.Send(monitor.Message{Exited: w.exited})
 		}
 	}
 	w.mu.Unlock()
@@ -143,13 +193,18 @@ func (w *watcher) lost(rank int) (time.Time, bool) {
 	return at, ok
 }
 
-// firstCause returns the failure of the rank that left the job first.
-func (w *watcher) firstCause(failures []failure) *RankError {
-	left := func(f failure) time.Time {
-		if at, ok := w.lost(f.Rank); ok && at.Before(f.at) {
-			return at
+// began returns when the first of a failure's ranks is known to have left the job.
+func (w *watcher) began(f failure) time.Time {
+	first := f.at
+	for rank := f.ranks.First; rank < f.ranks.End; rank++ {
+		if at, ok := w.lost(rank); ok && at.Before(first) {
+			first = at
 		}
-		return f.at
 	}
-	return slices.MinFunc(failures, func(a, b failure) int { return left(a).Compare(left(b)) }).RankError
+	return first
+}
+
+// firstCause returns the failure that began first.
+func (w *watcher) firstCause(failures []failure) failure {
+	return slices.MinFunc(failures, func(a, b failure) int { return w.began(a).Compare(w.began(b)) })
 }

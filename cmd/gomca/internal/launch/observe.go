@@ -43,8 +43,13 @@ func (w *watcher) ask(ctx context.Context) []observe.Rank {
 			c.Send(monitor.Message{Ask: true})
 		}
 	}
+	w.askHostsLocked()
 	w.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	limit := answerTime
+	if len(w.remote) > 0 {
+		limit += answerTime // the other hosts wait as long for their own ranks
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for {
 		ranks, complete := w.answers()
@@ -81,17 +86,26 @@ func (w *watcher) answers() (ranks []observe.Rank, complete bool) {
 		}
 		ranks[c.rank].Status, ranks[c.rank].Left = c.status, false
 	}
-	return ranks, complete
+	hostsComplete := w.hostAnswersLocked(ranks)
+	return ranks, complete && hostsComplete
+}
+
+// drain waits until the ranks' last totals and calls have been read.
+func (w *watcher) drain() {
+	w.mu.Lock()
+	conns := slices.Collect(maps.Keys(w.conns))
+	w.mu.Unlock()
+	if w.watch.Summary || w.watch.MaxEvents > 0 {
+		awaitRead(conns, 5*answerTime)
+	}
 }
 
 // finish ends the trace, and returns the text for the end of the job.
 func (w *watcher) finish() (text string, err error) {
-	w.mu.Lock()
-	conns := slices.Collect(maps.Keys(w.conns))
-	w.mu.Unlock()
-	if w.watch.Summary || w.trace != nil {
-		awaitRead(conns, 5*answerTime)
+	if w.cluster.follows() {
+		return "", nil
 	}
+	w.drain()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.trace != nil {

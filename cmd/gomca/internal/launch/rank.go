@@ -59,7 +59,7 @@ func (j *job) start(rank int) (err error) {
 	}
 
 	if j.cpus != nil {
-		if err := bindThread(j.cpus[rank]); err != nil {
+		if err := bindThread(j.cpus[rank-j.own.First]); err != nil {
 			return err
 		}
 	}
@@ -89,7 +89,7 @@ func (j *job) follow(rank, pid int, pipes []*os.File) {
 	end := j.await(rank, pid)
 	at := time.Now()
 	if j.watcher.noteExit(rank, end.how()); end.ExitCode() != 0 {
-		j.events <- event{rank: rank, failure: failure{end, at}}
+		j.events <- event{rank: rank, exit: end, at: at}
 	}
 
 	sweep := sync.OnceFunc(func() {

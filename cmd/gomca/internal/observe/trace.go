@@ -74,7 +74,10 @@ func processOf(rank int) int      { return rank + 1 }
 func threadOf(rank, lane int) int { return lane<<13 + processOf(rank) }
 
 // PerRank is how many of each rank's calls the trace holds.
-func (t *Trace) PerRank() int { return maxEvents / len(t.counts) }
+func (t *Trace) PerRank() int { return EventsPerRank(len(t.counts)) }
+
+// EventsPerRank is PerRank for a job of size ranks.
+func EventsPerRank(size int) int { return maxEvents / size }
 
 // Add writes some of a rank's calls. Unfinished says that they never returned.
 func (t *Trace) Add(rank int, events []monitor.Event, unfinished bool) {
