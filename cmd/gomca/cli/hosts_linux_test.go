@@ -92,6 +92,20 @@ func TestHostsEndTogether(t *testing.T) {
 	}
 }
 
+func TestHostsPassOnSignalsThatRanksHandle(t *testing.T) {
+	t.Parallel()
+	all := startHosts(t, []int{1, 1, 1}, "sh", "-c", `trap 'echo usr1' USR1; trap 'exit 0' TERM; (trap '' USR1; echo up; exec sleep 100) & wait; wait`)
+	for _, p := range all {
+		require.Equal(t, "up", p.line())
+	}
+	require.NoError(t, all[1].Process.Signal(syscall.SIGUSR1))
+	for _, p := range all {
+		require.Equal(t, "usr1", p.line())
+	}
+	require.NoError(t, all[2].Process.Signal(syscall.SIGTERM))
+	requireEnd(t, all, 0, "")
+}
+
 func TestHostsKeepGoing(t *testing.T) {
 	t.Parallel()
 	address := freeAddress(t)

@@ -15,6 +15,9 @@ type remoteHost struct {
 	answer []observe.Rank
 }
 
+// lostWith says how the ranks of a host that is gone have ended.
+func lostWith(host int) string { return fmt.Sprintf("was lost with the launcher of host %d", host) }
+
 // hear takes from another launcher's note what concerns the watcher.
 func (w *watcher) hear(ctx context.Context, n note) {
 	w.mu.Lock()
@@ -23,8 +26,7 @@ func (w *watcher) hear(ctx context.Context, n note) {
 	case n.Exited != nil:
 		w.announceExitLocked(n.Exited)
 	case n.Gone != nil:
-		how := fmt.Sprintf("was lost with the launcher of host %d", n.Host)
-		w.announceExitLocked(&monitor.Exited{Rank: w.cluster.spans[n.Host].First, How: how})
+		w.announceExitLocked(&monitor.Exited{Rank: w.cluster.spans[n.Host].First, How: lostWith(n.Host)})
 		if h := w.remote[n.Host]; h != nil {
 			h.gone = true
 			w.wakeAsker()
@@ -63,7 +65,7 @@ func (w *watcher) hostAnswersLocked(ranks []observe.Rank) (complete bool) {
 		for i := range theirs {
 			switch {
 			case h.gone:
-				theirs[i] = observe.Rank{Absence: fmt.Sprintf("was lost with the launcher of host %d", host), Left: true}
+				theirs[i] = observe.Rank{Absence: lostWith(host), Left: true}
 			case h.asked:
 				theirs[i], complete = observe.Rank{Absence: fmt.Sprintf("is on host %d, whose launcher does not answer", host)}, false
 			default:
