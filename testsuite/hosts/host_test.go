@@ -49,10 +49,6 @@ func init() { runtime.LockOSThread() }
 // twoHosts returns hosts that are joined by the links front and back, and have no addresses yet.
 func twoHosts(t *testing.T) [2]*host {
 	t.Helper()
-	for _, program := range []string{"ip", "ss"} {
-		_, err := exec.LookPath(program)
-		suite.Need(t, "iproute2", err)
-	}
 	hosts := [2]*host{newHost(t, 0), newHost(t, 1)}
 	for i, l := range []link{front, back} {
 		// Ends with the same index would take up to a second to come up.
@@ -69,8 +65,36 @@ func twoHosts(t *testing.T) [2]*host {
 	return hosts
 }
 
+// bridgedHosts returns hosts that have addresses in front.v4, on a bridge that the first one holds.
+func bridgedHosts(t *testing.T, count int) []*host {
+	t.Helper()
+	hosts := []*host{newHost(t, 0)}
+	_, err := hosts[0].run("ip link add name front type bridge")
+	suite.Need(t, "bridge devices", err)
+	for i := 1; i < count; i++ {
+		hosts = append(hosts, newHost(t, i))
+		_, err := hosts[0].run(fmt.Sprintf("ip link add name port%d index %d up master front type veth peer name front index 200 netns %d",
+			i, 100+i, hosts[i].tid))
+		suite.Need(t, "veth devices", err)
+	}
+	for _, h := range hosts {
+		h.must("ip address add %s/%d dev front", h.in(front.v4), front.v4.Bits())
+		h.must("ip link set dev front up")
+		h.must("ip link set dev lo up")
+	}
+	hosts[0].awaitLinks(count)
+	for _, h := range hosts[1:] {
+		h.awaitLinks(1)
+	}
+	return hosts
+}
+
 func newHost(t *testing.T, index int) *host {
 	t.Helper()
+	for _, program := range []string{"ip", "ss"} {
+		_, err := exec.LookPath(program)
+		suite.Need(t, "iproute2", err)
+	}
 	h := &host{t: t, index: index, calls: make(chan func())}
 	made := make(chan error)
 	go func() {
@@ -138,12 +162,16 @@ func address(hosts [2]*host, networks ...netip.Prefix) {
 			h.must("ip address add %s/%d dev %s %s", h.in(network), network.Bits(), device, flags)
 		}
 	}
-	// The kernel brings a link into service a moment after it is set up.
 	for _, h := range hosts {
-		for deadline := time.Now().Add(patience); strings.Count(h.must("ip -oneline link show"), "state UP") < 2; {
-			require.True(h.t, time.Now().Before(deadline), "the links stay down")
-			time.Sleep(10 * time.Millisecond)
-		}
+		h.awaitLinks(2)
+	}
+}
+
+// awaitLinks waits until so many links are in service, which the kernel does a moment after they are set up.
+func (h *host) awaitLinks(count int) {
+	for deadline := time.Now().Add(patience); strings.Count(h.must("ip -oneline link show"), "state UP") < count; {
+		require.True(h.t, time.Now().Before(deadline), "the links stay down")
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

@@ -91,10 +91,16 @@ func openTCP(env transport.Env) (transport.Transport, error) {
 }
 
 func TestMain(m *testing.M) {
-	if len(os.Args) < 2 || os.Args[1] != rankArg {
+	var err error
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == rankArg:
+		err = serve(context.Background(), os.Args[2:])
+	case len(os.Args) > 2 && os.Args[1] == launchedArg:
+		err = comm.Run(context.Background(), role(os.Args[2]).play)
+	default:
 		os.Exit(m.Run())
 	}
-	if err := serve(context.Background(), os.Args[2:]); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
