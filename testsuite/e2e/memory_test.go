@@ -208,6 +208,9 @@ func TestIdleAndClosedCommunicatorsKeepNoBuffers(t *testing.T) {
 }
 
 func TestCollectiveExchangesAllocateNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop what it is given")
+	}
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with("coll", "tuned"), func(r rank) {
 			for range 200 { // connects, and gets the fast boxes

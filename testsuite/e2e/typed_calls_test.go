@@ -169,6 +169,9 @@ func TestZeroRequestHasEnded(t *testing.T) {
 }
 
 func TestTypedCallsAllocateNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop what it is given")
+	}
 	run(t, 1, pathAuto.with(), func(r rank) {
 		out, in := make([]located, 2), make([]located, 2)
 		require.Zero(t, testing.AllocsPerRun(100, func() {

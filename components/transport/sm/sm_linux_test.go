@@ -33,5 +33,5 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(sm.Name, sm.Abilities)
-	// Output: sm [processes upgrade]
+	// Output: sm [processes shared-memory upgrade]
 }

@@ -151,5 +151,5 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(vader.Abilities)
-	// Output: [processes put-get attach latches upgrade]
+	// Output: [processes shared-memory put-get attach latches upgrade]
 }

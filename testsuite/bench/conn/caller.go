@@ -31,12 +31,12 @@ type caller struct {
 
 func newCaller(ctx context.Context, n network, w protocol.Workload) (*caller, error) {
 	service := w.Op
-	switch {
-	case w.Op == protocol.Connect:
+	switch w.Op {
+	case protocol.Connect:
 		return &caller{request: func(int) error { return echoOnce(ctx, n, w.Size) }}, nil
-	case w.Op == protocol.RPC, w.Op == protocol.RPCBeside, w.Op == protocol.RPCEcho, w.Op == protocol.RPCBulk:
+	case protocol.RPC, protocol.RPCBeside, protocol.RPCEcho, protocol.RPCBulk:
 		return newRPCCaller(ctx, n, w)
-	case w.Op == protocol.Bystander:
+	case protocol.Bystander:
 		service = protocol.Echo
 	}
 	conn, err := n.dial(ctx, service)
