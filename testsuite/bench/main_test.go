@@ -17,7 +17,7 @@ func TestOptions(t *testing.T) {
 	require.Equal(t, []int{100, 4096, 1 << 20}, o.sizes)
 
 	for args, want := range map[string]string{
-		"nothing":            "choose from access, collectives, conditions, crowd, crowded, messages",
+		"nothing":            "choose from access, collectives, conditions, crowd, crowded, grid",
 		"-peers mpich":       "choose from copy, gomca",
 		"rcache -peers sm":   "choose from gomca, ucx",
 		"-peers sm,sm":       "twice",
