@@ -161,6 +161,14 @@ linters:
           files: ["${base-path}/framework/value/**", "!$test"]
           list-mode: strict
           allow: [$gostd, github.com/gomca/gomca/framework/comm$, github.com/fxamacker/cbor/v2]
+        topic:
+          files: ["${base-path}/framework/topic/**", "!$test"]
+          deny:
+            - *comm
+            - *collective
+            - *p2p
+            - *rma
+            - {pkg: github.com/gomca/gomca/framework/internal/link, desc: "a topic needs no job"}
         comm:
           files: ["${base-path}/framework/comm/**", "${base-path}/framework/internal/**", "!$test"]
           deny:

@@ -17,7 +17,7 @@ import (
 // Dial connects to any server on a Unix socket, and returns a [*Conn]. The address is a socket
 // path, with or without unix://. The context covers only the dial.
 func Dial(ctx context.Context, address string, opts ...Option) (net.Conn, error) {
-	path := socketPath(address)
+	path := unixsock.TrimScheme(address)
 	c, err := dial(ctx, path, readOptions(opts))
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: "netconn", Addr: &net.UnixAddr{Name: path, Net: "unix"}, Err: err}

@@ -29,7 +29,7 @@ const (
 // Listen listens at a socket path, with or without unix://, and returns a [*Listener]. A file left
 // by a process that has died is replaced; that of a live one gives "address in use".
 func Listen(address string, opts ...Option) (net.Listener, error) {
-	path := socketPath(address)
+	path := unixsock.TrimScheme(address)
 	l, err := listen(path, readOptions(opts))
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: "netconn", Addr: &net.UnixAddr{Name: path, Net: "unix"}, Err: err}

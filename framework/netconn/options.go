@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/transport"
@@ -48,14 +47,6 @@ func readOptions(opts []Option) (o options) {
 		opt(&o)
 	}
 	return o
-}
-
-// socketPath strips the schemes that gRPC's targets use.
-func socketPath(address string) string {
-	if path, ok := strings.CutPrefix(address, "unix://"); ok {
-		return path
-	}
-	return strings.TrimPrefix(address, "unix:")
 }
 
 // An endpoint is what follows from a set of parameters.

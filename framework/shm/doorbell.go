@@ -41,6 +41,7 @@ func newBellWords(mem []byte) bellWords {
 //
 //	0        wake up
 //	1 + n    this descriptor is my segment n
+//	255      a post, with a descriptor or without
 var ringByte [1]byte
 
 // A Doorbell is one end of the means by which two processes wake each other,
@@ -62,6 +63,7 @@ type Doorbell struct {
 	wakes    [2]func()  // for Readable and Writable
 	receiver receiver
 	offers   map[int]offer
+	inbox    *inbox // nil unless the doorbell takes posts, which it does in place of offers
 }
 
 type offer struct {
@@ -83,12 +85,16 @@ func newDoorbell(ours, theirs []byte) *Doorbell {
 // shared memory each, which the peer passes the other way round. They must stay
 // mapped until Close.
 func NewDoorbell(sock *net.UnixConn, ours, theirs []byte) (*Doorbell, error) {
+	return startDoorbell(sock, ours, theirs, nil)
+}
+
+func startDoorbell(sock *net.UnixConn, ours, theirs []byte, in *inbox) (*Doorbell, error) {
 	raw, err := sock.SyscallConn()
 	if err != nil {
 		return nil, fmt.Errorf("shm: doorbell: %w", err)
 	}
 	d := newDoorbell(ours, theirs)
-	d.sock, d.raw = sock, raw
+	d.sock, d.raw, d.inbox = sock, raw, in
 	go d.watch()
 	return d, nil
 }
@@ -171,9 +177,12 @@ func (d *Doorbell) drainLocked(fd int) (ended bool) {
 			return true
 		}
 		// The kernel ends a read at the byte that carries a descriptor.
-		if last := int(data[len(data)-1]); last > 0 && last <= MaxOffers {
+		switch last := int(data[len(data)-1]); {
+		case d.inbox != nil:
+			d.inbox.accept(data, passed, err)
+		case last > 0 && last <= MaxOffers:
 			d.acceptLocked(last-1, passed, err)
-		} else {
+		default:
 			unixsock.CloseAll(passed)
 		}
 		d.wakeLocked()
@@ -227,14 +236,20 @@ func (d *Doorbell) Offer(index int, s pool.Segment) error {
 	}
 	d.offered.And(^bit)
 	d.theirs.dropped.And(^bit)
+	if err := d.send(byte(1+index), unix.UnixRights(s.Fd())); err != nil {
+		return err
+	}
+	d.offered.Or(bit)
+	return nil
+}
+
+// send writes one byte and its control message, without blocking.
+func (d *Doorbell) send(b byte, rights []byte) error {
 	var sendErr error
-	err := d.raw.Control(func(fd uintptr) {
-		sendErr = unix.Sendmsg(int(fd), []byte{byte(1 + index)}, unix.UnixRights(s.Fd()), nil, 0)
-	})
+	err := d.raw.Control(func(fd uintptr) { sendErr = unix.Sendmsg(int(fd), []byte{b}, rights, nil, 0) })
 	if err := errors.Join(err, sendErr); err != nil {
 		return fmt.Errorf("shm: pass a segment: %w", rlimit.Explain(err))
 	}
-	d.offered.Or(bit)
 	return nil
 }
 
@@ -281,6 +296,10 @@ func (d *Doorbell) Close() error {
 		}
 	}
 	d.offers = nil
+	if d.inbox != nil {
+		closeSegments(d.inbox.segments)
+		d.inbox.segments = nil
+	}
 	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}

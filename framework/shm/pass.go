@@ -61,10 +61,14 @@ func adopt(fds []int, n int, err error) ([]*Segment, error) {
 		}
 	}
 	if err != nil {
-		for _, s := range segments {
-			_ = s.Close()
-		}
+		closeSegments(segments)
 		return nil, err
 	}
 	return segments, nil
+}
+
+func closeSegments(segments []*Segment) {
+	for _, s := range segments {
+		_ = s.Close()
+	}
 }

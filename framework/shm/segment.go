@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -24,10 +25,47 @@ type Segment struct {
 // NewSegment makes a segment of zeros. The name only labels it in /proc. On
 // systems other than Linux the error matches [errors.ErrUnsupported].
 func NewSegment(name string, size int) (*Segment, error) {
+	s, err := newUnsealed(name, size)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.seal(false); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// NewReadOnlySegment makes a segment of zeros that can be written only through mem, which maps all of
+// it until [Unmap]. Whoever holds the descriptor can map it for reading, and can neither write it nor
+// punch holes in it. [Punch] fails on mem too. It needs Linux 5.1.
+func NewReadOnlySegment(name string, size int) (s *Segment, mem []byte, err error) {
+	s, err = newUnsealed(name, size)
+	if err != nil {
+		return nil, nil, err
+	}
+	mem, err = s.Map(0, size, true)
+	if err != nil {
+		return nil, nil, errors.Join(err, s.Close())
+	}
+	if err := s.seal(true); err != nil {
+		return nil, nil, errors.Join(err, Unmap(mem))
+	}
+	return s, mem, nil
+}
+
+// seal fixes the segment's size and its seals, and closes it if that fails.
+func (s *Segment) seal(readOnly bool) error {
+	if err := addSeals(s.Fd(), readOnly); err != nil {
+		return errors.Join(fmt.Errorf("shm: seal a segment: %w", err), s.Close())
+	}
+	return nil
+}
+
+func newUnsealed(name string, size int) (*Segment, error) {
 	if size <= 0 || size > MaxSegmentSize {
 		return nil, fmt.Errorf("shm: segment %q: size %d is outside 1 to %d", name, size, MaxSegmentSize)
 	}
-	fd, err := createSealed(name, size)
+	fd, err := create(name, size)
 	if err != nil {
 		return nil, fmt.Errorf("shm: create segment %q of %d bytes: %w", name, size, rlimit.Explain(err))
 	}

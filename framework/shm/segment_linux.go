@@ -9,20 +9,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func createSealed(name string, size int) (int, error) {
+func create(name string, size int) (int, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
 		return -1, fmt.Errorf("memfd_create: %w", err)
 	}
-	err = unix.Ftruncate(fd, int64(size))
-	if err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
-	if err != nil {
+	if err := unix.Ftruncate(fd, int64(size)); err != nil {
 		_ = unix.Close(fd)
 		return -1, err
 	}
 	return fd, nil
+}
+
+func addSeals(fd int, readOnly bool) error {
+	seals := unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
+	if readOnly {
+		seals |= unix.F_SEAL_FUTURE_WRITE
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
+	if readOnly && errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("a seal against writing needs Linux 5.1: %w", errors.ErrUnsupported)
+	}
+	return err
 }
 
 // sealedSize returns the size of a memfd that no access within that size can

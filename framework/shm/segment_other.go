@@ -9,7 +9,9 @@ import (
 
 var errNoMemfd = fmt.Errorf("sealed memfds need Linux: %w", errors.ErrUnsupported)
 
-func createSealed(string, int) (int, error) { return -1, errNoMemfd }
+func create(string, int) (int, error) { return -1, errNoMemfd }
+
+func addSeals(int, bool) error { return errNoMemfd }
 
 func sealedSize(int) (int, error) { return 0, errNoMemfd }
 

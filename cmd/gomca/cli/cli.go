@@ -56,7 +56,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newInfoCommand(), newBenchCommand(), newConformCommand())
+	root.AddCommand(newRunCommand(), newInfoCommand(), newBenchCommand(), newConformCommand(), newTopicCommand())
 	return root
 }
 

@@ -26,6 +26,14 @@ const maxAddress = len(unix.RawSockaddrUnix{}.Path) - 1
 // IsAbstract reports whether address names a socket that has no file.
 func IsAbstract(address string) bool { return strings.HasPrefix(address, "@") }
 
+// TrimScheme returns an address without the schemes that gRPC's targets use.
+func TrimScheme(address string) string {
+	if path, ok := strings.CutPrefix(address, "unix://"); ok {
+		return path
+	}
+	return strings.TrimPrefix(address, "unix:")
+}
+
 func checkAddress(address string) error {
 	switch {
 	case address == "" || address == "@" || strings.ContainsRune(address, 0):

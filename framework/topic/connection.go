@@ -1,0 +1,224 @@
+package topic
+
+import (
+	"cmp"
+	"errors"
+	"io"
+
+	"github.com/gomca/gomca/framework/internal/raceedge"
+	"github.com/gomca/gomca/framework/shm"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A connection is a subscriber's side of one publisher. The subscriber's lock guards it.
+type connection struct {
+	bell       *shm.Doorbell
+	log        messageLog
+	control    *control
+	controlMem []byte
+	segments   [maxSegments]*mapping
+	failure    error // why a segment could not be mapped
+
+	cursor, depth uint64
+	skipped       uint64 // since the last message
+	holds         int
+	left          bool // it takes no more messages, and closes with its last hold
+}
+
+// A mapping is a data segment. The connection's table and each hold have a reference to it.
+type mapping struct {
+	id         segmentID
+	mem, data  []byte
+	references int
+}
+
+func (m *mapping) release() {
+	if m == nil {
+		return
+	}
+	m.references--
+	if m.references == 0 {
+		_ = shm.Unmap(m.mem)
+	}
+}
+
+var (
+	errNotYet  = errors.New("no message is ready")
+	errSkipped = errors.New("the message has gone, and there may be a later one")
+	errDied    = errors.New("the publisher has died")
+)
+
+// take returns the next message, which it enters in a free slot of the holds, and that message's
+// segment. It is the subscriber's half of the protocol in reclaim.go, and never waits.
+func (c *connection) take(slot int) (Message, *mapping, error) {
+	gone := c.bell.Gone() // before the log, so that the last message of a publisher that has gone is not missed
+	if c.log.record(c.cursor).seq.Load() < c.cursor {
+		if gone {
+			return Message{}, nil, c.ending()
+		}
+		return Message{}, nil, errNotYet
+	}
+	if c.depth > 0 {
+		c.skipTo(latest(c.log.head.Load(), c.depth))
+	}
+	r := c.log.record(c.cursor)
+	seq := r.seq.Load()
+	e := r.load()
+	c.control.holds[slot].Store(c.cursor)
+	bytes, m, err := c.locate(seq, e, gone)
+	if err != nil {
+		c.clearHold(slot)
+		return Message{}, nil, err
+	}
+	raceedge.Acquire()
+	message := Message{Bytes: bytes, Seq: seq, Lost: c.skipped}
+	c.cursor, c.skipped, c.holds = seq+1, 0, c.holds+1
+	c.control.cursor.Store(c.cursor)
+	c.bell.Ring(transport.Writable)
+	return message, m, nil
+}
+
+// locate checks that the hold on the message at the cursor came in time, and returns its bytes, with a
+// reference to their segment. Seq and e are what its record said before the hold was stored.
+func (c *connection) locate(seq uint64, e extent, gone bool) ([]byte, *mapping, error) {
+	switch horizon := c.log.horizon.Load(); {
+	case c.control.disconnected.Load() != 0:
+		return nil, nil, ErrDisconnected
+	case horizon > c.cursor:
+		c.skipTo(horizon)
+		return nil, nil, errSkipped
+	case seq != c.cursor:
+		return nil, nil, corrupt("the record of message %d is that of %d", c.cursor, seq)
+	case e.length == 0:
+		return []byte{}, nil, nil
+	}
+	m := c.mapping(e.segment)
+	if m == nil {
+		c.updateSegments()
+		m = c.mapping(e.segment)
+	}
+	switch {
+	case m == nil && c.failure != nil:
+		return nil, nil, c.failure
+	case m == nil && gone: // we were too far behind to be sent the segment, and now never will be
+		c.skipTo(c.cursor + 1)
+		return nil, nil, errSkipped
+	case m == nil:
+		return nil, nil, errNotYet
+	case e.offset > uint64(len(m.data)) || e.length > uint64(len(m.data))-e.offset:
+		return nil, nil, corrupt("%d bytes at offset %d of a segment of %d", e.length, e.offset, len(m.data))
+	}
+	m.references++
+	return m.data[e.offset:][:e.length:e.length], m, nil
+}
+
+func (c *connection) mapping(id segmentID) *mapping {
+	if m := c.segments[id.slot()]; m != nil && m.id == id {
+		return m
+	}
+	return nil
+}
+
+// skipTo counts the messages before seq as lost, if the cursor has not passed them.
+func (c *connection) skipTo(seq uint64) {
+	if seq > c.cursor {
+		n := seq - c.cursor
+		c.cursor, c.skipped = seq, c.skipped+n
+		c.control.cursor.Store(seq)
+		c.control.lost.Add(n)
+	}
+}
+
+// ending says why the socket has ended.
+func (c *connection) ending() error {
+	switch {
+	case c.control.disconnected.Load() != 0:
+		return ErrDisconnected
+	case c.log.closed.Load() != 0:
+		return io.EOF
+	}
+	return errDied
+}
+
+// updateSegments maps the segments that the publisher has passed, and lets go of those that it has closed.
+func (c *connection) updateSegments() {
+	files, err := c.bell.Collect()
+	c.failure = cmp.Or(c.failure, err)
+	for _, file := range files {
+		c.failure = cmp.Or(c.failure, c.mapSegment(file))
+		c.control.received.Add(uint64(file.Size()))
+		_ = file.Close()
+	}
+	for slot, m := range c.segments[:] {
+		if m != nil && c.log.segments[slot].Load() != uint64(m.id) {
+			c.setSegment(slot, nil)
+		}
+	}
+}
+
+func (c *connection) mapSegment(file *shm.Segment) error {
+	if file.Size() < trailerSize {
+		return corrupt("a segment of %d bytes", file.Size())
+	}
+	mem, err := file.Map(0, file.Size(), false)
+	if err != nil {
+		return err
+	}
+	data, id := splitSegment(mem)
+	c.setSegment(id.slot(), &mapping{id: id, mem: mem, data: data, references: 1})
+	return nil
+}
+
+func (c *connection) setSegment(slot int, m *mapping) {
+	c.segments[slot].release()
+	c.segments[slot] = m
+}
+
+func (c *connection) clearHold(slot int) {
+	c.control.holds[slot].Store(0)
+	c.bell.Ring(transport.Writable)
+}
+
+// release ends a hold that take made.
+func (c *connection) release(slot int, m *mapping) {
+	c.clearHold(slot)
+	m.release()
+	c.holds--
+	c.closeIfDone()
+}
+
+// leave gives up all but the held messages. The socket stays open for those, since the publisher takes
+// its end as their release.
+func (c *connection) leave() {
+	c.left = true
+	c.control.left.Store(1)
+	_ = c.bell.Post(nil) // a full socket has a post in it already
+	for slot := range c.segments {
+		c.setSegment(slot, nil)
+	}
+	c.dropPosted()
+	c.closeIfDone()
+}
+
+// dropPosted closes the segments that have come since the connection left.
+func (c *connection) dropPosted() {
+	files, _ := c.bell.Collect()
+	for _, file := range files {
+		_ = file.Close()
+	}
+}
+
+func (c *connection) closeIfDone() {
+	if c.left && c.holds == 0 {
+		_ = c.bell.Close()
+		c.unmap()
+	}
+}
+
+func (c *connection) unmap() {
+	for _, mem := range [][]byte{c.log.mem, c.controlMem} {
+		if mem != nil {
+			_ = shm.Unmap(mem)
+		}
+	}
+}

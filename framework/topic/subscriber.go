@@ -1,0 +1,234 @@
+package topic
+
+import (
+	"context"
+	"io"
+	"math/bits"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/transport"
+)
+
+// A Subscriber is a reading end of a topic. If several goroutines receive from it, each message goes
+// to one of them.
+type Subscriber struct {
+	address string
+	path    string // the address, from whatever folder the program is in later
+	options options
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	dialers sync.WaitGroup
+
+	monitor   monitor     // its lock guards what follows
+	conn      *connection // nil between publishers, and after the end
+	end       error       // what every Receive returns from now on
+	dialing   bool
+	dialErr   error  // for the next Receive
+	restarted bool   // no message has come yet from the publisher that followed another
+	lost      uint64 // what the next message must count as lost, from before its connection
+
+	holds  [maxHolds]hold
+	inUse  uint16 // a bit for each of the holds
+	serial uint64 // of the latest hold
+}
+
+// A hold is a message that has not been released. Its serial tells it from the earlier ones in its slot.
+type hold struct {
+	serial  uint64
+	conn    *connection
+	segment *mapping
+}
+
+// A Message is a view of the publisher's memory. It must be released.
+type Message struct {
+	// Bytes is read-only, and a write to it crashes the program. It stays unchanged until Release,
+	// whoever closes or dies, and must not be used afterwards.
+	Bytes []byte
+	// Seq is the message's number, which each publisher counts from 1. Lost is how many messages were
+	// dropped just before it. After a restart, those are the ones that the new publisher sent before it,
+	// and any of the old publisher's last that were dropped.
+	Seq, Lost uint64
+	// Restarted is true for the first message from a publisher that has replaced one that died.
+	Restarted bool
+
+	slot       uint8
+	serial     uint64
+	subscriber *Subscriber
+}
+
+// Subscribe joins the topic at an address, which is as for [Listen]. It waits for a publisher until ctx
+// ends. The context covers only this call.
+func Subscribe(ctx context.Context, address string, opts ...Option) (*Subscriber, error) {
+	address = unixsock.TrimScheme(address)
+	s, err := subscribe(ctx, address, opts)
+	return s, wrap("subscribe", address, err)
+}
+
+func subscribe(ctx context.Context, address string, opts []Option) (*Subscriber, error) {
+	o, err := readOptions(opts)
+	if err != nil {
+		return nil, err
+	}
+	s := &Subscriber{address: address, path: address, options: o}
+	if err := s.monitor.open(s.armLocked); err != nil {
+		return nil, err
+	}
+	s.conn, err = dial(ctx, address, o)
+	if err != nil {
+		s.monitor.policy.Close()
+		return nil, err
+	}
+	if folder, err := os.Getwd(); err == nil && !unixsock.IsAbstract(address) && !filepath.IsAbs(address) {
+		s.path = folder + "/" + address
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	go s.watch(s.conn)
+	return s, nil
+}
+
+// Receive returns the next message, and waits for one until ctx ends. Nothing is lost if it does. A
+// subscriber may hold 16 messages, and a Receive beyond that fails until one is released.
+//
+// After the last message of a publisher that has closed, Receive returns [io.EOF]. After that of one
+// that has died, it waits for the next publisher at the address. If that one refuses the subscriber,
+// Receive says why, and the next call tries again.
+func (s *Subscriber) Receive(ctx context.Context) (Message, error) {
+	s.monitor.mu.Lock()
+	defer s.monitor.mu.Unlock()
+	s.monitor.pacer.Step()
+	var w wait
+	defer s.monitor.endWait(&w)
+	for {
+		var err error
+		switch {
+		case s.end != nil:
+			return Message{}, s.end
+		case ctx.Err() != nil:
+			return Message{}, wrap("receive", s.address, ctx.Err())
+		case s.inUse == 1<<maxHolds-1:
+			return Message{}, wrap("receive", s.address, errTooManyHolds)
+		case s.dialErr != nil:
+			err, s.dialErr = s.dialErr, nil
+			return Message{}, wrap("receive", s.address, err)
+		case s.conn == nil:
+			s.redialLocked()
+			s.monitor.pauseLocked(ctx, &w)
+			continue
+		}
+		slot := bits.TrailingZeros16(^s.inUse)
+		message, segment, err := s.conn.take(slot)
+		switch err { //nolint:errorlint // take does not wrap these
+		case nil:
+			s.serial++
+			s.holds[slot], s.inUse = hold{s.serial, s.conn, segment}, s.inUse|1<<slot
+			message.subscriber, message.slot, message.serial = s, uint8(slot), s.serial
+			message.Lost, message.Restarted = message.Lost+s.lost, s.restarted
+			s.lost, s.restarted = 0, false
+			return message, nil
+		case errSkipped:
+		case errNotYet:
+			s.monitor.pauseLocked(ctx, &w)
+		case errDied:
+			s.lost, s.restarted = s.lost+s.conn.skipped, true
+			s.leaveLocked(nil)
+		case io.EOF:
+			s.leaveLocked(io.EOF)
+		default:
+			s.leaveLocked(wrap("receive", s.address, err))
+		}
+	}
+}
+
+// Release lets the publisher reuse the message's memory. A second Release does nothing.
+func (m Message) Release() {
+	s := m.subscriber
+	if s == nil {
+		return
+	}
+	s.monitor.mu.Lock()
+	defer s.monitor.mu.Unlock()
+	if h := s.holds[m.slot]; h.serial == m.serial {
+		s.holds[m.slot], s.inUse = hold{}, s.inUse&^(1<<m.slot)
+		h.conn.release(int(m.slot), h.segment)
+	}
+}
+
+func (s *Subscriber) armLocked() {
+	if s.conn != nil {
+		s.conn.bell.Arm(transport.Readable, s.monitor.wake)
+	}
+}
+
+// watch keeps a connection's mappings up to date until its socket ends, even if the program is not
+// receiving. It answers each post, which lets the publisher send more.
+func (s *Subscriber) watch(c *connection) {
+	for gone := false; !gone; {
+		select {
+		case <-c.bell.Posts():
+		case <-c.bell.Done():
+			gone = true
+		}
+		s.monitor.mu.Lock()
+		switch {
+		case c.left:
+			c.dropPosted()
+		case c.control.disconnected.Load() != 0:
+			s.leaveLocked(wrap("receive", s.address, ErrDisconnected))
+		default:
+			c.updateSegments()
+			_ = c.bell.Post(nil) // a full socket has a post in it already
+		}
+		s.monitor.mu.Unlock()
+	}
+}
+
+// redialLocked looks for the next publisher, unless that is under way. It does so in the background,
+// since a publisher that has admitted us counts on our receiving, even if this Receive is cancelled.
+func (s *Subscriber) redialLocked() {
+	if s.dialing {
+		return
+	}
+	s.dialing = true
+	s.dialers.Go(func() {
+		c, err := dial(s.ctx, s.path, s.options)
+		s.monitor.mu.Lock()
+		defer s.monitor.mu.Unlock()
+		s.dialing, s.dialErr = false, err
+		switch {
+		case err != nil:
+		case s.end != nil:
+			c.leave()
+		default:
+			s.conn, s.lost = c, s.lost+c.cursor-firstSeq
+			go s.watch(c)
+		}
+		s.monitor.wake()
+	})
+}
+
+// leaveLocked gives up the present connection. With an end, there will be no other.
+func (s *Subscriber) leaveLocked(end error) {
+	if s.conn != nil {
+		s.conn.leave()
+	}
+	s.conn, s.end = nil, end
+	s.monitor.wake()
+}
+
+// Close leaves the topic. Blocked calls return [ErrClosed]. Messages that are held stay valid, and must
+// still be released. A second Close does nothing.
+func (s *Subscriber) Close() error {
+	s.monitor.mu.Lock()
+	first := s.ctx.Err() == nil
+	s.cancel()
+	s.leaveLocked(wrap("receive", s.address, ErrClosed))
+	s.monitor.mu.Unlock()
+	s.dialers.Wait()
+	if first {
+		s.monitor.policy.Close()
+	}
+	return nil
+}
