@@ -38,8 +38,17 @@ type toolbox struct {
 	dir string
 	mpi *openMPI
 
+	stopDaemon func() // ends iceoryx's daemon, if it was started
+
 	jobKind           // of the job being launched
 	otherVersion bool // the program of -other stands in for ./rank
+}
+
+// close must follow the end of every job.
+func (t *toolbox) close() {
+	if t.stopDaemon != nil {
+		t.stopDaemon()
+	}
 }
 
 // output runs a tool in dir and returns its standard output. A failure quotes its standard error.

@@ -115,8 +115,8 @@ func (r *rankConn) expect(kind protocol.Kind) (protocol.Reply, error) {
 	return reply, err
 }
 
-// time runs a command on every rank. It returns rank 0's times, and the last path that a rank
-// reports, once all of them have checked their bytes.
+// time runs a command on every rank. It returns rank 0's times, the sum of the CPU times, and
+// the last path that a rank reports, once all of them have checked their bytes.
 func (j *job) time(c protocol.Command) (m measurement, err error) {
 	for _, r := range j.ranks {
 		_, _ = fmt.Fprintln(r, c) // a dead rank shows in the read, after any last words
@@ -129,8 +129,9 @@ func (j *job) time(c protocol.Command) (m measurement, err error) {
 			j.terminate()
 		}
 		if n == 0 {
-			m.elapsed, m.cpu, m.lap = time.Duration(reply.Value), reply.CPU, reply.Lap
+			m.elapsed, m.lap = time.Duration(reply.Value), reply.Lap
 		}
+		m.cpu += reply.CPU
 		m.path = cmp.Or(reply.Text, m.path)
 	}
 	return m, err

@@ -17,6 +17,7 @@
 //	access       Put, Get and FetchAdd beside Open MPI and a copy, and handing over a frame by Attach
 //	rpc          a unary call through package rpc beside stock gRPC on a Unix socket
 //	netconn      a client and a server beside the same two over a Unix socket
+//	topics       a publisher and its subscribers beside iceoryx, ZeroMQ and Unix sockets
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
 //	tcp          a ping-pong and a long Allreduce on loopback beside Open MPI's tcp
 //	crowded      rings, collective calls and a solver on 4 to 16 unbound ranks, beside Open MPI yielding
@@ -178,6 +179,7 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
 	tools := &toolbox{options: o, dir: dir}
+	defer tools.close()
 	if s.once != nil {
 		return s.once(ctx, tools, s.contenders, sizes, out)
 	}

@@ -98,7 +98,7 @@ func (r *report) writeTable(out io.Writer) error {
 
 	withCPU := slices.ContainsFunc(r.Cases, func(c result) bool { return c.Timings[0].CPU > 0 })
 	if withCPU {
-		fmt.Fprintln(w, "cpu\tlower quartile of the user and system time of both processes, in the same unit, pauses included")
+		fmt.Fprintln(w, "cpu\tlower quartile of the user and system time of all processes, in the same unit, pauses included")
 	}
 
 	fmt.Fprint(w, "\ncase\t")

@@ -133,6 +133,14 @@ var suites = map[string]suite{
 		sizes:      []int{1},
 		cases:      rpcCases,
 	},
+	"topics": {
+		contenders: map[string]contender{"topic": launchTopic, "iceoryx": launchIceoryx, "zeromq": launchZeroMQ, "socket": launchFanOut},
+		subject:    "topic",
+		peers:      "iceoryx,zeromq,socket",
+		unit:       "half a round trip (oneway), one message to every subscriber (stream), or the median delay at one message a millisecond (paced); the programs touch 16 bytes of each message",
+		sizes:      []int{64, 4 * mib},
+		cases:      topicCases,
+	},
 	"tcp": {
 		contenders: anyTransportLibraries,
 		subject:    "gomca",

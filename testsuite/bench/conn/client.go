@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -112,7 +113,7 @@ func (c *client) cpu(ctx context.Context) (server time.Duration, err error) {
 	if err := binary.Read(c.clock, binary.LittleEndian, &server); err != nil {
 		return 0, fmt.Errorf("reading the server's CPU time: %w", err)
 	}
-	own, err := processCPU()
+	own, err := host.ProcessCPU()
 	return server + own, err
 }
 

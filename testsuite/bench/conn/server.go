@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
 	"github.com/gomca/gomca/framework/rpc"
+	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
@@ -131,16 +131,9 @@ func tellCPU(conn net.Conn, block []byte) error {
 	if _, err := io.ReadFull(conn, block); err != nil {
 		return err
 	}
-	used, err := processCPU()
+	used, err := host.ProcessCPU()
 	if err != nil {
 		return err
 	}
 	return binary.Write(conn, binary.LittleEndian, used)
-}
-
-// processCPU is the user and system time of all this process's threads.
-func processCPU() (time.Duration, error) {
-	var used unix.Timespec
-	err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used)
-	return time.Duration(used.Nano()), err
 }

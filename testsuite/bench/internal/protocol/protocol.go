@@ -1,5 +1,5 @@
 // Package protocol defines the lines that pass between the benchmark's driver and a contender's
-// ranks. mpi/rank.c and ucx/rcache.c speak the same lines.
+// ranks. mpi/rank.c, ucx/rcache.c and peers/rank.hpp speak the same lines.
 //
 // Every rank connects to the Unix socket named by [SocketEnv] and, between commands, sleeps in a
 // read of it, so a contender that is not being measured uses no CPU. End of file tells it to exit.
@@ -9,7 +9,7 @@
 //	rank:   done 15210344 eager
 //	   or:  fail message 0 arrived with wrong bytes
 //
-// Only the suite netconn adds pause=NANOSECONDS to a command, and cpu=NANOSECONDS after done's time.
+// Only the suites netconn, rpc and topics add pause=NANOSECONDS to a command, and cpu=NANOSECONDS after done's time.
 // Only the operations tail and beside add lap=NANOSECONDS there.
 package protocol
 
@@ -195,7 +195,7 @@ type Reply struct {
 	Kind  Kind
 	Value int64
 	Text  string
-	CPU   time.Duration // of all ranks in the timed loop, if measured
+	CPU   time.Duration // in the timed loop, if measured; the driver adds up the ranks'
 	Lap   time.Duration // what tail or beside reports in place of the mean
 }
 
