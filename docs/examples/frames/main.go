@@ -1,14 +1,13 @@
-// Frames is two services that pass 8 MiB frames with no copy. Rank 0 is a
-// camera, and rank 1 is a viewer that prints each frame's CRC. Start them
-// separately, in either order:
+// Frames is a camera and its consumers, which share 8 MiB frames with no copy.
+// They are independent programs. Start them in any order:
 //
-//	export GOMCA_SIZE=2 GOMCA_RENDEZVOUS=$(mktemp -d)/frames
-//	GOMCA_RANK=1 go run ./docs/examples/frames &
-//	GOMCA_RANK=0 go run ./docs/examples/frames
+//	go run ./docs/examples/frames recorder /tmp/camera.sock &
+//	go run ./docs/examples/frames viewer /tmp/camera.sock &
+//	go run ./docs/examples/frames -consumers 2 camera /tmp/camera.sock
 //
-// The camera exposes a ring of frames, and the viewer attaches it once. After
-// that only empty messages travel: "the next frame is drawn" one way, and "the
-// oldest is free again" the other.
+// A recorder gets every frame, and the camera waits for it if it must. A viewer
+// gets only the newest, and never holds up the camera. Both print each frame's
+// CRC, and end when the camera closes. If it is killed, they wait for the next.
 package main
 
 import (
@@ -17,83 +16,64 @@ import (
 	"flag"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"log"
+	"time"
 
 	_ "github.com/gomca/gomca/components/all"
-	"github.com/gomca/gomca/framework/comm"
-	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/topic"
 )
 
-const (
-	camera, viewer = 0, 1 // ranks
+const frameSize = 8 << 20
 
-	frameSize = 8 << 20
-	slots     = 3 // how far the camera may run ahead
-)
-
-const (
-	keyTag = iota
-	drawnTag
-	freeTag
-	endTag
+var (
+	frames    = flag.Int("frames", 90, "how many frames the camera takes")
+	interval  = flag.Duration("interval", time.Second/30, "the camera's pause after each frame")
+	consumers = flag.Int("consumers", 0, "how many consumers the camera waits for before its first frame")
 )
 
 func main() {
-	count := flag.Int("frames", 30, "how many frames the camera sends")
 	flag.Parse()
-	if *count < 1 {
-		log.Fatal("-frames must be positive")
-	}
-	rank := func(ctx context.Context, c *comm.Comm) error { return run(ctx, c, *count) }
-	if err := comm.Run(context.Background(), rank); err != nil {
+	if err := run(context.Background(), flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, c *comm.Comm, count int) error {
-	switch {
-	case c.Size() != 2:
-		return fmt.Errorf("frames needs 2 ranks, not %d: set GOMCA_RANK, GOMCA_SIZE and GOMCA_RENDEZVOUS", c.Size())
-	case c.Rank() == camera:
-		return film(ctx, c, count)
-	default:
-		return watch(ctx, c)
+func run(ctx context.Context, args []string) error {
+	if len(args) == 2 {
+		switch role, address := args[0], args[1]; role {
+		case "camera":
+			return film(ctx, address)
+		case "recorder":
+			return watch(ctx, address)
+		case "viewer":
+			return watch(ctx, address, topic.WithDepth(1))
+		}
 	}
+	return errors.New("usage: frames [flags] camera|recorder|viewer ADDRESS")
 }
 
-// slot returns the part of the ring that holds frame n.
-func slot(ring []byte, n int) []byte { return ring[n%slots*frameSize:][:frameSize] }
-
-func film(ctx context.Context, c *comm.Comm, count int) (err error) {
-	ring, err := c.Alloc(slots * frameSize) // only Alloc memory can be attached
+func film(ctx context.Context, address string) (err error) {
+	camera, err := topic.Listen(address)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, c.Free(ring)) }()
-	window, err := c.Expose(ring, pool.Read)
-	if err != nil {
-		return err
+	defer func() { err = errors.Join(err, camera.Close()) }()
+	for len(camera.Subscribers()) < *consumers {
+		time.Sleep(10 * time.Millisecond)
 	}
-	defer window.Close()
-	if err := c.Send(ctx, viewer, keyTag, window.Key()); err != nil {
-		return err
-	}
-
-	// Frame n waits until frame n-slots is free. The last turns only wait.
-	for n := range count + slots {
-		if n >= slots {
-			if _, err := c.Recv(ctx, viewer, freeTag, nil); err != nil {
-				return err
-			}
+	for n := range *frames {
+		loan, err := camera.Loan(ctx, frameSize)
+		if err != nil {
+			return err
 		}
-		if n < count {
-			draw(slot(ring, n), n)
-			if err := c.Send(ctx, viewer, drawnTag, nil); err != nil {
-				return err
-			}
+		draw(loan.Bytes(), n) // straight into shared memory
+		if err := loan.Publish(frameSize); err != nil {
+			return err
 		}
+		time.Sleep(*interval)
 	}
-	return c.Send(ctx, viewer, endTag, nil)
+	return nil
 }
 
 // draw paints a ramp that moves by one pixel a frame.
@@ -103,29 +83,20 @@ func draw(frame []byte, n int) {
 	}
 }
 
-func watch(ctx context.Context, c *comm.Comm) error {
-	key, _, err := c.RecvBytes(ctx, camera, keyTag)
+func watch(ctx context.Context, address string, opts ...topic.Option) error {
+	feed, err := topic.Subscribe(ctx, address, opts...) // waits for a publisher
 	if err != nil {
 		return err
 	}
-	view, err := c.Attach(ctx, key) // the camera's own pages, read-only
-	if err != nil {
-		return err
-	}
-	defer view.Close()
-
-	for n := 0; ; n++ {
-		status, err := c.Recv(ctx, camera, comm.AnyTag, nil)
-		if err != nil {
+	defer feed.Close()
+	for {
+		frame, err := feed.Receive(ctx)
+		if errors.Is(err, io.EOF) {
+			return nil // the publisher has closed
+		} else if err != nil {
 			return err
 		}
-		if status.Tag == endTag {
-			fmt.Printf("%d frames, %d bytes in messages\n", n, c.Stats().Peers[camera].BytesReceived)
-			return nil
-		}
-		fmt.Printf("frame %d: crc %08x\n", n, crc32.ChecksumIEEE(slot(view.Bytes(), n)))
-		if err := c.Send(ctx, camera, freeTag, nil); err != nil {
-			return err
-		}
+		fmt.Printf("crc %08x, after %d lost\n", crc32.ChecksumIEEE(frame.Bytes), frame.Lost)
+		frame.Release()
 	}
 }

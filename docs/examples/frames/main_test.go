@@ -14,32 +14,41 @@ import (
 	"github.com/gomca/gomca/docs/examples/internal/exampletest"
 )
 
-func TestFramesArriveWithoutBeingSent(t *testing.T) {
-	frames := exampletest.Build(t)
-	for _, count := range []int{1, 3*slots + 1} { // less than the ring, and several times round it
-		t.Run(strconv.Itoa(count), func(t *testing.T) {
-			rendezvous := "GOMCA_RENDEZVOUS=" + filepath.Join(t.TempDir(), "s")
-			watching := frames.Start(t, []string{"GOMCA_RANK=1", "GOMCA_SIZE=2", rendezvous})
-			filming := frames.Start(t, []string{"GOMCA_RANK=0", "GOMCA_SIZE=2", rendezvous}, "-frames", strconv.Itoa(count))
-			stdout, _ := watching.Wait(0)
-			filming.Wait(0)
+func TestEveryFrameIsSeenWholeOrCounted(t *testing.T) {
+	const count = 40 // more than the topic's memory holds at once
+	example := exampletest.Build(t)
+	address := filepath.Join(t.TempDir(), "s")
+	recorder := example.Start(t, nil, "recorder", address)
+	camera := example.Start(t, nil, "-frames", strconv.Itoa(count), "-interval", "0", "-consumers", "2", "camera", address)
+	viewer := example.Start(t, nil, "viewer", address)
 
-			lines := exampletest.Lines(stdout)
-			require.Len(t, lines, count+1)
-			frame := make([]byte, 8<<20)
-			for n, line := range lines[:count] {
-				draw(frame, n)
-				require.Equal(t, fmt.Sprintf("frame %d: crc %08x", n, crc32.ChecksumIEEE(frame)), line)
-			}
-			var seen, sent int
-			_, err := fmt.Sscanf(lines[count], "%d frames, %d bytes in messages", &seen, &sent)
-			require.NoError(t, err)
-			require.Equal(t, count, seen)
-			require.Less(t, sent, 1024, "only the key should travel")
-		})
+	var want []uint32
+	frame := make([]byte, frameSize)
+	for n := range count {
+		draw(frame, n)
+		want = append(want, crc32.ChecksumIEEE(frame))
 	}
-	t.Run("alone", func(t *testing.T) {
-		_, stderr := frames.Start(t, nil).Wait(1)
-		require.Contains(t, stderr, "needs 2 ranks")
-	})
+	// seen checks a consumer's output, and returns how many frames it got.
+	seen := func(consumer *exampletest.Process) int {
+		stdout, _ := consumer.Wait(0)
+		lines, next := exampletest.Lines(stdout), 0
+		for _, line := range lines {
+			var crc uint32
+			var lost int
+			_, err := fmt.Sscanf(line, "crc %x, after %d lost", &crc, &lost)
+			require.NoError(t, err)
+			next += lost
+			require.Less(t, next, count)
+			require.Equal(t, want[next], crc, "frame %d", next)
+			next++
+		}
+		require.Equal(t, count, next)
+		return len(lines)
+	}
+	camera.Wait(0)
+	require.Equal(t, count, seen(recorder))
+	require.Positive(t, seen(viewer))
+
+	_, stderr := example.Start(t, nil, "camera").Wait(1)
+	require.Contains(t, stderr, "usage")
 }
