@@ -3,7 +3,6 @@ package topic_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"os"
 
 	"github.com/gomca/gomca/framework/topic"
@@ -13,23 +12,15 @@ import (
 func Example() {
 	ctx, address := context.Background(), fmt.Sprint("@example-news-", os.Getpid())
 	publisher, err := topic.Listen(address)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	subscriber, err := topic.Subscribe(ctx, address)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer subscriber.Close()
 
 	for _, text := range []string{"one", "two"} {
-		if err := publisher.Send(ctx, []byte(text)); err != nil {
-			log.Fatal(err)
-		}
+		check(publisher.Send(ctx, []byte(text)))
 	}
-	if err := publisher.Close(); err != nil {
-		log.Fatal(err)
-	}
+	check(publisher.Close())
 
 	for {
 		message, err := subscriber.Receive(ctx)
@@ -50,30 +41,20 @@ func Example() {
 func ExamplePublisher_Loan() {
 	ctx, address := context.Background(), fmt.Sprint("@example-camera-", os.Getpid())
 	publisher, err := topic.Listen(address, topic.WithHistory(1))
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer publisher.Close()
 
 	loan, err := publisher.Loan(ctx, 4<<20)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer loan.Discard()
 	n := copy(loan.Bytes(), "a frame")
-	if err := loan.Publish(n); err != nil {
-		log.Fatal(err)
-	}
+	check(loan.Publish(n))
 
 	subscriber, err := topic.Subscribe(ctx, address, topic.WithHistory(1))
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer subscriber.Close()
 	message, err := subscriber.Receive(ctx)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer message.Release()
 	fmt.Println(string(message.Bytes))
 	// Output: a frame
@@ -83,26 +64,24 @@ func ExamplePublisher_Loan() {
 func ExampleWithDepth() {
 	ctx, address := context.Background(), fmt.Sprint("@example-prices-", os.Getpid())
 	publisher, err := topic.Listen(address)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer publisher.Close()
 	subscriber, err := topic.Subscribe(ctx, address, topic.WithDepth(1))
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer subscriber.Close()
 
 	for _, price := range []string{"101", "102", "99"} {
-		if err := publisher.Send(ctx, []byte(price)); err != nil {
-			log.Fatal(err)
-		}
+		check(publisher.Send(ctx, []byte(price)))
 	}
 	message, err := subscriber.Receive(ctx)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	defer message.Release()
 	fmt.Println(string(message.Bytes), "after", message.Lost, "lost")
 	// Output: 99 after 2 lost
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
 }

@@ -120,7 +120,8 @@ func (s *Subscriber) Receive(ctx context.Context) (Message, error) {
 		}
 		slot := bits.TrailingZeros16(^s.inUse)
 		message, segment, err := s.conn.take(slot)
-		switch err { //nolint:errorlint // take does not wrap these
+		//nolint:errorlint // take does not wrap these
+		switch err {
 		case nil:
 			s.serial++
 			s.holds[slot], s.inUse = hold{s.serial, s.conn, segment}, s.inUse|1<<slot

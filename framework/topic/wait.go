@@ -59,17 +59,16 @@ func (m *monitor) pauseLocked(ctx context.Context, w *wait) {
 		m.mu.Lock()
 		return
 	}
-	stage := w.polling.Next(m.policy)
-	if stage == progress.Sleep {
+	switch w.polling.Next(m.policy) {
+	case progress.Spin: // it lasts microseconds, so it keeps the lock
+	case progress.Yield:
+		m.mu.Unlock()
+		w.polling.Yield()
+		m.mu.Lock()
+	case progress.Sleep:
 		w.signal = m.addSleeper()
 		m.arm()
-		return
 	}
-	m.mu.Unlock()
-	if stage == progress.Yield {
-		w.polling.Yield()
-	}
-	m.mu.Lock()
 }
 
 func (m *monitor) addSleeper() (s progress.Signal) {
