@@ -1,0 +1,18 @@
+package topic
+
+import (
+	"testing"
+	"unsafe"
+)
+
+func TestLayoutMatchesItsDiagram(t *testing.T) {
+	var h logHeader
+	var c control
+	got := [...]uintptr{
+		unsafe.Offsetof(h.head), unsafe.Offsetof(h.segments), uintptr(recordSize),
+		unsafe.Offsetof(c.lost), unsafe.Offsetof(c.subscriberBell), unsafe.Offsetof(c.disconnected),
+	}
+	if want := [...]uintptr{128, 256, 32, 136, 256, 288}; got != want || unsafe.Sizeof(h) > recordsAt {
+		t.Fatalf("the offsets are %v, not %v, and the header has %d bytes", got, want, unsafe.Sizeof(h))
+	}
+}
