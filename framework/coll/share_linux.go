@@ -49,6 +49,3 @@ func hasDescriptors(n int) bool {
 	open, err := os.ReadDir("/proc/self/fd")
 	return err == nil && uint64(len(open)+n) <= limit.Cur
 }
-
-// discard may fail, and then the pages merely stay.
-func discard(pages []byte) { _ = unix.Madvise(pages, unix.MADV_REMOVE) }

@@ -11,5 +11,3 @@ func createSegment(int) (*shm.Segment, handle) { return nil, handle{} }
 func openSegment(handle) *shm.Segment { return nil }
 
 func hasDescriptors(int) bool { return false }
-
-func discard([]byte) {}

@@ -118,7 +118,7 @@ func (*Shared) Read(dst, src []byte) { lines.Read(dst, src) }
 
 // Discard gives whole pages of Bytes back to the system, for all ranks, after which they are zero. It alone
 // may be called between calls and from any goroutine, until the module's Close returns.
-func (*Shared) Discard(pages []byte) { discard(pages) }
+func (*Shared) Discard(pages []byte) { _ = shm.Punch(pages) } // after a failure they merely stay
 
 func (s *Shared) unmap() {
 	_ = shm.Unmap(s.mapping) // it fails only for what is no mapping

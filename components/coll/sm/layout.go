@@ -38,9 +38,9 @@ const (
 	byMessages = -1
 )
 
-func chunksOffset(ranks int) int {
-	return (ranks*(2*slotSize+lineSize) + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
-}
+func wholePages(n int) int { return (n + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
+
+func chunksOffset(ranks int) int { return wholePages(ranks * (2*slotSize + lineSize)) }
 
 func segmentSize(ranks, chunk int) int { return chunksOffset(ranks) + 2*ranks*chunk }
 

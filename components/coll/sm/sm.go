@@ -13,8 +13,6 @@
 package sm
 
 import (
-	"os"
-
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/params"
 )
@@ -55,7 +53,7 @@ func (t tuning) open(g *coll.Group, others coll.Algorithms) (*coll.Module, error
 	if g.Size() == 2 {
 		chunk /= 2
 	}
-	chunk = (max(chunk, lineSize*g.Size()) + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1)
+	chunk = wholePages(max(chunk, lineSize*g.Size()))
 	shared, err := g.Share(segmentSize(g.Size(), chunk))
 	if shared == nil {
 		return nil, err
