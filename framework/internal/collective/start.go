@@ -48,19 +48,11 @@ func (g *Group) Start(ctx context.Context, f func(context.Context, *Group) error
 		err = s.enqueue(start{ctx: ctx, f: f, task: task})
 	}
 	if err != nil {
-		finish(task, err)
+		task.Finish(err)
 		return request
 	}
 	s.yield()
 	return request
-}
-
-// finish ends a Start. A missed deadline that names no call would be taken for a message's, so it names this one.
-func finish(task p2p.Task, err error) {
-	if err == context.DeadlineExceeded { //nolint:errorlint // one that is wrapped has been explained
-		err = fmt.Errorf("comm: Start: %w", err)
-	}
-	task.Finish(err)
 }
 
 // yield lets a Start begin even if there is one processor, and its caller goes on to compute. Once is
@@ -138,7 +130,7 @@ func (s *starter) enqueue(next start) error {
 		ctx, task := next.ctx, next.task
 		next.unwatch = context.AfterFunc(ctx, func() {
 			s.revokeForCancel(ctx)
-			finish(task, ctx.Err())
+			task.Finish(ctx.Err())
 		})
 	}
 	s.queue = append(s.queue, next)
@@ -191,7 +183,7 @@ func (s *starter) run(next *start) {
 		if err != nil {
 			s.duplicate.Revoke("a Start failed: " + err.Error())
 		}
-		finish(next.task, err)
+		next.task.Finish(err)
 		if !returned {
 			go s.work()
 		}

@@ -118,10 +118,13 @@ func (r *request) finish(err error) {
 	}
 }
 
-// explainTimeout adds the peer and the tag to a deadline that one of the program's messages has missed.
+// explainTimeout says which of the program's requests has missed a deadline: a Start, or a message by its peer and tag.
 func (c *Context) explainTimeout(err error, op operation, rank, tag int) error {
 	if err != context.DeadlineExceeded || c.index != Messages { //nolint:errorlint // one that is wrapped has been explained
 		return err
+	}
+	if op == opTask {
+		return fmt.Errorf("comm: Start: %w", err)
 	}
 	return fmt.Errorf("comm: %s %s with %s: %w", operationTexts[op], numbered("rank", rank), numbered("tag", tag), err)
 }
