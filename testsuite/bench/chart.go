@@ -7,7 +7,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"gonum.org/v1/plot"
@@ -17,6 +16,8 @@ import (
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
+
+const overPeer = "'s time over the fastest peer's (below 1 is ahead)"
 
 // A curve is one line of a chart. Its X is the size's logarithm to base 2.
 type curve struct {
@@ -40,17 +41,26 @@ var variantNames = map[string]string{
 	"": "untouched", "/touched": "touched", "/alloc": "Alloc memory", "/alloc/touched": "Alloc, touched",
 }
 
-// curves returns each contender's plain ping-pongs, and the subject's ratios in each variant.
+// curves returns each contender's plain ping-pongs, and the subject's ratios in each variant. It keeps
+// to the distance between the cores at which the run has the most results.
 func (r *report) curves() (times, ratios []curve) {
+	rows, usual := map[string]int{}, ""
+	for _, c := range r.Cases {
+		distance := c.Line.distance()
+		rows[distance]++
+		if rows[distance] > rows[usual] {
+			usual = distance
+		}
+	}
 	for _, c := range r.Cases {
 		w := c.Workload
-		if w.Op != protocol.PingPong || c.setting != "" || c.Fastest == "" {
+		if w.Op != protocol.PingPong || c.setting != "" || c.Fastest == "" || c.Line.distance() != usual {
 			continue
 		}
 		ratios = addPoint(ratios, variantNames[variant(w)], w.Size, c.Ratio)
 		if variant(w) == "" {
 			for _, t := range c.Timings {
-				times = addPoint(times, t.Contender, w.Size, t.LowerQuartile)
+				times = addPoint(times, t.Contender, w.Size, t.Median)
 			}
 		}
 	}
@@ -60,14 +70,10 @@ func (r *report) curves() (times, ratios []curve) {
 // writeChart draws the run in the format that the path's extension names. It draws by size if there
 // are ping-pongs, and otherwise a bar for each case.
 func (r *report) writeChart(path string) error {
-	title := r.Contenders[0].Name + "'s time over the faster peer's (below 1 is ahead)"
+	title := r.Contenders[0].Name + overPeer
 	times, ratios := r.curves()
 	if len(times) == 0 {
-		bars, err := r.newBars(title)
-		if err != nil {
-			return err
-		}
-		return writePanels(path, 20*vg.Centimeter, bars)
+		return writeBars(path, title, r.Cases)
 	}
 	left, err := newPanel("Half a round trip, untouched", times)
 	if err != nil {
@@ -81,45 +87,11 @@ func (r *report) writeChart(path string) error {
 	}
 	right.Add(plotter.NewFunction(func(float64) float64 { return 1 }))
 	right.Y.Min, right.Y.Max, right.Legend.Left = 0, max(1.25, right.Y.Max), true
-	return writePanels(path, 28*vg.Centimeter, left, right)
+	return writePanels(path, 28*vg.Centimeter, 11*vg.Centimeter, left, right)
 }
 
-func (r *report) newBars(title string) (*plot.Plot, error) {
-	var names []string
-	var ahead, behind plotter.Values
-	for _, c := range slices.Backward(r.Cases) {
-		if c.Fastest == "" {
-			continue
-		}
-		names, ahead, behind = append(names, c.Name), append(ahead, c.Ratio), append(behind, 0)
-		if last := len(names) - 1; c.Ratio > 1 {
-			ahead[last], behind[last] = 0, c.Ratio
-		}
-	}
-	if len(names) == 0 {
-		return nil, errors.New("-chart needs a peer to compare with")
-	}
-	p := plot.New()
-	p.Title.Text = title
-	for i, values := range []plotter.Values{ahead, behind} {
-		bars, err := plotter.NewBarChart(values, 10)
-		if err != nil {
-			return nil, err
-		}
-		bars.Horizontal, bars.Color, bars.LineStyle.Width = true, pens[i].colour, 0
-		p.Add(bars)
-	}
-	level, err := plotter.NewLine(plotter.XYs{{X: 1, Y: -0.5}, {X: 1, Y: float64(len(names)) - 0.5}})
-	if err != nil {
-		return nil, err
-	}
-	p.Add(level)
-	p.NominalY(names...)
-	return p, nil
-}
-
-func writePanels(path string, width vg.Length, panels ...*plot.Plot) error {
-	canvas, err := draw.NewFormattedCanvas(width, 11*vg.Centimeter, strings.TrimPrefix(filepath.Ext(path), "."))
+func writePanels(path string, width, height vg.Length, panels ...*plot.Plot) error {
+	canvas, err := draw.NewFormattedCanvas(width, height, strings.TrimPrefix(filepath.Ext(path), "."))
 	if err != nil {
 		return fmt.Errorf("-chart: %w: name a file that ends in .svg or .png", err)
 	}
@@ -139,6 +111,8 @@ func writePanels(path string, width vg.Length, panels ...*plot.Plot) error {
 	return errors.Join(err, file.Close())
 }
 
+var gridColour = color.Gray{0xe0}
+
 // pens differ in shape as well as in colour.
 var pens = []struct {
 	colour color.RGBA
@@ -155,7 +129,7 @@ func newPanel(title string, curves []curve) (*plot.Plot, error) {
 	p := plot.New()
 	p.Title.Text, p.X.Label.Text, p.X.Tick.Marker = title, "message size", plot.TickerFunc(sizeTicks)
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{0xe0}, color.Gray{0xe0}
+	grid.Vertical.Color, grid.Horizontal.Color = gridColour, gridColour
 	p.Add(grid)
 	for i, c := range curves {
 		line, marks, err := plotter.NewLinePoints(c.points)

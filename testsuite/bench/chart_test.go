@@ -43,3 +43,24 @@ func TestChartHasABarForEachPattern(t *testing.T) {
 		require.Contains(t, string(svg), c.Name)
 	}
 }
+
+func TestChartOfSavedRunsHasTheChosenCases(t *testing.T) {
+	dir := t.TempDir()
+	args := []string{"-cases", "wanted", filepath.Join(dir, "chart.svg")}
+	for _, suite := range []string{"first", "second"} {
+		rep := report{Suite: suite}
+		for _, name := range []string{"wanted", "other"} {
+			all := []series{{samples: []float64{100}}, {samples: []float64{400}}}
+			rep.Cases = append(rep.Cases, summarize(benchCase{Name: name}, []string{"gomca", "sm"}, all))
+		}
+		args = append(args, filepath.Join(dir, suite+".json"))
+		require.NoError(t, rep.writeJSON(args[len(args)-1]))
+	}
+	require.NoError(t, chartSaved(args, t.Output()))
+	svg, err := os.ReadFile(args[2])
+	require.NoError(t, err)
+	require.Contains(t, string(svg), "first/wanted")
+	require.Contains(t, string(svg), "second/wanted")
+	require.Contains(t, string(svg), "1/4")
+	require.NotContains(t, string(svg), "other")
+}

@@ -48,3 +48,45 @@ func (l lineTimes) String() string {
 	}
 	return fmt.Sprintf("%s: a cache line crosses in %s to %s", distance, formatTime(slices.Min(l)), formatTime(slices.Max(l)))
 }
+
+// minRounds is the fewest rounds at one distance that get a row of their own.
+const minRounds = 3
+
+// summarizeByDistance returns a result for the rounds in which the cores stayed near, and one for those in
+// which they stayed far. Lines has each round's samples. If neither distance has enough rounds, one result
+// covers them all.
+func summarizeByDistance(c benchCase, names []string, all []series, lines []lineTimes) (results []result) {
+	for _, distance := range []string{"near", "far"} {
+		var rounds []int
+		for round, l := range lines {
+			if l.distance() == distance {
+				rounds = append(rounds, round)
+			}
+		}
+		if len(rounds) < minRounds {
+			continue
+		}
+		chosen := slices.Clone(all)
+		for i, s := range chosen {
+			chosen[i].samples, chosen[i].cpu = pick(s.samples, rounds), pick(s.cpu, rounds)
+		}
+		r := summarize(c, names, chosen)
+		r.Line = slices.Concat(pick(lines, rounds)...)
+		results = append(results, r)
+	}
+	if results == nil {
+		results = []result{summarize(c, names, all)}
+		results[0].Line = slices.Concat(lines...)
+	}
+	return results
+}
+
+// pick returns the elements of those rounds that have one.
+func pick[T any](byRound []T, rounds []int) (picked []T) {
+	for _, round := range rounds {
+		if round < len(byRound) {
+			picked = append(picked, byRound[round])
+		}
+	}
+	return picked
+}

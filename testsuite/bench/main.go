@@ -4,6 +4,7 @@
 //	go run . [suite] [flags]
 //	go run . -mpi DIR -cases '1MiB' -json out.json
 //	go run . sizes -mpi DIR -chart sizes.svg
+//	go run . chart -cases 'allreduce|unary' both.svg collectives.json rpc.json
 //
 // The suites:
 //
@@ -30,9 +31,10 @@
 // A machine's speed drifts within seconds, so long runs one after another compare nothing. Instead
 // every contender's job stays alive, asleep in a read of the driver's socket, and is woken for
 // rounds of a few milliseconds. The contenders of a case run back to back, in an order that
-// rotates, and each round visits every case, so that a case's samples span the whole run. The
-// figure reported is the lower quartile of the rounds. Before each round of a case the driver times
-// one cache line between the first two cores, and the report says whether they were near or far.
+// rotates, and each round visits every case, so that a case's samples span the whole run. Around
+// each turn the driver times one cache line between the first two cores. A case has one row for the
+// rounds in which they were near and one for those in which they were far, and a figure is the median
+// of its row's rounds.
 //
 // A new benchmark is an entry in suites, with a loop for each new operation in its
 // contenders. A new rival is an entry in a suite's contenders: any program that speaks
@@ -75,10 +77,7 @@ type options struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	opts, err := parseOptions(os.Args[1:], os.Stderr)
-	if err == nil {
-		err = run(ctx, opts, os.Stdout)
-	}
+	err := dispatch(ctx, os.Args[1:])
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
@@ -87,6 +86,17 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func dispatch(ctx context.Context, args []string) error {
+	if len(args) > 0 && args[0] == "chart" {
+		return chartSaved(args[1:], os.Stderr)
+	}
+	opts, err := parseOptions(args, os.Stderr)
+	if err != nil {
+		return err
+	}
+	return run(ctx, opts, os.Stdout)
 }
 
 func parseOptions(args []string, usage io.Writer) (*options, error) {
@@ -102,7 +112,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	flags.Usage = func() {
-		fmt.Fprintf(usage, "usage: go run . [suite] [flags]\nsuites: %s\n", names(suites))
+		fmt.Fprintf(usage, "usage: go run . [suite] [flags]\n       %s\nsuites: %s\n", chartUsage, names(suites))
 		flags.PrintDefaults()
 	}
 	subject := flags.String("subject", s.subject, "the `contender` whose time is divided by its peers'")
@@ -204,14 +214,16 @@ func run(ctx context.Context, o *options, out io.Writer) (err error) {
 		rep.Contenders = append(rep.Contenders, contenderInfo{Name: name, Version: team.about})
 	}
 
-	lines := make([]lineTimes, len(cases))
-	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds), func(i int) { lines[i].measure() })
+	lines := make([][]lineTimes, len(cases))
+	for i := range lines {
+		lines[i] = make([]lineTimes, o.rounds)
+	}
+	samples, err := runRounds(cases, timers, o.rounds, o.roundTime, showProgress(o.rounds), func(i, round int) { lines[i][round].measure() })
 	if err != nil {
 		return err
 	}
 	for i, c := range cases {
-		rep.Cases = append(rep.Cases, summarize(c, o.contenders, samples[i]))
-		rep.Cases[i].Line = lines[i]
+		rep.Cases = append(rep.Cases, summarizeByDistance(c, o.contenders, samples[i], lines[i])...)
 	}
 	return rep.write(o, out)
 }

@@ -93,12 +93,12 @@ func (r *report) writeTable(out io.Writer) error {
 	if len(r.Parameters) > 0 {
 		fmt.Fprintf(w, "mca\t%s\n", strings.Join(r.Parameters, " "))
 	}
-	fmt.Fprintf(w, "times\tlower quartile of %d rounds: %s\n", r.Rounds, r.Unit)
+	fmt.Fprintf(w, "times\tmedian of those of %d rounds in which the cores were so far apart: %s\n", r.Rounds, r.Unit)
 	fmt.Fprintf(w, "ratio\t%s over the fastest peer; paired is the median of that ratio round by round\n", r.Contenders[0].Name)
 
 	withCPU := slices.ContainsFunc(r.Cases, func(c result) bool { return c.Timings[0].CPU > 0 })
 	if withCPU {
-		fmt.Fprintln(w, "cpu\tlower quartile of the user and system time of all processes, in the same unit, pauses included")
+		fmt.Fprintln(w, "cpu\tmedian of the user and system time of all processes, in the same unit, pauses included")
 	}
 
 	fmt.Fprint(w, "\ncase\t")
@@ -111,10 +111,10 @@ func (r *report) writeTable(out io.Writer) error {
 			fmt.Fprintf(w, "%9s\t", "cpu "+c.Name)
 		}
 	}
-	fmt.Fprintln(w, "cores\tpath")
+	fmt.Fprintln(w, "cores\trounds\tpath")
 	for _, c := range r.Cases {
 		fmt.Fprintf(w, "%s\t", c.Name)
-		r.writeTimes(w, c, func(t timing) float64 { return t.LowerQuartile })
+		r.writeTimes(w, c, func(t timing) float64 { return t.Median })
 		if c.Fastest == "" {
 			fmt.Fprint(w, "    -\t     -\t")
 		} else {
@@ -123,7 +123,7 @@ func (r *report) writeTable(out io.Writer) error {
 		if withCPU {
 			r.writeTimes(w, c, func(t timing) float64 { return t.CPU })
 		}
-		fmt.Fprintf(w, "%s\t%s\n", c.Line.distance(), c.Timings[0].Path)
+		fmt.Fprintf(w, "%s\t%6d\t%s\n", c.Line.distance(), len(c.Timings[0].Samples), c.Timings[0].Path)
 	}
 	return w.Flush()
 }

@@ -45,9 +45,8 @@ func warmup(op protocol.Op, iters int) int {
 }
 
 // runRounds returns a series for each case and timer, indexed in that order. It is empty
-// where the timer does not run the case. Before each round of a case it calls before, with the
-// case's index.
-func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int), before func(caseIndex int)) ([][]series, error) {
+// where the timer does not run the case. Before and after each turn in a round it calls between.
+func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Duration, progress func(done int), between func(caseIndex, round int)) ([][]series, error) {
 	var seed uint32
 	// step runs one round, and scales the next to last roundTime.
 	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
@@ -98,12 +97,13 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	for round := range rounds {
 		progress(round)
 		for i, c := range cases {
-			before(i)
+			between(i, round)
 			for turn := range entrants[i] {
 				k := entrants[i][(round+turn)%len(entrants[i])]
 				if _, err := step(c, timers[k], &all[i][k]); err != nil {
 					return nil, err
 				}
+				between(i, round)
 			}
 		}
 	}

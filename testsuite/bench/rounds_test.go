@@ -31,7 +31,7 @@ func TestRoundsAlternateAmongThoseThatRunTheCase(t *testing.T) {
 		}
 	}
 	timers := []timer{logged(0), absentTimer{logged(1)}, logged(2)}
-	all, err := runRounds([]benchCase{{units: 1}}, timers, 3, time.Millisecond, func(int) {}, func(int) {})
+	all, err := runRounds([]benchCase{{units: 1}}, timers, 3, time.Millisecond, func(int) {}, func(int, int) {})
 	require.NoError(t, err)
 	require.Equal(t, []int{0, 2, 0, 2, 2, 0, 0, 2}, order, "calibration, then three rounds")
 	require.Empty(t, all[0][1].samples)
@@ -40,7 +40,7 @@ func TestRoundsAlternateAmongThoseThatRunTheCase(t *testing.T) {
 func TestPausesFillARoundButAreNotTimed(t *testing.T) {
 	paced := benchCase{Workload: protocol.Workload{Pause: time.Millisecond}, units: 1}
 	request := timerFunc(func(c protocol.Command) time.Duration { return 100 * time.Duration(c.Iters) })
-	all, err := runRounds([]benchCase{paced}, []timer{request}, 2, 20*time.Millisecond, func(int) {}, func(int) {})
+	all, err := runRounds([]benchCase{paced}, []timer{request}, 2, 20*time.Millisecond, func(int) {}, func(int, int) {})
 	require.NoError(t, err)
 	require.Equal(t, series{samples: []float64{100, 100}, cpu: []float64{200, 200}, iters: 20}, all[0][0])
 }
@@ -58,7 +58,7 @@ func TestRoundsRotateAndLastTheRoundTime(t *testing.T) {
 			return last[k]
 		}))
 	}
-	all, err := runRounds([]benchCase{{units: 2}}, timers, 3, roundTime, func(int) {}, func(int) {})
+	all, err := runRounds([]benchCase{{units: 2}}, timers, 3, roundTime, func(int) {}, func(int, int) {})
 	require.NoError(t, err)
 	require.Equal(t, []int{0, 1, 2, 1, 2, 0, 2, 0, 1}, order[len(order)-9:])
 	require.Equal(t, []time.Duration{roundTime, roundTime, time.Second}, last)

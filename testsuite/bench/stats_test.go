@@ -7,13 +7,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestQuantile(t *testing.T) {
+func TestMedian(t *testing.T) {
 	samples := []float64{40, 10, 30, 20}
-	for q, want := range map[float64]float64{0: 10, 0.25: 17.5, 0.5: 25, 1: 40} {
-		require.InDelta(t, want, quantile(samples, q), 1e-9)
-	}
+	require.InDelta(t, 25, median(samples), 0)
+	require.InDelta(t, 30, median(samples[:3]), 0)
 	require.Equal(t, []float64{40, 10, 30, 20}, samples, "the order of the rounds must survive")
-	require.InDelta(t, 7, quantile([]float64{7}, 0.25), 0)
 }
 
 func TestContenderThatSitsOutKeepsItsColumn(t *testing.T) {
@@ -34,13 +32,13 @@ func TestSummarize(t *testing.T) {
 	}
 	r := summarize(c, []string{"gomca", "sm", "ucx"}, all)
 	require.Equal(t, "ucx", r.Fastest)
-	require.InDelta(t, 0.8, r.Ratio, 1e-9)
+	require.InDelta(t, 0.88, r.Ratio, 1e-9)
 	require.InDelta(t, 0.88, r.Paired, 1e-9)
 
 	var table strings.Builder
 	rep := report{Contenders: []contenderInfo{{Name: "gomca"}, {Name: "sm"}, {Name: "ucx"}}, Cases: []result{r}}
 	require.NoError(t, rep.writeTable(&table))
-	require.Regexp(t, `case +100 ns +200 ns +125 ns +0.80 +0.88 +unknown +eager`, table.String())
+	require.Regexp(t, `case +110 ns +200 ns +125 ns +0.88 +0.88 +unknown +5 +eager`, table.String())
 
 	alone := summarize(c, []string{"gomca"}, all[:1])
 	require.Zero(t, alone.Ratio)
