@@ -2,13 +2,10 @@ package netconn_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
-	"os/exec"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -17,17 +14,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/gomca/gomca/framework/internal/childtest"
 	"github.com/gomca/gomca/framework/netconn"
 )
 
-const childVariable = "NETCONN_TEST_CHILD"
-
 func TestMain(m *testing.M) {
-	if os.Getenv(childVariable) != "" {
-		obey()
+	if childtest.IsChild() {
+		childtest.Obey((&puppet{answers: make(chan error)}).obey)
 		return
 	}
 	goleak.VerifyTestMain(m)
@@ -40,7 +35,6 @@ type order struct {
 }
 
 type report struct {
-	Err                 string
 	Transport, Fallback string // of the newest connection
 	Peer                netconn.Credentials
 	Usage               usage
@@ -54,58 +48,12 @@ type usage struct {
 }
 
 type child struct {
-	t       *testing.T
-	cmd     *exec.Cmd
-	orders  io.WriteCloser
-	reports *json.Decoder
+	*childtest.Child[order, report]
 }
 
-func startChild(t *testing.T) *child {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	args := append(strings.Fields(os.Getenv("GOMCATEST_EXEC")), self)
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	c := &child{t: t, cmd: exec.CommandContext(ctx, args[0], args[1:]...)}
-	c.cmd.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=2", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
-	c.cmd.Stderr = os.Stderr
-	c.orders, err = c.cmd.StdinPipe()
-	require.NoError(t, err)
-	out, err := c.cmd.StdoutPipe()
-	require.NoError(t, err)
-	c.reports = json.NewDecoder(out)
-	require.NoError(t, c.cmd.Start())
-	t.Cleanup(func() { cancel(); _ = c.cmd.Wait() })
-	return c
-}
+func startChild(t *testing.T) *child { return &child{childtest.Start[order, report](t, 3*patience)} }
 
-func (c *child) begin(o order) { require.NoError(c.t, json.NewEncoder(c.orders).Encode(o)) }
-
-func (c *child) result() (r report) {
-	c.t.Helper()
-	require.NoError(c.t, c.reports.Decode(&r))
-	return r
-}
-
-func (c *child) do(o order) report {
-	c.t.Helper()
-	c.begin(o)
-	r := c.result()
-	require.Empty(c.t, r.Err, "%+v", o)
-	return r
-}
-
-func (c *child) usage() usage { return c.do(order{Verb: "measure"}).Usage }
-
-// exit ends the child, which closes nothing first.
-func (c *child) exit() {
-	require.NoError(c.t, c.orders.Close())
-	require.NoError(c.t, c.cmd.Wait())
-}
-
-func (c *child) kill() {
-	require.NoError(c.t, c.cmd.Process.Kill())
-	require.ErrorContains(c.t, c.cmd.Wait(), "killed")
-}
+func (c *child) usage() usage { return c.Do(order{Verb: "measure"}).Usage }
 
 // A puppet is the state of a child.
 type puppet struct {
@@ -114,25 +62,14 @@ type puppet struct {
 	answers  chan error
 }
 
-func obey() {
-	p := puppet{answers: make(chan error)}
-	for in := json.NewDecoder(os.Stdin); ; {
-		var o order
-		if in.Decode(&o) != nil {
-			return
-		}
-		var r report
-		if err := p.step(o, &r); err != nil {
-			r.Err = err.Error()
-		}
-		if len(p.conns) > 0 {
-			name, fallback := p.newest().Transport()
-			r.Transport, r.Fallback, r.Peer = name, fmt.Sprint(fallback), p.newest().Peer()
-		}
-		if json.NewEncoder(os.Stdout).Encode(r) != nil {
-			return
-		}
+// obey carries out an order, and describes the newest connection.
+func (p *puppet) obey(o order, r *report) error {
+	err := p.step(o, r)
+	if len(p.conns) > 0 {
+		name, fallback := p.newest().Transport()
+		r.Transport, r.Fallback, r.Peer = name, fmt.Sprint(fallback), p.newest().Peer()
 	}
+	return err
 }
 
 func (p *puppet) newest() *netconn.Conn { return p.conns[len(p.conns)-1] }
@@ -153,7 +90,7 @@ func (p *puppet) step(o order, r *report) (err error) {
 	case "receive":
 		err = receive(p.newest(), o.N)
 	case "become":
-		err = errors.Join(syscall.Setgroups(nil), syscall.Setgid(o.N+1), syscall.Setuid(o.N))
+		err = childtest.Become(o.N, o.N+1)
 	case "limit file size":
 		err = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 1024, Max: 1024})
 	case "limit descriptors":

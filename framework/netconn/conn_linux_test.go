@@ -240,11 +240,11 @@ func TestCloseDuringCopies(t *testing.T) {
 
 func TestBytesOutliveTheirWriter(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, carrier string) {
-		for _, end := range []func(*child){(*child).exit, (*child).kill} {
+		for _, end := range []func(*child){(*child).Exit, (*child).Kill} {
 			path := newPath(t)
 			l, writer := listen(t, path), startChild(t)
-			writer.do(order{Verb: "dial", Path: path, Transports: carrier})
-			writer.do(order{Verb: "send", N: 30_000})
+			writer.Do(order{Verb: "dial", Path: path, Transports: carrier})
+			writer.Do(order{Verb: "send", N: 30_000})
 			end(writer)
 			c := accept(t, l)
 			carriedBy(t, carrier, c)
@@ -257,12 +257,12 @@ func TestBytesOutliveTheirWriter(t *testing.T) {
 func TestDeathOfThePeerEndsBlockedCalls(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, carrier string) {
 		path, server := newPath(t), startChild(t)
-		server.do(order{Verb: "listen", Path: path})
+		server.Do(order{Verb: "listen", Path: path})
 		reader, writer := dial(t, path, carrier), dial(t, path, carrier)
-		server.do(order{Verb: "accept", N: 2})
+		server.Do(order{Verb: "accept", N: 2})
 		read := blocked(t, func() error { return readByte(reader) })
 		write := blocked(t, func() error { return send(writer, overfull) })
-		server.kill()
+		server.Kill()
 		require.Same(t, io.EOF, <-read)
 		if err := <-write; !errors.Is(err, syscall.ECONNRESET) {
 			require.ErrorIs(t, err, syscall.EPIPE)

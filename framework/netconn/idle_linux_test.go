@@ -22,19 +22,19 @@ func TestIdleConnectionsAreCheap(t *testing.T) {
 	}
 	path, server, client := newPath(t), startChild(t), startChild(t)
 	ends := []*child{server, client}
-	server.do(order{Verb: "listen", Path: path})
+	server.Do(order{Verb: "listen", Path: path})
 	before := map[*child]usage{}
 	for _, c := range ends {
-		c.do(order{Verb: "collect"})
+		c.Do(order{Verb: "collect"})
 		before[c] = c.usage()
 	}
-	server.begin(order{Verb: "accept", N: count})
-	require.Equal(t, "vader", client.do(order{Verb: "dial", Path: path, N: count}).Transport)
-	require.Empty(t, server.result().Err)
+	server.Begin(order{Verb: "accept", N: count})
+	require.Equal(t, "vader", client.Do(order{Verb: "dial", Path: path, N: count}).Transport)
+	server.Result()
 
 	small := func(when string) {
 		for _, c := range ends {
-			c.do(order{Verb: "collect"})
+			c.Do(order{Verb: "collect"})
 			var now usage
 			var each int
 			for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
@@ -55,16 +55,16 @@ func TestIdleConnectionsAreCheap(t *testing.T) {
 		}
 	}
 	for _, c := range ends {
-		c.do(order{Verb: "read all", N: eachWay})
+		c.Do(order{Verb: "read all", N: eachWay})
 	}
 	small("unused")
-	client.do(order{Verb: "ask all", N: eachWay})
+	client.Do(order{Verb: "ask all", N: eachWay})
 	small("after a megabyte")
 
 	// The last rings may still be being trimmed, so any one quiet spell will do.
 	clock := func() (spent time.Duration) {
 		for _, c := range ends {
-			spent += c.do(order{Verb: "clock"}).CPU
+			spent += c.Do(order{Verb: "clock"}).CPU
 		}
 		return spent
 	}
@@ -79,9 +79,9 @@ func TestIdleConnectionsAreCheap(t *testing.T) {
 		require.True(t, time.Now().Before(deadline), "idle connections use %.1f%% of a core", 100*share)
 	}
 
-	client.do(order{Verb: "ask one", N: eachWay}) // trimmed rings still work
+	client.Do(order{Verb: "ask one", N: eachWay}) // trimmed rings still work
 	for _, c := range ends {
-		c.do(order{Verb: "close all"})
+		c.Do(order{Verb: "close all"})
 		after := c.usage()
 		assert.Equal(t, before[c].Descriptors, after.Descriptors)
 		assert.Len(t, after.Segments, len(before[c].Segments))

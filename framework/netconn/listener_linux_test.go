@@ -117,15 +117,15 @@ func TestContextCoversOnlyTheDial(t *testing.T) {
 func TestSocketFileOfALiveServerIsKeptAndOfADeadOneReplaced(t *testing.T) {
 	t.Parallel()
 	path, server := newPath(t), startChild(t)
-	server.do(order{Verb: "listen", Path: path})
+	server.Do(order{Verb: "listen", Path: path})
 	_, err := netconn.Listen(path, using(""))
 	require.ErrorIs(t, err, syscall.EADDRINUSE)
 	c := dial(t, path, "")
-	server.do(order{Verb: "accept", N: 2}) // the first is how Listen found the server alive
-	server.do(order{Verb: "send", N: 100})
+	server.Do(order{Verb: "accept", N: 2}) // the first is how Listen found the server alive
+	server.Do(order{Verb: "send", N: 100})
 	require.NoError(t, receive(c, 100))
 
-	server.kill()
+	server.Kill()
 	require.FileExists(t, path)
 	require.ErrorIs(t, tryDial(t.Context(), path), syscall.ECONNREFUSED)
 	l := listen(t, path)

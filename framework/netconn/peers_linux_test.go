@@ -14,12 +14,12 @@ import (
 // talk checks both directions between us and a child's newest connection.
 func talk(t *testing.T, c *netconn.Conn, peer *child) {
 	t.Helper()
-	peer.begin(order{Verb: "send", N: 500_000})
+	peer.Begin(order{Verb: "send", N: 500_000})
 	require.NoError(t, receive(c, 500_000))
-	require.Empty(t, peer.result().Err)
-	peer.begin(order{Verb: "receive", N: 500_000})
+	peer.Result()
+	peer.Begin(order{Verb: "receive", N: 500_000})
 	require.NoError(t, send(c, 500_000))
-	require.Empty(t, peer.result().Err)
+	peer.Result()
 }
 
 func TestCredentials(t *testing.T) {
@@ -27,8 +27,8 @@ func TestCredentials(t *testing.T) {
 		path, client := newPath(t), startChild(t)
 		l := listen(t, path)
 		want := netconn.Credentials{PID: os.Getpid(), UID: os.Geteuid(), GID: os.Getegid()}
-		require.Equal(t, want, client.do(order{Verb: "dial", Path: path, Transports: carrier}).Peer)
-		want.PID = client.cmd.Process.Pid
+		require.Equal(t, want, client.Do(order{Verb: "dial", Path: path, Transports: carrier}).Peer)
+		want.PID = client.Process.Pid
 		require.Equal(t, want, accept(t, l).Peer())
 	})
 }
@@ -42,15 +42,14 @@ func TestAnotherUserGetsOnlyItsOwnSegments(t *testing.T) {
 		owners := map[string]int{}
 		for _, uid := range []int{60001, 60003} {
 			guest := startChild(t)
-			guest.do(order{Verb: "become", N: uid})
-			guest.begin(order{Verb: "dial", Path: private})
-			require.Contains(t, guest.result().Err, "permission denied")
+			guest.Do(order{Verb: "become", N: uid})
+			require.ErrorContains(t, guest.Try(order{Verb: "dial", Path: private}), "permission denied")
 
 			before := guest.usage()
-			guest.do(order{Verb: "dial", Path: path, Transports: carrier})
+			guest.Do(order{Verb: "dial", Path: path, Transports: carrier})
 			c := accept(t, l)
 			carriedBy(t, carrier, c)
-			require.Equal(t, netconn.Credentials{PID: guest.cmd.Process.Pid, UID: uid, GID: uid + 1}, c.Peer())
+			require.Equal(t, netconn.Credentials{PID: guest.Process.Pid, UID: uid, GID: uid + 1}, c.Peer())
 			talk(t, c, guest)
 
 			after := guest.usage()
@@ -94,22 +93,22 @@ func meetLimited(t *testing.T, childDials bool, limit order) (ours *netconn.Conn
 	if childDials {
 		l := listen(t, path)
 		// Go's poller takes descriptors at its first use, and cannot do without them.
-		peer.do(order{Verb: "listen", Path: newPath(t)})
-		peer.do(limit)
-		theirs, ours = peer.do(order{Verb: "dial", Path: path, Transports: "later"}), accept(t, l)
+		peer.Do(order{Verb: "listen", Path: newPath(t)})
+		peer.Do(limit)
+		theirs, ours = peer.Do(order{Verb: "dial", Path: path, Transports: "later"}), accept(t, l)
 	} else {
-		peer.do(order{Verb: "listen", Path: path})
-		peer.do(limit)
-		ours, theirs = dial(t, path, "later"), peer.do(order{Verb: "accept"})
+		peer.Do(order{Verb: "listen", Path: path})
+		peer.Do(limit)
+		ours, theirs = dial(t, path, "later"), peer.Do(order{Verb: "accept"})
 	}
 	// Only the client is sure to learn how its attempt ended.
 	for quiet := true; quiet; {
 		talk(t, ours, peer)
-		theirs = peer.do(order{Verb: "clock"})
+		theirs = peer.Do(order{Verb: "clock"})
 		quiet = strings.Contains(map[bool]string{true: theirs.Fallback, false: ours.Stats().Fallback}[childDials], "busy enough")
 	}
 	talk(t, ours, peer)
-	theirs = peer.do(order{Verb: "clock"})
+	theirs = peer.Do(order{Verb: "clock"})
 	carriedBy(t, theirs.Transport, ours)
 	talk(t, ours, peer)
 	return ours, theirs

@@ -96,7 +96,7 @@ func TestPastTheBudgetConnectionsUseTheirSockets(t *testing.T) {
 	l := listen(t, path, netconn.WithParams(set)).(*netconn.Listener)
 	var conns []*netconn.Conn
 	for range 4 {
-		client.do(order{Verb: "dial", Path: path, Transports: "later"})
+		client.Do(order{Verb: "dial", Path: path, Transports: "later"})
 		c := accept(t, l)
 		keepBusy(t, func() { talk(t, c, client) }, c)
 		talk(t, c, client)
@@ -140,30 +140,29 @@ func TestATypoSavedLaterBreaksNoRunningClient(t *testing.T) {
 	t.Setenv("XDG_CONFIG_HOME", filepath.Dir(filepath.Dir(file)))
 	path, client := newPath(t), startChild(t)
 	listen(t, path)
-	client.do(order{Verb: "dial by default", Path: path})
+	client.Do(order{Verb: "dial by default", Path: path})
 	require.NoError(t, os.Mkdir(filepath.Dir(file), 0o700))
 	require.NoError(t, os.WriteFile(file, []byte("transport = vadr\n"), 0o600))
-	client.do(order{Verb: "dial by default", Path: path})
+	client.Do(order{Verb: "dial by default", Path: path})
 
 	later := startChild(t)
-	later.begin(order{Verb: "dial by default", Path: path})
-	require.Contains(t, later.result().Err, "vadr")
+	require.ErrorContains(t, later.Try(order{Verb: "dial by default", Path: path}), "vadr")
 }
 
 func TestATrickleKeepsLittleSharedMemory(t *testing.T) {
 	t.Parallel()
 	path, server := newPath(t), startChild(t)
-	server.do(order{Verb: "listen", Path: path})
+	server.Do(order{Verb: "listen", Path: path})
 	c := dial(t, path, "vader")
-	server.do(order{Verb: "accept"})
+	server.Do(order{Verb: "accept"})
 	for range 4 {
 		talk(t, c, server)
 	}
 	require.Greater(t, server.usage().Shared, 256<<10)
 	for small := 0; small < 25; time.Sleep(100 * time.Millisecond) { // the pace is the subject
 		require.NoError(t, send(c, 2<<10))
-		server.do(order{Verb: "receive", N: 2 << 10})
-		server.do(order{Verb: "send", N: 2 << 10})
+		server.Do(order{Verb: "receive", N: 2 << 10})
+		server.Do(order{Verb: "send", N: 2 << 10})
 		require.NoError(t, receive(c, 2<<10))
 		if shared := server.usage().Shared; small > 0 || shared < 64<<10 {
 			small++

@@ -3,14 +3,12 @@ package topic_test
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -22,11 +20,11 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/internal/childtest"
 	"github.com/gomca/gomca/framework/topic"
 )
 
 const (
-	childVariable = "TOPIC_TEST_CHILD"
 	// patience is how long anything that must happen may take.
 	patience = 20 * time.Second
 	// maxHolds is how many messages a subscriber may hold.
@@ -35,8 +33,9 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(childVariable) != "" {
-		obey()
+	if childtest.IsChild() {
+		_, _ = measure() // The first file that is opened starts the runtime's poller, which has descriptors.
+		childtest.Obey((&puppet{progress: progress{Last: map[byte]uint64{}}}).step)
 		return
 	}
 	goleak.VerifyTestMain(m)
@@ -101,7 +100,6 @@ func (o order) options() (opts []topic.Option) {
 }
 
 type report struct {
-	Err      string
 	Received []receipt
 	Usage    usage
 	Progress progress
@@ -145,29 +143,14 @@ func measure() (u usage, err error) {
 }
 
 type child struct {
+	*childtest.Child[order, report]
 	t       *testing.T
-	cmd     *exec.Cmd
-	orders  *json.Encoder
-	reports *json.Decoder
 	stopped bool
 	atStart usage
 }
 
 func startChild(t *testing.T) *child {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	args := append(strings.Fields(os.Getenv("GOMCATEST_EXEC")), self)
-	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	c := &child{t: t, cmd: exec.CommandContext(ctx, args[0], args[1:]...)}
-	c.cmd.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=2", "GORACE=atexit_sleep_ms=0 halt_on_error=1")
-	c.cmd.Stderr = os.Stderr
-	in, err := c.cmd.StdinPipe()
-	require.NoError(t, err)
-	out, err := c.cmd.StdoutPipe()
-	require.NoError(t, err)
-	c.orders, c.reports = json.NewEncoder(in), json.NewDecoder(out)
-	require.NoError(t, c.cmd.Start())
-	t.Cleanup(func() { cancel(); _ = c.cmd.Wait() })
+	c := &child{Child: childtest.Start[order, report](t, 3*patience), t: t}
 	c.atStart = c.usage()
 	return c
 }
@@ -176,49 +159,28 @@ func startChild(t *testing.T) *child {
 func startWith(t *testing.T, o order) *child {
 	t.Helper()
 	c := startChild(t)
-	c.do(o)
+	c.Do(o)
 	return c
 }
 
-func (c *child) pid() int { return c.cmd.Process.Pid }
+func (c *child) pid() int { return c.Process.Pid }
 
-func (c *child) begin(o order) { require.NoError(c.t, c.orders.Encode(o)) }
-
-func (c *child) result() (r report) {
-	c.t.Helper()
-	require.NoError(c.t, c.reports.Decode(&r), "child %d has ended", c.pid())
-	return r
-}
-
-func (c *child) try(o order) report {
-	c.t.Helper()
-	c.begin(o)
-	return c.result()
-}
-
-func (c *child) do(o order) report {
-	c.t.Helper()
-	r := c.try(o)
-	require.Empty(c.t, r.Err, "%+v", o)
-	return r
-}
-
-func (c *child) usage() usage { return c.do(order{Verb: "measure"}).Usage }
+func (c *child) usage() usage { return c.Do(order{Verb: "measure"}).Usage }
 
 func (c *child) receive(n int) []receipt {
 	c.t.Helper()
-	return c.do(order{Verb: "receive", N: n}).Received
+	return c.Do(order{Verb: "receive", N: n}).Received
 }
 
 func (c *child) atEOF() {
 	c.t.Helper()
-	require.Equal(c.t, io.EOF.Error(), c.try(order{Verb: "receive", N: 1}).Err)
+	require.EqualError(c.t, c.Try(order{Verb: "receive", N: 1}), io.EOF.Error())
 }
 
 // leavesNothing closes the child's end, and checks that it has no more than it started with.
 func (c *child) leavesNothing() {
 	c.t.Helper()
-	c.do(order{Verb: "close"})
+	c.Do(order{Verb: "close"})
 	await(c.t, func() error {
 		if now := c.usage(); now != c.atStart {
 			return fmt.Errorf("child %d started with %+v and is left with %+v", c.pid(), c.atStart, now)
@@ -230,7 +192,7 @@ func (c *child) leavesNothing() {
 // stop returns once every thread of the child has stopped.
 func (c *child) stop() {
 	if !c.stopped {
-		require.NoError(c.t, c.cmd.Process.Signal(syscall.SIGSTOP))
+		require.NoError(c.t, c.Process.Signal(syscall.SIGSTOP))
 		var info unix.Siginfo
 		require.NoError(c.t, unix.Waitid(unix.P_PID, c.pid(), &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
 		c.stopped = true
@@ -238,15 +200,8 @@ func (c *child) stop() {
 }
 
 func (c *child) resume() {
-	require.NoError(c.t, c.cmd.Process.Signal(syscall.SIGCONT))
+	require.NoError(c.t, c.Process.Signal(syscall.SIGCONT))
 	c.stopped = false
-}
-
-// kill fails the test if the child had ended by itself.
-func (c *child) kill() {
-	c.t.Helper()
-	require.NoError(c.t, c.cmd.Process.Kill())
-	require.ErrorContains(c.t, c.cmd.Wait(), "killed")
 }
 
 // await polls until check returns nil.
@@ -275,30 +230,12 @@ type puppet struct {
 	progress progress
 }
 
-func obey() {
-	_, _ = measure() // The first file that is opened starts the runtime's poller, which has descriptors.
-	p := puppet{progress: progress{Last: map[byte]uint64{}}}
-	for in := json.NewDecoder(os.Stdin); ; {
-		var o order
-		if in.Decode(&o) != nil {
-			return
-		}
-		var r report
-		if err := p.step(o, &r); err != nil {
-			r.Err = err.Error()
-		}
-		if json.NewEncoder(os.Stdout).Encode(r) != nil {
-			return
-		}
-	}
-}
-
 func (p *puppet) step(o order, r *report) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	switch o.Verb {
 	case "become":
-		err = errors.Join(syscall.Setgroups(nil), syscall.Setgid(o.N), syscall.Setuid(o.N))
+		err = childtest.Become(o.N, o.N)
 	case "listen":
 		p.publisher, err = topic.Listen(o.Address, o.options()...)
 	case "send":

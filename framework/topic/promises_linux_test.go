@@ -103,13 +103,13 @@ func TestDifferentUsers(t *testing.T) {
 		require.NoError(t, os.Chown(filepath.Dir(address), publisherUID, publisherUID))
 	}
 	p, s := as(publisherUID), as(subscriberUID)
-	as(publisherUID).do(order{Verb: "listen", Address: private})
-	require.Contains(t, s.try(order{Verb: "subscribe", Address: private}).Err, "permission denied")
+	as(publisherUID).Do(order{Verb: "listen", Address: private})
+	require.ErrorContains(t, s.Try(order{Verb: "subscribe", Address: private}), "permission denied")
 
-	p.do(order{Verb: "listen", Address: open, Mode: 0o666})
-	s.do(order{Verb: "subscribe", Address: open})
+	p.Do(order{Verb: "listen", Address: open, Mode: 0o666})
+	s.Do(order{Verb: "subscribe", Address: open})
 	for _, size := range []int{0, 64, 4 * mib} {
-		p.do(order{Verb: "send", N: 2, Size: size})
+		p.Do(order{Verb: "send", N: 2, Size: size})
 	}
 	require.Equal(t, run(1, 6), s.receive(6))
 	p.leavesNothing()
@@ -117,7 +117,7 @@ func TestDifferentUsers(t *testing.T) {
 	s.leavesNothing()
 
 	own := newSource(t, topic.WithMode(0o666))
-	s.do(order{Verb: "subscribe", Address: own.address})
+	s.Do(order{Verb: "subscribe", Address: own.address})
 	require.EqualValues(t, subscriberUID, own.Subscribers()[0].UID)
 }
 
@@ -130,30 +130,30 @@ func TestFullMemoryWaitsAndNamesTheSubscriber(t *testing.T) {
 	require.ErrorContains(t, err, strconv.Itoa(slow.pid()))
 	require.NotContains(t, err.Error(), strconv.Itoa(quick.pid()))
 
-	slow.begin(order{Verb: "receive", N: 2})
+	slow.Begin(order{Verb: "receive", N: 2})
 	p.send(1, mib)
-	require.Equal(t, run(1, 2), slow.result().Received)
+	require.Equal(t, run(1, 2), slow.Result().Received)
 }
 
 func TestRefusalsNameTheirOption(t *testing.T) {
 	p := newSource(t, topic.WithMemory(mib), topic.WithMaxSubscribers(1))
 	require.ErrorContains(t, p.try(within(t, patience), mib+1), "WithMemory")
 	first, second := p.subscriber(order{}), startChild(t)
-	require.Contains(t, second.try(order{Verb: "subscribe", Address: p.address}).Err, "WithMaxSubscribers")
+	require.ErrorContains(t, second.Try(order{Verb: "subscribe", Address: p.address}), "WithMaxSubscribers")
 
-	first.kill()
+	first.Kill()
 	await(t, func() error {
 		if left := p.Subscribers(); len(left) > 0 {
 			return fmt.Errorf("the publisher still lists %v", left)
 		}
 		return nil
 	})
-	second.do(order{Verb: "subscribe", Address: p.address})
+	second.Do(order{Verb: "subscribe", Address: p.address})
 }
 
 func TestSixteenHolds(t *testing.T) {
 	p, s := newSink(t)
-	p.do(order{Verb: "send", N: maxHolds + 2, Size: 100})
+	p.Do(order{Verb: "send", N: maxHolds + 2, Size: 100})
 	var held []topic.Message
 	for seq := range uint64(maxHolds) {
 		held = append(held, next(t, s, seq+1))
@@ -178,17 +178,17 @@ func TestHeldBytesAreNotReused(t *testing.T) {
 	for name, leave := range map[string]func(*source, *child){
 		"connected":    func(*source, *child) {},
 		"disconnected": func(p *source, _ *child) { p.Subscribers()[0].Disconnect() },
-		"closed":       func(_ *source, s *child) { s.do(order{Verb: "close"}) },
+		"closed":       func(_ *source, s *child) { s.Do(order{Verb: "close"}) },
 	} {
 		for ending, end := range map[string]func(*child){
-			"Release": func(s *child) { s.do(order{Verb: "release"}) },
-			"death":   (*child).kill,
+			"Release": func(s *child) { s.Do(order{Verb: "release"}) },
+			"death":   (*child).Kill,
 		} {
 			t.Run(name+" until "+ending, func(t *testing.T) {
 				p := newSource(t, topic.WithMemory(mib))
 				s := p.subscriber(order{})
 				p.send(1, mib)
-				s.do(order{Verb: "hold", N: 1})
+				s.Do(order{Verb: "hold", N: 1})
 				leave(p, s)
 				require.ErrorContains(t, p.blocked(mib), strconv.Itoa(s.pid()))
 				end(s)
@@ -202,13 +202,13 @@ func TestPublisherWithDepthNamesTheHolders(t *testing.T) {
 	p := newSource(t, topic.WithMemory(mib), topic.WithDepth(4))
 	holder, idle := p.subscriber(order{}), p.subscriber(order{})
 	p.send(3, mib)
-	require.Equal(t, []receipt{{Seq: 3, Lost: 2}}, holder.do(order{Verb: "hold", N: 1}).Received)
+	require.Equal(t, []receipt{{Seq: 3, Lost: 2}}, holder.Do(order{Verb: "hold", N: 1}).Received)
 	ctx := within(t, patience)
 	err := p.try(ctx, mib)
 	require.NoError(t, ctx.Err(), "the publisher waited")
 	require.ErrorContains(t, err, strconv.Itoa(holder.pid()))
 	require.NotContains(t, err.Error(), strconv.Itoa(idle.pid()))
-	holder.do(order{Verb: "release"})
+	holder.Do(order{Verb: "release"})
 	p.send(1, mib)
 	require.Equal(t, []receipt{{Seq: 4, Lost: 3}}, idle.receive(1))
 }
@@ -219,9 +219,9 @@ func TestStoppedSubscriberWithDepth(t *testing.T) {
 		stopped, other := p.subscriber(order{Depth: int(depth)}), p.subscriber(order{})
 		stopped.stop()
 		const total = 2000
-		other.begin(order{Verb: "receive", N: total})
+		other.Begin(order{Verb: "receive", N: total})
 		p.send(total, 5000)
-		require.Equal(t, run(1, total), other.result().Received)
+		require.Equal(t, run(1, total), other.Result().Received)
 		for _, info := range p.Subscribers() {
 			if info.PID == stopped.pid() {
 				require.EqualValues(t, depth, info.Lag)
@@ -239,7 +239,7 @@ func TestMixedSizesStrandNoMemory(t *testing.T) {
 	const memory = 8 * mib
 	p := newSource(t, topic.WithMemory(memory), topic.WithHistory(50))
 	s := p.subscriber(order{})
-	s.begin(order{Verb: "receive", N: 3 * 202})
+	s.Begin(order{Verb: "receive", N: 3 * 202})
 	for range 3 {
 		for seq := range uint64(200) {
 			p.send(1, sizeOf(0, seq)-1)
@@ -247,7 +247,7 @@ func TestMixedSizesStrandNoMemory(t *testing.T) {
 		p.send(1, 3*mib+1)
 		p.send(1, memory)
 	}
-	require.Equal(t, run(1, p.sent), s.result().Received)
+	require.Equal(t, run(1, p.sent), s.Result().Received)
 }
 
 func TestIdleMemoryGoesBack(t *testing.T) {
@@ -255,13 +255,13 @@ func TestIdleMemoryGoesBack(t *testing.T) {
 	address := newAddress(t)
 	p := startWith(t, order{Verb: "listen", Address: address})
 	s := startWith(t, order{Verb: "subscribe", Address: address})
-	p.do(order{Verb: "send", N: 1, Size: 64})
+	p.Do(order{Verb: "send", N: 1, Size: 64})
 	s.receive(1)
 	before := map[*child]usage{p: p.usage(), s: s.usage()}
-	p.do(order{Verb: "send", N: 4, Size: 8 * mib})
-	s.do(order{Verb: "hold", N: 4})
+	p.Do(order{Verb: "send", N: 4, Size: 8 * mib})
+	s.Do(order{Verb: "hold", N: 4})
 	require.GreaterOrEqual(t, s.usage().Mapped, 32*mib)
-	s.do(order{Verb: "release"})
+	s.Do(order{Verb: "release"})
 	for c, was := range before {
 		await(t, func() error {
 			if now := c.usage(); now.Mapped > was.Mapped || now.Descriptors > was.Descriptors {
@@ -270,7 +270,7 @@ func TestIdleMemoryGoesBack(t *testing.T) {
 			return nil
 		})
 	}
-	p.do(order{Verb: "send", N: 1, Size: 8 * mib})
+	p.Do(order{Verb: "send", N: 1, Size: 8 * mib})
 	require.Equal(t, run(6, 6), s.receive(1))
 }
 
@@ -292,32 +292,32 @@ func TestHistoryFromAnIdlePublisher(t *testing.T) {
 func TestRestart(t *testing.T) {
 	address := newAddress(t)
 	s := startChild(t)
-	s.begin(order{Verb: "subscribe", Address: address, History: 3})
+	s.Begin(order{Verb: "subscribe", Address: address, History: 3})
 	p := startWith(t, order{Verb: "listen", Address: address, History: 5})
-	require.Empty(t, s.result().Err)
-	p.do(order{Verb: "send", N: 1, Size: mib})
-	s.do(order{Verb: "hold", N: 1})
+	s.Result()
+	p.Do(order{Verb: "send", N: 1, Size: mib})
+	s.Do(order{Verb: "hold", N: 1})
 
 	// What follows is in memory that the subscriber has not seen before the publisher dies.
 	s.stop()
-	p.do(order{Verb: "send", N: 3, Size: 4 * mib})
-	p.do(order{Verb: "loan", Size: 100})
-	p.kill()
+	p.Do(order{Verb: "send", N: 3, Size: 4 * mib})
+	p.Do(order{Verb: "loan", Size: 100})
+	p.Kill()
 	p = startWith(t, order{Verb: "listen", Address: address, History: 5})
-	p.do(order{Verb: "send", N: 10, Size: 100})
+	p.Do(order{Verb: "send", N: 10, Size: 100})
 	s.resume()
 	require.Equal(t, run(2, 4), s.receive(3))
 	require.Equal(t, []receipt{{Seq: 8, Lost: 7, Restarted: true}, {Seq: 9}, {Seq: 10}}, s.receive(3))
-	s.do(order{Verb: "release"})
+	s.Do(order{Verb: "release"})
 	s.leavesNothing()
 }
 
 func TestCloseDrainsAndThenEOF(t *testing.T) {
 	p, s := newSink(t)
-	p.do(order{Verb: "send", N: 2, Size: 1000})
-	p.do(order{Verb: "loan", Size: 1000})
-	p.do(order{Verb: "close"})
-	p.kill()
+	p.Do(order{Verb: "send", N: 2, Size: 1000})
+	p.Do(order{Verb: "loan", Size: 1000})
+	p.Do(order{Verb: "close"})
+	p.Kill()
 	next(t, s, 1).Release()
 	m := next(t, s, 2)
 	for range 2 {
@@ -337,7 +337,7 @@ func TestCancellingLosesNothing(t *testing.T) {
 	_, err = s.Receive(within(t, 10*time.Millisecond))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	const total = 2000
-	p.begin(order{Verb: "send", N: total, Size: 20_000})
+	p.Begin(order{Verb: "send", N: total, Size: 20_000})
 	all := within(t, patience)
 	for seq, turn := uint64(1), 0; seq <= total; turn++ {
 		ctx, cancel := context.WithTimeout(all, time.Duration(turn%40)*time.Microsecond)
@@ -352,7 +352,7 @@ func TestCancellingLosesNothing(t *testing.T) {
 		m.Release()
 		seq++
 	}
-	require.Empty(t, p.result().Err)
+	p.Result()
 }
 
 func TestSecondPublishDoesNoHarm(t *testing.T) {
@@ -385,7 +385,7 @@ func TestMessagesAreReadOnly(t *testing.T) {
 	p, s := newSink(t)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	for i, size := range []int{1, mib / 2} {
-		p.do(order{Verb: "send", N: 1, Size: size})
+		p.Do(order{Verb: "send", N: 1, Size: size})
 		m := next(t, s, uint64(i+1))
 		require.Panics(t, func() { m.Bytes[0]++ })
 		page := uintptr(unsafe.Pointer(&m.Bytes[0])) &^ uintptr(os.Getpagesize()-1)

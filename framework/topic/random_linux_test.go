@@ -143,7 +143,7 @@ type member struct {
 	due   map[byte]uint64 // the message of each publisher that it must reach
 }
 
-func (c *child) progress() progress { return c.do(order{Verb: "progress"}).Progress }
+func (c *child) progress() progress { return c.Do(order{Verb: "progress"}).Progress }
 
 func (m *member) catchUp() {
 	m.resume()
@@ -173,7 +173,7 @@ func (r *randomRun) pick(from ...int) int { return from[r.rand.IntN(len(from))] 
 func (r *randomRun) startPublisher() {
 	r.number++
 	r.publisher = startWith(r.t, order{Verb: "listen", Address: r.address, Memory: randomMemory, History: r.pick(0, 1, 8, 500)})
-	r.publisher.do(order{Verb: "produce", N: int(r.number)})
+	r.publisher.Do(order{Verb: "produce", N: int(r.number)})
 }
 
 func (r *randomRun) startMember(i int) {
@@ -200,18 +200,18 @@ func (r *randomRun) step() {
 	switch r.rand.IntN(12) {
 	case 0:
 		r.noteDues()
-		r.publisher.kill()
+		r.publisher.Kill()
 		r.startPublisher()
 	case 1:
 		r.publisher.stop()
 	case 2, 3:
 		r.noteDues()
 	case 4:
-		m.kill()
+		m.Kill()
 		r.startMember(i)
 	case 5:
 		m.catchUp()
-		m.kill()
+		m.Kill()
 		r.startMember(i)
 	case 6, 7:
 		m.stop()
@@ -249,7 +249,7 @@ func (r *randomRun) finish() {
 		}
 		return nil
 	})
-	r.publisher.do(order{Verb: "halt"})
+	r.publisher.Do(order{Verb: "halt"})
 	last := r.publisher.progress().Last[r.number]
 	r.publisher.leavesNothing()
 	for _, m := range r.members {
@@ -261,7 +261,7 @@ func (r *randomRun) finish() {
 			return nil
 		})
 		require.Equal(r.t, last, m.progress().Last[r.number])
-		m.do(order{Verb: "halt"})
+		m.Do(order{Verb: "halt"})
 		m.leavesNothing()
 	}
 	files, err := os.ReadDir(filepath.Dir(r.address))
