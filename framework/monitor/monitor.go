@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/internal/accept"
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 )
@@ -133,18 +134,10 @@ func Serve(address string, handle func(*Conn)) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for {
-			sock, err := l.AcceptUnix()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			if err != nil {
-				time.Sleep(10 * time.Millisecond) // out of descriptors
-			} else if c, err := newConn(sock); err == nil {
-				go handle(c)
-			}
+	go accept.Loop(context.Background(), l, func(sock net.Conn) {
+		if c, err := newConn(sock.(*net.UnixConn)); err == nil {
+			go handle(c)
 		}
-	}()
+	}, nil)
 	return func() { _ = l.Close() }, nil
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -17,7 +15,7 @@ import (
 // Dial connects to any server on a Unix socket, and returns a [*Conn]. The address is a socket
 // path, with or without unix://. The context covers only the dial.
 func Dial(ctx context.Context, address string, opts ...Option) (net.Conn, error) {
-	path := unixsock.TrimScheme(address)
+	path := unixsock.Parse(address)
 	c, err := dial(ctx, path, readOptions(opts))
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: "netconn", Addr: &net.UnixAddr{Name: path, Net: "unix"}, Err: err}
@@ -43,10 +41,7 @@ func dial(ctx context.Context, path string, o options) (*Conn, error) {
 		return nil, err
 	}
 	if offer != plainServer {
-		if !unixsock.IsAbstract(path) && !filepath.IsAbs(path) {
-			folder, _ := os.Getwd() // the program may leave it before the upgrade
-			d.path = folder + "/" + path
-		}
+		d.path = unixsock.Absolute(path) // the program may change its folder before the upgrade
 		c.dialer = d
 	}
 	if !o.required && offer != upgradeAtOnce {

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
+	"github.com/gomca/gomca/framework/internal/accept"
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/registry"
@@ -22,14 +22,12 @@ const (
 	backlog = 1024
 	// maxHandshakes bounds the upgrades under way. Further ones are refused.
 	maxHandshakes = 256
-	// acceptPause is the wait after the kernel has had no descriptor for a new client.
-	acceptPause = 10 * time.Millisecond
 )
 
 // Listen listens at a socket path, with or without unix://, and returns a [*Listener]. A file left
 // by a process that has died is replaced; that of a live one gives "address in use".
 func Listen(address string, opts ...Option) (net.Listener, error) {
-	path := unixsock.TrimScheme(address)
+	path := unixsock.Parse(address)
 	l, err := listen(path, readOptions(opts))
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: "netconn", Addr: &net.UnixAddr{Name: path, Net: "unix"}, Err: err}
@@ -91,26 +89,23 @@ func listen(path string, o options) (*Listener, error) {
 		}
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.workers.Go(l.serve)
+	// It accepts all the time, since upgrades arrive whether or not the program is calling Accept.
+	l.workers.Go(func() { accept.Loop(l.ctx, l.socket, l.route, l.cannotAccept) })
 	return l, nil
 }
 
-// serve accepts all the time, since upgrades arrive whether or not the program is calling Accept.
-func (l *Listener) serve() {
-	for l.ctx.Err() == nil {
-		sock, err := l.socket.AcceptUnix()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil:
-			l.endpoint.log("a client cannot be accepted yet", l.Addr().String(), Credentials{}, err)
-			time.Sleep(acceptPause)
-		case !strings.HasPrefix(peerName(sock), upgradePrefix):
-			l.admit(sock)
-		default:
-			l.startAnswer(sock)
-		}
+// route tells a request for an upgrade from a new client, by the name of the peer's socket.
+func (l *Listener) route(conn net.Conn) {
+	if sock := conn.(*net.UnixConn); strings.HasPrefix(peerName(sock), upgradePrefix) {
+		l.startAnswer(sock)
+	} else {
+		l.admit(sock)
 	}
+}
+
+func (l *Listener) cannotAccept(cause error) (handled bool) {
+	l.endpoint.log("a client cannot be accepted yet", l.Addr().String(), Credentials{}, cause)
+	return false
 }
 
 // startAnswer answers a request for an upgrade in the background, unless too many are under way.

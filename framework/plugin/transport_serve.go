@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gomca/gomca/framework/internal/accept"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -34,15 +35,7 @@ func serveTransport(socketAddress string, open func() (transport.Transport, erro
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	context.AfterFunc(s.ctx, func() { _ = listener.Close() })
-	go func() {
-		for s.ctx.Err() == nil {
-			if sock, err := listener.AcceptUnix(); err == nil {
-				go s.handle(sock)
-			} else if s.ctx.Err() == nil {
-				time.Sleep(20 * time.Millisecond) // out of descriptors
-			}
-		}
-	}()
+	go accept.Loop(s.ctx, listener, func(sock net.Conn) { go s.handle(sock.(*net.UnixConn)) }, nil)
 	return nil
 }
 

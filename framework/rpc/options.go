@@ -92,7 +92,8 @@ func WithStreamServerInterceptors(list ...grpc.StreamServerInterceptor) Option {
 	return func(o *options) { o.streamServer = append(o.streamServer, list...) }
 }
 
-// parseAddress returns an address as a target for gRPC, and as a path for netconn.
+// parseAddress returns an address as a target for gRPC, and as a path for netconn. It reads a target as
+// gRPC does, as a URL with escapes, whereas netconn takes what follows a scheme as it stands.
 func parseAddress(address string) (target, path string) {
 	if u, err := url.Parse(address); err == nil && u.Host == "" {
 		switch name := u.Path + u.Opaque; u.Scheme {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"slices"
 	"syscall"
 	"time"
 
@@ -22,9 +20,6 @@ const (
 	maxDenials = 10
 )
 
-// absent has the errors which mean that there is no publisher, or that it went during the handshake.
-var absent = []error{syscall.ENOENT, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF}
-
 // dial subscribes at an address, and tries again until there is a publisher or ctx ends.
 func dial(ctx context.Context, address string, o options) (*connection, error) {
 	denials := 0
@@ -37,7 +32,7 @@ func dial(ctx context.Context, address string, o options) (*connection, error) {
 			return nil, fmt.Errorf("no publisher has answered: %w", ctx.Err())
 		case errors.Is(err, syscall.EACCES) && denials < maxDenials:
 			denials++
-		case slices.ContainsFunc(absent, func(target error) bool { return errors.Is(err, target) }):
+		case unixsock.NoListener(err), unixsock.HungUp(err):
 			denials = 0
 		default:
 			return nil, err

@@ -43,7 +43,7 @@ type Publisher struct {
 // Listen makes a topic at a socket path, with or without unix://, or at an abstract "@name". A file
 // left by a process that has died is replaced; that of a live one gives "address in use".
 func Listen(address string, opts ...Option) (*Publisher, error) {
-	address = unixsock.TrimScheme(address)
+	address = unixsock.Parse(address)
 	p, err := listen(address, opts)
 	return p, wrap("listen", address, err)
 }

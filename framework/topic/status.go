@@ -92,7 +92,7 @@ func (p *Publisher) answerInspection(c caller) error {
 // Inspect asks the publisher at an address for its status, without subscribing. The publisher answers
 // only its own user and root. Unlike [Subscribe], Inspect fails at once if there is no publisher.
 func Inspect(ctx context.Context, address string) (Status, error) {
-	address = unixsock.TrimScheme(address)
+	address = unixsock.Parse(address)
 	sock, err := unixsock.Dial(ctx, address)
 	if err != nil {
 		return Status{}, wrap("inspect", address, err)

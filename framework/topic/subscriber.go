@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 	"math/bits"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
@@ -62,7 +60,7 @@ type Message struct {
 // Subscribe joins the topic at an address, which is as for [Listen]. It waits for a publisher until ctx
 // ends. The context covers only this call.
 func Subscribe(ctx context.Context, address string, opts ...Option) (*Subscriber, error) {
-	address = unixsock.TrimScheme(address)
+	address = unixsock.Parse(address)
 	s, err := subscribe(ctx, address, opts)
 	return s, wrap("subscribe", address, err)
 }
@@ -72,7 +70,7 @@ func subscribe(ctx context.Context, address string, opts []Option) (*Subscriber,
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscriber{address: address, path: address, options: o}
+	s := &Subscriber{address: address, path: unixsock.Absolute(address), options: o}
 	if err := s.monitor.open(s.armLocked); err != nil {
 		return nil, err
 	}
@@ -80,9 +78,6 @@ func subscribe(ctx context.Context, address string, opts []Option) (*Subscriber,
 	if err != nil {
 		s.monitor.policy.Close()
 		return nil, err
-	}
-	if folder, err := os.Getwd(); err == nil && !unixsock.IsAbstract(address) && !filepath.IsAbs(address) {
-		s.path = folder + "/" + address
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	go s.watch(s.conn)

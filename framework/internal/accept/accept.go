@@ -1,6 +1,7 @@
-// Package accept runs the handshakes of a listener's connections, all at once and at a
-// bounded cost. A caller that stalls delays nobody else. Until it is trusted, it is dropped
-// when its time is up, or when it is the oldest and its place or its descriptor is needed.
+// Package accept serves listeners. [Loop] is the bare loop. An [Acceptor] also runs the connections'
+// handshakes, all at once and at a bounded cost. A caller that stalls delays nobody else. Until it is
+// trusted, it is dropped when its time is up, or when it is the oldest and its place or its descriptor
+// is needed.
 //
 // One lock guards the list of unfinished handshakes.
 package accept
@@ -59,46 +60,52 @@ type caller struct {
 	sock   net.Conn
 }
 
-// retryPause separates attempts to accept, while they fail or there is no place.
-const retryPause = 5 * time.Millisecond
+// roomPause separates attempts to make room for a handshake.
+const roomPause = 5 * time.Millisecond
 
 // Start takes over a listener.
 func Start[T any](listener net.Listener, config Config[T]) *Acceptor[T] {
 	a := &Acceptor[T]{config: config, listener: listener, results: make(chan T), places: make(chan struct{}, config.Backlog)}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
-	a.workers.Go(a.serve)
+	a.workers.Go(func() { Loop(a.ctx, listener, a.begin, a.failed) })
 	return a
 }
 
-func (a *Acceptor[T]) serve() {
-	for {
-		select {
-		case a.places <- struct{}{}:
-		case <-a.ctx.Done():
-			return
-		}
-		sock, err := a.listener.Accept()
-		if err != nil {
-			<-a.places
-			if a.ctx.Err() == nil && (a.config.Failed == nil || !a.config.Failed(err)) {
-				a.makeRoom(1, max(a.config.Grace, time.Second))
-				time.Sleep(retryPause)
-			}
-			continue
-		}
-		for !a.makeRoom(a.config.Limit, a.config.Grace) {
-			time.Sleep(retryPause)
-		}
-		ctx, cancel := context.WithCancel(a.ctx)
-		a.mu.Lock()
-		place := a.untrusted.PushBack(caller{time.Now(), cancel, sock})
-		a.mu.Unlock()
-		a.workers.Go(func() {
-			defer func() { <-a.places }()
-			defer cancel()
-			a.greet(ctx, cancel, sock, place)
-		})
+// failed drops the oldest handshake, which may free the descriptor that the listener lacks.
+func (a *Acceptor[T]) failed(err error) (handled bool) {
+	if a.config.Failed != nil {
+		handled = a.config.Failed(err)
 	}
+	if !handled {
+		a.makeRoom(1, max(a.config.Grace, time.Second))
+	}
+	return handled
+}
+
+// begin starts a socket's handshake, once there is room for it in the backlog and among the untrusted.
+func (a *Acceptor[T]) begin(sock net.Conn) {
+	select {
+	case a.places <- struct{}{}:
+	case <-a.ctx.Done():
+		_ = sock.Close()
+		return
+	}
+	for {
+		room := a.makeRoom(a.config.Limit, a.config.Grace)
+		if room {
+			break
+		}
+		time.Sleep(roomPause)
+	}
+	ctx, cancel := context.WithCancel(a.ctx)
+	a.mu.Lock()
+	place := a.untrusted.PushBack(caller{time.Now(), cancel, sock})
+	a.mu.Unlock()
+	a.workers.Go(func() {
+		defer func() { <-a.places }()
+		defer cancel()
+		a.greet(ctx, cancel, sock, place)
+	})
 }
 
 // makeRoom reports whether fewer than limit handshakes are untrusted, after dropping

@@ -28,6 +28,14 @@ func isHostPort(address string) bool {
 	return colon >= 0 && strings.Trim(address[colon+1:], "0123456789") == "" || strings.HasPrefix(address, "[")
 }
 
+// parseRendezvous removes the scheme from the address of a Unix socket. A host may be named unix.
+func parseRendezvous(text string) string {
+	if isHostPort(text) {
+		return text
+	}
+	return unixsock.Parse(text)
+}
+
 // isPath reports whether a rendezvous is a socket file.
 func isPath(address string) bool {
 	return address != "" && !unixsock.IsAbstract(address) && !isHostPort(address)

@@ -137,7 +137,8 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 		}
 	}
 	j.Secret = secret.Sign(shared, "job", places[0].nonce[:])
-	return j.findHosts(places, s.address)
+	j.findHosts(places, s.address)
+	return nil
 }
 
 // Exchange gives entry, of at most MaxEntry bytes, to every rank and returns

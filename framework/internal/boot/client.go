@@ -4,15 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net"
-	"syscall"
 	"time"
 
 	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // A client is the end of the rendezvous that every rank but 0 holds.
@@ -53,16 +51,7 @@ func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, er
 
 // isAbsence reports whether err means that rank 0 is not there yet, or that a
 // listener went away or dropped us during the handshake.
-func isAbsence(err error) bool {
-	for _, absent := range []error{
-		fs.ErrNotExist, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ENOTCONN, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF,
-	} {
-		if errors.Is(err, absent) {
-			return true
-		}
-	}
-	return false
-}
+func isAbsence(err error) bool { return unixsock.NoListener(err) || unixsock.HungUp(err) }
 
 func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err error) {
 	c, err := dial(ctx, s.address)

@@ -3,8 +3,6 @@ package boot
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 )
 
 // A GoneError reports a rank that left before the start was over.
@@ -29,20 +27,3 @@ type timeoutError string
 
 func (e timeoutError) Error() string { return string(e) }
 func (e timeoutError) Unwrap() error { return context.DeadlineExceeded }
-
-// nameRanks lists the first few of ranks, as in "ranks 1, 4 and 30 more".
-func nameRanks(ranks []int) string {
-	const most = 16
-	if len(ranks) == 1 {
-		return "rank " + strconv.Itoa(ranks[0])
-	}
-	var names []string
-	for _, rank := range ranks[:min(most, len(ranks))] {
-		names = append(names, strconv.Itoa(rank))
-	}
-	text := "ranks " + strings.Join(names, ", ")
-	if len(ranks) > most {
-		text += fmt.Sprintf(" and %d more", len(ranks)-most)
-	}
-	return text
-}

@@ -3,8 +3,9 @@ package boot
 import (
 	"crypto/sha256"
 	"fmt"
-	"path/filepath"
 	"slices"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // unknownNetwork is in the place of a rank that cannot tell its network namespace.
@@ -17,7 +18,7 @@ var unknownNetwork = sha256.Sum256(nil)
 // like a death. Ranks that met at a path share its folder, so they use socket files there instead.
 // Other ranks are not known to share anything, so each namespace becomes a host of its own, and
 // the network joins them. Where some rank cannot tell its namespace, its host stays whole.
-func (j *Job) findHosts(places []place, rendezvous string) (err error) {
+func (j *Job) findHosts(places []place, rendezvous string) {
 	type digest = [sha256.Size]byte
 	networks, unsure := map[digest]digest{}, map[digest]bool{} // by host
 	several := map[digest]bool{}
@@ -52,7 +53,6 @@ func (j *Job) findHosts(places []place, rendezvous string) (err error) {
 	case divided(me.host):
 		j.Host += fmt.Sprintf("+%x", me.network[:8])
 	case shareFolder && (several[me.host] || unsure[me.host]):
-		j.SocketPrefix, err = filepath.Abs(rendezvous)
+		j.SocketPrefix = unixsock.Absolute(rendezvous)
 	}
-	return err
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // An environment returns the value of a variable, or "".
@@ -129,8 +131,8 @@ func meetInJobFolder(s *settings, env environment) error {
 		return errors.New("PMIX_SERVER_TMPDIR names no folder for the job")
 	}
 	job := sha256.Sum256([]byte(env("PMIX_NAMESPACE")))
-	s.address, err = filepath.Abs(filepath.Join(folder, fmt.Sprintf("gomca-%x", job[:6])))
-	return err
+	s.address = unixsock.Absolute(filepath.Join(folder, fmt.Sprintf("gomca-%x", job[:6])))
+	return nil
 }
 
 func meetByPMI(s *settings, env environment) error {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/internal/ranks"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
@@ -137,7 +138,7 @@ func (p *pmiGroup) rollCall(ctx context.Context) error {
 	if len(absent) == 0 {
 		return unknown
 	}
-	return timeoutError(nameRanks(absent) + " did not arrive in time, or gave up earlier" + remedy)
+	return timeoutError(ranks.Text(absent) + " did not arrive in time, or gave up earlier" + remedy)
 }
 
 func (p *pmiGroup) key(rank int) string { return fmt.Sprintf("gomca-%d-%d", p.round, rank) }

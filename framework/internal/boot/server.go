@@ -11,6 +11,7 @@ import (
 
 	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
+	"github.com/gomca/gomca/framework/internal/ranks"
 )
 
 // lastWords bounds the time that either end spends on learning or telling why
@@ -66,7 +67,7 @@ func (s *server) allgather(ctx context.Context, entry []byte) ([][]byte, error) 
 		return nil, err
 	}
 	if stuck := s.broadcast(ctx, protocol.Encode(kindTable, encodeTable(entries))); len(stuck) > 0 {
-		return nil, fmt.Errorf("%s did not read the job's addresses: %w", nameRanks(stuck), ctx.Err())
+		return nil, fmt.Errorf("%s did not read the job's addresses: %w", ranks.Text(stuck), ctx.Err())
 	}
 	return entries, nil
 }
@@ -155,10 +156,10 @@ func (s *server) timeout(entries [][]byte) error {
 		}
 	}
 	if s.listener == nil {
-		return timeoutError(nameRanks(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
+		return timeoutError(ranks.Text(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
 	}
 	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d ranks as one user with the same rendezvous and secret, or raise init_timeout",
-		nameRanks(late), s.address, len(entries)))
+		ranks.Text(late), s.address, len(entries)))
 }
 
 // broadcast writes b to all ranks at once, so that a stopped one delays no

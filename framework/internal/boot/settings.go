@@ -54,7 +54,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 	s := settings{
 		rank:    rankParam.Get(set),
 		size:    sizeParam.Get(set),
-		address: strings.TrimPrefix(rendezvousParam.Get(set), "unix://"),
+		address: parseRendezvous(rendezvousParam.Get(set)),
 		secret:  []byte(secretParam.Get(set)),
 		timeout: timeoutParam.Get(set),
 		host:    hostParam.Get(set),

@@ -13,38 +13,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// maxAddress is the longest address that fits sun_path with its terminator.
-const maxAddress = len(unix.RawSockaddrUnix{}.Path) - 1
-
-// IsAbstract reports whether address names a socket that has no file.
-func IsAbstract(address string) bool { return strings.HasPrefix(address, "@") }
-
-// TrimScheme returns an address without the schemes that gRPC's targets use.
-func TrimScheme(address string) string {
-	if path, ok := strings.CutPrefix(address, "unix://"); ok {
-		return path
-	}
-	return strings.TrimPrefix(address, "unix:")
-}
-
-func checkAddress(address string) error {
-	switch {
-	case address == "" || address == "@" || strings.ContainsRune(address, 0):
-		return fmt.Errorf("%w: give a path or @name", unix.EINVAL)
-	case IsAbstract(address) && !HasAbstract:
-		return fmt.Errorf("%w: abstract names need Linux; give a path", errors.ErrUnsupported)
-	case IsAbstract(address) && len(address) > maxAddress:
-		return fmt.Errorf("%w: an abstract name has at most %d bytes", unix.ENAMETOOLONG, maxAddress)
-	}
-	return nil
-}
 
 // A Listener is a listening socket that owns its file, if it has one.
 type Listener struct {
@@ -92,14 +65,7 @@ func (c ListenConfig) listen(address string) (*Listener, error) {
 		return &Listener{UnixListener: ul, address: address}, nil
 	}
 
-	path := address
-	if !filepath.IsAbs(path) {
-		wd, err := os.Getwd()
-		if err != nil {
-			return nil, err
-		}
-		path = wd + "/" + path // not cleaned: ".." must follow symbolic links
-	}
+	path := Absolute(address)
 	dir, _ := filepath.Split(path)
 	defer lockFolder(dir)()
 
@@ -168,7 +134,7 @@ func removeStale(path string) error {
 	case err == nil:
 		_ = c.Close()
 		return unix.EADDRINUSE
-	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
+	case NoListener(err):
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

@@ -4,7 +4,6 @@ package listener
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,6 +17,7 @@ import (
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
 // Protocol frames the proof of the secret.
@@ -114,7 +114,7 @@ func (l *Listener[S, C]) Connect(ctx context.Context, addr []byte, connect func(
 	for attempt := 1; ; attempt++ {
 		sock, err := connect()
 		switch {
-		case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
+		case unixsock.NoListener(err):
 			return none, fmt.Errorf("%s: %w: %w", l.Name, l.ErrGone, err)
 		case err == nil:
 			var conn C
@@ -122,7 +122,7 @@ func (l *Listener[S, C]) Connect(ctx context.Context, addr []byte, connect func(
 				return conn, nil
 			}
 		}
-		if !hungUp(err) || attempt == dialAttempts {
+		if !unixsock.HungUp(err) || attempt == dialAttempts {
 			return none, fmt.Errorf("%s: %w", l.Name, rlimit.Explain(err))
 		}
 		// A dying process closes its sockets one by one, the listener perhaps last.
@@ -132,11 +132,6 @@ func (l *Listener[S, C]) Connect(ctx context.Context, addr []byte, connect func(
 		case <-time.After(time.Duration(attempt*attempt) * time.Millisecond):
 		}
 	}
-}
-
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ENOTCONN)
 }
 
 // Addr returns Address.
