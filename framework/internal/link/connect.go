@@ -18,8 +18,8 @@ import (
 // higher answers it straight away, and the lower keeps the other on standby in case
 // its own dial fails.
 
-// greeted is a connection whose hello has been read.
-type greeted struct {
+// helloConn is a connection whose hello has been read.
+type helloConn struct {
 	conn  transport.Conn
 	route string
 	hello wire.Hello
@@ -37,7 +37,7 @@ func (l *Link) connect() {
 		l.cancelDial, l.unreachable = cancel, false
 		m.workers.Go(func() {
 			defer cancel()
-			g, err := l.dialRoutes(ctx, func(route Route) (greeted, error) { return l.dialRoute(ctx, route) })
+			g, err := l.dialRoutes(ctx, func(route Route) (helloConn, error) { return l.dialRoute(ctx, route) })
 			m.Poller.Do(func() { l.finishDial(ctx, g, err) })
 		})
 	}
@@ -57,13 +57,13 @@ func (l *Link) connectSelf() {
 		l.fail(errors.Join(err, out.Close()))
 		return
 	}
-	l.adopt(in, greeted{out, "self", wire.Hello{Credit: m.Credit}})
+	l.adopt(in, helloConn{out, "self", wire.Hello{Credit: m.Credit}})
 }
 
 // dialRoutes tries the transports that reach the peer, best first, until one succeeds. It runs outside
 // the monitor. Its error matches ErrPeerGone only if every one of them was refused, since any other
 // failure leaves open whether the peer listens.
-func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)) (greeted, error) {
+func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (helloConn, error)) (helloConn, error) {
 	var refusals, failures error
 	for _, route := range l.mesh.Routes {
 		addr := route.Addrs[l.rank]
@@ -81,7 +81,7 @@ func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)
 			failures = errors.Join(failures, err)
 		}
 	}
-	return greeted{}, cmp.Or(failures, refusals, errNoTransport)
+	return helloConn{}, cmp.Or(failures, refusals, errNoTransport)
 }
 
 // dialRoute dials on one transport and exchanges hellos. It runs outside the monitor.
@@ -89,12 +89,12 @@ func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (greeted, error)
 // The peer starts to use the connection as soon as it has our hello, and would take a hang-up after
 // that for our death. So the hello is sent only after greeting has been set, for which Close waits,
 // and not at all if Close has finished its goodbyes already.
-func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
+func (l *Link) dialRoute(ctx context.Context, route Route) (helloConn, error) {
 	conn, err := route.Transport.Dial(ctx, route.Addrs[l.rank])
 	if err != nil {
-		return greeted{}, err
+		return helloConn{}, err
 	}
-	g := greeted{conn: conn, route: route.Name}
+	g := helloConn{conn: conn, route: route.Name}
 	l.mesh.Poller.Do(func() { l.greeting, err = true, ctx.Err() })
 	if err == nil {
 		err = l.mesh.sendHello(conn)
@@ -117,7 +117,7 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (greeted, error) {
 // dial is adopted if there is one. Otherwise we must decide what the failure means: a peer on a doubted
 // host is given up (cut.go), a lack of descriptors says nothing about the peer, and for anything else
 // other ranks are asked (inquiry.go).
-func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
+func (l *Link) finishDial(ctx context.Context, g helloConn, err error) {
 	m, standby := l.mesh, l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
 	l.cancelDial, l.standby, l.greeting = nil, nil, false
@@ -132,7 +132,7 @@ func (l *Link) finishDial(ctx context.Context, g greeted, err error) {
 	case err == nil:
 		l.adopt(g.conn, g)
 	case standby != nil:
-		l.welcome(*standby)
+		l.answerHello(*standby)
 	case lost:
 		l.concludeGone(fate)
 	case rlimit.OutOfDescriptors(err): // the fault is ours, so there is nothing to ask
@@ -185,7 +185,7 @@ func (m *Mesh) accept(route Route) {
 			hello, err := m.awaitHello(m.ctx, conn)
 			admitted := false
 			if err == nil {
-				m.Poller.Do(func() { admitted = m.Links[hello.Rank].admit(greeted{conn, route.Name, hello}) })
+				m.Poller.Do(func() { admitted = m.Links[hello.Rank].admit(helloConn{conn, route.Name, hello}) })
 			}
 			if !admitted {
 				_ = conn.Close()
@@ -197,7 +197,7 @@ func (m *Mesh) accept(route Route) {
 // admit decides on the peer's dial, and reports whether it keeps the connection. A link has only one
 // connection in its life, so a later dial is refused. If we are dialling too and are the lower rank,
 // the peer will answer our dial, so its own is put on standby unanswered. Any other is answered at once.
-func (l *Link) admit(g greeted) bool {
+func (l *Link) admit(g helloConn) bool {
 	m := l.mesh
 	switch {
 	case m.ctx.Err() != nil || l.rank == m.Rank || l.adopted || l.ended:
@@ -208,13 +208,13 @@ func (l *Link) admit(g greeted) bool {
 		}
 		l.standby = &g
 	default:
-		l.welcome(g)
+		l.answerHello(g)
 	}
 	return true
 }
 
-// welcome answers the hello of the peer's dial, and adopts that connection.
-func (l *Link) welcome(g greeted) {
+// answerHello answers the hello of the peer's dial, and adopts that connection.
+func (l *Link) answerHello(g helloConn) {
 	_ = l.mesh.sendHello(g.conn) // if that fails, so does Poll
 	l.adopt(g.conn, g)
 }
@@ -222,7 +222,7 @@ func (l *Link) welcome(g greeted) {
 // adopt puts a connection to use: frames arrive on in and leave on g's. It cancels our own dial if
 // that is still under way, has the link polled from now on, tells the handlers, and sends what was
 // queued while there was no connection.
-func (l *Link) adopt(in transport.Conn, g greeted) {
+func (l *Link) adopt(in transport.Conn, g helloConn) {
 	m := l.mesh
 	l.Log("connected", "transport", g.route)
 	if l.cancelDial != nil {
@@ -241,7 +241,7 @@ func (l *Link) adopt(in transport.Conn, g greeted) {
 }
 
 // findAbilities reads a new connection's limits and optional interfaces.
-func (l *Link) findAbilities(g greeted) {
+func (l *Link) findAbilities(g helloConn) {
 	limits, info := g.conn.Limits(), &l.info
 	info.Transport, info.Credit, info.DirectMin = g.route, g.hello.Credit, math.MaxInt
 	info.Chunk, info.Short = limits.BestChunk(), limits.BestChunk()

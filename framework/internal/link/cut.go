@@ -92,12 +92,12 @@ const descriptorPause = 50 * time.Millisecond
 func (l *Link) refuses() bool {
 	ctx := l.mesh.ctx
 	for {
-		_, err := l.dialRoutes(ctx, func(route Route) (greeted, error) {
+		_, err := l.dialRoutes(ctx, func(route Route) (helloConn, error) {
 			conn, err := route.Transport.Dial(ctx, route.Addrs[l.rank])
 			if err == nil {
 				_ = conn.Close()
 			}
-			return greeted{}, err
+			return helloConn{}, err
 		})
 		if !rlimit.OutOfDescriptors(err) {
 			return errors.Is(err, ErrPeerGone)

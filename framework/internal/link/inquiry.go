@@ -111,10 +111,10 @@ func (l *Link) inquire(failure error) {
 // An inquiry is the state of inquire.
 type inquiry struct {
 	*Link
-	failure error
-	refused bool
-	asked   []*Link // the witnesses
-	vouched bool    // one said that the rank lives, before the pause
+	failure       error
+	refused       bool
+	asked         []*Link // the witnesses
+	reportedAlive bool    // one said that the rank lives, before the pause
 }
 
 // step looks at what is known by now, and reports whether the inquiry is over. TimedOut says that
@@ -123,7 +123,7 @@ type inquiry struct {
 //  1. The rank has dialled us, so there is nothing to find out.
 //  2. It is gone, if it is known to have closed or died. It is also gone if it refused us and either
 //     no witness is connected to it or its host is doubted.
-//  3. It is unreachable, if the dial was no refusal or a witness has vouched for it before, once there
+//  3. It is unreachable, if the dial was no refusal or a witness has reported it alive before, once there
 //     is an answer or the time is up. It may be alive, and a later call dials again.
 //  4. It refused us, yet a witness still counts as connected when the time is up. That answer may be
 //     stale, so the witnesses are asked once more.
@@ -143,10 +143,10 @@ func (q *inquiry) step(timedOut bool) (over bool) {
 			q.failure = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)
 		}
 		q.concludeGone(q.judge(q.failure))
-	case (q.vouched || !q.refused) && (connected || answered || timedOut):
+	case (q.reportedAlive || !q.refused) && (connected || answered || timedOut):
 		q.concludeUnreachable(q.failure)
 	case timedOut && connected:
-		q.vouched, q.asked = true, nil
+		q.reportedAlive, q.asked = true, nil
 		return q.step(false)
 	case timedOut && q.fate == nil:
 		q.concludeGone(Fate{Cause: errUnsure, verdict: q.newVerdict(q.failure)})

@@ -75,7 +75,7 @@ type Link struct {
 
 	cancelDial  context.CancelFunc // nil unless we are dialling
 	greeting    bool               // the dial has sent its hello, so the peer may be using it
-	standby     *greeted           // the peer's own dial, while ours may still win
+	standby     *helloConn         // the peer's own dial, while ours may still win
 	adopted     bool               // there is or was a connection
 	ended       bool               // there will be none any more
 	unreachable bool               // the latest dial failed

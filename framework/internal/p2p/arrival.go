@@ -46,7 +46,7 @@ func (p *peer) onEager(h transport.Header, piece []byte) error {
 	}
 	if len(piece) < f.Size {
 		m := c.newMessage(p, envelope, f.Size)
-		m.charged, p.eager = true, m
+		m.holdsCredit, p.eager = true, m
 		m.newInbound()
 		c.announce(m)
 		return p.onData(wire.Data(0, 0), piece)
@@ -61,7 +61,7 @@ func (p *peer) onEager(h transport.Header, piece []byte) error {
 		return nil
 	}
 	m := c.newMessage(p, envelope, f.Size)
-	m.charged, m.path, m.data = true, byEager, p.endpoint.buffers.get(f.Size)
+	m.holdsCredit, m.path, m.data = true, byEager, p.endpoint.buffers.get(f.Size)
 	p.link.CopyOut(m.data.bytes, piece)
 	c.announce(m)
 	return nil
@@ -108,8 +108,8 @@ func (p *peer) onData(h transport.Header, piece []byte) error {
 	case m == nil:
 		p.freeCredit(credit)
 		return nil
-	case credit != 0 && m.kind == wire.Short && !m.charged && credit == cost(m.size):
-		m.charged = true
+	case credit != 0 && m.kind == wire.Short && !m.holdsCredit && credit == cost(m.size):
+		m.holdsCredit = true
 		if m.inbound == nil {
 			m.newInbound()
 		}

@@ -32,7 +32,7 @@ type subscriber struct {
 var (
 	errLeftGroup = fmt.Errorf("%w: it has closed this communicator", link.ErrPeerGone)
 	errPanicked  = fmt.Errorf("%w: it closed this communicator during a panic", link.ErrPeerGone)
-	errImpostor  = wire.Violation("it names itself as another rank of a group")
+	errFalseRank = wire.Violation("it names itself as another rank of a group")
 )
 
 // bind returns a member's peer, and sees that it knows our id before anything else that we send it.
@@ -71,9 +71,9 @@ func (p *peer) onBind(f wire.Bind) error {
 	case g == nil:
 		p.link.Post(wire.Leave{Group: f.SenderGroup, Rank: f.ReceiverRank, Died: p.endpoint.diedIn[f.Group]}.Encode())
 	case g.members != nil && !g.isMember(s):
-		return errImpostor
+		return errFalseRank
 	default:
-		g.subscribers = append(g.subscribers, s)
+		g.subscribers[p] = s
 		if g.notice != nil {
 			p.notify(s.serial, *g.notice)
 		}
@@ -90,14 +90,14 @@ func (g *Group) isMember(s subscriber) bool {
 	return s.ourRank == g.rank && s.rank < len(g.members) && g.members[s.rank].peer == s.peer
 }
 
-// expelImpostors cuts off the peers that bound the group under a false rank before Open could check
+// cutOffFalseRanks cuts off the peers that bound the group under a false rank before Open could check
 // that, and drops what they have sent there. It may leave the monitor.
-func (g *Group) expelImpostors() {
+func (g *Group) cutOffFalseRanks() {
 	for _, s := range g.subscribers {
 		if g.isMember(s) {
 			continue
 		}
-		s.peer.link.CutOff(errImpostor)
+		s.peer.link.CutOff(errFalseRank)
 		for i := range g.contexts {
 			for _, m := range g.contexts[i].messages.Items() {
 				if m.peer == s.peer {
@@ -115,7 +115,7 @@ func (p *peer) onLeave(leave wire.Leave) error {
 		return nil
 	}
 	if leave.Rank >= len(g.members) || g.members[leave.Rank].peer != p || leave.Rank == g.rank {
-		return errImpostor
+		return errFalseRank
 	}
 	cause := errLeftGroup
 	if leave.Died {

@@ -197,7 +197,7 @@ func (in *inbound) Advance() (n int, ok bool) {
 	in.slot.Remove()
 	switch {
 	case errors.Is(err, link.ErrPeerGone) || err != nil && m.stateWord().Has(revoked):
-		in.stage = doomed
+		in.stage = awaitCancel
 	case err != nil && !errors.Is(err, transport.ErrIndirect) && in.interruptible():
 		r, source := in.receive, m.entry.Pattern().Source()
 		m.peer.link.Post(wire.Refusal(m.id, err))
@@ -246,6 +246,6 @@ func (in *inbound) commit() {
 		l.Post(wire.Signal(wire.KindTaken, m.id))
 		in.arrive()
 	} else {
-		in.stage = doomed
+		in.stage = awaitCancel
 	}
 }

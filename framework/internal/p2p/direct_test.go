@@ -223,7 +223,7 @@ func TestSendersDeathFailsTheReceiveInEachStage(t *testing.T) {
 		pulling:     {mapped(), 0},
 		awaitHalf:   {mapped(), senderClaimed},
 		awaitAnswer: {&meshtest.Memory{Preferred: true}, 0},
-		doomed:      {mapped(), revoked},
+		awaitCancel: {mapped(), revoked},
 	} {
 		s := newDirectScene(t, test.memory, oneCopy)
 		if stage == pulling {

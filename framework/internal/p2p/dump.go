@@ -17,7 +17,7 @@ var (
 	}
 	inboundTexts = [...]string{
 		arriving: "receive, streaming", pulling: "receive, copying", awaitHalf: "receive, waiting for the sender",
-		awaitAnswer: "receive, waiting for the sender", doomed: "receive, waiting for the sender",
+		awaitAnswer: "receive, waiting for the sender", awaitCancel: "receive, waiting for the sender",
 	}
 )
 
@@ -109,7 +109,7 @@ func (c *Context) pendingRequests() (requests []Pending) {
 	for n := c.sends.Front(); n != nil; n = n.Next() {
 		o := n.Item
 		p := c.pending(outboundTexts[o.stage], o.request, o.request.pattern, len(o.buf))
-		if o.inUnfunded.Listed() {
+		if o.inBlocked.Listed() {
 			p.state = "send, waiting for credit or its receive"
 		}
 		p.Moving = o.stage != offered && o.peer.maxWhole >= 0

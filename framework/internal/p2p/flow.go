@@ -59,15 +59,15 @@ func (w *receiveWindow) unreturned(divisor int) int {
 // Credit goes back with a message of ours once a sixteenth of the window is free, and in a frame of
 // its own once a quarter is.
 const (
-	withMessage = 16
-	alone       = 4
+	piggybackDivisor = 16
+	updateDivisor    = 4
 )
 
 // freeCredit is called when a message's bytes take no more memory.
 func (p *peer) freeCredit(cost int) {
 	w := &p.receiveWindow
 	w.bytesFreed += cost
-	if credit := w.unreturned(alone); credit > 0 {
+	if credit := w.unreturned(updateDivisor); credit > 0 {
 		w.bytesReturned += credit
 		p.link.Post(wire.Signal(wire.KindCredit, uint64(credit)))
 	}
@@ -76,7 +76,7 @@ func (p *peer) freeCredit(cost int) {
 // onCredit spends what the peer has returned on the offers that lack only that.
 func (p *peer) onCredit(credit int) {
 	p.sendWindow.add(credit)
-	for n := p.unfunded.Front(); n != nil && cost(len(n.Item.buf)) <= p.sendWindow.available; n = p.unfunded.Front() {
+	for n := p.blockedOnCredit.Front(); n != nil && cost(len(n.Item.buf)) <= p.sendWindow.available; n = p.blockedOnCredit.Front() {
 		o := n.Item
 		o.credit = cost(len(o.buf))
 		p.sendWindow.available -= o.credit

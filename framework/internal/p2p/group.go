@@ -31,7 +31,7 @@ type Group struct {
 
 	departed    int  // members that are gone
 	watchingAll bool // every member has been bound and dialled
-	subscribers []subscriber
+	subscribers map[*peer]subscriber
 	notice      *wire.Notice
 	closed      bool
 }
@@ -61,7 +61,7 @@ type Owner interface {
 // of anything, it calls adopt.
 func (e *Endpoint) NewGroup(owner Owner, adopt func(*Group)) (err error) {
 	e.poller.Do(func() {
-		g := &Group{endpoint: e, id: len(e.groups), owner: owner}
+		g := &Group{endpoint: e, id: len(e.groups), owner: owner, subscribers: map[*peer]subscriber{}}
 		switch n := len(e.freeIDs); {
 		case e.closed:
 			err = link.ErrClosed
@@ -96,7 +96,7 @@ func (g *Group) Open(rank int, members []Member) {
 				g.lose(i, *fate)
 			}
 		}
-		g.expelImpostors()
+		g.cutOffFalseRanks()
 		g.tellNeighbours()
 	})
 }

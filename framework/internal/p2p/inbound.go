@@ -51,7 +51,7 @@ const (
 	pulling                         // we are copying from the sender's memory
 	awaitHalf                       // we have copied our half, and the sender is copying its own
 	awaitAnswer                     // we have what we need, and have asked the sender to confirm
-	doomed                          // the sender has cancelled or died, and we are about to hear of it
+	awaitCancel                     // the sender has cancelled or died, and we are about to hear of it
 )
 
 // A place says what an inbound's buf is.
@@ -255,7 +255,7 @@ func (in *inbound) giveBack(cause error) {
 		return
 	case in.stage == pulling:
 		in.retire() // the sender knows nothing of it
-	case in.stage == doomed:
+	case in.stage == awaitCancel:
 		in.buf = nil
 	case in.provisional:
 		in.buf, in.place = nil, discarded

@@ -120,7 +120,7 @@ func (c *Context) try(r *request) {
 	}
 	m := c.messages.Match(r.pattern)
 	if m == nil || c.Err() != nil && (c.discards || !m.whole()) {
-		c.failIfHopeless(r)
+		c.failIfUnmatchable(r)
 		return
 	}
 	rival := c.receives.Match(m.entry.Pattern())
@@ -160,9 +160,9 @@ func (c *Context) pair(r *request, m *message) {
 
 var errAllGone = fmt.Errorf("%w, as is every other rank", link.ErrPeerGone)
 
-// failIfHopeless is for a contended receive that has no message. It fails the receive if none can
+// failIfUnmatchable is for a contended receive that has no message. It fails the receive if none can
 // come, or if it is the one to report a death. Otherwise the receive goes back to waiting.
-func (c *Context) failIfHopeless(r *request) {
+func (c *Context) failIfUnmatchable(r *request) {
 	g, source := c.group, r.pattern.Source()
 	switch {
 	case c.Err() != nil:

@@ -9,15 +9,15 @@ import (
 // A message has been announced by its sender, and not yet received. A peer may announce any number,
 // so the fields are packed to keep one within 192 bytes.
 type message struct {
-	entry   match.Entry[message] // its pattern is the message's source and tag
-	context *Context
-	peer    *peer
-	size    int
-	data    *buffer  // nil unless its bytes go to memory of our own
-	inbound *inbound // nil unless its bytes are on their way
-	id      uint64   // of its offer, until it is whole; 0 if it is eager
-	path    path     // how it came, once it is whole
-	charged bool     // it takes credit
+	entry       match.Entry[message] // its pattern is the message's source and tag
+	context     *Context
+	peer        *peer
+	size        int
+	data        *buffer  // nil unless its bytes go to memory of our own
+	inbound     *inbound // nil unless its bytes are on their way
+	id          uint64   // of its offer, until it is whole; 0 if it is eager
+	path        path     // how it came, once it is whole
+	holdsCredit bool     // it counts against the receive window
 
 	// The rest is from its offer.
 	kind      wire.OfferKind
@@ -61,10 +61,10 @@ func (m *message) free() *buffer {
 	if p.ahead == m {
 		p.ahead = nil
 	}
-	if m.charged {
+	if m.holdsCredit {
 		p.freeCredit(cost(m.size))
 	}
-	m.context, m.data, m.id, m.charged = nil, nil, 0, false
+	m.context, m.data, m.id, m.holdsCredit = nil, nil, 0, false
 	m.kind, m.mechanism = wire.Long, 0
 	c.endpoint.messages.put(m)
 	return data

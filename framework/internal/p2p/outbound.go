@@ -26,8 +26,8 @@ type outbound struct {
 	target transport.Region // the receive's buffer, if we are to copy into that
 	word   link.StateWord
 
-	slot                  link.Slot
-	inContext, inUnfunded list.Node[*outbound]
+	slot                 link.Slot
+	inContext, inBlocked list.Node[*outbound]
 }
 
 type outboundStage uint8
@@ -43,7 +43,7 @@ const (
 // startOutbound queues the first frame of a send. The request may be finished on return.
 func (p *peer) startOutbound(r *request, mode sendMode) {
 	o := p.endpoint.outbounds.get()
-	o.slot.Item, o.inContext.Item, o.inUnfunded.Item = o, o, o
+	o.slot.Item, o.inContext.Item, o.inBlocked.Item = o, o, o
 	o.peer, o.request, o.to, o.buf, o.mode = p, r, r.pattern.Source(), r.buf, mode
 	o.stage, o.id, o.credit, r.outbound = queued, 0, 0, o
 	r.context.sends.PushBack(&o.inContext)
@@ -131,10 +131,10 @@ func (o *outbound) offer(envelope wire.Envelope, short bool) (sent bool) {
 	o.slot.Remove()
 	p.outbounds.add(id, o)
 	if short {
-		if p.unfunded.Front() == nil {
+		if p.blockedOnCredit.Front() == nil {
 			p.link.Log("offering short messages", "cause", "no credit")
 		}
-		p.unfunded.PushBack(&o.inUnfunded)
+		p.blockedOnCredit.PushBack(&o.inBlocked)
 	}
 	return true
 }
@@ -153,7 +153,7 @@ func (o *outbound) onGrant(grant wire.Grant) error {
 }
 
 func (o *outbound) stream(from, to int) {
-	o.inUnfunded.Remove()
+	o.inBlocked.Remove()
 	o.stage, o.offset, o.end = streaming, from, to
 	o.peer.link.EnqueueBulk(&o.slot)
 }
@@ -161,9 +161,9 @@ func (o *outbound) stream(from, to int) {
 const (
 	// firstPiece bounds the piece from which a receiver learns where the others will go.
 	firstPiece = 32 << 10
-	// finelyCut is the longest message that goes in short frames only. The receiver copies one
+	// maxShortFramed is the longest message that goes in short frames only. The receiver copies one
 	// piece while we copy the next, and a few long pieces would overlap too little.
-	finelyCut = 96 << 10
+	maxShortFramed = 96 << 10
 	// lastPiece is the least that is kept for the short frame with which a message ends.
 	lastPiece = 1 << 10
 )
@@ -174,7 +174,7 @@ func (o *outbound) sendPiece() (n int, ok bool) {
 	l := o.peer.link
 	info := l.Info()
 	n = o.end - o.offset
-	if n > info.Short && o.end <= finelyCut {
+	if n > info.Short && o.end <= maxShortFramed {
 		n = info.Short
 	} else if n > info.Short {
 		n = min(info.Chunk, n-min(lastPiece, info.Short))
@@ -240,7 +240,7 @@ func (o *outbound) retire(err error) {
 	p, r, refund := o.peer, o.request, o.credit
 	o.slot.Remove()
 	o.inContext.Remove()
-	o.inUnfunded.Remove()
+	o.inBlocked.Remove()
 	p.link.Unexport(&o.region)
 	p.link.ReturnWord(&o.word)
 	if o.id != 0 {

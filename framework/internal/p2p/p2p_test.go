@@ -312,6 +312,14 @@ func TestABindUnderAFalseRankCutsThePeerOff(t *testing.T) {
 	}
 }
 
+func TestARepeatedBindTakesNoMoreMemory(t *testing.T) {
+	s := newScene(t)
+	for range 3 {
+		s.control(wire.Bind{Group: 1, SenderGroup: 1, SenderRank: 1}.Encode())
+	}
+	s.endpoint.poller.Do(func() { require.Len(t, s.Group().subscribers, 1) })
+}
+
 func TestEachRequestIsSpentOnce(t *testing.T) {
 	s := newScene(t)
 	var receives []Request

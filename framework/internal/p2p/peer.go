@@ -18,12 +18,12 @@ type peer struct {
 	link     *link.Link
 
 	// Ours.
-	eagerLimit int // the longest message that is sent unasked
-	maxWhole   int // and the longest of those that needs no outbound, or -1 without a connection
-	sendWindow sendWindow
-	lastID     uint64
-	outbounds  byID[outbound]
-	unfunded   list.List[*outbound] // the short offers, oldest first
+	eagerLimit      int // the longest message that is sent unasked
+	maxWhole        int // and the longest of those that needs no outbound, or -1 without a connection
+	sendWindow      sendWindow
+	lastID          uint64
+	outbounds       byID[outbound]
+	blockedOnCredit list.List[*outbound] // the short offers, oldest first
 
 	// The peer's.
 	bindings      []binding // by its id for the group

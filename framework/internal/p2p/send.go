@@ -50,15 +50,15 @@ func (c *Context) Issend(ctx context.Context, to, tag int, buf []byte) (h Reques
 	return h
 }
 
-// Exchange sends to one rank while it receives from one. Either may be Any, for none.
+// Exchange sends to one rank while it receives from one. A negative rank is none.
 // It returns the size of the message received, or an error and the rank that it was waiting for.
 func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size, awaited int, err error) {
 	c.endpoint.poller.Do(func() {
 		var send *request
-		if to != Any {
+		if to >= 0 {
 			send = c.startSend(ctx, to, tag, out, blocking)
 		}
-		if from != Any {
+		if from >= 0 {
 			var status Status
 			status, err = c.startReceive(ctx, opReceive, from, tag, in).collect()
 			size, awaited = status.Size, from
@@ -111,12 +111,12 @@ func (c *Context) skipSend(ctx context.Context, to, tag int) (Status, error) {
 
 // hasCredit reports whether a message may be sent unasked. Older ones that lack credit get it first.
 func (p *peer) hasCredit(size int) bool {
-	return cost(size) <= p.sendWindow.available && p.unfunded.Front() == nil
+	return cost(size) <= p.sendWindow.available && p.blockedOnCredit.Front() == nil
 }
 
 // sendEager sends the first frame of a message that has credit, if there is room for that.
 func (p *peer) sendEager(envelope wire.Envelope, size int, piece []byte) (sent bool) {
-	returned := p.receiveWindow.unreturned(withMessage)
+	returned := p.receiveWindow.unreturned(piggybackDivisor)
 	sent = p.link.Send(wire.EagerHeader(envelope, size, returned), piece)
 	if sent {
 		p.receiveWindow.bytesReturned += returned

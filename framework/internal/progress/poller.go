@@ -23,8 +23,8 @@ type Poller struct {
 	pacer  Pacer
 
 	active, known []*Source
-	rested        []*Source // those that were armed for a sleep
-	surveyed      int       // counts the calls of survey
+	armedForSleep []*Source // those that were armed for a sleep
+	nextArmed     int       // counts the calls of pollArmed
 
 	waits    uint64              // how many have begun, Polls included
 	awake    int                 // goroutines in Await that are not asleep
@@ -107,7 +107,7 @@ func (p *Poller) tend() {
 	} else if now-p.waitedAt >= serviceTime {
 		p.waits++ // so the background poller leaves the sources active
 		p.round(&never)
-		p.survey(&never)
+		p.pollArmed(&never)
 	}
 	p.tended = p.waits
 	if process.shareDue(now) {
@@ -153,13 +153,13 @@ func (p *Poller) Await(ctx context.Context, e *Event) (err error) {
 		if e.done {
 			break
 		}
-		company := p.awake > 1 || p.wanted.Load() > 0
+		othersWaiting := p.awake > 1 || p.wanted.Load() > 0
 		if worked {
 			wait = Wait{}
-			p.keepFair(company)
+			p.keepFair(othersWaiting)
 		} else {
 			policy := p.policy
-			if company { // they need the monitor, and perhaps our processor
+			if othersWaiting { // they need the monitor, and perhaps our processor
 				policy, wait.spins = Policy{limit: policy.limit}, 0
 			}
 			stage := wait.Next(policy)
@@ -191,8 +191,8 @@ func (p *Poller) Await(ctx context.Context, e *Event) (err error) {
 }
 
 // keepFair follows a round that found work for a wait that goes on.
-func (p *Poller) keepFair(company bool) {
-	if company {
+func (p *Poller) keepFair(othersWaiting bool) {
+	if othersWaiting {
 		p.Outside(runtime.Gosched)
 	}
 	if p.pacer.Due() {
@@ -206,7 +206,7 @@ func (p *Poller) idle(ctx context.Context, e *Event, wait Wait, stage Stage, lat
 	case p.awake > 1 && (stage == Sleep || !latest): // another goroutine polls for us
 		p.sleep(ctx, e, stage == Yield)
 	case stage == Yield:
-		p.survey(e)
+		p.pollArmed(e)
 		if !e.done {
 			p.Outside(wait.Yield)
 		}
@@ -228,7 +228,7 @@ func (p *Poller) Poll(e *Event) {
 	if stage == Spin {
 		return
 	}
-	p.survey(e)
+	p.pollArmed(e)
 	if wait := p.tested; wait.now-p.testedAt < spinTime && (stage == Yield || p.policy.crowded) && !e.done {
 		p.Outside(wait.Yield)
 		p.drain(e)

@@ -41,17 +41,17 @@ func (p *Poller) sleep(ctx context.Context, e *Event, mayPoll bool) {
 // armAndSleep is sleep for the last goroutine that is awake. It returns at once if a source has work.
 // Afterwards the sources that were active are so again, which spares their peers a wake-up each.
 func (p *Poller) armAndSleep(ctx context.Context, e *Event) {
-	p.rested = append(p.rested, p.active...)
+	p.armedForSleep = append(p.armedForSleep, p.active...)
 	if armed := p.armAll(); armed {
 		p.sleep(ctx, e, false)
 	} else if worked := p.round(e); !worked {
 		p.Outside(runtime.Gosched) // it will have some in a moment
 	}
-	for _, s := range p.rested {
+	for _, s := range p.armedForSleep {
 		s.Activate()
 	}
-	clear(p.rested)
-	p.rested = p.rested[:0]
+	clear(p.armedForSleep)
+	p.armedForSleep = p.armedForSleep[:0]
 }
 
 // wake counts a sleeper as awake from now on, though it may take a while to run.

@@ -104,14 +104,14 @@ func (p *Poller) round(until *Event) (worked bool) {
 	return worked
 }
 
-// survey polls the next armed source in turn. Its wake-up would come through Go's network poller,
+// pollArmed polls the next armed source in turn. Its wake-up would come through Go's network poller,
 // which is slow to notice while every processor is busy.
-func (p *Poller) survey(until *Event) {
+func (p *Poller) pollArmed(until *Event) {
 	if len(p.known) == len(p.active) {
 		return
 	}
-	p.surveyed++
-	if s := p.known[p.surveyed%len(p.known)]; !s.active && s.pollable.Poll(until) {
+	p.nextArmed++
+	if s := p.known[p.nextArmed%len(p.known)]; !s.active && s.pollable.Poll(until) {
 		s.Activate()
 	}
 }
