@@ -12,12 +12,13 @@ import (
 // the peer closes, and then finds the end of the file.
 //
 // A program that writes through it, or waits in its Read, keeps the connection on the socket. If the
-// connection has moved to shared memory already, those calls fail.
+// connection has moved to shared memory already, those calls fail. So does any Read there while bytes
+// wait in shared memory, since the socket would not show them.
 func (c *Conn) SyscallConn() (syscall.RawConn, error) { return rawConn{c}, nil }
 
 type rawConn struct{ *Conn }
 
-var errBypass = errors.New("the connection's bytes move through shared memory, so they cannot be written or awaited on its descriptor")
+var errBypass = errors.New("the connection's bytes move through shared memory, so they cannot be read, written or awaited on its descriptor")
 
 // keepOnSocket rules an upgrade out, unless it is too late.
 func (c rawConn) keepOnSocket() error {
@@ -50,11 +51,27 @@ func (c rawConn) Control(f func(fd uintptr)) error {
 	return c.wrap("raw-control", err)
 }
 
-// Read tries f once before it commits the connection to the socket.
+// hasSharedBytes reports whether the peer's bytes wait in shared memory.
+func (c rawConn) hasSharedBytes() bool {
+	c.mu.Lock()
+	c.pollLocked()
+	s, switched := c.stream, c.peerSwitched
+	c.mu.Unlock()
+	return switched && s.hasUnread()
+}
+
+// Read tries f once before it commits the connection to the socket. It looks at shared memory after
+// that try, so that if f has found the socket's end, all that the peer ever wrote is there.
 func (c rawConn) Read(f func(fd uintptr) (done bool)) error {
 	var done bool
-	if err := c.Control(func(fd uintptr) { done = f(fd) }); err != nil || done {
+	if err := c.Control(func(fd uintptr) { done = f(fd) }); err != nil {
 		return err
+	}
+	if c.hasSharedBytes() {
+		return c.wrap("raw-read", errBypass)
+	}
+	if done {
+		return nil
 	}
 	err := c.keepOnSocket()
 	if err == nil {

@@ -118,6 +118,22 @@ func (s *stream) drain(b []byte) (n int) {
 	return n
 }
 
+// hasUnread reports whether bytes have arrived that no Read is taking.
+func (s *stream) hasUnread() bool {
+	idle := s.reader.mu.TryLock()
+	if !idle {
+		return false
+	}
+	defer s.reader.mu.Unlock()
+	if len(s.rest) == 0 && s.readErr == nil && !s.closed.Load() {
+		borrowed := s.borrow()
+		if borrowed && len(s.rest) == 0 {
+			s.conn.Release()
+		}
+	}
+	return len(s.rest) > 0
+}
+
 // borrow takes the next frame of data on loan, if there is one.
 func (s *stream) borrow() bool {
 	h, payload, ok, err := s.conn.Poll()
