@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"flag"
 	"fmt"
@@ -53,51 +52,27 @@ func main() {
 			os.Exit(1)
 		}
 	}
-	driver, err := net.Dial("unix", n.prefix)
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "conn: only the benchmark's driver can start this program: %v\n", err)
-		os.Exit(2)
-	}
-	if err := obey(context.Background(), driver, n); err != nil {
+	if err := obey(context.Background(), n); err != nil {
 		fmt.Fprintln(os.Stderr, "conn:", err)
-		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
 		os.Exit(1)
 	}
 }
 
 // obey runs the driver's commands until it hangs up. The server only acknowledges them.
-func obey(ctx context.Context, driver net.Conn, n network) error {
-	rank, err := strconv.ParseInt(os.Getenv("GOMCA_RANK"), 10, 64)
+func obey(ctx context.Context, n network) error {
+	rank, err := strconv.Atoi(os.Getenv("GOMCA_RANK"))
 	if err != nil {
-		return fmt.Errorf("GOMCA_RANK: %w", err)
+		return fmt.Errorf("only the benchmark's driver can start this program: GOMCA_RANK: %w", err)
 	}
-	stopProfile, err := protocol.StartProfile(int(rank))
-	if err != nil {
-		return err
-	}
-	defer stopProfile()
-	if rank == 1 {
+	about := fmt.Sprintf("%s, GOMAXPROCS %d", runtime.Version(), runtime.GOMAXPROCS(0))
+	return protocol.Obey(rank, func(driver protocol.Driver) error {
+		if rank == 0 {
+			c := &client{network: n, callers: map[protocol.Workload][]*caller{}}
+			return driver.Serve(about, func(cmd protocol.Command) (protocol.Reply, error) { return c.measure(ctx, cmd) })
+		}
 		if err := startServer(n); err != nil {
 			return err
 		}
-	}
-	about := fmt.Sprintf("%s, GOMAXPROCS %d", runtime.Version(), runtime.GOMAXPROCS(0))
-	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: rank, Text: about})
-
-	c := &client{network: n, callers: map[protocol.Workload][]*caller{}}
-	lines := bufio.NewScanner(driver)
-	for lines.Scan() {
-		cmd, err := protocol.ParseCommand(lines.Text())
-		if err != nil {
-			return err
-		}
-		reply := protocol.Reply{Kind: protocol.Done}
-		if rank == 0 {
-			if reply, err = c.measure(ctx, cmd); err != nil {
-				return err
-			}
-		}
-		fmt.Fprintln(driver, reply)
-	}
-	return lines.Err()
+		return driver.Serve(about, func(protocol.Command) (protocol.Reply, error) { return protocol.Reply{Kind: protocol.Done}, nil })
+	})
 }

@@ -3,12 +3,10 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 	"slices"
@@ -23,18 +21,12 @@ import (
 func main() {
 	socket := flag.Bool("socket", false, "use a Unix socket for each subscriber")
 	flag.Parse()
-	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
-	if err != nil {
-		fmt.Fprintf(os.Stderr, "pubsub: only the benchmark's driver can start this program: %v\n", err)
-		os.Exit(2)
-	}
 	open := openTopics
 	if *socket {
 		open = openSockets
 	}
-	if err := obey(driver, open); err != nil {
+	if err := obey(open); err != nil {
 		fmt.Fprintln(os.Stderr, "pubsub:", err)
-		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
 		os.Exit(1)
 	}
 }
@@ -47,41 +39,25 @@ type member struct {
 }
 
 // obey runs the driver's commands until it hangs up.
-func obey(driver net.Conn, open func(ctx context.Context, rank int, sources []int) (bus, error)) error {
+func obey(open func(ctx context.Context, rank int, sources []int) (bus, error)) error {
 	rank, rankErr := strconv.Atoi(os.Getenv("GOMCA_RANK"))
 	ranks, sizeErr := strconv.Atoi(os.Getenv("GOMCA_SIZE"))
 	if err := errors.Join(rankErr, sizeErr); err != nil {
-		return fmt.Errorf("GOMCA_RANK and GOMCA_SIZE: %w", err)
+		return fmt.Errorf("only the benchmark's driver can start this program: GOMCA_RANK and GOMCA_SIZE: %w", err)
 	}
-	stopProfile, err := protocol.StartProfile(rank)
-	if err != nil {
-		return err
-	}
-	defer stopProfile()
 	m := member{rank: rank}
 	for other := range ranks {
 		if (other == 0) != (rank == 0) {
 			m.sources = append(m.sources, other)
 		}
 	}
-	if m.bus, err = open(context.Background(), rank, m.sources); err != nil {
-		return err
-	}
-	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: int64(rank), Text: runtime.Version()})
-
-	lines := bufio.NewScanner(driver)
-	for lines.Scan() {
-		cmd, err := protocol.ParseCommand(lines.Text())
+	return protocol.Obey(rank, func(driver protocol.Driver) (err error) {
+		m.bus, err = open(context.Background(), rank, m.sources)
 		if err != nil {
 			return err
 		}
-		reply, err := m.measure(cmd)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(driver, reply)
-	}
-	return lines.Err()
+		return driver.Serve(runtime.Version(), m.measure)
+	})
 }
 
 func (m member) measure(cmd protocol.Command) (protocol.Reply, error) {

@@ -3,13 +3,11 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 
@@ -61,46 +59,18 @@ func (r *runner) join(ctx context.Context) (err error) {
 	if err := r.gatherCrowd(ctx); err != nil {
 		return err
 	}
-	driver, err := net.Dial("unix", os.Getenv(protocol.SocketEnv))
-	if err != nil {
-		return fmt.Errorf("only the benchmark's driver can start this program: %w", err)
-	}
-	if err = r.serve(ctx, driver); err != nil {
-		fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Fail, Text: err.Error()})
-	}
-	return err
+	return protocol.Obey(r.rank, func(driver protocol.Driver) error { return r.serve(ctx, driver) })
 }
 
 // serve runs the driver's commands until it hangs up.
-func (r *runner) serve(ctx context.Context, driver net.Conn) error {
-	c := r.comm
-	stopProfile, err := protocol.StartProfile(c.Rank())
-	if err != nil {
-		return err
-	}
-	defer stopProfile()
-
+func (r *runner) serve(ctx context.Context, driver protocol.Driver) error {
 	if err := r.meet(ctx); err != nil {
 		return err
 	}
 	var transport string
-	for _, peer := range c.Stats().Peers {
+	for _, peer := range r.comm.Stats().Peers {
 		transport = cmp.Or(transport, peer.Transport)
 	}
 	about := fmt.Sprintf("%s, transport %s, GOMAXPROCS %d", runtime.Version(), transport, runtime.GOMAXPROCS(0))
-	fmt.Fprintln(driver, protocol.Reply{Kind: protocol.Ready, Value: int64(r.rank), Text: about})
-
-	lines := bufio.NewScanner(driver)
-	for lines.Scan() {
-		cmd, err := protocol.ParseCommand(lines.Text())
-		if err != nil {
-			return err
-		}
-		reply, err := r.measure(ctx, cmd)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(driver, reply)
-	}
-	return lines.Err()
+	return driver.Serve(about, func(cmd protocol.Command) (protocol.Reply, error) { return r.measure(ctx, cmd) })
 }

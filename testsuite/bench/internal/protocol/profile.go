@@ -7,8 +7,8 @@ import (
 	"runtime/pprof"
 )
 
-// StartProfile starts a rank's CPU profile, if [ProfileEnv] asks for one.
-func StartProfile(rank int) (stop func(), err error) {
+// startProfile starts a rank's CPU profile, if [ProfileEnv] asks for one.
+func startProfile(rank int) (stop func(), err error) {
 	path := os.Getenv(ProfileEnv)
 	if path == "" {
 		return func() {}, nil
