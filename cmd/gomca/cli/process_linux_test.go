@@ -84,6 +84,11 @@ func beRank(task string) error {
 		err = report(rank)
 	case "fail":
 		err = failInTurn(ctx, c)
+	case "follow": // each rank waits for the last, which waits for itself
+		reach(task, false)
+		if _, err = c.Recv(ctx, c.Size()-1, 0, nil); errors.Is(err, comm.ErrPeerGone) {
+			_, err = fmt.Println("rank", c.Size()-1, "is gone")
+		}
 	case "size":
 		fmt.Println("size", c.Size())
 	case "parent":
