@@ -1,10 +1,6 @@
 package monitor
 
-import (
-	"time"
-
-	"github.com/gomca/gomca/framework/internal/ranks"
-)
+import "time"
 
 // A Message has one of its fields set, except for the launcher's first, which answers Hello and
 // may have any number. All ranks in it are world ranks.
@@ -103,6 +99,3 @@ type Event struct {
 	HasPeer      bool
 	Peer, Tag    int
 }
-
-// Ranks puts ranks into words: "rank 3", or "ranks 0, 2, 5 to 9".
-func Ranks(list []int) string { return ranks.Text(list) }

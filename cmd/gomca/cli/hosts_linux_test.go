@@ -136,17 +136,17 @@ func TestHostsThatCannotStart(t *testing.T) {
 		status    int
 		launchers []launcher
 	}{
-		"host 1 did not arrive":                           {1, []launcher{{0, 2, "--mca init_timeout 100ms true"}}},
-		"another launcher has joined it as host 1":        {1, []launcher{{1, 2, "--mca init_timeout 100ms true"}}},
-		"two launchers claim to be host 1":                {1, []launcher{{0, 3, "true"}, {1, 3, "true"}, {1, 3, "true"}}},
-		"host 1 has --hosts 3 and host 0 has --hosts 2":   {1, []launcher{{0, 2, "true"}, {1, 3, "true"}}},
-		"host 1 and host 0 disagree on --keep-going":      {1, []launcher{{0, 2, "true"}, {1, 2, "--keep-going true"}}},
-		"give it to host 0":                               {1, []launcher{{0, 2, "true"}, {1, 2, "--report true"}}},
-		`host 1: cannot run "./none"`:                     {127, []launcher{{0, 2, "true"}, {1, 2, "./none"}}},
-		"host 0: --trace: open none/t":                    {1, []launcher{{0, 2, "--trace none/t true"}, {1, 2, "sleep 100"}}},
-		"host 1: rank 1 exited with status 1":             {1, []launcher{{0, 2, "sleep 100"}, {1, 2, "false"}}},
-		"JOB_COMPLETION_INDEX gives host 2":               {1, []launcher{{2, 2, "true"}}},
-		"--hosts needs --rendezvous with host 0's name a": {1, []launcher{{0, 2, "--rendezvous /tmp/s true"}}},
+		"host 1 did not arrive":                               {1, []launcher{{0, 2, "--mca init_timeout 100ms true"}}},
+		"another launcher has joined it as host 1":            {1, []launcher{{1, 2, "--mca init_timeout 100ms true"}}},
+		"be host 1; give each its own --host-rank":            {1, []launcher{{0, 3, "true"}, {1, 3, "true"}, {1, 3, "true"}}},
+		"host 0 has size 2; give every host the same --hosts": {1, []launcher{{0, 2, "true"}, {1, 3, "true"}}},
+		"host 1 and host 0 disagree on --keep-going":          {1, []launcher{{0, 2, "true"}, {1, 2, "--keep-going true"}}},
+		"give it to host 0":                                   {1, []launcher{{0, 2, "true"}, {1, 2, "--report true"}}},
+		`host 1: cannot run "./none"`:                         {127, []launcher{{0, 2, "true"}, {1, 2, "./none"}}},
+		"host 0: --trace: open none/t":                        {1, []launcher{{0, 2, "--trace none/t true"}, {1, 2, "sleep 100"}}},
+		"host 1: rank 1 exited with status 1":                 {1, []launcher{{0, 2, "sleep 100"}, {1, 2, "false"}}},
+		"JOB_COMPLETION_INDEX gives host 2":                   {1, []launcher{{2, 2, "true"}}},
+		"--hosts needs --rendezvous with host 0's name a":     {1, []launcher{{0, 2, "--rendezvous /tmp/s true"}}},
 	} {
 		t.Run(text, func(t *testing.T) {
 			t.Parallel()

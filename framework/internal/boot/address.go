@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/monitor"
 )
 
 // connectPatience bounds one attempt to reach rank 0 over a network. The
@@ -50,7 +51,7 @@ func checkHostPort(address string) error {
 }
 
 // listen opens rank 0's end of a rendezvous. Its errors give the remedy.
-func listen(ctx context.Context, address string) (net.Listener, error) {
+func listen(ctx context.Context, address string, t monitor.Terms) (net.Listener, error) {
 	var (
 		l      net.Listener
 		err    error
@@ -59,13 +60,13 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 	if isHostPort(address) {
 		var config net.ListenConfig
 		l, err = config.Listen(ctx, "tcp", bindAddress(address))
-		remedy = "GOMCA_RENDEZVOUS must name the host that runs rank 0, and a port that this user can open"
+		remedy = fmt.Sprintf("%s must name the machine of %s, and a port that this user can open", t.Rendezvous, t.Name(0))
 	} else {
 		l, err = unixsock.Listen(address)
-		remedy = "GOMCA_RENDEZVOUS must be in a folder that exists and that this user can write"
+		remedy = t.Rendezvous + " must be in a folder that exists and that this user can write"
 	}
 	if errors.Is(err, syscall.EADDRINUSE) {
-		remedy = "if rank 0 was started twice, give each process its own GOMCA_RANK, and each job its own GOMCA_RENDEZVOUS"
+		remedy = fmt.Sprintf("if %s was started twice, give each process its own %s, and each job its own %s", t.Name(0), t.Rank, t.Rendezvous)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, remedy)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/monitor"
 	"github.com/gomca/gomca/params"
 )
 
@@ -68,6 +69,7 @@ type Job struct {
 	Timeout time.Duration
 
 	group group // nil once closed
+	terms monitor.Terms
 }
 
 // A Place is where a process belongs, before it has met the others.
@@ -89,13 +91,14 @@ func Locate(set *params.Set) (*Place, error) {
 }
 
 // Join waits until every rank has arrived, for at most init_timeout. The caller must call Exchange
-// or Close.
+// or Close. The errors of both steps use the context's [monitor.Terms].
 func (p *Place) Join(ctx context.Context) (*Job, error) {
 	s := p.settings
+	s.terms = monitor.TermsOf(ctx)
 	if s.claim != "" {
 		_ = os.Setenv(claimVariable, s.claim) // the name and value are valid
 	}
-	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: []int{0}, Timeout: s.timeout}
+	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: []int{0}, Timeout: s.timeout, terms: s.terms}
 	if s.size == 1 {
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
@@ -133,7 +136,7 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	places := make([]place, len(entries))
 	for rank, entry := range entries {
 		if places[rank], err = decodePlace(entry); err != nil {
-			return fmt.Errorf("rank %d: %w", rank, err)
+			return fmt.Errorf("%s: %w", s.terms.Name(rank), err)
 		}
 	}
 	j.Secret = secret.Sign(shared, "job", places[0].nonce[:])
@@ -186,7 +189,10 @@ func (j *Job) Close() error {
 }
 
 func (j *Job) wrap(err error) error {
-	return fmt.Errorf("job start, as rank %d of %d: %w", j.Rank, j.Size, err)
+	if gone, ok := errors.AsType[*GoneError](err); ok {
+		gone.noun = j.terms.Noun
+	}
+	return fmt.Errorf("job start, as %s of %d: %w", j.terms.Name(j.Rank), j.Size, err)
 }
 
 // alone is the group of a job of one rank.

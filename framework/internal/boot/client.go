@@ -11,12 +11,14 @@ import (
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/secret"
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/monitor"
 )
 
 // A client is the end of the rendezvous that every rank but 0 holds.
 type client struct {
-	conn net.Conn
-	size int
+	conn  net.Conn
+	size  int
+	terms monitor.Terms
 }
 
 // dialRendezvous keeps calling until rank 0 lets this rank in or refuses it.
@@ -30,7 +32,7 @@ func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, er
 		conn, secret, err := call(ctx, s)
 		switch {
 		case err == nil:
-			return &client{conn: conn, size: s.size}, secret, nil
+			return &client{conn: conn, size: s.size, terms: s.terms}, secret, nil
 		case ctx.Err() != nil:
 		case isAbsence(err), isUnreachable(err):
 			last = err
@@ -44,7 +46,8 @@ func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, er
 				return nil, nil, ctx.Err()
 			}
 			return nil, nil, timeoutError(fmt.Sprintf(
-				"rank 0 did not arrive at %q in time, or has already given up (%v); start it with the same rendezvous, or raise init_timeout", s.address, last))
+				"%s did not arrive at %q in time, or has already given up (%v); start it with the same rendezvous, or raise init_timeout%s",
+				s.terms.Name(0), s.address, last, s.terms.IfLate))
 		}
 	}
 }
@@ -79,7 +82,8 @@ func prove(c net.Conn, s settings) (jobSecret []byte, err error) {
 		return jobSecret, err
 	}, nil, encodeClaim(s.rank, s.size))
 	if errors.Is(err, secret.ErrWrong) {
-		err = errors.New("rank 0 has another secret; give every rank the same GOMCA_SECRET, and each job its own GOMCA_RENDEZVOUS")
+		t := s.terms
+		err = fmt.Errorf("%s has another secret; give every %s the same GOMCA_SECRET, and each job its own %s%s", t.Name(0), t.Noun, t.Rendezvous, t.IfLate)
 	}
 	return jobSecret, err
 }
@@ -122,11 +126,11 @@ func (c *client) allgather(ctx context.Context, entry []byte) ([][]byte, error) 
 	case err == nil && k == kindFailure:
 		return nil, decodeFailure(body, c.size)
 	case err == nil:
-		return nil, fmt.Errorf("rank 0: %w: frame %d is out of turn", errProtocol, k)
+		return nil, fmt.Errorf("%s: %w: frame %d is out of turn", c.terms.Name(0), errProtocol, k)
 	case errors.Is(err, handshake.ErrForeign):
-		return nil, fmt.Errorf("rank 0: %w", err)
+		return nil, fmt.Errorf("%s: %w", c.terms.Name(0), err)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return nil, timeoutError("rank 0 arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
+		return nil, timeoutError(c.terms.Name(0) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	default:

@@ -1,8 +1,11 @@
 package boot
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+
+	"github.com/gomca/gomca/framework/internal/ranks"
 )
 
 // A GoneError reports a rank that left before the start was over.
@@ -10,16 +13,19 @@ type GoneError struct {
 	Rank  int
 	Cause string // in the rank's own words, if it gave any
 	Exit  string // how its process ended, if a launcher has said
+
+	noun string // empty for a rank
 }
 
 func (e *GoneError) Error() string {
+	who := ranks.Named(cmp.Or(e.noun, "rank"), []int{e.Rank})
 	if e.Exit != "" {
-		return fmt.Sprintf("rank %d %s before the job had started; every rank must call Init", e.Rank, e.Exit)
+		return fmt.Sprintf("%s %s before the job had started; every rank must call Init", who, e.Exit)
 	}
 	if e.Cause != "" {
-		return fmt.Sprintf("rank %d gave up during the start: %s", e.Rank, e.Cause)
+		return fmt.Sprintf("%s gave up during the start: %s", who, e.Cause)
 	}
-	return fmt.Sprintf("rank %d died or gave up during the start; see its own output for the cause", e.Rank)
+	return who + " died or gave up during the start; see its own output for the cause"
 }
 
 // A timeoutError says who was being waited for. It matches context.DeadlineExceeded.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gomca/gomca/framework/internal/accept"
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/monitor"
 )
 
 const (
@@ -30,6 +31,7 @@ type listener struct {
 	acceptor   *accept.Acceptor[arrival]
 	secret     []byte
 	secretFile string // empty if the secret is the parameter
+	terms      monitor.Terms
 
 	lastCaller atomic.Pointer[time.Time]
 	broken     chan error
@@ -42,11 +44,11 @@ type arrival struct {
 }
 
 func openListener(ctx context.Context, s settings) (*listener, error) {
-	socket, err := listen(ctx, s.address)
+	socket, err := listen(ctx, s.address, s.terms)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{secret: s.secret, broken: make(chan error, 1)}
+	l := &listener{secret: s.secret, terms: s.terms, broken: make(chan error, 1)}
 	// The file is complete before the first challenge goes out, and ranks read
 	// it only after a challenge, so they never see an old or partial one.
 	if len(l.secret) == 0 {
@@ -58,7 +60,7 @@ func openListener(ctx context.Context, s settings) (*listener, error) {
 	}
 	l.lastCaller.Store(new(time.Now()))
 	l.acceptor = accept.Start(socket, accept.Config[arrival]{
-		Handshake: l.challenge, Discard: turnAway, Failed: l.failed,
+		Handshake: l.challenge, Discard: l.turnAway, Failed: l.failed,
 		Timeout: maxPatience, Limit: maxCallers, Grace: minPatience, Backlog: MaxRanks + 2*maxCallers,
 	})
 	return l, nil
@@ -68,7 +70,7 @@ func openListener(ctx context.Context, s settings) (*listener, error) {
 // descriptors, has let one in lately.
 func (l *listener) failed(err error) (handled bool) {
 	if time.Since(*l.lastCaller.Load()) > acceptPatience && len(l.broken) == 0 {
-		l.broken <- fmt.Errorf("rank 0 cannot accept: %w; it needs a descriptor for each rank, so raise RLIMIT_NOFILE (ulimit -n)", err)
+		l.broken <- fmt.Errorf("%s cannot accept: %w; it needs a descriptor for each %s, so raise RLIMIT_NOFILE (ulimit -n)", l.terms.Name(0), err, l.terms.Noun)
 	}
 	return false
 }
@@ -90,9 +92,9 @@ func (l *listener) challenge(c net.Conn, trusted func()) (arrival, error) {
 	return arrival{c, rank, size}, err
 }
 
-func turnAway(a arrival) {
-	_ = protocol.Write(a.conn, kindFailure, encodeFailure(errors.New(
-		"rank 0 admits no more ranks: the job is complete or has failed; see its output, and check that no rank was started twice")))
+func (l *listener) turnAway(a arrival) {
+	_ = protocol.Write(a.conn, kindFailure, encodeFailure(fmt.Errorf(
+		"%[1]s 0 admits no more %[1]ss: the job is complete or has failed; see its output, and check that no %[1]s was started twice", l.terms.Noun)))
 	_ = a.conn.Close()
 }
 

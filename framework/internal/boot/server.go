@@ -11,7 +11,7 @@ import (
 
 	"github.com/gomca/gomca/framework/handshake"
 	"github.com/gomca/gomca/framework/internal/interrupt"
-	"github.com/gomca/gomca/framework/internal/ranks"
+	"github.com/gomca/gomca/framework/monitor"
 )
 
 // lastWords bounds the time that either end spends on learning or telling why
@@ -22,6 +22,7 @@ const lastWords = time.Second
 // frames into events, and allgather does the rest.
 type server struct {
 	address  string
+	terms    monitor.Terms
 	listener *listener  // nil once every rank has arrived
 	conns    []net.Conn // by rank; nil for rank 0 and for those yet to come
 	events   chan event
@@ -44,6 +45,7 @@ func serveRendezvous(ctx context.Context, s settings) (g group, secret []byte, e
 	}
 	return &server{
 		address:  s.address,
+		terms:    s.terms,
 		listener: l,
 		conns:    make([]net.Conn, s.size),
 		events:   make(chan event),
@@ -67,7 +69,7 @@ func (s *server) allgather(ctx context.Context, entry []byte) ([][]byte, error) 
 		return nil, err
 	}
 	if stuck := s.broadcast(ctx, protocol.Encode(kindTable, encodeTable(entries))); len(stuck) > 0 {
-		return nil, fmt.Errorf("%s did not read the job's addresses: %w", ranks.Text(stuck), ctx.Err())
+		return nil, fmt.Errorf("%s did not read the job's addresses: %w", s.terms.Name(stuck...), ctx.Err())
 	}
 	return entries, nil
 }
@@ -100,7 +102,7 @@ func (s *server) collect(ctx context.Context, entry []byte) ([][]byte, error) {
 		case e := <-s.events:
 			switch {
 			case errors.Is(e.err, handshake.ErrForeign):
-				return nil, fmt.Errorf("rank %d: %w", e.rank, e.err)
+				return nil, fmt.Errorf("%s: %w", s.terms.Name(e.rank), e.err)
 			case e.err != nil:
 				return nil, &GoneError{Rank: e.rank}
 			case e.kind == kindFailure:
@@ -108,7 +110,7 @@ func (s *server) collect(ctx context.Context, entry []byte) ([][]byte, error) {
 			case e.kind == kindExpired:
 				return nil, s.timeout(entries)
 			case e.kind != kindEntry || entries[e.rank] != nil:
-				return nil, fmt.Errorf("rank %d: %w: frame %d is out of turn", e.rank, errProtocol, e.kind)
+				return nil, fmt.Errorf("%s: %w: frame %d is out of turn", s.terms.Name(e.rank), errProtocol, e.kind)
 			}
 			entries[e.rank] = e.body
 			missing--
@@ -125,13 +127,14 @@ func (s *server) collect(ctx context.Context, entry []byte) ([][]byte, error) {
 }
 
 func (s *server) admit(a arrival) error {
+	t, who := s.terms, s.terms.Name(int(a.rank))
 	switch size := int64(len(s.conns)); {
 	case a.size != size:
-		return fmt.Errorf("rank %d has size %d and rank 0 has size %d; give every rank the same GOMCA_SIZE", a.rank, a.size, size)
+		return fmt.Errorf("%s has size %d and %s has size %d; give every %s the same %s", who, a.size, t.Name(0), size, t.Noun, t.Size)
 	case a.rank >= size:
-		return fmt.Errorf("rank %d is out of range for size %d; set GOMCA_RANK from 0 to %d", a.rank, size, size-1)
+		return fmt.Errorf("%s is out of range for size %d; set %s from 0 to %d", who, size, t.Rank, size-1)
 	case a.rank == 0 || s.conns[a.rank] != nil:
-		return fmt.Errorf("two processes claim to be rank %d; give each its own GOMCA_RANK, and each job its own GOMCA_RENDEZVOUS", a.rank)
+		return fmt.Errorf("two processes claim to be %s; give each its own %s, and each job its own %s", who, t.Rank, t.Rendezvous)
 	}
 	s.conns[a.rank] = a.conn
 	s.readers.Go(func() {
@@ -156,10 +159,14 @@ func (s *server) timeout(entries [][]byte) error {
 		}
 	}
 	if s.listener == nil {
-		return timeoutError(ranks.Text(late) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
+		return timeoutError(s.terms.Name(late...) + " arrived but did not finish starting in time; look for a stopped process, or raise init_timeout")
 	}
-	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d ranks as one user with the same rendezvous and secret, or raise init_timeout",
-		ranks.Text(late), s.address, len(entries)))
+	alike := "user, rendezvous and secret"
+	if isHostPort(s.address) {
+		alike = "rendezvous and secret"
+	}
+	return timeoutError(fmt.Sprintf("%s did not arrive at %q in time; start all %d %ss with the same %s, or raise init_timeout",
+		s.terms.Name(late...), s.address, len(entries), s.terms.Noun, alike))
 }
 
 // broadcast writes b to all ranks at once, so that a stopped one delays no

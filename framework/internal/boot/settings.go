@@ -47,6 +47,7 @@ type settings struct {
 	launcher        int    // its pid, or 0
 	claim           string // the value for claimVariable, if variables gave the place
 	fromEnvironment bool
+	terms           monitor.Terms
 	pmi             *pmiSettings // not nil: the ranks meet through it, and address is empty
 }
 

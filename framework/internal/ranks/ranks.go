@@ -11,9 +11,12 @@ import (
 const maxRuns = 16
 
 // Text gives "rank 3" or "ranks 0, 2, 5 to 9".
-func Text(ranks []int) string {
+func Text(ranks []int) string { return Named("rank", ranks) }
+
+// Named is Text with another noun.
+func Named(noun string, ranks []int) string {
 	if len(ranks) == 1 {
-		return "rank " + strconv.Itoa(ranks[0])
+		return noun + " " + strconv.Itoa(ranks[0])
 	}
 	var runs []string
 	for len(ranks) > 0 && len(runs) < maxRuns {
@@ -31,5 +34,5 @@ func Text(ranks []int) string {
 	if len(ranks) > 0 {
 		runs = append(runs, fmt.Sprintf("and %d more", len(ranks)))
 	}
-	return "ranks " + strings.Join(runs, ", ")
+	return noun + "s " + strings.Join(runs, ", ")
 }

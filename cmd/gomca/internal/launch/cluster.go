@@ -179,7 +179,7 @@ func (cl *cluster) receive(ctx context.Context, host int, hear func(context.Cont
 		case ctx.Err() != nil, err != nil && done: // a host whose ranks have finished is not missed
 			return
 		case err != nil:
-			text := fmt.Sprintf("the launcher of host %d has died or cannot be reached (%s)", host, hostWords.Replace(err.Error()))
+			text := fmt.Sprintf("the launcher of host %d has died or cannot be reached (%v)", host, withoutRank(err))
 			n = note{Host: host, At: time.Now(), Gone: &fault{text, 1}}
 		default:
 			n = n.shifted(-cl.offset)

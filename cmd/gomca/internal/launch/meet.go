@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/comm"
+	"github.com/gomca/gomca/framework/monitor"
 	"github.com/gomca/gomca/framework/value"
 	"github.com/gomca/gomca/params"
 )
@@ -49,9 +50,9 @@ func meet(ctx context.Context, cfg Config, unready error) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := comm.Init(ctx, comm.WithParams(set))
+	c, err := comm.Init(monitor.WithTerms(ctx, h.terms()), comm.WithParams(set))
 	if err != nil {
-		return nil, errors.Join(unready, h.explain(err))
+		return nil, errors.Join(unready, withoutRank(err))
 	}
 	limit, _ := time.ParseDuration(params.Lookup("init_timeout").Value(set).Text) // Load has checked it
 	ctx, cancel := context.WithTimeout(ctx, limit)
@@ -66,7 +67,7 @@ func meet(ctx context.Context, cfg Config, unready error) (*cluster, error) {
 	}
 	if err != nil {
 		c.Abort(err)
-		return nil, errors.Join(unready, h.explain(err))
+		return nil, errors.Join(unready, fmt.Errorf("meet the other launchers, whose ranks are their hosts' numbers: %w", err))
 	}
 	if err := cl.numberRanks(); err != nil {
 		_ = c.Close()
@@ -131,27 +132,21 @@ func (cl *cluster) rankSecret(shared string) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// hostWords puts an error of the launchers' job in the terms of the command line.
-var hostWords = strings.NewReplacer(
-	"comm: ", "", "job start, as rank", "meet the other launchers, as host",
-	"GOMCA_RANK", "--host-rank", "GOMCA_SIZE", "--hosts", "GOMCA_RENDEZVOUS", "--rendezvous",
-	"has size", "has --hosts", "for size", "for --hosts", "two processes", "two launchers",
-	"the host that runs rank 0", "host 0", "rank 0's host", "host 0's name",
-	" as one user", "", "every rank", "every launcher", "rank ", "host ", "ranks", "hosts",
-)
+// terms are those of the command line. A launcher with a doubled number that comes after the others
+// have met finds nobody, or the ranks with their own secret.
+func (h *Hosts) terms() monitor.Terms {
+	return monitor.Terms{
+		Noun: "host", Rank: "--host-rank", Size: "--hosts", Rendezvous: "--rendezvous",
+		IfLate: fmt.Sprintf("; if the job is running, another launcher has joined it as host %d", h.Rank),
+	}
+}
 
-// explain rewords an error from the launchers' start. A launcher with a doubled number that comes
-// after the others have met finds nobody, or the ranks with their own secret.
-func (h *Hosts) explain(err error) error {
-	parts := strings.Split(err.Error(), h.Rendezvous) // which may have any word in it
-	for i := range parts {
-		parts[i] = hostWords.Replace(parts[i])
+// withoutRank returns the cause of an error about another launcher, since comm calls that one a rank.
+func withoutRank(err error) error {
+	if peer, ok := errors.AsType[*comm.PeerError](err); ok {
+		return peer.Err
 	}
-	text := strings.Join(parts, h.Rendezvous)
-	if strings.Contains(text, "host 0 did not arrive") || strings.Contains(text, "host 0 has another secret") {
-		text += fmt.Sprintf("; if the job is running, another launcher has joined it as host %d", h.Rank)
-	}
-	return errors.New(text)
+	return err
 }
 
 // numberRanks checks the offers, with the same result on every host, and gives each host its ranks.
