@@ -48,15 +48,15 @@ var (
 	errDied    = errors.New("the publisher has died")
 )
 
-// take returns the next message, which it enters in a free slot of the holds, and that message's
+// take fills in the next message, enters it in a free slot of the holds, and returns its
 // segment. It is the subscriber's half of the protocol in reclaim.go, and never waits.
-func (c *connection) take(slot int) (Message, *mapping, error) {
+func (c *connection) take(slot int, message *Message) (*mapping, error) {
 	gone := c.bell.Gone() // before the log, so that the last message of a publisher that has gone is not missed
 	if c.log.record(c.cursor).seq.Load() < c.cursor {
 		if gone {
-			return Message{}, nil, c.ending()
+			return nil, c.ending()
 		}
-		return Message{}, nil, errNotYet
+		return nil, errNotYet
 	}
 	if c.depth > 0 {
 		c.skipTo(latest(c.log.head.Load(), c.depth))
@@ -68,14 +68,14 @@ func (c *connection) take(slot int) (Message, *mapping, error) {
 	bytes, m, err := c.locate(seq, e, gone)
 	if err != nil {
 		c.clearHold(slot)
-		return Message{}, nil, err
+		return nil, err
 	}
 	raceedge.Acquire()
-	message := Message{Bytes: bytes, Seq: seq, Lost: c.skipped}
+	message.Bytes, message.Seq, message.Lost = bytes, seq, c.skipped
 	c.cursor, c.skipped, c.holds = seq+1, 0, c.holds+1
 	c.control.cursor.Store(c.cursor)
 	c.bell.Ring(transport.Writable)
-	return message, m, nil
+	return m, nil
 }
 
 // locate checks that the hold on the message at the cursor came in time, and returns its bytes, with a

@@ -70,7 +70,8 @@ func FuzzCorruptPublisher(f *testing.F) {
 		s.monitor.mu.Lock()
 		defer s.monitor.mu.Unlock()
 		for range 4 {
-			if message, segment, err := s.conn.take(0); err == nil {
+			var message Message
+			if segment, err := s.conn.take(0, &message); err == nil {
 				require.LessOrEqual(t, len(bytes.Clone(message.Bytes)), 1<<20)
 				s.conn.release(0, segment)
 			}

@@ -3,6 +3,7 @@ package topic
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/shm"
@@ -26,23 +27,16 @@ func (p *Publisher) Send(ctx context.Context, b []byte) error {
 type Loan struct {
 	publisher *Publisher
 	bytes     []byte
-	slot      int
-	serial    uint64
-}
-
-// A loanSlot is the publisher's side of a loan. Serial changes when the loan ends, so that the copies
-// of an old Loan match no later one.
-type loanSlot struct {
-	extent extent
-	serial uint64
+	extent    extent
+	serial    uint64 // no other loan has it, so a copy of one that has ended can do no harm
 }
 
 // Loan lends size bytes, which are aligned to 64 and not zeroed. Several loans may be open at a time,
 // and messages are numbered in the order in which they are published.
 //
-// If the memory is full, Loan waits for subscribers until ctx ends, and the error then names them. A
-// publisher with [WithDepth] does not wait: it fails at once if held messages or loans are in the way.
-// Both errors match [ErrFull].
+// If the memory is full, Loan waits for subscribers until ctx ends, and the error then names them. Later
+// calls of Loan and Send wait behind it, however little they need. A publisher with [WithDepth] does not
+// wait: it fails at once if held messages or loans are in the way. Both errors match [ErrFull].
 func (p *Publisher) Loan(ctx context.Context, size int) (Loan, error) {
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
@@ -50,14 +44,9 @@ func (p *Publisher) Loan(ctx context.Context, size int) (Loan, error) {
 	if err != nil {
 		return Loan{}, wrap("loan", p.address, err)
 	}
-	slot := len(p.loans)
-	if last := len(p.spareLoans) - 1; last >= 0 {
-		slot, p.spareLoans = p.spareLoans[last], p.spareLoans[:last]
-	} else {
-		p.loans = append(p.loans, loanSlot{})
-	}
-	p.loans[slot].extent = e
-	return Loan{p, p.arena.bytes(e), slot, p.loans[slot].serial}, nil
+	p.lastLoan++
+	p.loans = append(p.loans, p.lastLoan)
+	return Loan{p, p.arena.bytes(e), e, p.lastLoan}, nil
 }
 
 // Bytes returns the loan's memory, which must not be used after Publish or Discard.
@@ -94,31 +83,28 @@ func (l Loan) Discard() {
 
 // endLoanLocked frees all but the first n bytes of a loan, and returns those.
 func (p *Publisher) endLoanLocked(l Loan, n int) (extent, error) {
-	slot := &p.loans[l.slot]
-	if slot.serial != l.serial {
+	i := slices.Index(p.loans, l.serial)
+	if i < 0 {
 		return extent{}, errLoanEnded
 	}
-	slot.serial++
-	p.spareLoans = append(p.spareLoans, l.slot)
+	p.loans = append(p.loans[:i], p.loans[i+1:]...)
 	if p.closed {
-		if p.loanCountLocked() == 0 {
+		if len(p.loans) == 0 {
 			p.arena.close()
 		}
 		return extent{}, ErrClosed
 	}
 	p.monitor.wake() // another call may be waiting for this memory
-	return p.arena.shrink(slot.extent, n), nil
+	return p.arena.shrink(l.extent, n), nil
 }
-
-func (p *Publisher) loanCountLocked() int { return len(p.loans) - len(p.spareLoans) }
 
 // hasRecordLocked reports whether the log has room for another message, beyond a record for each loan.
 func (p *Publisher) hasRecordLocked() bool {
-	return int(p.head-p.horizon)+p.loanCountLocked() < len(p.log.records)
+	return int(p.head-p.horizon)+len(p.loans) < len(p.log.records)
 }
 
 // allocateLocked returns memory for a message, for which the log has room too.
-func (p *Publisher) allocateLocked(ctx context.Context, length int) (extent, error) {
+func (p *Publisher) allocateLocked(ctx context.Context, length int) (e extent, err error) {
 	switch {
 	case p.closed:
 		return extent{}, ErrClosed
@@ -127,34 +113,32 @@ func (p *Publisher) allocateLocked(ctx context.Context, length int) (extent, err
 	case ctx.Err() != nil:
 		return extent{}, ctx.Err()
 	}
-	p.monitor.pacer.Step()
-	p.watchIdleLocked()
-	if p.hasRecordLocked() {
-		e, ok := p.arena.take(length)
-		if ok {
-			return e, nil
-		}
+	done := p.monitor.awaitLocked(ctx, func() (ok bool) {
+		e, ok, err = p.tryAllocateLocked(length)
+		return ok || err != nil
+	})
+	if !done {
+		return extent{}, fmt.Errorf("%w: %w", ctx.Err(), p.fullErrorLocked())
 	}
-	return p.awaitMemoryLocked(ctx, length)
+	return e, err
 }
 
-func (p *Publisher) awaitMemoryLocked(ctx context.Context, length int) (extent, error) {
-	var w wait
-	defer p.monitor.endWait(&w)
-	for !p.closed {
-		p.watchIdleLocked()
-		e, ok, err := p.makeRoomLocked(length)
-		switch {
-		case ok || err != nil:
-			return e, err
-		case p.options.depth > 0:
-			return extent{}, p.fullErrorLocked()
-		case ctx.Err() != nil:
-			return extent{}, fmt.Errorf("%w: %w", ctx.Err(), p.fullErrorLocked())
-		}
-		p.monitor.pauseLocked(ctx, &w)
+// tryAllocateLocked returns neither memory nor an error if the caller should wait.
+func (p *Publisher) tryAllocateLocked(length int) (e extent, ok bool, err error) {
+	if p.closed {
+		return extent{}, false, ErrClosed
 	}
-	return extent{}, ErrClosed
+	p.watchIdleLocked()
+	if p.hasRecordLocked() {
+		e, ok = p.arena.take(length)
+	}
+	if !ok {
+		e, ok, err = p.makeRoomLocked(length)
+	}
+	if !ok && err == nil && p.options.depth > 0 {
+		err = p.fullErrorLocked()
+	}
+	return e, ok, err
 }
 
 // publishLocked appends a record to the log, and wakes the subscribers that sleep. A segment is passed

@@ -30,8 +30,8 @@ type Publisher struct {
 
 	head, horizon uint64 // copies of the log's
 
-	loans      []loanSlot
-	spareLoans []int // the indexes of the slots that are not in use
+	loans    []uint64 // the serials of those that are open
+	lastLoan uint64
 
 	held      []heldMessage // behind the horizon, and not yet released
 	holds     []uint64      // scratch space for advanceLocked
@@ -139,7 +139,7 @@ func (p *Publisher) Close() (err error) {
 		if p.idleTimer != nil {
 			p.idleTimer.Stop()
 		}
-		if p.loanCountLocked() == 0 {
+		if len(p.loans) == 0 {
 			p.arena.close()
 		}
 		err = errors.Join(err, p.closeLog())

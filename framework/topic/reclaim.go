@@ -130,8 +130,8 @@ func (p *Publisher) fullErrorLocked() error {
 				info.PID, info.UID, info.Held, info.Lag))
 		}
 	}
-	if loans := p.loanCountLocked(); loans > 0 {
-		causes = append(causes, fmt.Sprintf("%d loans await Publish or Discard", loans))
+	if len(p.loans) > 0 {
+		causes = append(causes, fmt.Sprintf("%d loans await Publish or Discard", len(p.loans)))
 	}
 	if len(causes) == 0 { // they have moved on since the last try
 		return ErrFull
@@ -166,7 +166,7 @@ func (p *Publisher) trim() {
 	for _, m := range p.members {
 		p.supplyLocked(m)
 	}
-	if more || len(p.held) > 0 || p.loanCountLocked() > 0 || p.head-p.horizon > uint64(p.options.history) {
+	if more || len(p.held) > 0 || len(p.loans) > 0 || p.head-p.horizon > uint64(p.options.history) {
 		p.watchIdleLocked()
 	}
 }

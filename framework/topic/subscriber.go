@@ -90,31 +90,38 @@ func subscribe(ctx context.Context, address string, opts []Option) (*Subscriber,
 // After the last message of a publisher that has closed, Receive returns [io.EOF]. After that of one
 // that has died, it waits for the next publisher at the address. If that one refuses the subscriber,
 // Receive says why, and the next call tries again.
-func (s *Subscriber) Receive(ctx context.Context) (Message, error) {
+func (s *Subscriber) Receive(ctx context.Context) (message Message, err error) {
 	s.monitor.mu.Lock()
 	defer s.monitor.mu.Unlock()
-	s.monitor.pacer.Step()
-	var w wait
-	defer s.monitor.endWait(&w)
+	done := s.monitor.awaitLocked(ctx, func() (ok bool) {
+		ok, err = s.tryReceiveLocked(ctx, &message)
+		return ok || err != nil
+	})
+	if !done {
+		err = wrap("receive", s.address, ctx.Err())
+	}
+	return message, err
+}
+
+// tryReceiveLocked fills in the next message, and returns neither true nor an error if the caller should wait.
+func (s *Subscriber) tryReceiveLocked(ctx context.Context, message *Message) (ok bool, err error) {
 	for {
-		var err error
 		switch {
 		case s.end != nil:
-			return Message{}, s.end
+			return false, s.end
 		case ctx.Err() != nil:
-			return Message{}, wrap("receive", s.address, ctx.Err())
+			return false, wrap("receive", s.address, ctx.Err())
 		case s.inUse == 1<<maxHolds-1:
-			return Message{}, wrap("receive", s.address, errTooManyHolds)
+			return false, wrap("receive", s.address, errTooManyHolds)
 		case s.dialErr != nil:
 			err, s.dialErr = s.dialErr, nil
-			return Message{}, wrap("receive", s.address, err)
+			return false, wrap("receive", s.address, err)
 		case s.conn == nil:
 			s.redialLocked()
-			s.monitor.pauseLocked(ctx, &w)
-			continue
+			return false, nil
 		}
 		slot := bits.TrailingZeros16(^s.inUse)
-		message, segment, err := s.conn.take(slot)
+		segment, err := s.conn.take(slot, message)
 		//nolint:errorlint // take does not wrap these
 		switch err {
 		case nil:
@@ -123,10 +130,10 @@ func (s *Subscriber) Receive(ctx context.Context) (Message, error) {
 			message.subscriber, message.slot, message.serial = s, uint8(slot), s.serial
 			message.Lost, message.Restarted = message.Lost+s.lost, s.restarted
 			s.lost, s.restarted = 0, false
-			return message, nil
+			return true, nil
 		case errSkipped:
 		case errNotYet:
-			s.monitor.pauseLocked(ctx, &w)
+			return false, nil
 		case errDied:
 			s.lost, s.restarted = s.lost+s.conn.skipped, true
 			s.leaveLocked(nil)

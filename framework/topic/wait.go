@@ -2,7 +2,6 @@ package topic
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/gomca/gomca/framework/internal/processors"
@@ -12,14 +11,16 @@ import (
 
 // A monitor is the lock of a publisher or a subscriber, and the means for its calls to wait.
 type monitor struct {
-	mu     sync.Mutex
 	policy progress.Policy
-	pacer  progress.Pacer
-	arm    func() // has the peers call wake at their next step; mu is held
-	wake   func() // wakes all sleepers; any lock may be held
+	arm    func()          // has the peers call wake at their next step; mu is held
+	wake   func()          // notifies woken; any lock may be held
+	woken  progress.Signal // the call that has the turn sleeps on this
+	turn   progress.Signal // and the others on this, which a channel serves in order
 
-	sleepersMu      sync.Mutex // no other lock is taken under it
-	sleepers, spare []progress.Signal
+	mu      sync.Mutex
+	pacer   progress.Pacer
+	waiters int  // the call that has the turn, and those behind it
+	polling bool // the call that has the turn has begun to use it
 }
 
 // open must be followed by policy.Close, unless it fails.
@@ -28,70 +29,75 @@ func (m *monitor) open(arm func()) error {
 	if err != nil {
 		return err
 	}
-	m.policy, m.arm, m.wake = progress.OpenService(set, processors.Quota()), arm, m.wakeSleepers
+	m.policy, m.woken, m.turn = progress.OpenService(set, processors.Quota()), progress.NewSignal(), progress.NewSignal()
+	m.arm, m.wake = arm, m.woken.Notify
 	return nil
 }
 
-func (m *monitor) wakeSleepers() {
-	m.sleepersMu.Lock()
-	defer m.sleepersMu.Unlock()
-	for _, s := range m.sleepers {
-		s.Notify()
+// awaitLocked calls try until it succeeds, and reports false if ctx ends first. It may give up the lock
+// between the tries.
+//
+// Calls that must wait take turns, in the order in which they came. While one is polling or asleep, no
+// other may try, so a call that needs much is not starved by those that need little. While the turn is
+// on its way to the next goroutine, new calls do try. Otherwise busy goroutines that had once formed a
+// queue would stay in it, and pay for a switch at every call.
+func (m *monitor) awaitLocked(ctx context.Context, try func() bool) (done bool) {
+	m.pacer.Step()
+	if !m.polling {
+		done = try()
 	}
-}
-
-// A wait is the state of one blocked call.
-type wait struct {
-	polling progress.Wait
-	signal  progress.Signal // not nil while it is among the sleepers
-}
-
-// pauseLocked is called after each try that failed, and may give up the lock for a while. It spins or
-// yields for as long as the policy allows. After that it takes two calls to sleep: the first joins the
-// sleepers and arms the doorbells, and the second blocks. The try between them sees whatever happened
-// before the arming, and a wake-up follows whatever happens after it.
-func (m *monitor) pauseLocked(ctx context.Context, w *wait) {
-	if w.signal != nil {
+	if done {
+		return true
+	}
+	m.waiters++
+	hasTurn := m.waiters == 1
+	if !hasTurn {
 		m.mu.Unlock()
-		w.signal.Await(ctx.Done())
-		progress.Resumed()
-		m.endWait(w)
+		hasTurn = m.turn.Await(ctx.Done())
 		m.mu.Lock()
-		return
 	}
-	switch w.polling.Next(m.policy) {
-	case progress.Spin: // it lasts microseconds, so it keeps the lock
-	case progress.Yield:
-		m.mu.Unlock()
-		w.polling.Yield()
-		m.mu.Lock()
-	case progress.Sleep:
-		w.signal = m.addSleeper()
-		m.arm()
+	if hasTurn {
+		m.polling = true
+		done = m.pollLocked(ctx, try)
+		m.polling = false
 	}
+	m.waiters--
+	if m.waiters == 0 {
+		m.turn.Clear() // it may have been passed to a call that was giving up
+	} else if hasTurn {
+		m.turn.Notify()
+	}
+	return done
 }
 
-func (m *monitor) addSleeper() (s progress.Signal) {
-	m.sleepersMu.Lock()
-	defer m.sleepersMu.Unlock()
-	if last := len(m.spare) - 1; last >= 0 {
-		s, m.spare = m.spare[last], m.spare[:last]
-	} else {
-		s = progress.NewSignal()
+// pollLocked spins and yields between its tries for as long as the policy allows. After that it arms the
+// doorbells, tries once more, and sleeps. That try sees whatever happened before the arming, and a
+// wake-up follows whatever happens after it.
+func (m *monitor) pollLocked(ctx context.Context, try func() bool) bool {
+	var w progress.Wait
+	for armed := false; ; {
+		done := try()
+		if done || ctx.Err() != nil {
+			return done
+		}
+		if armed {
+			m.mu.Unlock()
+			m.woken.Await(ctx.Done())
+			progress.Resumed()
+			m.mu.Lock()
+			armed = false
+			continue
+		}
+		switch w.Next(m.policy) {
+		case progress.Spin: // it lasts microseconds, so it keeps the lock
+		case progress.Yield:
+			m.mu.Unlock()
+			w.Yield()
+			m.mu.Lock()
+		case progress.Sleep:
+			m.woken.Clear()
+			m.arm()
+			armed = true
+		}
 	}
-	m.sleepers = append(m.sleepers, s)
-	return s
-}
-
-// endWait takes a call off the sleepers, if it is among them.
-func (m *monitor) endWait(w *wait) {
-	if w.signal == nil {
-		return
-	}
-	m.sleepersMu.Lock()
-	defer m.sleepersMu.Unlock()
-	i := slices.Index(m.sleepers, w.signal)
-	m.sleepers = slices.Delete(m.sleepers, i, i+1)
-	w.signal.Clear()
-	m.spare, w.signal = append(m.spare, w.signal), nil
 }
