@@ -87,9 +87,11 @@ func subscribe(ctx context.Context, address string, opts []Option) (*Subscriber,
 // Receive returns the next message, and waits for one until ctx ends. Nothing is lost if it does. A
 // subscriber may hold 16 messages, and a Receive beyond that fails until one is released.
 //
-// After the last message of a publisher that has closed, Receive returns [io.EOF]. After that of one
-// that has died, it waits for the next publisher at the address. If that one refuses the subscriber,
-// Receive says why, and the next call tries again.
+// After the last message of a publisher that has closed, Receive returns [io.EOF]. The first time, the
+// Lost of the empty message that comes with it counts any that were dropped after that last one.
+//
+// After the last message of a publisher that has died, Receive waits for the next publisher at the
+// address. If that one refuses the subscriber, Receive says why, and the next call tries again.
 func (s *Subscriber) Receive(ctx context.Context) (message Message, err error) {
 	s.monitor.mu.Lock()
 	defer s.monitor.mu.Unlock()
@@ -108,6 +110,7 @@ func (s *Subscriber) tryReceiveLocked(ctx context.Context, message *Message) (ok
 	for {
 		switch {
 		case s.end != nil:
+			message.Lost, s.lost = s.lost, 0
 			return false, s.end
 		case ctx.Err() != nil:
 			return false, wrap("receive", s.address, ctx.Err())
@@ -135,7 +138,7 @@ func (s *Subscriber) tryReceiveLocked(ctx context.Context, message *Message) (ok
 		case errNotYet:
 			return false, nil
 		case errDied:
-			s.lost, s.restarted = s.lost+s.conn.skipped, true
+			s.restarted = true
 			s.leaveLocked(nil)
 		case io.EOF:
 			s.leaveLocked(io.EOF)
@@ -215,6 +218,7 @@ func (s *Subscriber) redialLocked() {
 // leaveLocked gives up the present connection. With an end, there will be no other.
 func (s *Subscriber) leaveLocked(end error) {
 	if s.conn != nil {
+		s.lost += s.conn.skipped
 		s.conn.leave()
 	}
 	s.conn, s.end = nil, end
