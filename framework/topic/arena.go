@@ -8,15 +8,15 @@ import (
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// An arena is the publisher's data segments and their free space. Pages of a sealed segment cannot be
+// An arena is the publisher's segments and their free space. Pages of a sealed segment cannot be
 // given back one by one, so the memory is many segments, which are closed when they are empty and
 // either idle or in the way. It takes the first range that fits, so that a publisher whose subscribers
 // keep up uses the same few pages again and again. The publisher's lock guards it.
 type arena struct {
 	limit, usual int // the most that all segments may have, and the size of one that messages share
 	total        int
-	table        *logHeader // which lists the open segments for subscribers
-	onClose      func()     // called after a segment has been closed
+	table        *header // which lists the open segments for subscribers
+	onClose      func()  // called after a segment has been closed
 
 	slots  [maxSegments]*segment
 	open   []*segment // oldest first
@@ -31,14 +31,14 @@ type segment struct {
 	free      []span // in order, and no two touch
 	used      int    // bytes
 	active    bool   // something was taken from it since the last closeIdle
-	published bool   // a record has named it, so subscribers need it
+	shared    bool   // subscribers need it
 }
 
 type span struct{ start, end int }
 
-func newArena(memory int, table *logHeader, onClose func()) arena {
+func newArena(memory int, table *header, onClose func()) arena {
 	page := os.Getpagesize()
-	return arena{limit: roundUp(memory, page), usual: roundUp(max(1, memory/64), page), table: table, onClose: onClose}
+	return arena{limit: roundUp(memory, page) + minLogSize, usual: roundUp(max(1, memory/64), page), table: table, onClose: onClose}
 }
 
 // take finds room for length bytes in an open segment of a size that suits them. A short message
@@ -68,21 +68,27 @@ func (a *arena) takeWithin(length, largest int) (extent, bool) {
 	return extent{}, false
 }
 
-// grow is for when take has failed. It opens a segment, and closes empty ones if they are in the way.
-// The new one holds a whole number of such messages, so that none of the limit goes to waste while the
-// size stays the same. If there can be no new segment, any that has room will do.
-func (a *arena) grow(length int) (e extent, ok bool, err error) {
-	size, page := roundUp(length, alignment), os.Getpagesize()
-	room, slots := a.limit, maxSegments
+// room returns how large a new segment may be, once the empty ones are closed. The last slot does not
+// count, since a new log needs it while the old one is still open.
+func (a *arena) room() int {
+	room, slots := a.limit, maxSegments-1
 	for _, s := range a.open {
 		if s.used > 0 {
 			room, slots = room-len(s.data), slots-1
 		}
 	}
-	if size <= room && slots > 0 {
-		want := min(room, roundUp(max(1, a.usual/size)*size, page))
-		a.closeEmpty(func(*segment) bool { return a.total+want > a.limit || len(a.open) == maxSegments })
-		if err := a.openSegment(want); err != nil {
+	if slots == 0 {
+		return 0
+	}
+	return room
+}
+
+// grow is for when take has failed. It opens a segment for a whole number of such messages, so that none
+// of the limit goes to waste while the size stays the same. If there can be no new segment, any that has
+// room will do.
+func (a *arena) grow(length int) (e extent, ok bool, err error) {
+	if size, room := roundUp(length, alignment), a.room(); size <= room {
+		if _, err := a.openSegment(min(room, roundUp(max(1, a.usual/size)*size, os.Getpagesize()))); err != nil {
 			return extent{}, false, err
 		}
 	}
@@ -90,11 +96,12 @@ func (a *arena) grow(length int) (e extent, ok bool, err error) {
 	return e, ok, nil
 }
 
-// openSegment adds a segment, and has the next search begin there.
-func (a *arena) openSegment(size int) error {
-	file, mem, err := shm.NewReadOnlySegment("gomca-topic-data", size+trailerSize)
+// openSegment closes the empty segments that are in the way, adds one, and has the next search begin there.
+func (a *arena) openSegment(size int) (*segment, error) {
+	a.closeEmpty(func(*segment) bool { return a.total+size > a.limit || len(a.open) >= maxSegments-1 })
+	file, mem, err := shm.NewReadOnlySegment("gomca-topic", size+trailerSize)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	a.serial++
 	id := newSegmentID(a.serial, slices.Index(a.slots[:], nil))
@@ -103,7 +110,7 @@ func (a *arena) openSegment(size int) error {
 	a.next, a.total = len(a.open), a.total+size
 	a.slots[id.slot()], a.open = s, append(a.open, s)
 	a.table.segments[id.slot()].Store(uint64(id))
-	return nil
+	return s, nil
 }
 
 // closeEmpty closes the empty segments that are chosen, asking about each in turn, newest first.
@@ -121,10 +128,10 @@ func (a *arena) closeEmpty(chosen func(*segment) bool) {
 	}
 }
 
-// closeIdle closes the empty segments that have not been used since the last call. It reports whether
-// an empty one is left.
-func (a *arena) closeIdle() (more bool) {
-	a.closeEmpty(func(s *segment) bool { return !s.active })
+// closeIdle closes the empty segments that have not been used since the last call, except those to keep.
+// It reports whether an empty one is left.
+func (a *arena) closeIdle(keep func(*segment) bool) (more bool) {
+	a.closeEmpty(func(s *segment) bool { return !s.active && !keep(s) })
 	for _, s := range a.open {
 		s.active, more = false, more || s.used == 0
 	}

@@ -11,7 +11,7 @@ func FuzzArena(f *testing.F) {
 	f.Add([]byte{0, 3, 0, 12, 0, 19, 1, 0, 0, 18, 2, 1, 0, 7, 0, 7, 1, 2, 0, 20, 0, 17, 0, 17, 1, 1, 0, 0})
 	f.Fuzz(func(t *testing.T, steps []byte) {
 		const limit = 1 << 20
-		a := newArena(limit, new(logHeader), func() {})
+		a := newArena(limit, new(header), func() {})
 		defer a.close()
 		allocate := func(length int) (extent, bool) {
 			e, ok := a.take(length)
@@ -37,7 +37,7 @@ func FuzzArena(f *testing.F) {
 						t.Fatalf("%v overlaps %v", e, other)
 					}
 				}
-				if e.offset%alignment != 0 || a.total > limit || len(a.bytes(e)) != int(e.length) {
+				if e.offset%alignment != 0 || a.total > limit+minLogSize || len(a.bytes(e)) != int(e.length) {
 					t.Fatalf("took %v with %d bytes open", e, a.total)
 				}
 				live = append(live, e)

@@ -12,12 +12,12 @@ import (
 
 // A connection is a subscriber's side of one publisher. The subscriber's lock guards it.
 type connection struct {
-	bell       *shm.Doorbell
-	log        messageLog
-	control    *control
-	controlMem []byte
-	segments   [maxSegments]*mapping
-	failure    error // why a segment could not be mapped
+	bell                  *shm.Doorbell
+	header                *header
+	control               *control
+	headerMem, controlMem []byte
+	segments              [maxSegments]*mapping
+	failure               error // why a segment could not be mapped
 
 	cursor, depth uint64
 	skipped       uint64 // since the last message
@@ -25,7 +25,7 @@ type connection struct {
 	left          bool // it takes no more messages, and closes with its last hold
 }
 
-// A mapping is a data segment. The connection's table and each hold have a reference to it.
+// A mapping is a segment. The connection's table and each hold have a reference to it.
 type mapping struct {
 	id         segmentID
 	mem, data  []byte
@@ -48,21 +48,27 @@ var (
 	errDied    = errors.New("the publisher has died")
 )
 
-// take fills in the next message, enters it in a free slot of the holds, and returns its
-// segment. It is the subscriber's half of the protocol in reclaim.go, and never waits.
+// take fills in the next message, enters it in a free slot of the holds, and returns its segment. It is
+// the subscriber's half of the protocol in reclaim.go, and never waits.
+//
+// The order of the first three loads matters. Once the publisher is seen to have gone, all that it wrote
+// is final, so its last message is not missed. And a log has the records from the horizon on, for any
+// horizon that is read after the log's id.
 func (c *connection) take(slot int, message *Message) (*mapping, error) {
-	gone := c.bell.Gone() // before the log, so that the last message of a publisher that has gone is not missed
-	if c.log.record(c.cursor).seq.Load() < c.cursor {
-		if gone {
-			return nil, c.ending()
-		}
-		return nil, errNotYet
-	}
+	gone := c.bell.Gone()
+	log := c.mapping(segmentID(c.header.log.Load()))
+	c.skipTo(c.header.horizon.Load())
 	if c.depth > 0 {
-		c.skipTo(latest(c.log.head.Load(), c.depth))
+		c.skipTo(latest(c.header.head.Load(), c.depth))
 	}
-	r := c.log.record(c.cursor)
+	if log == nil {
+		return nil, c.noMessage(gone, c.failure)
+	}
+	r := recordOf(log.data, c.cursor)
 	seq := r.seq.Load()
+	if seq < c.cursor {
+		return nil, c.noMessage(gone, nil)
+	}
 	e := r.load()
 	c.control.holds[slot].Store(c.cursor)
 	bytes, m, err := c.locate(seq, e, gone)
@@ -81,7 +87,7 @@ func (c *connection) take(slot int, message *Message) (*mapping, error) {
 // locate checks that the hold on the message at the cursor came in time, and returns its bytes, with a
 // reference to their segment. Seq and e are what its record said before the hold was stored.
 func (c *connection) locate(seq uint64, e extent, gone bool) ([]byte, *mapping, error) {
-	switch horizon := c.log.horizon.Load(); {
+	switch horizon := c.header.horizon.Load(); {
 	case c.control.disconnected.Load() != 0:
 		return nil, nil, ErrDisconnected
 	case horizon > c.cursor:
@@ -93,10 +99,6 @@ func (c *connection) locate(seq uint64, e extent, gone bool) ([]byte, *mapping, 
 		return []byte{}, nil, nil
 	}
 	m := c.mapping(e.segment)
-	if m == nil {
-		c.updateSegments()
-		m = c.mapping(e.segment)
-	}
 	switch {
 	case m == nil && c.failure != nil:
 		return nil, nil, c.failure
@@ -112,11 +114,16 @@ func (c *connection) locate(seq uint64, e extent, gone bool) ([]byte, *mapping, 
 	return m.data[e.offset:][:e.length:e.length], m, nil
 }
 
+// mapping returns nil if the segment has not come, or has been closed.
 func (c *connection) mapping(id segmentID) *mapping {
-	if m := c.segments[id.slot()]; m != nil && m.id == id {
-		return m
+	m := &c.segments[id.slot()]
+	if *m == nil || (*m).id != id {
+		c.updateSegments()
 	}
-	return nil
+	if *m == nil || (*m).id != id {
+		return nil
+	}
+	return *m
 }
 
 // skipTo counts the messages before seq as lost, if the cursor has not passed them.
@@ -129,12 +136,19 @@ func (c *connection) skipTo(seq uint64) {
 	}
 }
 
-// ending says why the socket has ended.
-func (c *connection) ending() error {
+// noMessage says why there is no record to read. Messages are left at the end only if we were too far
+// behind to be sent their log, and then they count as lost.
+func (c *connection) noMessage(gone bool, failure error) error {
 	switch {
+	case failure != nil:
+		return failure
+	case !gone:
+		return errNotYet
 	case c.control.disconnected.Load() != 0:
 		return ErrDisconnected
-	case c.log.closed.Load() != 0:
+	}
+	c.skipTo(c.header.head.Load())
+	if c.header.closed.Load() != 0 {
 		return io.EOF
 	}
 	return errDied
@@ -146,18 +160,17 @@ func (c *connection) updateSegments() {
 	c.failure = cmp.Or(c.failure, err)
 	for _, file := range files {
 		c.failure = cmp.Or(c.failure, c.mapSegment(file))
-		c.control.received.Add(uint64(file.Size()))
 		_ = file.Close()
 	}
 	for slot, m := range c.segments[:] {
-		if m != nil && c.log.segments[slot].Load() != uint64(m.id) {
+		if m != nil && c.header.segments[slot].Load() != uint64(m.id) {
 			c.setSegment(slot, nil)
 		}
 	}
 }
 
 func (c *connection) mapSegment(file *shm.Segment) error {
-	if file.Size() < trailerSize {
+	if file.Size() < recordSize+trailerSize {
 		return corrupt("a segment of %d bytes", file.Size())
 	}
 	mem, err := file.Map(0, file.Size(), false)
@@ -170,7 +183,10 @@ func (c *connection) mapSegment(file *shm.Segment) error {
 }
 
 func (c *connection) setSegment(slot int, m *mapping) {
-	c.segments[slot].release()
+	if old := c.segments[slot]; old != nil {
+		c.control.unmapped.Add(uint64(len(old.mem)))
+		old.release()
+	}
 	c.segments[slot] = m
 }
 
@@ -216,7 +232,7 @@ func (c *connection) closeIfDone() {
 }
 
 func (c *connection) unmap() {
-	for _, mem := range [][]byte{c.log.mem, c.controlMem} {
+	for _, mem := range [][]byte{c.headerMem, c.controlMem} {
 		if mem != nil {
 			_ = shm.Unmap(mem)
 		}

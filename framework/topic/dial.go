@@ -67,7 +67,7 @@ func dialOnce(ctx context.Context, address string, o options) (*connection, erro
 	return c, nil
 }
 
-// handshake asks to subscribe, and maps the log and the control block.
+// handshake asks to subscribe, and maps the header and the control block.
 func (c *connection) handshake(sock *net.UnixConn, o options) error {
 	if err := protocol.Write(sock, kindSubscribe, encodePair(uint64(o.history), uint64(o.depth))); err != nil {
 		return err
@@ -84,21 +84,17 @@ func (c *connection) handshake(sock *net.UnixConn, o options) error {
 	if err := errors.Join(err, refusal); err != nil {
 		return err
 	}
-	logFile, controlFile := files[0], files[1]
-	defer logFile.Close()
+	headerFile, controlFile := files[0], files[1]
+	defer headerFile.Close()
 	defer controlFile.Close()
-	if !validLogSize(logFile.Size()) {
-		return corrupt("a log of %d bytes", logFile.Size())
-	}
-	mem, err := logFile.Map(0, logFile.Size(), false)
+	c.headerMem, err = headerFile.Map(0, headerSize, false)
 	if err != nil {
 		return err
 	}
-	c.log = viewLog(mem)
 	c.controlMem, err = controlFile.Map(0, controlSize, true)
 	if err != nil {
 		return err
 	}
-	c.control = viewControl(c.controlMem)
+	c.header, c.control = viewHeader(c.headerMem), viewControl(c.controlMem)
 	return nil
 }

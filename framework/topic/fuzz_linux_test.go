@@ -45,13 +45,14 @@ func fuzzedTopic(t *testing.T) (p *Publisher, subscribe func(...Option) *Subscri
 	}
 }
 
-// FuzzCorruptPublisher changes a word of the log's header or first records. The subscriber may fail, but
+// FuzzCorruptPublisher changes a word of the header or the first records. The subscriber may fail, but
 // must never be given bytes that it cannot read.
 func FuzzCorruptPublisher(f *testing.F) {
 	for word := range uint16(recordSize / 8) {
-		f.Add(uint16(logSize(firstSeq)/8)+word, uint64(1<<62), false)
+		f.Add(uint16((headerSize+firstSeq*recordSize)/8)+word, uint64(1<<62), false)
 	}
 	f.Add(uint16(0), uint64(1<<64-1), false)
+	f.Add(uint16(1), uint64(newSegmentID(2, 1)), false) // the messages' segment as the log
 	f.Add(uint16(16), uint64(1<<64-1), true)
 	f.Fuzz(func(t *testing.T, word uint16, value uint64, newestOnly bool) {
 		p, subscribe := fuzzedTopic(t)
@@ -65,7 +66,11 @@ func FuzzCorruptPublisher(f *testing.F) {
 		}
 		p.monitor.mu.Lock() // the publisher must not act on its own corruption
 		defer p.monitor.mu.Unlock()
-		corrupted := &shm.Words(p.log.mem)[int(word)%(logSize(4)/8)]
+		words, at := shm.Words(p.headerMem), int(word)%((headerSize+4*recordSize)/8)
+		if at >= len(words) {
+			words, at = shm.Words(p.log.data), at-len(words)
+		}
+		corrupted := &words[at]
 		defer corrupted.Store(corrupted.Swap(value))
 		s.monitor.mu.Lock()
 		defer s.monitor.mu.Unlock()

@@ -11,28 +11,30 @@ import (
 // A topic has three kinds of shared memory. The handshake carries their version. Every field is a
 // 64-bit word, and words that change at different rates have cache lines of their own.
 //
-// The log, which only the publisher can write:
+// The header, which only the publisher can write:
 //
-//	0         8        128    256                2048
-//	+---------+--------+------+------------------+----------+----------+-----
-//	| horizon | closed | head | segment ids[160] | record 0 | record 1 | ...
-//	+---------+--------+------+------------------+----------+----------+-----
+//	0         8     16       128    256
+//	+---------+-----+--------+------+------------------+
+//	| horizon | log | closed | head | segment ids[160] |
+//	+---------+-----+--------+------+------------------+
 //
-//	a record:  | seq | segment id | offset | length |
-//
-// Data segments, which only the publisher can write:
+// Segments, which only the publisher can write. One of them is the log, and the others have messages:
 //
 //	+--------------------------------------+------------+
 //	| messages, each at a multiple of 64   | segment id |
 //	+--------------------------------------+------------+
+//	| records, a power of two of them      | segment id |
+//	+--------------------------------------+------------+
+//
+//	a record:  | seq | segment id | offset | length |
 //
 // A control block for each subscriber, which only it and the publisher map:
 //
 //	0        8           136    144        152    256                 272                288
 //	+--------+-----------+------+----------+------+-------------------+------------------+--------------+
-//	| cursor | holds[16] | lost | received | left | subscriber's bell | publisher's bell | disconnected |
+//	| cursor | holds[16] | lost | unmapped | left | subscriber's bell | publisher's bell | disconnected |
 //	+--------+-----------+------+----------+------+-------------------+------------------+--------------+
-const layoutVersion = 1
+const layoutVersion = 2
 
 const (
 	alignment   = 64
@@ -40,20 +42,23 @@ const (
 	maxSegments = 160 // few enough that a socket's buffer takes them all
 	firstSeq    = 1   // so that 0 can mean no message
 
-	recordsAt   = 2048
+	headerSize  = int(unsafe.Sizeof(header{}))
 	recordSize  = int(unsafe.Sizeof(record{}))
 	trailerSize = 8
 	controlSize = int(unsafe.Sizeof(control{}))
 )
 
-type logHeader struct {
+type header struct {
 	horizon  atomic.Uint64 // the oldest message that may still be taken
+	log      atomic.Uint64 // the id of the log's segment
 	closed   atomic.Uint64 // not 0 after the publisher's Close
-	_        [14]uint64
+	_        [13]uint64
 	head     atomic.Uint64 // the number of the next message; it is stored after the record
 	_        [15]uint64
 	segments [maxSegments]atomic.Uint64 // the id of the open segment in each slot, or 0
 }
+
+func viewHeader(mem []byte) *header { return (*header)(unsafe.Pointer(&mem[:headerSize][0])) }
 
 // A record says where a message is. The store of seq publishes it.
 type record struct {
@@ -61,7 +66,12 @@ type record struct {
 	extent
 }
 
-// An extent is a range of a data segment. The empty one has no segment.
+// recordOf returns the place of a message's record in a log, which has room for at least one.
+func recordOf(log []byte, seq uint64) *record {
+	return (*record)(unsafe.Pointer(&log[int(seq&uint64(len(log)/recordSize-1))*recordSize]))
+}
+
+// An extent is a range of a segment. The empty one has no segment.
 type extent struct {
 	segment        segmentID
 	offset, length uint64
@@ -81,7 +91,7 @@ func newSegmentID(serial uint64, slot int) segmentID {
 
 func (id segmentID) slot() int { return int(id % maxSegments) }
 
-// splitSegment returns the parts of a data segment, which is at least trailerSize long.
+// splitSegment returns the parts of a segment, which is at least trailerSize long.
 func splitSegment(mem []byte) (data []byte, id segmentID) {
 	end := len(mem) - trailerSize
 	return mem[:end:end], segmentID(binary.LittleEndian.Uint64(mem[end:]))
@@ -91,34 +101,12 @@ func labelSegment(mem []byte, id segmentID) {
 	binary.LittleEndian.PutUint64(mem[len(mem)-trailerSize:], uint64(id))
 }
 
-// A messageLog is a view of the log's memory.
-type messageLog struct {
-	*logHeader
-	records []record // a power of two of them
-	mem     []byte
-}
-
-func logSize(records int) int { return recordsAt + records*recordSize }
-
-// validLogSize reports whether size is that of a log.
-func validLogSize(size int) bool {
-	records := (size - recordsAt) / recordSize
-	return records > 0 && records&(records-1) == 0 && size == logSize(records)
-}
-
-func viewLog(mem []byte) messageLog {
-	records := unsafe.Slice((*record)(unsafe.Pointer(&mem[recordsAt])), (len(mem)-recordsAt)/recordSize)
-	return messageLog{(*logHeader)(unsafe.Pointer(&mem[0])), records, mem}
-}
-
-func (l *messageLog) record(seq uint64) *record { return &l.records[seq&uint64(len(l.records)-1)] }
-
 // A control block is what a subscriber tells the publisher, which trusts none of it.
 type control struct {
 	cursor   atomic.Uint64           // the next message that it wants
 	holds    [maxHolds]atomic.Uint64 // the messages that it has not released, or 0
 	lost     atomic.Uint64           // how many messages before the cursor it has skipped
-	received atomic.Uint64           // the total size of the data segments that it has taken from the socket
+	unmapped atomic.Uint64           // the total size of the segments that it has let go of
 	left     atomic.Uint64           // not 0 once it will take no more messages
 	_        [12]uint64
 

@@ -6,13 +6,13 @@ import (
 )
 
 func TestLayoutMatchesItsDiagram(t *testing.T) {
-	var h logHeader
+	var h header
 	var c control
 	got := [...]uintptr{
 		unsafe.Offsetof(h.head), unsafe.Offsetof(h.segments), uintptr(recordSize),
 		unsafe.Offsetof(c.lost), unsafe.Offsetof(c.subscriberBell), unsafe.Offsetof(c.disconnected),
 	}
-	if want := [...]uintptr{128, 256, 32, 136, 256, 288}; got != want || unsafe.Sizeof(h) > recordsAt {
-		t.Fatalf("the offsets are %v, not %v, and the header has %d bytes", got, want, unsafe.Sizeof(h))
+	if want := [...]uintptr{128, 256, 32, 136, 256, 288}; got != want {
+		t.Fatalf("the offsets are %v, not %v", got, want)
 	}
 }

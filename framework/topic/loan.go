@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/shm"
-	"github.com/gomca/gomca/framework/transport"
 )
 
 // Send publishes a copy of b. It waits for memory as [Publisher.Loan] does.
@@ -98,11 +96,6 @@ func (p *Publisher) endLoanLocked(l Loan, n int) (extent, error) {
 	return p.arena.shrink(l.extent, n), nil
 }
 
-// hasRecordLocked reports whether the log has room for another message, beyond a record for each loan.
-func (p *Publisher) hasRecordLocked() bool {
-	return int(p.head-p.horizon)+len(p.loans) < len(p.log.records)
-}
-
 // allocateLocked returns memory for a message, for which the log has room too.
 func (p *Publisher) allocateLocked(ctx context.Context, length int) (e extent, err error) {
 	switch {
@@ -139,28 +132,4 @@ func (p *Publisher) tryAllocateLocked(length int) (e extent, ok bool, err error)
 		err = p.fullErrorLocked()
 	}
 	return e, ok, err
-}
-
-// publishLocked appends a record to the log, and wakes the subscribers that sleep. A segment is passed
-// to them before its first record, so that they can read every message even if we die next.
-func (p *Publisher) publishLocked(e extent) {
-	if s := p.arena.slots[e.segment.slot()]; e.length > 0 && !s.published {
-		s.published = true
-		for _, m := range p.members {
-			p.supplyLocked(m)
-		}
-	}
-	r := p.log.record(p.head)
-	r.extent = e
-	raceedge.Release()
-	r.seq.Store(p.head)
-	p.head++
-	p.log.head.Store(p.head)
-	for _, m := range p.members {
-		m.bell.Ring(transport.Readable)
-	}
-	p.batch += max(int(e.length), batchBytes/batchMessages)
-	if p.batch >= batchBytes {
-		p.reclaimLocked()
-	}
 }

@@ -26,7 +26,7 @@ type member struct {
 	lastHolds [maxHolds]uint64
 
 	has           [maxSegments]segmentID // the latest segment that was passed for each slot
-	sent, window  uint64                 // the total size of all that were, and the most that may be in the socket
+	sent, window  uint64                 // the total size of all that were, and the most that it may have at a time
 	mustUnmap     bool                   // a segment has been closed, and it has not been told
 	awaitingReply bool                   // it has been told of one, and has not answered
 }
@@ -69,7 +69,7 @@ func (p *Publisher) admit(c caller) error {
 
 	err = protocol.Write(c.sock, kindWelcome, encodePair(m.first, m.depth))
 	if err == nil {
-		err = shm.SendSegments(c.sock, []byte{0}, p.logFile, file)
+		err = shm.SendSegments(c.sock, []byte{0}, p.headerFile, file)
 	}
 	if err == nil {
 		m.bell, err = shm.NewPostingDoorbell(c.sock, m.control.publisherBell[:], m.control.subscriberBell[:], 0)
@@ -101,22 +101,34 @@ func (p *Publisher) watch(m *member) {
 	}
 }
 
+// shareLocked passes a segment to the members before anything names it, so that they can read every
+// message even if we die next.
+func (p *Publisher) shareLocked(s *segment) {
+	if !s.shared {
+		s.shared = true
+		for _, m := range p.members {
+			p.supplyLocked(m)
+		}
+	}
+}
+
 // supplyLocked passes a member the segments that it lacks, and tells it if any have been closed. It never
 // blocks: what cannot be sent now is sent when the member next posts, or by trim.
 //
-// A descriptor in a socket keeps its segment's memory, even after we have closed ours. That is bounded for
-// a member without a depth, since a segment stays open until the member has read its messages. One with a
-// depth may be stopped while any number of segments come and go, so it has a window.
+// A member's mapping keeps a segment's memory even after we have closed it, and so does a descriptor in
+// its socket. That is bounded for a member without a depth, since a segment stays open until the member has
+// read its messages. One with a depth may be stopped while any number of segments come and go. So it has a
+// window, of the arena's limit, for all that it has been passed and has not unmapped.
 func (p *Publisher) supplyLocked(m *member) {
 	if m.detached {
 		return
 	}
 	for _, s := range p.arena.open {
-		if !s.published || m.has[s.id.slot()] == s.id {
+		if !s.shared || m.has[s.id.slot()] == s.id {
 			continue
 		}
 		sent := m.sent + uint64(s.file.Size())
-		if sent-min(m.control.received.Load(), m.sent) > m.window {
+		if sent-min(m.control.unmapped.Load(), m.sent) > m.window {
 			continue
 		}
 		if err := m.bell.Post(s.file); err != nil {
@@ -136,6 +148,14 @@ func (p *Publisher) announceClosedLocked() {
 		m.mustUnmap = true
 		p.supplyLocked(m)
 	}
+}
+
+// pinnedLocked reports whether a member has the segment and seems to be stopped. Closing it would then free
+// nothing, and the member would come to keep its replacement too.
+func (p *Publisher) pinnedLocked(s *segment) bool {
+	return slices.ContainsFunc(p.members, func(m *member) bool {
+		return m.awaitingReply && !m.detached && m.has[s.id.slot()] == s.id
+	})
 }
 
 func (p *Publisher) armLocked() {

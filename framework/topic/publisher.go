@@ -2,7 +2,6 @@ package topic
 
 import (
 	"errors"
-	"math/bits"
 	"net"
 	"sync"
 	"time"
@@ -25,10 +24,12 @@ type Publisher struct {
 	closed  bool
 	members []*member
 	arena   arena
-	logFile *shm.Segment
-	log     messageLog
+	log     *segment
 
-	head, horizon uint64 // copies of the log's
+	header        *header
+	headerFile    *shm.Segment
+	headerMem     []byte
+	head, horizon uint64 // copies of the header's
 
 	loans    []uint64 // the serials of those that are open
 	lastLoan uint64
@@ -36,6 +37,7 @@ type Publisher struct {
 	held      []heldMessage // behind the horizon, and not yet released
 	holds     []uint64      // scratch space for advanceLocked
 	batch     int           // what has been published since the last advanceLocked, in bytes
+	peak      int           // the most records that reclaimLocked has found in use since the last trim
 	idleTimer *time.Timer
 	idleIsDue bool // the timer is running
 }
@@ -54,22 +56,25 @@ func listen(address string, opts []Option) (*Publisher, error) {
 		return nil, err
 	}
 	p := &Publisher{address: address, options: o, head: firstSeq, horizon: firstSeq}
-	records := max(min(o.memory/2048, 1<<20), 1024, o.history+1, o.depth+1)
-	file, mem, err := shm.NewReadOnlySegment("gomca-topic-log", logSize(1<<bits.Len(uint(records-1))))
+	p.headerFile, p.headerMem, err = shm.NewReadOnlySegment("gomca-topic-header", headerSize)
 	if err != nil {
 		return nil, err
 	}
-	p.logFile, p.log = file, viewLog(mem)
-	p.log.head.Store(firstSeq)
-	p.log.horizon.Store(firstSeq)
-	p.arena = newArena(o.memory, p.log.logHeader, p.announceClosedLocked)
-	if err := p.monitor.open(p.armLocked); err != nil {
-		return nil, errors.Join(err, p.closeLog())
+	p.header = viewHeader(p.headerMem)
+	p.header.head.Store(firstSeq)
+	p.header.horizon.Store(firstSeq)
+	p.arena = newArena(o.memory, p.header, p.announceClosedLocked)
+	err = p.replaceLogLocked(minLogSize)
+	if err == nil {
+		err = p.monitor.open(p.armLocked)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.unmapLocked())
 	}
 	socket, err := unixsock.ListenConfig{Mode: o.mode}.Listen(address)
 	if err != nil {
 		p.monitor.policy.Close()
-		return nil, errors.Join(err, p.closeLog())
+		return nil, errors.Join(err, p.unmapLocked())
 	}
 	p.acceptor = accept.Start(socket, accept.Config[caller]{
 		Handshake: p.greet, Discard: func(c caller) { _ = c.sock.Close() },
@@ -129,7 +134,7 @@ func (p *Publisher) Close() (err error) {
 		err = p.acceptor.Close()
 		p.monitor.mu.Lock()
 		p.closed = true
-		p.log.closed.Store(1)
+		p.header.closed.Store(1)
 		for len(p.members) > 0 {
 			m := p.members[0]
 			m.window = unlimited // no more segments will follow these
@@ -139,10 +144,7 @@ func (p *Publisher) Close() (err error) {
 		if p.idleTimer != nil {
 			p.idleTimer.Stop()
 		}
-		if len(p.loans) == 0 {
-			p.arena.close()
-		}
-		err = errors.Join(err, p.closeLog())
+		err = errors.Join(err, p.unmapLocked())
 		p.monitor.mu.Unlock()
 		p.monitor.wake()
 		p.workers.Wait()
@@ -151,4 +153,10 @@ func (p *Publisher) Close() (err error) {
 	return wrap("close", p.address, err)
 }
 
-func (p *Publisher) closeLog() error { return errors.Join(shm.Unmap(p.log.mem), p.logFile.Close()) }
+// unmapLocked gives up the shared memory. If loans are open, the last of them closes the arena.
+func (p *Publisher) unmapLocked() error {
+	if len(p.loans) == 0 {
+		p.arena.close()
+	}
+	return errors.Join(shm.Unmap(p.headerMem), p.headerFile.Close())
+}

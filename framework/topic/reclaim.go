@@ -50,6 +50,7 @@ type heldMessage struct {
 // reclaimLocked frees the messages that nobody wants. It returns how far the horizon may move if
 // memory is short.
 func (p *Publisher) reclaimLocked() (furthest uint64) {
+	p.peak = max(p.peak, p.recordsInUseLocked())
 	wanted, furthest := latest(p.head, uint64(p.options.history)), p.head
 	for _, m := range p.members {
 		if m.detached {
@@ -71,7 +72,7 @@ func (p *Publisher) advanceLocked(horizon uint64) {
 	p.batch = 0
 	if horizon > from {
 		p.horizon = horizon
-		p.log.horizon.Store(horizon)
+		p.header.horizon.Store(horizon)
 	} else if len(p.held) == 0 {
 		return
 	}
@@ -86,7 +87,7 @@ func (p *Publisher) advanceLocked(horizon uint64) {
 		p.freeUnlessHeldLocked(h)
 	}
 	for seq := from; seq < horizon; seq++ {
-		p.freeUnlessHeldLocked(heldMessage{seq, p.log.record(seq).extent})
+		p.freeUnlessHeldLocked(heldMessage{seq, recordOf(p.log.data, seq).extent})
 	}
 }
 
@@ -104,17 +105,31 @@ func (p *Publisher) freeUnlessHeldLocked(h heldMessage) {
 func (p *Publisher) makeRoomLocked(length int) (e extent, ok bool, err error) {
 	furthest := p.reclaimLocked()
 	for {
-		if p.hasRecordLocked() {
-			e, ok = p.arena.take(length)
-			if !ok {
-				e, ok, err = p.arena.grow(length)
-			}
-		}
+		e, ok, err = p.growLocked(length)
 		if ok || err != nil || p.horizon == furthest {
 			return e, ok, err
 		}
 		p.advanceLocked(min(furthest, p.horizon+1+(p.head-p.horizon)/64))
 	}
+}
+
+// growLocked finds a record and length bytes within the limit on memory, without dropping a message. It
+// doubles a log that is full, and shrinks one that is mostly empty and in the message's way.
+func (p *Publisher) growLocked(length int) (e extent, ok bool, err error) {
+	if size := len(p.log.data); !p.hasRecordLocked() && size <= p.arena.room() {
+		err = p.replaceLogLocked(2 * size)
+	}
+	if !p.hasRecordLocked() {
+		return extent{}, false, err
+	}
+	e, ok = p.arena.take(length)
+	if !ok && length > p.arena.room() {
+		err = p.shrinkLogLocked(p.recordsInUseLocked())
+	}
+	if ok || err != nil {
+		return e, ok, err
+	}
+	return p.arena.grow(length)
 }
 
 // fullErrorLocked names whoever keeps the memory in use.
@@ -162,11 +177,17 @@ func (p *Publisher) trim() {
 		return
 	}
 	p.reclaimLocked()
-	more := p.arena.closeIdle()
+	logIsPinned := p.pinnedLocked(p.log)
+	more := p.arena.closeIdle(p.pinnedLocked)
+	if !logIsPinned {
+		_ = p.shrinkLogLocked(p.peak) // the old log still serves, and the next call tries again
+	}
+	p.peak = 0
 	for _, m := range p.members {
 		p.supplyLocked(m)
 	}
-	if more || len(p.held) > 0 || len(p.loans) > 0 || p.head-p.horizon > uint64(p.options.history) {
+	inUse := p.recordsInUseLocked()
+	if more || len(p.held) > 0 || len(p.loans) > 0 || inUse > p.options.history || logSizeFor(inUse) < len(p.log.data) {
 		p.watchIdleLocked()
 	}
 }

@@ -15,7 +15,7 @@ func TestSharedDescriptorsCannotWrite(t *testing.T) {
 	require.NoError(t, p.Send(t.Context(), []byte("x")))
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
-	for _, file := range []*shm.Segment{p.logFile, p.arena.open[0].file} {
+	for _, file := range []*shm.Segment{p.headerFile, p.log.file, p.arena.open[1].file} {
 		_, mapErr := file.Map(0, file.Size(), true)
 		_, writeErr := unix.Pwrite(file.Fd(), []byte{1}, 0)
 		punchErr := unix.Fallocate(file.Fd(), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, 4096)

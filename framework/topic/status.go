@@ -67,7 +67,7 @@ func (p *Publisher) status() Status {
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
 	p.reviewMembersLocked()
-	status := Status{PID: os.Getpid(), Published: p.head - firstSeq, Memory: p.options.memory, Mapped: p.arena.total}
+	status := Status{PID: os.Getpid(), Published: p.head - firstSeq, Memory: p.options.memory, Mapped: p.arena.total - minLogSize}
 	for _, m := range p.members {
 		if !m.detached {
 			status.Subscribers = append(status.Subscribers, p.infoLocked(m))

@@ -14,8 +14,8 @@ import (
 //	subscriber                        publisher
 //	subscribe (history, depth)  ->
 //	                            <-    welcome (first message, depth), or refusal and its cause
-//	                            <-    one byte, with the log and the control block
-//	      (from here on, the socket is a doorbell that posts data segments)
+//	                            <-    one byte, with the header and the control block
+//	      (from here on, the socket is a doorbell that posts segments)
 //
 //	inspect                     ->
 //	                            <-    status, as JSON, or refusal and its cause
