@@ -54,8 +54,8 @@ func newConn(sock *net.UnixConn) (*Conn, error) {
 	return &Conn{sock: sock, in: gob.NewDecoder(sock), out: gob.NewEncoder(sock)}, nil
 }
 
-// patience bounds the wait for the other end, which may be stopped.
-const patience = 10 * time.Second
+// peerTimeout bounds the wait for the other end, which may be stopped.
+const peerTimeout = 10 * time.Second
 
 // Send writes a message. If that fails, nothing more is sent, but Receive goes on.
 func (c *Conn) Send(m Message) {
@@ -65,7 +65,8 @@ func (c *Conn) Send(m Message) {
 }
 
 func (c *Conn) sendLocked(m Message) {
-	if c.sock.SetWriteDeadline(time.Now().Add(patience)) != nil || c.out.Encode(m) != nil {
+	_ = c.sock.SetWriteDeadline(time.Now().Add(peerTimeout)) // if it fails, so does the write
+	if err := c.out.Encode(m); err != nil {
 		_ = c.sock.CloseWrite()
 	}
 }
@@ -73,7 +74,8 @@ func (c *Conn) sendLocked(m Message) {
 // Post is Send for a short message and a caller that must not wait. If the socket has room, the
 // message has been written on return, and so outlives this process. Otherwise a goroutine sends it.
 func (c *Conn) Post(m Message) {
-	if c.mu.TryLock() {
+	locked := c.mu.TryLock()
+	if locked {
 		defer c.mu.Unlock()
 		if c.hasRoom() {
 			c.sendLocked(m)
@@ -107,7 +109,7 @@ func Dial(ctx context.Context, rank int) (*Conn, Message) {
 	if address == "" || os.Getenv(JobVariable) != os.Getenv("GOMCA_RENDEZVOUS") || os.Getenv("GOMCA_RANK") != strconv.Itoa(rank) {
 		return nil, Message{}
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	sock, err := unixsock.Dial(ctx, address)
 	if err != nil {
@@ -120,7 +122,8 @@ func Dial(ctx context.Context, rank int) (*Conn, Message) {
 	stop := interrupt.ByClosing(ctx, sock)
 	c.Send(Message{Hello: &Hello{Rank: rank, Secret: os.Getenv("GOMCA_SECRET")}})
 	answer, ok := c.Receive()
-	if !stop() || !ok {
+	inTime := stop()
+	if !inTime || !ok {
 		c.Close()
 		return nil, Message{}
 	}

@@ -74,7 +74,7 @@ func listen(path string, o options) (*Listener, error) {
 	if o.required {
 		offer = upgradeAtOnce
 		if len(e.components) == 0 {
-			return nil, errors.Join(errors.New("shared memory is required, but no transport offers it; gomca info says why"), e.aside)
+			return nil, errors.Join(errors.New("shared memory is required, but no transport offers it; gomca info says why"), e.unavailable)
 		}
 	}
 	l := &Listener{endpoint: e, required: o.required, ready: make(chan *Conn, backlog), clients: map[string]*Conn{}}

@@ -51,9 +51,9 @@ func readOptions(opts []Option) (o options) {
 
 // An endpoint is what follows from a set of parameters.
 type endpoint struct {
-	set        *params.Set
-	components []transport.Component // those that can upgrade a socket, best first
-	aside      error                 // why there are none
+	set         *params.Set
+	components  []transport.Component // those that can upgrade a socket, best first
+	unavailable error                 // why there are none
 }
 
 // Making an endpoint costs more than a dial, so that of the default parameters and that of the
@@ -73,9 +73,9 @@ func (o options) endpoint() (*endpoint, error) {
 		return nil, err
 	}
 	e := &endpoint{set: set}
-	e.components, e.aside = transport.Select(set)
-	if e.aside != nil && !errors.Is(e.aside, registry.ErrUnavailable) {
-		return nil, e.aside
+	e.components, e.unavailable = transport.Select(set)
+	if e.unavailable != nil && !errors.Is(e.unavailable, registry.ErrUnavailable) {
+		return nil, e.unavailable
 	}
 	e.components = slices.DeleteFunc(e.components, func(c transport.Component) bool { return !c.Can(transport.Upgrade) })
 	kept.Store(e)

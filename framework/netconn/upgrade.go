@@ -50,7 +50,7 @@ func (e *endpoint) propose(sock *net.UnixConn, secret string) (string, error) {
 	case err != nil:
 		return "", err
 	case kind != kindChoice:
-		return "", errors.Join(fmt.Errorf("the server says: %q", text), e.aside)
+		return "", errors.Join(fmt.Errorf("the server says: %q", text), e.unavailable)
 	case !slices.Contains(e.names(), string(text)):
 		return "", fmt.Errorf("the server chose %q, which we did not offer", text)
 	}
@@ -72,7 +72,7 @@ func (e *endpoint) choose(sock *net.UnixConn, theirs []string) (string, error) {
 	i := slices.IndexFunc(theirs, func(name string) bool { return slices.Contains(ours, name) })
 	if i < 0 {
 		return "", errors.Join(fmt.Errorf("no shared-memory transport in common: the server has [%s] and the client has [%.100s]; gomca info says which can run",
-			strings.Join(ours, ","), strings.Join(theirs, ",")), e.aside)
+			strings.Join(ours, ","), strings.Join(theirs, ",")), e.unavailable)
 	}
 	return theirs[i], nil
 }

@@ -58,29 +58,32 @@ func (c *child) Start(context.Context) error {
 	}
 	c.cmd, c.stdout, c.lifeline, c.exited = cmd, stdout, lifeline, make(chan struct{})
 	go func() {
-		_ = cmd.Wait() // fate reads the outcome
+		_ = cmd.Wait() // exitStatus reads the outcome
 		close(c.exited)
 	}()
 	return nil
 }
 
-func (c *child) exitsWithin(d time.Duration) bool {
+func (c *child) hasExited() bool {
 	select {
 	case <-c.exited:
 		return true
 	default:
-	}
-	select {
-	case <-c.exited:
-		return true
-	case <-time.After(d):
 		return false
 	}
 }
 
-// fate says how the process ended.
-func (c *child) fate() string {
-	if c.cmd == nil || !c.exitsWithin(0) {
+// awaitExit waits for at most exitGrace.
+func (c *child) awaitExit() {
+	select {
+	case <-c.exited:
+	case <-time.After(exitGrace):
+	}
+}
+
+// exitStatus says how the process ended.
+func (c *child) exitStatus() string {
+	if c.cmd == nil || !c.hasExited() {
 		return "no exit status"
 	}
 	return c.cmd.ProcessState.String()
@@ -92,7 +95,7 @@ func (c *child) dismiss() {
 		return
 	}
 	_ = c.lifeline.Close()
-	c.exitsWithin(exitGrace)
+	c.awaitExit()
 	c.kill()
 }
 
@@ -101,7 +104,7 @@ func (c *child) kill() {
 	if c.cmd == nil {
 		return
 	}
-	if !c.exitsWithin(0) { // afterwards the number may be somebody else's
+	if !c.hasExited() { // afterwards the number may be somebody else's
 		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL)
 		_ = c.cmd.Process.Kill() // in case it left its group
 	}

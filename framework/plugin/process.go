@@ -27,7 +27,7 @@ import (
 // maxReply bounds an answer: some eight million entries of Overlaps.
 const maxReply = 256 << 20
 
-// handshake's version numbers the service in package wire. It changes only when
+// pluginHandshake's version numbers the service in package wire. It changes only when
 // an old plugin would misunderstand a new host.
 var pluginHandshake = goplugin.HandshakeConfig{
 	ProtocolVersion:  2,
@@ -68,7 +68,7 @@ type process struct {
 func (o *offer) acquire() (*process, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if p := o.running; p == nil || p.lost.Load() || p.child.exitsWithin(0) {
+	if p := o.running; p == nil || p.lost.Load() || p.child.hasExited() {
 		p, err := o.launch()
 		if err != nil {
 			return nil, o.errorf("%w", err)
@@ -83,7 +83,8 @@ func (o *offer) acquire() (*process, error) {
 func (o *offer) release(p *process) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if p.users--; p.users > 0 {
+	p.users--
+	if p.users > 0 {
 		return
 	}
 	if o.running == p {
@@ -179,7 +180,7 @@ func (p *process) explainStart(err error) error {
 	case unrecognized && printed != "":
 		return fmt.Errorf("it printed %.200q before its handshake; it must leave standard output alone until plugin.Serve", printed)
 	case unrecognized || strings.HasPrefix(first, "plugin exited"):
-		return fmt.Errorf("it ended (%s) without a handshake; its main must print nothing and call plugin.Serve", p.child.fate())
+		return fmt.Errorf("it ended (%s) without a handshake; its main must print nothing and call plugin.Serve", p.child.exitStatus())
 	case strings.HasPrefix(first, "timeout"):
 		return fmt.Errorf("it made no handshake within %v (plugin_timeout), and was killed", p.offer.timeout)
 	case strings.Contains(first, "API version"):
@@ -223,8 +224,9 @@ func call[Request, Reply any](
 	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
 		return reply, o.errorf("it did not answer within %v (plugin_timeout), and was killed", o.timeout)
 	}
-	if p.child.exitsWithin(exitGrace) {
-		return reply, o.errorf("it died (%s)", p.child.fate())
+	p.child.awaitExit()
+	if p.child.hasExited() {
+		return reply, o.errorf("it died (%s)", p.child.exitStatus())
 	}
 	return reply, o.errorf("it broke the protocol, and was killed: %w", err)
 }

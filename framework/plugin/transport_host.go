@@ -76,7 +76,8 @@ func (t *remoteTransport) call(ctx context.Context, op handshake.Kind, text []by
 				err = finish(sock, text)
 			}
 		}
-		if !stop() {
+		inTime := stop()
+		if !inTime {
 			err = ctx.Err()
 		} else if err != nil {
 			_ = sock.Close()

@@ -24,7 +24,7 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 	})
 	pumps.Go(func() {
 		// A failure of the real connection is reported by its Poll, after its frames.
-		out := newPump(ctx, host, forgiving{conn, ctx})
+		out := newPump(ctx, host, droppingConn{conn, ctx})
 		_ = out.run(func() (bool, error) {
 			wanted := host.wanted.Load()
 			if wanted == host.flushed.Load() || out.frames < wanted {
@@ -45,14 +45,14 @@ func relay(ctx context.Context, host *ringConn, conn transport.Conn) {
 	_ = host.Close()
 }
 
-// forgiving drops the frames for a peer that is gone, so that a host that is not
+// A droppingConn drops the frames for a peer that is gone, so that a host that is not
 // reading the news yet does not wait in Flush for ever.
-type forgiving struct {
+type droppingConn struct {
 	transport.Conn
 	relaying context.Context
 }
 
-func (f forgiving) Send(h transport.Header, p []byte) error {
+func (f droppingConn) Send(h transport.Header, p []byte) error {
 	if err := f.Conn.Send(h, p); !errors.Is(err, transport.ErrGone) {
 		return err
 	}
@@ -76,16 +76,16 @@ func newPump(ctx context.Context, from, to transport.Conn) *pump {
 }
 
 // run returns when either connection fails, or when the context has ended and
-// the next step would have to wait. Chore, if not nil, is called before sleeping
-// for want of a frame.
-func (p *pump) run(chore func() (did bool, err error)) error {
+// the next step would have to wait. BeforeSleep, if not nil, is called when
+// there is no frame, and prevents the sleep if it did something.
+func (p *pump) run(beforeSleep func() (did bool, err error)) error {
 	for {
 		h, payload, ok, err := p.from.Poll()
 		if err != nil {
 			return err
 		}
 		if !ok {
-			if err := p.pause(p.from, transport.Readable, chore); err != nil {
+			if err := p.pause(p.from, transport.Readable, beforeSleep); err != nil {
 				return err
 			}
 			continue
@@ -95,20 +95,21 @@ func (p *pump) run(chore func() (did bool, err error)) error {
 				break
 			}
 		}
-		if p.from.Release(); err != nil {
+		p.from.Release()
+		if err != nil {
 			return err
 		}
 		p.frames++
 	}
 }
 
-func (p *pump) pause(conn transport.Conn, e transport.Events, chore func() (bool, error)) error {
+func (p *pump) pause(conn transport.Conn, e transport.Events, beforeSleep func() (bool, error)) error {
 	if err := p.ctx.Err(); err != nil {
 		return err
 	}
 	ready := conn.Arm(e, p.wake)
-	if chore != nil {
-		if did, err := chore(); did || err != nil {
+	if beforeSleep != nil {
+		if did, err := beforeSleep(); did || err != nil {
 			return err
 		}
 	}

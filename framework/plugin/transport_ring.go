@@ -114,14 +114,17 @@ func (c *ringConn) Flush(ctx context.Context) error {
 			return nil
 		case gone:
 			return c.explain(transport.ErrGone)
-		case !woken.Await(ctx.Done()):
+		}
+		notified := woken.Await(ctx.Done())
+		if !notified {
 			return ctx.Err()
 		}
 	}
 }
 
 func (c *ringConn) Close() error {
-	if !c.Shutdown() {
+	first := c.Shutdown()
+	if !first {
 		return nil
 	}
 	return errors.Join(c.Bell.Close(), shm.Unmap(c.mem))

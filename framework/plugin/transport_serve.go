@@ -46,9 +46,10 @@ func (s *transportServer) handle(sock *net.UnixConn) {
 	}
 	_ = sock.SetReadDeadline(time.Now().Add(localTimeout))
 	op, addr, err := relayProtocol.Read(sock, maxWireText)
-	if err != nil || sock.SetReadDeadline(time.Time{}) != nil {
+	if err != nil {
 		return
 	}
+	_ = sock.SetReadDeadline(time.Time{})
 	switch op {
 	case opOpen:
 		_, _ = sock.Write(encodeWire(replyOK, s.transport.Addr()))

@@ -58,13 +58,14 @@ func NewWatcher(in, out syscall.Conn, hooks WatcherHooks) (*Watcher, error) {
 	w := &Watcher{hooks: hooks}
 	// Each looks at the descriptor before it sleeps, so nothing is missed. They fail only once it is closed.
 	hasInput := func(fd uintptr) bool { return unixsock.Ready(int(fd), unix.POLLIN) }
-	hasRoom := func(fd uintptr) bool { return w.drained() && unixsock.Ready(int(fd), unix.POLLOUT) }
+	hasRoom := func(fd uintptr) bool { return w.drain() && unixsock.Ready(int(fd), unix.POLLOUT) }
 	w.readable.await = func() { _ = rawIn.Read(hasInput) }
 	w.writable.await = func() { _ = rawOut.Write(hasRoom) }
 	return w, nil
 }
 
-func (w *Watcher) drained() bool { return w.hooks.Drain == nil || w.hooks.Drain() }
+// drain calls the hook, and reports whether nothing is left to write.
+func (w *Watcher) drain() bool { return w.hooks.Drain == nil || w.hooks.Drain() }
 
 // Arm implements [Conn.Arm].
 func (w *Watcher) Arm(e Events, wake func()) (ready bool) {
@@ -88,7 +89,11 @@ func (w *Watcher) Finish() { w.start(&w.writable) }
 
 // Flush implements [Conn.Flush] where the kernel delivers whatever it has taken: it waits for Drain.
 func (w *Watcher) Flush(ctx context.Context) error {
-	for !w.closed && !w.drained() {
+	for !w.closed {
+		done := w.drain()
+		if done {
+			break
+		}
 		woken := make(chan struct{})
 		w.Arm(Writable, func() { close(woken) })
 		select {

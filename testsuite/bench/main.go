@@ -16,6 +16,7 @@
 //	crowd        with other ranks, many posted receives or many goroutines, beside without
 //	collectives  collective calls on two ranks beside Open MPI's
 //	access       Put, Get and FetchAdd beside Open MPI and a copy, and handing over a frame by Attach
+//	values       a small struct through package value, beside as many plain bytes
 //	rpc          a unary call through package rpc beside stock gRPC on a Unix socket
 //	netconn      a client and a server beside the same two over a Unix socket
 //	topics       a publisher and its subscribers beside iceoryx, ZeroMQ and Unix sockets

@@ -94,7 +94,8 @@ func conditionCases(sizes []int) (cases []benchCase) {
 	for _, s := range []setting{"", cancellable, unbound} {
 		for _, size := range sizes {
 			c := pingPong(size)
-			if c.setting = s; s == "" {
+			c.setting = s
+			if s == "" {
 				c.Name, c.Workload.Op = c.Name+"/p99", protocol.Tail
 			} else {
 				c.Name += "/" + string(s)

@@ -59,7 +59,8 @@ Name a transport, pool, cache or singlecopy component to measure with that one.`
 		if err != nil {
 			return err
 		}
-		if report.Component = strings.Join(componentArgs(args), " "); report.Busy() {
+		report.Component = strings.Join(componentArgs(args), " ")
+		if report.Busy() {
 			fmt.Fprintln(cmd.ErrOrStderr(), "gomca: warning: the ranks often had to wait for a processor, so these figures are too slow; run bench on an idle machine with two cores")
 		}
 		if *asJSON {

@@ -78,9 +78,5 @@ func reportFailure(w io.Writer, err error) int {
 	if text := strings.TrimSpace(strings.TrimPrefix(err.Error(), "gomca: ")); text != "" {
 		fmt.Fprintln(w, "gomca:", text)
 	}
-	var coded interface{ ExitCode() int }
-	if errors.As(err, &coded) && coded.ExitCode() > 0 {
-		return coded.ExitCode()
-	}
-	return 1
+	return launch.ExitCode(err)
 }

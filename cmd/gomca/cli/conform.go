@@ -40,7 +40,8 @@ The exit status is 0 if no case failed, 1 if any did, and 2 if none could run.`,
 		if err != nil {
 			return conform.NotRun(err)
 		}
-		if args = componentArgs(args); len(args) > 2 {
+		args = componentArgs(args)
+		if len(args) > 2 {
 			return conform.NotRun(fmt.Errorf("conform takes one FRAMEWORK/NAME, such as transport/self, but got %q", args))
 		}
 		request.Component = strings.Join(args, "/")

@@ -57,7 +57,8 @@ func (f *hostFlags) resolve(set *params.Set) (*launch.Hosts, error) {
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || name == "" || strings.ContainsAny(name, "/@") {
 		return nil, fmt.Errorf("--hosts needs --rendezvous with host 0's name and a port, as in node1:7000 or [fd00::1]:7000, and has %q", h.Rendezvous)
 	}
-	if h.Secret = textParam(set, "secret"); h.Secret == "" {
+	h.Secret = textParam(set, "secret")
+	if h.Secret == "" {
 		return nil, errors.New("--hosts needs the parameter secret; give every launcher the same long, random GOMCA_SECRET")
 	}
 	return &h, nil
@@ -68,7 +69,8 @@ func (f *hostFlags) hostRank() (int, error) {
 	if !f.flags.Changed("host-rank") && f.hosts.Count > 1 {
 		text = ""
 		for _, source = range hostRankVariables {
-			if text = os.Getenv(source); text != "" {
+			text = os.Getenv(source)
+			if text != "" {
 				break
 			}
 		}

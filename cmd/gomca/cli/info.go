@@ -39,7 +39,8 @@ The exit status is 1 if a setting would stop a program from starting.`,
 		if err != nil {
 			return err
 		}
-		if args = componentArgs(args); len(args) > 2 {
+		args = componentArgs(args)
+		if len(args) > 2 {
 			return fmt.Errorf("info takes at most a framework and a component, but got %q", args)
 		}
 		set, err := params.Load(mca.Options()...)

@@ -87,7 +87,9 @@ func (e *endpoint) Dial(ctx context.Context, addr []byte) (transport.Conn, error
 func (e *endpoint) pair(sock *net.TCPConn) {
 	stop := context.AfterFunc(e.ctx, func() { _ = sock.Close() })
 	var l label
-	if _, err := io.ReadFull(sock, l[:]); !stop() || err != nil {
+	_, err := io.ReadFull(sock, l[:])
+	inTime := stop()
+	if !inTime || err != nil {
 		_ = sock.Close()
 		return
 	}
@@ -95,7 +97,8 @@ func (e *endpoint) pair(sock *net.TCPConn) {
 	other[len(l)-1] ^= 1
 	e.mu.Lock()
 	partner := e.waiting[other]
-	if delete(e.waiting, other); partner == nil {
+	delete(e.waiting, other)
+	if partner == nil {
 		e.waiting[l] = sock
 	}
 	e.mu.Unlock()

@@ -43,7 +43,11 @@ var shared struct {
 func leaveNetworkPoller(sock *net.TCPConn) (*quietSocket, bool) {
 	s := &quietSocket{ready: make(chan struct{}, 1), closing: make(chan struct{})}
 	raw, err := sock.SyscallConn()
-	if err != nil || raw.Control(func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }) != nil || err != nil {
+	var dupErr error
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	}
+	if err != nil || dupErr != nil {
 		return nil, false
 	}
 	if err := s.join(); err != nil {

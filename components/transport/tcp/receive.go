@@ -25,7 +25,7 @@ type receiver struct {
 	needed  int // until then, the bytes that will tell
 
 	peeked  int   // bytes that have been copied out, and are still in the socket
-	dry     bool  // the last read emptied the socket
+	emptied bool  // the last read emptied the socket
 	readErr error // final, once the buffered frames are gone
 }
 
@@ -38,7 +38,8 @@ func (c *conn) begin() bool {
 			c.start, c.readErr = c.end, err
 			return false
 		}
-		if c.trailer = 0; c.left <= shortFrame {
+		c.trailer = 0
+		if c.left <= shortFrame {
 			c.trailer, c.needed = 1, headSize+c.left+1
 		}
 		if c.end-c.start < c.needed {
@@ -53,6 +54,7 @@ func (c *conn) begin() bool {
 	return c.begun
 }
 
+// whole begins the oldest frame if it can, and reports whether all of that is in the buffer.
 func (c *conn) whole() bool { return c.begin() && c.end-c.start >= c.left }
 
 // buffered reports whether Poll has an answer without reading.
@@ -64,7 +66,7 @@ func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 	c.discardPeeked()
 	// In the middle of a frame, asking by poll leaves the socket's lock to the
 	// kernel, which needs it to deliver the rest.
-	if c.readErr != nil || (c.begun || c.start < c.end) && c.dry && !netsock.Ready(c.in.fd, unix.POLLIN) {
+	if c.readErr != nil || (c.begun || c.start < c.end) && c.emptied && !netsock.Ready(c.in.fd, unix.POLLIN) {
 		return 0, false
 	}
 	buffer := c.buf[c.end:min(len(c.buf), c.end+most)]
@@ -75,7 +77,7 @@ func (c *conn) read(direct []byte, most int) (n int, ok bool) {
 	} else {
 		n, err = readTwo(c.in.fd, direct, buffer)
 	}
-	c.dry = n < len(direct)+len(buffer)
+	c.emptied = n < len(direct)+len(buffer)
 	switch {
 	case n > 0:
 		c.end += max(0, n-len(direct))
@@ -106,7 +108,8 @@ func (c *conn) makeRoom(n int) {
 	if c.start == c.end {
 		c.start, c.end = 0, 0
 	}
-	if n += headSize; c.start+n <= len(c.buf) {
+	n += headSize
+	if c.start+n <= len(c.buf) {
 		return
 	}
 	unread := c.buf[c.start:c.end]
@@ -118,11 +121,13 @@ func (c *conn) makeRoom(n int) {
 
 func (c *conn) Poll() (transport.Header, []byte, bool, error) {
 	for !c.closed {
-		if c.whole() {
+		whole := c.whole()
+		if whole {
 			return c.header, c.buf[c.start : c.start+c.left : c.start+c.left], true, nil
 		}
 		// Not too far ahead: what follows may be for Fill.
-		if !c.readMore(bufferSize) {
+		more := c.readMore(bufferSize)
+		if !more {
 			break
 		}
 	}
@@ -161,7 +166,8 @@ func (c *conn) Fill(h transport.Header, dst []byte) (n int, idle bool) {
 		if !ok {
 			return n, c.readErr == nil
 		}
-		if n, c.left = n+got, c.left-got; got > 0 && c.left == 0 {
+		n, c.left = n+got, c.left-got
+		if got > 0 && c.left == 0 {
 			c.Release()
 		}
 	}

@@ -31,6 +31,9 @@ type sender struct {
 	writeErr error
 }
 
+// Send first writes the rest of a frame that the socket took only in part. If that was a short frame, its
+// Send returned ErrFull and its trailer is still to come. When this call repeats that frame, a valid trailer
+// completes it. Otherwise a void one cancels it, and the new frame follows.
 func (c *conn) Send(h transport.Header, p []byte) error {
 	switch {
 	case c.closed:
@@ -40,7 +43,8 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.finishFrame() {
+	finished := c.finishFrame()
+	if !finished {
 		return transport.ErrFull
 	}
 	if c.writeErr != nil {
@@ -55,7 +59,8 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 		if _, err := c.write(trailer, nil, nil); err != nil {
 			return err
 		}
-		if c.pending = false; same {
+		c.pending = false
+		if same {
 			return nil
 		}
 	}

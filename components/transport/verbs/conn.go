@@ -3,9 +3,9 @@
 package verbs
 
 // A frame is copied into the next send buffer and costs one credit. The receiver
-// lends it from the receive buffer, posts that again on Release, and then owes
-// the credit. Debts ride on frames going the other way; once half of all credits
-// are owed, a note returns them.
+// lends it from the receive buffer, and posts that again on Release, which frees
+// the credit. Freed credits go back with the next frame the other way; once half
+// of all credits are waiting for that, an empty send, called a note, returns them.
 //
 // Whoever holds mu empties the completion queue. While somebody sleeps the queue
 // is armed, and the goroutine that watches its channel does so.
@@ -59,11 +59,11 @@ type conn struct {
 	drained bool       // Poll has reported it
 	closed  bool
 
-	credits, owed  int
-	sending, notes int // frames and notes that the peer's device has not acknowledged
-	nextSend       int
-	arrived        []arrival // a ring of count frames, from first
-	first, count   int
+	credits, freedCredits int
+	sending, notes        int // frames and notes that the peer's device has not acknowledged
+	nextSend              int
+	arrived               []arrival // a ring of count frames, from first
+	first, count          int
 
 	copying   bool // an RDMA is under way
 	outcome   status
@@ -87,7 +87,8 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.writable() {
-		if c.progress(); !c.writable() {
+		c.progress()
+		if !c.writable() {
 			return transport.ErrFull
 		}
 	}
@@ -98,11 +99,11 @@ func (c *conn) Send(h transport.Header, p []byte) error {
 	binary.LittleEndian.PutUint64(buf, h.A)
 	binary.LittleEndian.PutUint64(buf[8:], h.B)
 	copy(buf[headerSize:], p)
-	if err := c.frames.send(idFrame, buf, c.lkey, uint32(c.owed)); err != nil {
+	if err := c.frames.send(idFrame, buf, c.lkey, uint32(c.freedCredits)); err != nil {
 		c.fail(err)
 		return c.ended
 	}
-	c.nextSend, c.owed = (c.nextSend+1)%c.slots, 0
+	c.nextSend, c.freedCredits = (c.nextSend+1)%c.slots, 0
 	c.credits--
 	c.sending++
 	return nil
@@ -133,9 +134,10 @@ func (c *conn) Release() {
 	c.repost(c.arrived[c.first].slot)
 	c.first = (c.first + 1) % c.slots
 	c.count--
-	if c.owed++; c.indebted() {
+	c.freedCredits++
+	if c.noteIsDue() {
 		c.progress()
-		c.keepWatch()
+		c.requestEvent()
 	}
 }
 
@@ -149,7 +151,7 @@ func (c *conn) Arm(e transport.Events, wake func()) (ready bool) {
 	if write {
 		c.onWritable = wake
 	}
-	c.keepWatch()
+	c.requestEvent()
 	return read && c.readable() || write && c.writable()
 }
 
@@ -174,7 +176,7 @@ func (c *conn) onEvent() {
 	defer c.mu.Unlock()
 	c.notifying = false
 	c.progress()
-	c.keepWatch()
+	c.requestEvent()
 }
 
 func (c *conn) end(cause error) {
@@ -185,9 +187,9 @@ func (c *conn) end(cause error) {
 
 // The rest runs under mu.
 
-func (c *conn) readable() bool { return c.count > 0 || c.ended != nil }
-func (c *conn) writable() bool { return c.credits > 0 && c.sending < c.slots || c.ended != nil }
-func (c *conn) indebted() bool { return 2*c.owed >= c.slots && c.ended == nil }
+func (c *conn) readable() bool  { return c.count > 0 || c.ended != nil }
+func (c *conn) writable() bool  { return c.credits > 0 && c.sending < c.slots || c.ended != nil }
+func (c *conn) noteIsDue() bool { return 2*c.freedCredits >= c.slots && c.ended == nil }
 
 // fail keeps the first cause, if there is one, and tells the peer.
 func (c *conn) fail(cause error) {
@@ -205,12 +207,12 @@ func (c *conn) repost(slot int) {
 }
 
 func (c *conn) sendNote() {
-	c.fail(c.frames.send(idNote, nil, 0, uint32(c.owed)))
-	c.owed = 0
+	c.fail(c.frames.send(idNote, nil, 0, uint32(c.freedCredits)))
+	c.freedCredits = 0
 	c.notes++
 }
 
-// progress handles what has completed, pays debts and wakes whom that concerns.
+// progress handles what has completed, returns credits and wakes whom that concerns.
 func (c *conn) progress() {
 	if c.closed {
 		return
@@ -220,7 +222,7 @@ func (c *conn) progress() {
 		changed = true
 		c.complete(done)
 	}))
-	if c.indebted() && c.notes < maxNotes {
+	if c.noteIsDue() && c.notes < maxNotes {
 		c.sendNote()
 	}
 	c.wake(changed)
@@ -263,10 +265,10 @@ func (c *conn) wake(changed bool) {
 	fire(&c.onChange, changed)
 }
 
-// keepWatch asks for an event if anything depends on the next completion. One
+// requestEvent asks for an event if anything depends on the next completion. One
 // that came before the request raises none, so it then looks again.
-func (c *conn) keepWatch() {
-	if !c.notifying && c.ended == nil && (c.onReadable != nil || c.onWritable != nil || c.onChange != nil || c.indebted()) {
+func (c *conn) requestEvent() {
+	if !c.notifying && c.ended == nil && (c.onReadable != nil || c.onWritable != nil || c.onChange != nil || c.noteIsDue()) {
 		c.notifying = true
 		c.fail(c.cq.notify())
 		c.progress()
@@ -279,7 +281,8 @@ const spins = 256
 // await returns once done holds or cannot come to. It lets go of mu to sleep.
 func (c *conn) await(ctx context.Context, done func() bool) error {
 	for i := 0; ; i++ {
-		switch c.progress(); {
+		c.progress()
+		switch {
 		case done():
 			return nil
 		case c.ended != nil:
@@ -291,7 +294,7 @@ func (c *conn) await(ctx context.Context, done func() bool) error {
 		}
 		changed := make(chan struct{})
 		c.onChange = func() { close(changed) }
-		c.keepWatch()
+		c.requestEvent()
 		c.mu.Unlock()
 		select {
 		case <-changed:

@@ -118,7 +118,8 @@ func findPort(r *ibv.Registrar, set *params.Set) (best port, reasons error) {
 		}
 		p.global = p.ethernet || gid >= 0 || a.flags&C.IBV_QPF_GRH_REQUIRED != 0
 		err := errors.Join(p.chooseGID(gid, min(int(a.gid_tbl_len), 256)), p.choosePartition(verbsdecl.PartitionKey.Get(set), int(a.pkey_tbl_len)))
-		if reasons = errors.Join(reasons, err); err == nil && (best.pd == nil || p.speed > best.speed) {
+		reasons = errors.Join(reasons, err)
+		if err == nil && (best.pd == nil || p.speed > best.speed) {
 			best = p
 		}
 	}

@@ -83,7 +83,11 @@ func (c *conn) openQueues() (hello, error) {
 func (c *conn) withRoom(steps ...func() error) error {
 	for _, create := range steps {
 		err := create()
-		for (errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM)) && c.pool.Evict() {
+		for errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EPERM) {
+			evicted := c.pool.Evict()
+			if !evicted {
+				break
+			}
 			err = create()
 		}
 		if err != nil {

@@ -41,7 +41,8 @@ type adapter struct {
 }
 
 func (a *adapter) release() error {
-	if a.refs.Add(-1) > 0 {
+	left := a.refs.Add(-1)
+	if left > 0 {
 		return nil
 	}
 	return errors.Join(a.pool.Close(), a.registrar.Close())

@@ -15,9 +15,9 @@ import (
 	"github.com/gomca/gomca/framework/monitor"
 )
 
-// connectPatience bounds one attempt to reach rank 0 over a network. The
+// connectTimeout bounds one attempt to reach rank 0 over a network. The
 // kernel's own retries grow too far apart to notice a host that comes up late.
-const connectPatience = 5 * time.Second
+const connectTimeout = 5 * time.Second
 
 // isHostPort reports whether a rendezvous is a network address. A socket file
 // whose name looks like one is written with a slash, as in ./name:1.
@@ -88,7 +88,7 @@ func bindAddress(hostPort string) string {
 // dial makes one attempt to connect to a rendezvous.
 func dial(ctx context.Context, address string) (net.Conn, error) {
 	if isHostPort(address) {
-		dialer := net.Dialer{Timeout: connectPatience}
+		dialer := net.Dialer{Timeout: connectTimeout}
 		return dialer.DialContext(ctx, "tcp", address)
 	}
 	c, err := unixsock.Dial(ctx, address)

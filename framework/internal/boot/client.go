@@ -65,7 +65,8 @@ func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err er
 	if err = checkUser(c); err == nil {
 		secret, err = prove(c, s)
 	}
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -115,7 +116,7 @@ func (c *client) allgather(ctx context.Context, entry []byte) ([][]byte, error) 
 			return
 		}
 		// Only rank 0 knows who is missing.
-		_ = c.conn.SetDeadline(time.Now().Add(lastWords))
+		_ = c.conn.SetDeadline(time.Now().Add(explainTimeout))
 		_ = protocol.Write(c.conn, kindExpired, nil)
 	})()
 

@@ -17,13 +17,13 @@ import (
 const (
 	// maxCallers bounds the connections that have not proved the secret. When
 	// all places are taken, the oldest caller loses its place once it has had
-	// minPatience. A real rank to which that happens dials again.
-	maxCallers  = 128
-	minPatience = 250 * time.Millisecond
-	maxPatience = 10 * time.Second
+	// callerGrace. A real rank to which that happens dials again.
+	maxCallers    = 128
+	callerGrace   = 250 * time.Millisecond
+	callerTimeout = 10 * time.Second
 
-	// acceptPatience is how long Accept may keep failing before the start does.
-	acceptPatience = 2 * time.Second
+	// acceptTimeout is how long Accept may keep failing before the start does.
+	acceptTimeout = 2 * time.Second
 )
 
 // A listener is where rank 0 lets in those who prove the secret.
@@ -61,7 +61,7 @@ func openListener(ctx context.Context, s settings) (*listener, error) {
 	l.lastCaller.Store(new(time.Now()))
 	l.acceptor = accept.Start(socket, accept.Config[arrival]{
 		Handshake: l.challenge, Discard: l.turnAway, Failed: l.failed,
-		Timeout: maxPatience, Limit: maxCallers, Grace: minPatience, Backlog: MaxRanks + 2*maxCallers,
+		Timeout: callerTimeout, Limit: maxCallers, Grace: callerGrace, Backlog: MaxRanks + 2*maxCallers,
 	})
 	return l, nil
 }
@@ -69,7 +69,7 @@ func openListener(ctx context.Context, s settings) (*listener, error) {
 // failed gives the start up unless dropping callers, who may be what holds the
 // descriptors, has let one in lately.
 func (l *listener) failed(err error) (handled bool) {
-	if time.Since(*l.lastCaller.Load()) > acceptPatience && len(l.broken) == 0 {
+	if time.Since(*l.lastCaller.Load()) > acceptTimeout && len(l.broken) == 0 {
 		l.broken <- fmt.Errorf("%s cannot accept: %w; it needs a descriptor for each %s, so raise RLIMIT_NOFILE (ulimit -n)", l.terms.Name(0), err, l.terms.Noun)
 	}
 	return false

@@ -20,8 +20,8 @@ import (
 const (
 	// pmiRounds is the number of allgathers in a start.
 	pmiRounds = 2
-	// finalizePatience is how long the launcher may take to let a rank go.
-	finalizePatience = 10 * time.Second
+	// finalizeTimeout is how long the launcher may take to let a rank go.
+	finalizeTimeout = 10 * time.Second
 
 	secretKey = "gomca-secret"
 )
@@ -45,7 +45,8 @@ type pmiGroup struct {
 }
 
 func joinPMI(ctx context.Context, s settings) (g group, secret []byte, err error) {
-	if pmiTaken.Swap(true) {
+	taken := pmiTaken.Swap(true)
+	if taken {
 		return nil, nil, errors.New("this process has already used PMI, and a launcher allows that once; keep the first Comm, or, to call Init again, " + setRendezvous)
 	}
 	return openPMI(ctx, s)
@@ -100,7 +101,7 @@ func (p *pmiGroup) shareSecret(ctx context.Context) ([]byte, error) {
 		}
 	}
 	if err := p.conn.barrier(ctx); errors.Is(err, context.DeadlineExceeded) {
-		return nil, p.rollCall(ctx)
+		return nil, p.explainAbsence(ctx)
 	} else if err != nil {
 		return nil, err
 	}
@@ -116,16 +117,16 @@ func (p *pmiGroup) beaconName(rank int) string {
 	return fmt.Sprintf("@gomca-pmi-%x-%d", job[:8], rank)
 }
 
-// rollCall explains why the first barrier did not end. PMI does not say who is
+// explainAbsence explains why the first barrier did not end. PMI does not say who is
 // missing, and shows nothing that was put until all have come, so only ranks on
 // this host can be named, by their beacons.
-func (p *pmiGroup) rollCall(ctx context.Context) error {
+func (p *pmiGroup) explainAbsence(ctx context.Context) error {
 	const remedy = "; check that every rank calls Init, or raise init_timeout"
 	unknown := timeoutError(fmt.Sprintf("not all %d ranks arrived in time, and PMI does not tell which (with rendezvous and secret set, rank 0 does)%s", p.size, remedy))
 	if p.neighbours == nil {
 		return unknown
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), explainTimeout)
 	defer cancel()
 	absent := slices.DeleteFunc(slices.Clone(p.neighbours), func(rank int) bool {
 		c, err := unixsock.Dial(ctx, p.beaconName(rank))
@@ -175,7 +176,7 @@ func (p *pmiGroup) close() error {
 	if p.conn.broken {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), finalizePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), finalizeTimeout)
 	defer cancel()
 	if err := p.conn.finalize(ctx); err != nil {
 		return err
@@ -186,10 +187,10 @@ func (p *pmiGroup) close() error {
 // withdraw enters the barrier that the others are heading for, which would
 // otherwise hold them until their time is up, and tells them that we are gone.
 func (p *pmiGroup) withdraw() {
-	ctx, cancel := context.WithTimeout(context.Background(), lastWords)
+	ctx, cancel := context.WithTimeout(context.Background(), explainTimeout)
 	defer cancel()
 	p.round++
-	if p.conn.putText(ctx, p.key(p.rank), goneText) == nil {
+	if err := p.conn.putText(ctx, p.key(p.rank), goneText); err == nil {
 		_ = p.conn.barrier(ctx)
 	}
 }

@@ -85,7 +85,8 @@ func (c *pmiConn) greet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.store = name["kvsname"]; c.store == "" || len(c.store) > maxPMIName {
+	c.store = name["kvsname"]
+	if c.store == "" || len(c.store) > maxPMIName {
 		return fmt.Errorf("%w: the store's name has %d bytes, not 1 to %d", errPMI, len(c.store), maxPMIName)
 	}
 	// vallen_max counts C's terminator.
@@ -105,8 +106,9 @@ func (c *pmiConn) call(ctx context.Context, command, arguments, want string) (ma
 		line, err = c.replies.ReadSlice('\n')
 	}
 	fields := parsePMIReply(string(line))
+	inTime := stop()
 	switch rc := fields["rc"]; {
-	case !stop():
+	case !inTime:
 		err = ctx.Err()
 	case errors.Is(err, bufio.ErrBufferFull):
 		err = fmt.Errorf("%w: a reply of over %d bytes", errPMI, maxPMIReply)

@@ -14,9 +14,9 @@ import (
 	"github.com/gomca/gomca/framework/monitor"
 )
 
-// lastWords bounds the time that either end spends on learning or telling why
+// explainTimeout bounds the time that either end spends on learning or telling why
 // a start failed.
-const lastWords = time.Second
+const explainTimeout = time.Second
 
 // A server is rank 0's end of the rendezvous. A goroutine per rank turns
 // frames into events, and allgather does the rest.
@@ -76,7 +76,7 @@ func (s *server) allgather(ctx context.Context, entry []byte) ([][]byte, error) 
 
 // tell gives every rank that has arrived the reason why the start failed.
 func (s *server) tell(failure error) {
-	grace, cancel := context.WithTimeout(context.Background(), lastWords)
+	grace, cancel := context.WithTimeout(context.Background(), explainTimeout)
 	defer cancel()
 	s.broadcast(grace, protocol.Encode(kindFailure, encodeFailure(failure)))
 }
@@ -178,7 +178,7 @@ func (s *server) broadcast(ctx context.Context, b []byte) (stuck []int) {
 	for rank, c := range s.conns {
 		if c != nil {
 			wg.Go(func() {
-				defer interrupt.With(ctx, func() { _ = c.SetWriteDeadline(time.Now().Add(lastWords)) })()
+				defer interrupt.With(ctx, func() { _ = c.SetWriteDeadline(time.Now().Add(explainTimeout)) })()
 				_, errs[rank] = c.Write(b)
 			})
 		}

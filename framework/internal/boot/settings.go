@@ -51,6 +51,11 @@ type settings struct {
 	pmi             *pmiSettings // not nil: the ranks meet through it, and address is empty
 }
 
+// readSettings finds the process's place. Parameters give it if they are set, and otherwise the variables of the
+// innermost launcher do. Processes inherit both kinds of variable, which makes two exceptions:
+//
+//   - If a rank has run a launcher, that one's ranks ignore the GOMCA_ variables of the outer job.
+//   - If an ancestor has claimed the place that the variables describe, this process is a job by itself.
 func readSettings(set *params.Set, env environment) (settings, error) {
 	s := settings{
 		rank:    rankParam.Get(set),
@@ -79,7 +84,8 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 	inner := depth(env, l.marks()...) < depth(env, own...) || claimed(env, own) && !claimed(env, l.marks())
 	if found && inner && s.fromEnvironment && env(monitor.Variable)+env(claimVariable) != "" {
 		// A rank of an outer job has run the launcher. Where that job meets is not ours.
-		if given, s.fromEnvironment = false, false; inherited(rendezvousParam) && depth(env, "GOMCA_RENDEZVOUS") >= depth(env, own...) {
+		given, s.fromEnvironment = false, false
+		if inherited(rendezvousParam) && depth(env, "GOMCA_RENDEZVOUS") >= depth(env, own...) {
 			s.address = ""
 		}
 	}
@@ -96,7 +102,8 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		}
 		s.claim = fmt.Sprint(os.Getpid(), " ", digestOf(env, own), " ", digestOf(env, l.marks()))
 	}
-	if s.launcher = launcherPID(env, marks...); !found || given {
+	s.launcher = launcherPID(env, marks...)
+	if !found || given {
 		return s, s.checkParams(set)
 	}
 	if conflict != nil {

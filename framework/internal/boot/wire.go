@@ -90,7 +90,8 @@ func decodeTable(b []byte, size int) ([][]byte, error) {
 			return nil, fmt.Errorf("%w: the table ends before rank %d", errProtocol, rank)
 		}
 		n := le.Uint32(b)
-		if b = b[4:]; n > MaxEntry || int(n) > len(b) {
+		b = b[4:]
+		if n > MaxEntry || int(n) > len(b) {
 			return nil, fmt.Errorf("%w: rank %d has an entry of %d bytes", errProtocol, rank, n)
 		}
 		entries[rank], b = b[:n:n], b[n:]

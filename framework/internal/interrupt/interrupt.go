@@ -17,7 +17,8 @@ func With(ctx context.Context, f func()) (stop func() bool) {
 		f()
 	})
 	return sync.OnceValue(func() bool {
-		if prevent() {
+		prevented := prevent()
+		if prevented {
 			return true
 		}
 		<-done

@@ -58,7 +58,8 @@ func (n Network) prefixes(multiHost bool) ([]address, error) {
 		}
 	}
 	if len(chosen) == 0 && (!multiHost || len(n.Include)+len(n.Exclude) == 0) {
-		if chosen = loopback; len(chosen) == 0 {
+		chosen = loopback
+		if len(chosen) == 0 {
 			return nil, registry.Unavailable("no network interface is up")
 		}
 	}

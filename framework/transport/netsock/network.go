@@ -198,7 +198,8 @@ func (t *network) Dial(ctx context.Context, addr []byte) (transport.Conn, error)
 		select {
 		case <-next:
 		case o := <-outcomes:
-			switch running--; {
+			running--
+			switch {
 			case o.err != nil:
 				failures = append(failures, o.err)
 			case winner != nil:

@@ -73,7 +73,8 @@ func (k *caller) path() string {
 
 // handOver is a library's dialer. It works once, so a connection that is not kept alive fails the run.
 func (k *caller) handOver() (net.Conn, error) {
-	if k.handed.Swap(true) {
+	again := k.handed.Swap(true)
+	if again {
 		return nil, errors.New("the connection was not kept alive")
 	}
 	return k.conn, nil

@@ -59,7 +59,7 @@ func serveEach(step func(conn net.Conn, block []byte) error) func(net.Listener) 
 			go func() {
 				defer conn.Close()
 				var size uint32
-				if binary.Read(conn, binary.LittleEndian, &size) != nil || size > protocol.MaxBytes {
+				if err := binary.Read(conn, binary.LittleEndian, &size); err != nil || size > protocol.MaxBytes {
 					return
 				}
 				block := make([]byte, size)

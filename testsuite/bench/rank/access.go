@@ -147,7 +147,8 @@ func (r *runner) accessTrial(ctx context.Context, c protocol.Command) (trial, er
 	default:
 		access = func() error { return remote.Get(ctx, 0, buf) }
 	}
-	if t.refresh = func() { fill(buf, c.Seed, r.rank, 0) }; c.Op == protocol.Get {
+	t.refresh = func() { fill(buf, c.Seed, r.rank, 0) }
+	if c.Op == protocol.Get {
 		t.refresh = func() { fill(frame, c.Seed, r.peer, 0) }
 		t.check = func() error { return r.check(c) }
 	}

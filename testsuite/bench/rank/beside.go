@@ -3,6 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -41,7 +45,8 @@ func (r *runner) besideTrial(ctx context.Context, c protocol.Command) (trial, er
 				err = r.comm.Send(ctx, r.peer, tagData, ball)
 			}
 			status, recvErr := r.comm.Recv(ctx, r.peer, tagData, ball)
-			if ball, err = ball[:status.Size], errors.Join(err, recvErr); r.rank == 1 && err == nil {
+			ball, err = ball[:status.Size], errors.Join(err, recvErr)
+			if r.rank == 1 && err == nil {
 				err = r.comm.Send(ctx, r.peer, tagData, ball)
 			}
 		}
@@ -52,4 +57,40 @@ func (r *runner) besideTrial(ctx context.Context, c protocol.Command) (trial, er
 	}
 	median := func() time.Duration { return slices.Sorted(slices.Values(laps))[len(laps)/2] }
 	return trial{run: run, lap: median, close: socket.close}, nil
+}
+
+// A relay writes to the next rank and reads from the one before, on Unix sockets.
+type relay struct {
+	pass, take func(buf []byte) error
+	close      func() error
+}
+
+func (r *runner) socketRelay(ctx context.Context) (relay, error) {
+	listener, err := net.Listen("unix", fmt.Sprintf("%s.%d", os.Getenv(protocol.SocketEnv), r.rank))
+	if err != nil {
+		return relay{}, err
+	}
+	defer listener.Close()
+	if err := r.meet(ctx); err != nil {
+		return relay{}, err
+	}
+	out, err := net.Dial("unix", fmt.Sprintf("%s.%d", os.Getenv(protocol.SocketEnv), r.peer))
+	if err != nil {
+		return relay{}, err
+	}
+	in, err := listener.Accept()
+	if err != nil {
+		return relay{}, errors.Join(err, out.Close())
+	}
+	return relay{
+		pass: func(buf []byte) error {
+			_, err := out.Write(buf)
+			return err
+		},
+		take: func(buf []byte) error {
+			_, err := io.ReadFull(in, buf)
+			return err
+		},
+		close: func() error { return errors.Join(in.Close(), out.Close()) },
+	}, nil
 }

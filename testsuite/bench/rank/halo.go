@@ -43,7 +43,8 @@ func (r *runner) haloTrial(ctx context.Context, c protocol.Command) (trial, erro
 		refresh: func() {
 			for i := range cells {
 				value, halo := want(i)
-				if cells[i] = value; halo {
+				cells[i] = value
+				if halo {
 					cells[i] = -1
 				}
 			}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/gomca/gomca/framework/comm"
@@ -93,4 +95,38 @@ func smooth(cells []float64) float64 {
 		cells[i] = last
 	}
 	return last
+}
+
+// before returns the rank that is so many places before this one in the ring.
+func (r *runner) before(places int) int { return (r.rank + r.comm.Size() - places) % r.comm.Size() }
+
+// neighboursTrial has all of an iteration's requests in flight at once.
+func (r *runner) neighboursTrial(ctx context.Context, c protocol.Command) (trial, error) {
+	send, recv := make([]byte, c.Size), make([]byte, c.Window*stride(c.Size))
+	requests := make([]comm.Request, 0, 2*c.Window)
+	return trial{
+		run: func(iters int) (err error) {
+			for i := 0; i < iters && err == nil; i++ {
+				requests = requests[:0]
+				for n := range c.Window {
+					requests = append(requests,
+						r.comm.Irecv(ctx, r.before(n+1), tagData, slot(recv, c.Size, n)),
+						r.comm.Isend(ctx, (r.rank+n+1)%r.comm.Size(), tagData, send))
+				}
+				err = comm.WaitAll(requests...)
+			}
+			return err
+		},
+		refresh: func() { fill(send, c.Seed+uint32(r.rank), 0, 0) },
+		check: func() error {
+			want := make([]byte, c.Size)
+			for n := range c.Window {
+				fill(want, c.Seed+uint32(r.before(n+1)), 0, 0)
+				if !bytes.Equal(want, slot(recv, c.Size, n)) {
+					return fmt.Errorf("the message from rank %d arrived with wrong bytes", r.before(n+1))
+				}
+			}
+			return nil
+		},
+	}, nil
 }

@@ -150,7 +150,8 @@ func (f *fixture) visit(count int) error {
 		if err := p.Deregister(r); err != nil {
 			return err
 		}
-		if i++; i == len(buffers) {
+		i++
+		if i == len(buffers) {
 			i = 0
 		}
 	}

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -88,19 +87,17 @@ type player struct {
 
 // follow runs rank 0's orders until the last.
 func (p *player) follow(ctx context.Context) error {
-	buf, delayed := make([]byte, binary.Size(order{})), runDelay()
+	orders, delayed := make([]order, 1), runDelay()
 	for {
-		if _, err := p.comm.Recv(ctx, 0, tagOrder, buf); err != nil {
-			return err
-		}
-		var o order
-		if _, err := binary.Decode(buf, binary.LittleEndian, &o); err != nil || o.Iters == 0 {
+		_, _, err := comm.Recv(ctx, p.comm, 0, tagOrder, orders)
+		o := orders[0]
+		if err != nil || o.Iters == 0 {
 			return err
 		}
 		if o.Size == 0 {
 			before := delayed
 			delayed = runDelay()
-			if err := p.comm.Send(ctx, 0, tagOrder, binary.LittleEndian.AppendUint64(nil, uint64(max(0, delayed-before)))); err != nil {
+			if err := comm.Send(ctx, p.comm, 0, tagOrder, []time.Duration{max(0, delayed-before)}); err != nil {
 				return err
 			}
 			continue
@@ -130,11 +127,7 @@ func (p *player) lead(ctx context.Context, out io.Writer, budget time.Duration) 
 }
 
 func (p *player) send(ctx context.Context, o order) error {
-	buf, err := binary.Append(nil, binary.LittleEndian, o)
-	if err != nil {
-		return err
-	}
-	return p.comm.Send(ctx, 1, tagOrder, buf)
+	return comm.Send(ctx, p.comm, 1, tagOrder, []order{o})
 }
 
 // A series is the rounds of one loop on one lane.
@@ -196,14 +189,14 @@ func (p *player) measure(ctx context.Context, size int, share time.Duration) (Re
 		}
 	}
 
-	theirs := make([]byte, 8)
+	theirs := make([]time.Duration, 1)
 	if err := p.send(ctx, order{Iters: 1}); err != nil {
 		return Result{}, err
 	}
-	if _, err := p.comm.Recv(ctx, 1, tagOrder, theirs); err != nil {
+	if _, _, err := comm.Recv(ctx, p.comm, 1, tagOrder, theirs); err != nil {
 		return Result{}, err
 	}
-	result.Delay = float64(max(runDelay()-delayed, time.Duration(binary.LittleEndian.Uint64(theirs)))) / float64(time.Since(start))
+	result.Delay = float64(max(runDelay()-delayed, theirs[0])) / float64(time.Since(start))
 
 	figures := func(lane int) Figures {
 		pingPong, stream := all[2*lane], all[2*lane+1]
@@ -233,7 +226,8 @@ func runDelay() (delay time.Duration) {
 	for _, path := range threads {
 		text, _ := os.ReadFile(path)
 		var ran, waited time.Duration
-		if _, _ = fmt.Sscan(string(text), &ran, &waited); ran > longest {
+		_, _ = fmt.Sscan(string(text), &ran, &waited)
+		if ran > longest {
 			longest, delay = ran, waited
 		}
 	}

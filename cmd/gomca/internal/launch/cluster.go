@@ -155,7 +155,7 @@ func (cl *cluster) open() {
 			defer l.close()
 			for range l.wake {
 				for _, n := range l.take() {
-					if value.Send(ctx, cl.comm, host, tagNote, n.shifted(cl.offset)) != nil {
+					if err := value.Send(ctx, cl.comm, host, tagNote, n.shifted(cl.offset)); err != nil {
 						return // the receiver reports the loss
 					}
 				}

@@ -44,17 +44,17 @@ type interruption struct{ error }
 
 func (e interruption) Unwrap() []error { return []error{e.error, ErrInterrupted} }
 
-// diedOfIt reports whether a job's result is that of SIGINT, or of the SIGKILL that follows.
-func diedOfIt(err error) bool {
-	return exitCode(err) == 128+int(syscall.SIGINT) || exitCode(err) == 128+int(syscall.SIGKILL)
+// endedByInterrupt reports whether a job's result is that of SIGINT, or of the SIGKILL that follows.
+func endedByInterrupt(err error) bool {
+	return ExitCode(err) == 128+int(syscall.SIGINT) || ExitCode(err) == 128+int(syscall.SIGKILL)
 }
 
-// exitCode returns the status that an error asks for, or 1.
-func exitCode(err error) int {
+// ExitCode returns the status that an error asks for, or 1.
+func ExitCode(err error) int {
 	if coded, ok := errors.AsType[interface {
 		error
 		ExitCode() int
-	}](err); ok {
+	}](err); ok && coded.ExitCode() > 0 {
 		return coded.ExitCode()
 	}
 	return 1
@@ -73,7 +73,7 @@ func faultOf(err error) *fault {
 	if err == nil {
 		return nil
 	}
-	return &fault{err.Error(), exitCode(err)}
+	return &fault{err.Error(), ExitCode(err)}
 }
 
 func onHost(host int, err error) error {

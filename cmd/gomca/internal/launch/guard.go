@@ -36,7 +36,11 @@ func startGuard(ranks int, dir string) *guard {
 	cmd := exec.Command("/bin/sh", "-c", guardScript, "gomca-guard", strconv.Itoa(ranks), dir)
 	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of signals for our group
-	if table, err := cmd.StdinPipe(); err == nil && cmd.Start() == nil {
+	table, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err == nil {
 		g.cmd, g.table = cmd, table
 	}
 	return g

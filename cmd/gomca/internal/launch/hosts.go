@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,13 +12,6 @@ import (
 // if they had happened here. The launchers may hear of them in different orders, so each waits for
 // host 0's verdict, which comes when all ranks have finished. Only if host 0 is gone does a launcher
 // report the first cause as it has seen it.
-
-// A receipt says which launcher got a signal, and when.
-type receipt struct {
-	signal syscall.Signal
-	host   int
-	at     time.Time
-}
 
 // joinHosts meets the other launchers. Unready is why this one cannot start its ranks, if it cannot.
 func (j *job) joinHosts(ctx context.Context, unready error) (err error) {

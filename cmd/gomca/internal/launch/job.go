@@ -12,16 +12,14 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
 	// settleTime is how long after a failure the ranks are left alone, to say what they have seen.
 	settleTime = 50 * time.Millisecond
-	// leaverTime is that time for a rank that has left the job. It may be the cause, with deferred
+	// exitTime is that time for a rank that has left the job. It may be the cause, with deferred
 	// calls to finish before its panic is printed.
-	leaverTime = 5 * time.Second
+	exitTime = 5 * time.Second
 	// echoTime is how long after a request to stop another is taken for its copy. A signal for our
 	// process group may follow one for our process, as timeout(1) sends them.
 	echoTime = 500 * time.Millisecond
@@ -71,7 +69,12 @@ type job struct {
 	cancelled   bool                       // the context has ended
 	abandoned   bool                       // output is stuck, and the sinks must not be touched
 
-	settle, leavers, kill, abandon, loan <-chan time.Time
+	// Timers, each nil until it is set.
+	settle   <-chan time.Time // settleTime after the first failure
+	exitWait <-chan time.Time // exitTime after that
+	kill     <-chan time.Time // the end of the grace
+	abandon  <-chan time.Time // outputGrace after SIGKILL
+	loan     <-chan time.Time // the end of the terminal's loan
 }
 
 // A failure is that of a rank, or the loss of a host with all its ranks.
@@ -144,8 +147,8 @@ func (j *job) supervise(ctx context.Context) error {
 				j.killAll()
 			}
 		case <-j.settle:
-			j.terminateStayers()
-		case <-j.leavers:
+			j.terminateMembers()
+		case <-j.exitWait:
 			j.terminate()
 		case <-j.loan:
 			j.terminal.reclaim()
@@ -218,16 +221,17 @@ func (j *job) abort(err error) {
 	j.terminate()
 }
 
-// terminateStayers spares the ranks that have left the job, and sets no deadline while there are any.
-func (j *job) terminateStayers() {
+// terminateMembers asks the ranks that are still in the job to stop. One that has left it but has not
+// exited yet may be the cause of the failure, so it gets exitTime first, and SIGKILL waits for that too.
+func (j *job) terminateMembers() {
 	for rank := range j.groups {
 		if _, left := j.watcher.lost(rank); !left {
 			j.askToStop(rank, syscall.SIGTERM)
-		} else if j.leavers == nil && !slices.ContainsFunc(j.failures, func(f failure) bool { return f.ranks.First == rank }) {
-			j.leavers = time.After(leaverTime)
+		} else if j.exitWait == nil && !slices.ContainsFunc(j.failures, func(f failure) bool { return f.ranks.First == rank }) {
+			j.exitWait = time.After(exitTime)
 		}
 	}
-	if j.leavers == nil {
+	if j.exitWait == nil {
 		j.terminate()
 	}
 }
@@ -252,81 +256,8 @@ func (j *job) end(grace time.Duration) {
 	if j.cfg.Grace != nil {
 		grace = *j.cfg.Grace
 	}
-	if j.ending, j.settle, j.leavers = true, nil, nil; j.kill == nil {
+	j.ending, j.settle, j.exitWait = true, nil, nil
+	if j.kill == nil {
 		j.kill = time.After(grace)
-	}
-}
-
-func asksToStop(sig syscall.Signal) bool {
-	return sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGQUIT
-}
-
-// forward handles a signal that this launcher has got. Job control concerns this host alone. A
-// request to stop kills only if it is the second to the same launcher, since a scheduler sends one
-// to each.
-func (j *job) forward(sig syscall.Signal) {
-	switch sig {
-	case syscall.SIGTSTP:
-		j.terminal.reclaim()
-		j.signal(sig)
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) // Go cannot restore SIGTSTP's own effect
-		return
-	case syscall.SIGCONT:
-		j.signal(sig)
-		return
-	}
-	now := time.Now()
-	j.cluster.send(note{At: now, Signal: unix.SignalName(sig)})
-	j.deliver(receipt{sig, j.host, now})
-	if !asksToStop(sig) {
-		return
-	}
-	j.interrupted = j.interrupted || sig == syscall.SIGINT
-	j.ownRequest = cmp.Or(j.ownRequest, now)
-	if j.killed || now.Sub(j.ownRequest) > echoTime {
-		j.cluster.send(note{Kill: true})
-		j.killAll()
-	}
-}
-
-// deliver passes a signal that any launcher has got to our ranks. One that several launchers get
-// at about the same time is passed on once.
-func (j *job) deliver(r receipt) {
-	if !asksToStop(r.signal) {
-		if last, ok := j.delivered[r.signal]; !ok || last.host == r.host || r.at.Sub(last.at).Abs() > echoTime {
-			j.delivered[r.signal] = r
-			j.signal(r.signal)
-		}
-		return
-	}
-	if !j.aborted() && (j.stopRequest == nil || r.at.Before(j.stopRequest.at)) {
-		j.stopRequest = &r
-	}
-	if j.signalled.IsZero() {
-		j.signalled = time.Now()
-		for rank := range j.groups {
-			j.askToStop(rank, r.signal)
-		}
-		j.end(signalGrace)
-	}
-}
-
-func (j *job) killAll() {
-	j.killed = true
-	j.signal(syscall.SIGKILL)
-	if (!j.signalled.IsZero() || j.cancelled) && j.abandon == nil {
-		j.abandon = time.After(outputGrace)
-	}
-}
-
-func (j *job) signal(sig syscall.Signal) {
-	for rank := range j.groups {
-		j.signalRank(rank, sig)
-	}
-}
-
-func (j *job) signalRank(rank int, sig syscall.Signal) {
-	if j.guard.watches(rank) {
-		_ = syscall.Kill(-j.groups[rank], sig)
 	}
 }

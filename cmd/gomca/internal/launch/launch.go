@@ -153,7 +153,7 @@ func (j *job) run(ctx context.Context) error {
 	}
 	err = j.conclude(<-done)
 	stopDumping()
-	if j.interrupted && diedOfIt(err) {
+	if j.interrupted && endedByInterrupt(err) {
 		err = interruption{err}
 	}
 	report, traceErr := j.watcher.finish()

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/term"
 )
 
 // lingerTime is how long a rank's descendants may keep its output open, as
@@ -88,7 +86,8 @@ func (j *job) follow(rank, pid int, pipes []*os.File) {
 
 	end := j.await(rank, pid)
 	at := time.Now()
-	if j.watcher.noteExit(rank, end.how()); end.ExitCode() != 0 {
+	j.watcher.noteExit(rank, end.how())
+	if end.ExitCode() != 0 {
 		j.events <- event{rank: rank, exit: end, at: at}
 	}
 
@@ -128,12 +127,4 @@ func closeAll(files []*os.File) {
 	for _, f := range files {
 		_ = f.Close()
 	}
-}
-
-// isTerminal avoids f.Fd, which may change the file's blocking mode.
-func isTerminal(f *os.File) (yes bool) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { yes = term.IsTerminal(int(fd)) })
-	}
-	return yes
 }

@@ -34,9 +34,10 @@ func (t *terminal) foreground() int {
 	return int(int32(group))
 }
 
-// lend reports whether the job is in the foreground.
+// lend gives the terminal to a group, and reports whether it could: only the foreground job can.
 func (t *terminal) lend(group int) bool {
-	if t.reclaim(); t.foreground() != unix.Getpgrp() {
+	t.reclaim()
+	if t.foreground() != unix.Getpgrp() {
 		return false
 	}
 	t.borrower = group
@@ -64,7 +65,8 @@ func (t *terminal) close() {
 
 // rankNeedsTerminal handles a rank that the terminal has stopped.
 func (j *job) rankNeedsTerminal(rank int, sig syscall.Signal) {
-	if !j.terminal.lend(j.groups[rank]) {
+	lent := j.terminal.lend(j.groups[rank])
+	if !lent {
 		j.signal(syscall.SIGTSTP)
 		_ = syscall.Kill(0, sig)
 		return

@@ -85,7 +85,8 @@ func join(flags *pflag.FlagSet, args []string, interspersed bool) ([]string, err
 		if arg == "--" || !interspersed && (arg == "-" || !strings.HasPrefix(arg, "-")) {
 			break
 		}
-		if args = args[1:]; (arg == "-np" || arg == "--np") && flags.ShorthandLookup("n") != nil {
+		args = args[1:]
+		if (arg == "-np" || arg == "--np") && flags.ShorthandLookup("n") != nil {
 			arg = "-n"
 		}
 		setting, attached := strings.CutPrefix(arg, "--mca=")

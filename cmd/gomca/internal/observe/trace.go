@@ -20,6 +20,7 @@ type Trace struct {
 	file   *os.File
 	out    *bufio.Writer
 	start  int64
+	limit  int   // EventsPerRank
 	counts []int // by rank
 }
 
@@ -56,7 +57,7 @@ func CreateTrace(path string, size int) (*Trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Trace{file: file, out: bufio.NewWriterSize(file, 1<<16), start: time.Now().UnixNano(), counts: make([]int, size)}
+	t := &Trace{file: file, out: bufio.NewWriterSize(file, 1<<16), start: time.Now().UnixNano(), limit: EventsPerRank(size), counts: make([]int, size)}
 	separator := "["
 	for rank := range size {
 		traceEvent[nameArgs]{
@@ -73,15 +74,12 @@ func CreateTrace(path string, size int) (*Trace, error) {
 func processOf(rank int) int      { return rank + 1 }
 func threadOf(rank, lane int) int { return lane<<13 + processOf(rank) }
 
-// PerRank is how many of each rank's calls the trace holds.
-func (t *Trace) PerRank() int { return EventsPerRank(len(t.counts)) }
-
-// EventsPerRank is PerRank for a job of size ranks.
+// EventsPerRank is how many of each rank's calls the trace of a job of size ranks holds.
 func EventsPerRank(size int) int { return maxEvents / size }
 
 // Add writes some of a rank's calls. Unfinished says that they never returned.
 func (t *Trace) Add(rank int, events []monitor.Event, unfinished bool) {
-	for _, e := range events[:min(len(events), t.PerRank()-t.counts[rank])] {
+	for _, e := range events[:min(len(events), t.limit-t.counts[rank])] {
 		if unfinished {
 			e.Name += " (unfinished)"
 		}
@@ -102,12 +100,12 @@ func (t *Trace) Add(rank int, events []monitor.Event, unfinished bool) {
 func (t *Trace) Close() (notice string, err error) {
 	var full []int
 	for rank, count := range t.counts {
-		if count == t.PerRank() {
+		if count == t.limit {
 			full = append(full, rank)
 		}
 	}
 	if len(full) > 0 {
-		notice = fmt.Sprintf("gomca run: the trace holds only the first %d calls of %s\n", t.PerRank(), monitor.Ranks(full))
+		notice = fmt.Sprintf("gomca run: the trace holds only the first %d calls of %s\n", t.limit, monitor.Ranks(full))
 	}
 	_, _ = t.out.WriteString("]\n")
 	return notice, errors.Join(t.out.Flush(), t.file.Close())

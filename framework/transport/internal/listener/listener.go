@@ -90,7 +90,8 @@ func (l *Listener[S, C]) call(ctx context.Context, sock S, addr []byte) (conn C,
 	if err == nil {
 		conn, err = l.Setup(sock, true)
 	}
-	if !stop() {
+	inTime := stop()
+	if !inTime {
 		if err == nil {
 			_ = conn.Close()
 		}

@@ -21,9 +21,9 @@ import (
 // may have no file to open.
 type spare struct {
 	listener  syscall.RawConn
-	held      atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under trading
+	held      atomic.Pointer[os.File] // nil if another goroutine took the descriptor; set under swapLock
 	regaining atomic.Bool
-	closed    bool // guarded by trading
+	closed    bool // guarded by swapLock
 }
 
 func newSpare(listener syscall.Conn) (*spare, error) {
@@ -37,15 +37,15 @@ func newSpare(listener syscall.Conn) (*spare, error) {
 
 func idleSocket() (int, error) { return unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0) }
 
-// trading keeps a dial from taking a spare's number while that is free. The dial
+// swapLock keeps a dial from taking a spare's number while that is free. The dial
 // could succeed, and then wait for a peer that waits in our backlog for ever.
-var trading sync.RWMutex
+var swapLock sync.RWMutex
 
 // DialTCP is [net.Dialer.DialTCP] with a socket that was no listener's spare. A local
 // dial needs no such care: it needs more descriptors, and so fails.
 func DialTCP(ctx context.Context, dialer net.Dialer, to netip.AddrPort) (*net.TCPConn, error) {
-	trading.RLock()
-	opened := sync.OnceFunc(trading.RUnlock)
+	swapLock.RLock()
+	opened := sync.OnceFunc(swapLock.RUnlock)
 	defer opened()
 	dialer.Control = func(string, string, syscall.RawConn) error {
 		opened()
@@ -54,10 +54,10 @@ func DialTCP(ctx context.Context, dialer net.Dialer, to netip.AddrPort) (*net.TC
 	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
 }
 
-// hold trades the descriptor for the one that open makes.
+// hold closes the descriptor, and keeps in its place the one that open makes.
 func (s *spare) hold(open func() (int, error)) error {
-	trading.Lock()
-	defer trading.Unlock()
+	swapLock.Lock()
+	defer swapLock.Unlock()
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	if s.closed {
@@ -75,21 +75,29 @@ func (s *spare) hold(open func() (int, error)) error {
 // regain replaces a descriptor that was lost. Whoever took it may soon give it back, so if there
 // is none it tries again, at growing intervals.
 func (s *spare) regain() {
-	if s.held.Load() == nil && s.regaining.CompareAndSwap(false, true) {
+	if s.held.Load() != nil {
+		return
+	}
+	already := s.regaining.Swap(true)
+	if !already {
 		s.regainWithin(time.Millisecond)
 	}
 }
 
 func (s *spare) regainWithin(pause time.Duration) {
-	if s.held.Load() != nil || s.hold(idleSocket) == nil {
+	var err error
+	if s.held.Load() == nil {
+		err = s.hold(idleSocket)
+	}
+	if err == nil {
 		s.regaining.Store(false)
 	} else {
 		time.AfterFunc(pause, func() { s.regainWithin(min(2*pause, time.Second)) })
 	}
 }
 
-// dialerPatience is how many milliseconds refuse waits for a dialer.
-const dialerPatience = 50
+// dialerTimeout is how many milliseconds refuse waits for a dialer.
+const dialerTimeout = 50
 
 // refuse handles a failure to accept for want of descriptors: it tells the first dialer
 // in the backlog so. That dialer's socket stays as the spare, since if it were closed
@@ -100,8 +108,9 @@ func (s *spare) refuse(cause error) (handled bool) {
 	}
 	_ = s.listener.Control(func(listener uintptr) {
 		// Accept fails so even with nobody there, and descriptors may have come free since.
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, dialerPatience)
-		if handled = ready <= 0 || descriptorFree(); handled {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}, dialerTimeout)
+		handled = ready <= 0 || descriptorFree()
+		if handled {
 			return
 		}
 		handled = s.hold(func() (int, error) {
@@ -119,8 +128,8 @@ func (s *spare) refuse(cause error) (handled bool) {
 
 // descriptorFree reports whether a socket can be opened without a spare's number.
 func descriptorFree() bool {
-	trading.RLock()
-	defer trading.RUnlock()
+	swapLock.RLock()
+	defer swapLock.RUnlock()
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, err := idleSocket()
@@ -131,8 +140,8 @@ func descriptorFree() bool {
 var NoDescriptors = secret.Refusal(Protocol, "it is out of file descriptors (raise its RLIMIT_NOFILE, ulimit -n)")
 
 func (s *spare) close() {
-	trading.Lock()
-	defer trading.Unlock()
+	swapLock.Lock()
+	defer swapLock.Unlock()
 	s.closed = true
 	s.release()
 }

@@ -15,8 +15,8 @@ func TestNoDialOpensASocketWhileASpareIsFree(t *testing.T) {
 	var s spare
 	defer s.close()
 	require.NoError(t, s.hold(func() (int, error) {
-		if trading.TryRLock() {
-			trading.RUnlock()
+		if swapLock.TryRLock() {
+			swapLock.RUnlock()
 			t.Error("a dial could take the spare's number")
 		}
 		return idleSocket()

@@ -67,7 +67,7 @@ func newWatcher(cfg Config, cl *cluster, size int, secret string) (w *watcher, e
 		if w.trace, err = observe.CreateTrace(cfg.Trace, size); err != nil {
 			return nil, fmt.Errorf("--trace: %w", err)
 		}
-		w.watch.MaxEvents = w.trace.PerRank()
+		w.watch.MaxEvents = observe.EventsPerRank(size)
 	}
 	return w, nil
 }
