@@ -33,7 +33,7 @@ func parseYAML(path, text string) ([]entry, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return w.entries, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, yamlError(path, text, err)
 		}
 		for _, root := range doc.Content {
 			if isNull(root) {
@@ -44,6 +44,22 @@ func parseYAML(path, text string) ([]entry, error) {
 			}
 		}
 	}
+}
+
+// yamlSlip matches a line that is indented with a tab, or is the fence of a block of Markdown.
+var yamlSlip = regexp.MustCompile("(?m)^ *(?:(\t)[ \t]*[^\\s#]|```)")
+
+// yamlError names the line and the cause of two common slips, for which the decoder names neither.
+func yamlError(path, text string, err error) error {
+	slip := yamlSlip.FindStringSubmatchIndex(text)
+	if slip == nil || !strings.Contains(err.Error(), "cannot start any token") {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	at := fileOrigin(path, 1+strings.Count(text[:slip[0]], "\n"))
+	if isTab := slip[2] >= 0; isTab {
+		return fmt.Errorf("%s: YAML is indented with spaces, not tabs", at)
+	}
+	return fmt.Errorf("%s: ``` belongs to Markdown, not to YAML; remove those lines", at)
 }
 
 type yamlWalk struct {
