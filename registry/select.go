@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +17,7 @@ const importAll = `import _ "github.com/gomca/gomca/components/all"`
 // run here, by falling priority and then by name. The list's own order plays
 // no part. It first validates set; see [Validate].
 //
-// Unless the framework is optional, the result is never empty: then the error gives each component's reason, and
+// Unless the framework is optional, an empty result is an error, which gives each component's reason and
 // matches [ErrUnavailable]. It is also an error for the list to include a
 // component that is missing, broken or written for another interface version.
 func (f *Framework[T]) Select(set *params.Set) ([]Component[T], error) {
@@ -73,6 +74,37 @@ func (f *Framework[T]) Candidates(set *params.Set, name string) ([]Component[T],
 		return nil, err
 	}
 	return []Component[T]{c}, nil
+}
+
+// OpenFirst calls open with each of the framework's [Framework.Candidates], and returns the first
+// result. An error that matches [ErrUnavailable] passes the choice to the next component, and any other
+// ends it. If all step aside, the error has each one's reason. Open is never given a nil set.
+func OpenFirst[T, R any](f *Framework[T], set *params.Set, name string, open func(*params.Set, Component[T]) (R, error)) (R, error) {
+	var none R
+	set, err := params.Resolve(set)
+	if err != nil {
+		return none, err
+	}
+	candidates, err := f.Candidates(set, name)
+	if err != nil {
+		return none, err
+	}
+	if len(candidates) == 0 {
+		return none, Unavailable("no %s component can be used", f.spec.Name)
+	}
+	var reasons []error
+	for _, c := range candidates {
+		opened, err := open(set, c)
+		if err == nil {
+			return opened, nil
+		}
+		err = fmt.Errorf("%s %s: %w", f.spec.Name, c.Name, err)
+		if !errors.Is(err, ErrUnavailable) {
+			return none, err
+		}
+		reasons = append(reasons, err)
+	}
+	return none, errors.Join(reasons...)
 }
 
 // Narrowed reports whether the framework's list names the components to use.

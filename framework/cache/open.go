@@ -39,33 +39,16 @@ func Lookup(set *params.Set, name string) (Component, error) { return framework.
 // Given "", it takes the component of highest priority that the parameter cache
 // allows and that can run here. A nil set means [params.Load].
 func Open(set *params.Set, name string) (*Cache, error) {
-	set, err := params.Resolve(set)
-	if err != nil {
-		return nil, err
-	}
-	components, err := framework.Candidates(set, name)
-	if err != nil {
-		return nil, err
-	}
-	reasons := []error{errors.New("cache: no component can be used: check the parameter cache, " +
-		`and import _ "github.com/gomca/gomca/components/all"`)}
-	for _, component := range components {
-		c, err := open(set, component)
-		if !errors.Is(err, registry.ErrUnavailable) {
-			return c, err
-		}
-		reasons = append(reasons, err)
-	}
-	return nil, errors.Join(reasons...)
+	return registry.OpenFirst(framework, set, name, open)
 }
 
 func open(set *params.Set, component Component) (*Cache, error) {
 	driver, err := component.New(set)
 	if err != nil {
-		return nil, fmt.Errorf("cache %s: %w", component.Name, err)
+		return nil, err
 	}
 	if driver == nil {
-		return nil, fmt.Errorf("cache %s: its constructor returned neither a driver nor an error", component.Name)
+		return nil, errors.New("its constructor returned neither a driver nor an error")
 	}
 	return &Cache{name: component.Name, driver: driver}, nil
 }

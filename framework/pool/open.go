@@ -85,27 +85,9 @@ func Open(set *params.Set, opts ...Option) (*Pool, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	set, err := params.Resolve(set)
-	if err != nil {
-		return nil, err
-	}
-	candidates, err := framework.Candidates(set, o.component)
-	if err != nil {
-		return nil, err
-	}
-	var reasons []error
-	for _, c := range candidates {
-		p, err := open(c, Config{Params: set, Registrar: o.registrar, Watched: o.watched})
-		if err == nil {
-			return p, nil
-		}
-		err = fmt.Errorf("pool %s: %w", c.Name, err)
-		if !errors.Is(err, registry.ErrUnavailable) {
-			return nil, err
-		}
-		reasons = append(reasons, err)
-	}
-	return nil, errors.Join(reasons...)
+	return registry.OpenFirst(framework, set, o.component, func(set *params.Set, c Component) (*Pool, error) {
+		return open(c, Config{Params: set, Registrar: o.registrar, Watched: o.watched})
+	})
 }
 
 func open(c Component, config Config) (*Pool, error) {

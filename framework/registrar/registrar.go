@@ -11,8 +11,6 @@
 package registrar
 
 import (
-	"errors"
-	"fmt"
 	"io"
 
 	"github.com/gomca/gomca/framework/pool"
@@ -40,21 +38,9 @@ func Register(c Component) { framework.Register(c) }
 // Open makes a registrar with the named component. Given "", it takes the one of highest
 // priority that the parameter registrar allows and that can run here.
 func Open(set *params.Set, name string) (pool.Registrar, error) {
-	set, err := params.Resolve(set)
-	if err != nil {
-		return nil, err
-	}
-	components, err := framework.Candidates(set, name)
-	for _, c := range components {
-		r, openErr := c.New(set)
-		if openErr == nil {
-			return r, nil
-		}
-		if err = errors.Join(err, fmt.Errorf("registrar %s: %w", c.Name, openErr)); !errors.Is(openErr, registry.ErrUnavailable) {
-			break
-		}
-	}
-	return nil, err
+	return registry.OpenFirst(framework, set, name, func(set *params.Set, c Component) (pool.Registrar, error) {
+		return c.New(set)
+	})
 }
 
 // Close closes a registrar from Open.
