@@ -85,7 +85,8 @@ func parseConf(path, text string) ([]entry, error) {
 				commentFrom, line = i+1, line[2:]
 			}
 			_, rest, closed := strings.Cut(line, "*/")
-			if line = strings.TrimSpace(rest); closed {
+			line = strings.TrimSpace(rest)
+			if closed {
 				commentFrom = 0
 			}
 		}
@@ -101,7 +102,8 @@ func parseConf(path, text string) ([]entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if entries = append(entries, found...); len(entries) > maxSettings {
+		entries = append(entries, found...)
+		if len(entries) > maxSettings {
 			return nil, tooManySettings(at)
 		}
 	}
@@ -139,7 +141,8 @@ func confValue(raw string) (string, error) {
 		if !closed {
 			return "", errors.New("has no closing quote")
 		}
-		if rest = strings.TrimSpace(rest); rest != "" && rest[0] != '#' {
+		rest = strings.TrimSpace(rest)
+		if rest != "" && rest[0] != '#' {
 			return "", errors.New("goes on after its closing quote; put one pair of quotes around all of it")
 		}
 		return value, nil

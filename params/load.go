@@ -160,7 +160,8 @@ func gather(opts []Option) (*Set, error) {
 	if path := os.Getenv(configVariable); r.file != "" {
 		l.loadFile(r.file)
 	} else if path != "" && !r.isolated && l.err == nil {
-		if l.loadFile(path); l.err != nil {
+		l.loadFile(path)
+		if l.err != nil {
 			l.err = fmt.Errorf("%s: %w", configVariable, l.err)
 		}
 	}
@@ -168,7 +169,8 @@ func gather(opts []Option) (*Set, error) {
 	if !r.isolated {
 		l.loadEnvironment()
 	}
-	if l.loadEntries(slices.Concat(r.flags, r.code)); l.err != nil {
+	l.loadEntries(slices.Concat(r.flags, r.code))
+	if l.err != nil {
 		return nil, l.err
 	}
 	s := &Set{entries: map[string]entry{}, isolated: r.isolated}

@@ -188,7 +188,8 @@ func parseDuration(text string) (time.Duration, bool) {
 func parseList(text string) ([]string, bool) {
 	var items []string
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

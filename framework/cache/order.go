@@ -21,7 +21,8 @@ func (x *startIndex[V]) bucket(start uint64) **Item[V] {
 }
 
 func (x *startIndex[V]) insert(it *Item[V]) {
-	if x.count++; 2*x.count > len(x.buckets) {
+	x.count++
+	if 2*x.count > len(x.buckets) {
 		old := x.buckets
 		x.buckets, x.shift = make([]*Item[V], 2*len(old)), x.shift-1
 		for _, other := range old {

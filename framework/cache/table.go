@@ -95,8 +95,8 @@ func NewTable[V any](name string, limits Limits, openIndex func() (*Cache, error
 	return &Table[V]{Stats: Stats{Name: name}, limits: limits, starts: newStartIndex[V](), openIndex: openIndex}
 }
 
-// Likeliest returns the published item, if any, that Find would try first. It may well cover r,
-// and the compiler inlines this call.
+// Likeliest returns the published item that Find would try first, or nil. The caller must check that
+// it covers r. Unlike Find, this call is short enough to be inlined.
 func (t *Table[V]) Likeliest(r Range) *Item[V] { return *t.starts.bucket(r.Start) }
 
 // Find returns a published item that covers r, and that accept does not refuse, or nil.
@@ -109,6 +109,7 @@ func (t *Table[V]) Find(r Range, accept func(*Item[V]) bool) *Item[V] {
 	return t.search(r, accept)
 }
 
+// search asks the index. If its one answer will not do, every item that holds r's first byte is tried.
 func (t *Table[V]) search(r Range, accept func(*Item[V]) bool) *Item[V] {
 	if t.index == nil {
 		return nil
@@ -117,7 +118,11 @@ func (t *Table[V]) search(r Range, accept func(*Item[V]) bool) *Item[V] {
 	if err == nil && found {
 		err = t.verify(e)
 	}
-	if t.check(err) != nil || !found {
+	if err != nil {
+		t.abandonIndex(err)
+		return nil
+	}
+	if !found {
 		return nil
 	}
 	if it := t.items[e.ID]; it.state == published && accept(it) {
@@ -141,9 +146,10 @@ func (t *Table[V]) Overlapping(r Range) (items []*Item[V]) {
 				items = append(items, t.items[t.scratch[i].ID])
 			}
 		}
-		if t.check(err) == nil {
+		if err == nil {
 			return items
 		}
+		t.abandonIndex(err)
 	}
 	return slices.DeleteFunc(slices.Collect(t.All()), func(it *Item[V]) bool { return it.state == detached || !it.Range.Overlaps(r) })
 }
@@ -184,15 +190,23 @@ func (t *Table[V]) Publish(it *Item[V]) {
 	if open := t.openIndex; open != nil {
 		var err error
 		t.openIndex = nil
-		if t.index, err = open(); t.check(err) == nil {
+		t.index, err = open()
+		if err != nil {
+			t.abandonIndex(err)
+		} else {
 			t.Stats.Index = t.index.Name()
 		}
 	}
 	it.state = hidden
-	if t.index != nil && t.check(t.index.Insert(it.entry())) == nil {
-		it.state = published
-		t.starts.insert(it)
+	if t.index == nil {
+		return
 	}
+	if err := t.index.Insert(it.entry()); err != nil {
+		t.abandonIndex(err)
+		return
+	}
+	it.state = published
+	t.starts.insert(it)
 }
 
 // Hold takes a reference to an item.
@@ -203,9 +217,13 @@ func (t *Table[V]) Release(it *Item[V]) (garbage bool) {
 	it.refs--
 	t.clock++
 	it.stamp = t.clock
-	return it.position <= 0 && t.settle(it) // only an item that may stay is in the queue
+	if it.position > 0 { // only an item that may stay is in the queue
+		return false
+	}
+	return t.settle(it)
 }
 
+// settle queues an item that is no longer in use, or discards it if it may not stay.
 func (t *Table[V]) settle(it *Item[V]) (garbage bool) {
 	switch {
 	case it.refs > 0:
@@ -238,7 +256,8 @@ func (t *Table[V]) Discard(it *Item[V]) {
 	}
 	t.Hide(it)
 	indexed := it.state == hidden && t.index != nil
-	if it.state = detached; it.refs == 0 && it.position != inGarbage {
+	it.state = detached
+	if it.refs == 0 && it.position != inGarbage {
 		it.position, t.garbage = inGarbage, append(t.garbage, it)
 	}
 	if indexed {
@@ -246,7 +265,9 @@ func (t *Table[V]) Discard(it *Item[V]) {
 		if err == nil && !found {
 			err = fmt.Errorf("it has lost the entry for %v", it.Range)
 		}
-		_ = t.check(err)
+		if err != nil {
+			t.abandonIndex(err)
+		}
 	}
 }
 
@@ -304,11 +325,9 @@ func (t *Table[V]) verify(e Entry) error {
 	return fmt.Errorf("it returned entry %d for %v, which it should not hold", e.ID, e.Range)
 }
 
-// check returns the error of a call of the index, after giving that up if there is one.
-func (t *Table[V]) check(err error) error {
-	if err == nil {
-		return nil
-	}
+// abandonIndex closes an index that has failed. Nothing can be found afterwards, so the idle items
+// become garbage at once, and the others at their last Release.
+func (t *Table[V]) abandonIndex(err error) {
 	if index := t.index; index != nil {
 		t.index, err = nil, errors.Join(err, index.Close())
 	}
@@ -319,5 +338,4 @@ func (t *Table[V]) check(err error) error {
 		t.Hide(it)
 	}
 	slog.Warn("gomca: the index of a registration cache has failed, so nothing is cached from now on", "cache", t.Stats.Name, "error", err)
-	return err
 }

@@ -174,7 +174,8 @@ func (p *Pool) release(a allocation) error {
 			// unpinned by its last release; the checker reports other holders.
 			_ = p.registering.ReleaseMemory(a.mem)
 		}
-		if err = p.registering.Deregister(a.reg); errors.Is(err, ErrNotRegistered) {
+		err = p.registering.Deregister(a.reg)
+		if errors.Is(err, ErrNotRegistered) {
 			err = nil // the caller gave it back early
 		}
 	}

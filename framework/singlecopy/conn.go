@@ -59,7 +59,8 @@ func (s *Set) Connect(sock *net.UnixConn, bell *shm.Doorbell, greeting []byte) (
 	for _, r := range c.routes {
 		r.variant = uint8(slices.Index(c.names, r.name))
 		newMappings := func(mapper Mapper) *Mappings { return s.newMappings(r, mapper) }
-		if r.peer, r.err = r.Connect(Link{Addr: addrs[r.name], PID: peer.PID, Bell: bell, NewMappings: newMappings}); r.err != nil {
+		r.peer, r.err = r.Connect(Link{Addr: addrs[r.name], PID: peer.PID, Bell: bell, NewMappings: newMappings})
+		if r.err != nil {
 			r.peer, r.err = nil, Denied(r.err)
 		}
 	}

@@ -121,11 +121,12 @@ func (m *Mappings) mapLocked(want, bounds cache.Range) (*cache.Item[[]byte], err
 		union, replaced = r, nil
 	}
 	mem, err := m.mapCounted(union)
-	for err != nil && m.evictLocked() { // address space may be what is short
+	for err != nil {
+		evicted := m.evictLocked() // address space may be what is short
+		if !evicted {
+			return nil, err
+		}
 		mem, err = m.mapCounted(union)
-	}
-	if err != nil {
-		return nil, err
 	}
 	for _, old := range replaced {
 		m.table.Discard(old)
@@ -203,7 +204,8 @@ func (u Mapping) Release() {
 	m := u.owner
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.table.Release(u.item); m.table.HasGarbage() {
+	m.table.Release(u.item)
+	if m.table.HasGarbage() {
 		m.unmapGarbageLocked()
 	}
 }

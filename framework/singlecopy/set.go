@@ -75,7 +75,8 @@ func openSet(env transport.Env, components []Component, forced string) (*Set, er
 			return nil, errors.Join(fmt.Errorf("singlecopy %s: %w", c.Name, err), s.Close())
 		}
 		s.members = append(s.members, &member{Mechanism: m, name: c.Name, maps: c.Can(Views) || c.Can(Atomics), caches: map[*Mappings]bool{}})
-		if addrs[c.Name] = m.Addr(); len(addrs[c.Name]) > MaxAddr {
+		addrs[c.Name] = m.Addr()
+		if len(addrs[c.Name]) > MaxAddr {
 			return nil, errors.Join(fmt.Errorf("singlecopy %s has an address of %d bytes, over the limit of %d", c.Name, len(addrs[c.Name]), MaxAddr), s.Close())
 		}
 	}
@@ -110,7 +111,8 @@ func (s *Set) KeepMapped() (bytes, mappings int) {
 	if !s.keepsIdle() {
 		return 0, 0
 	}
-	if bytes = sizeLimit.Get(s.params); bytes == 0 {
+	bytes = sizeLimit.Get(s.params)
+	if bytes == 0 {
 		bytes = 1 << 62
 	}
 	return bytes / 2, maxEntries.Get(s.params) / 2 // the other half is for messages

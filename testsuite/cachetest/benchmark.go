@@ -37,7 +37,8 @@ func benchmarkSize(b *testing.B, index *cache.Cache, n uint64) {
 			b.ReportAllocs()
 			step := stride % visited * (n / visited)
 			for i := uint64(0); b.Loop(); {
-				if i += step; i >= n {
+				i += step
+				if i >= n {
 					i -= n
 				}
 				if found, err := op(nth(i)); err != nil || !found {

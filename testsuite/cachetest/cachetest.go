@@ -40,7 +40,7 @@ func Check(ctx context.Context, name string, report func(conformance.Result), op
 }
 
 func load(name string, opts []params.Option) (*cache.Cache, error) {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	set, err := suite.LoadParams(opts, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func cases(name string, opts []params.Option) []suite.Case {
 }
 
 func open(name string, opts []params.Option, r pool.Registrar) (*pool.Pool, error) {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	set, err := suite.LoadParams(opts, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/testsuite/conformance"
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 // A registration is stale once its pages have left their address. A device that used it would
@@ -22,7 +23,8 @@ func freedPagesAreNeverHit(f *fixture) {
 	freed, stale := map[*pin][]byte{}, map[*pin]bool{}
 	inspect := func() {
 		for old, buf := range freed {
-			if stale[old] = stale[old] || spanOf(buf).givenUp(); !stale[old] {
+			stale[old] = stale[old] || spanOf(buf).givenUp()
+			if !stale[old] {
 				continue
 			}
 			if r, ok := f.pool.Find(buf, pool.Read); ok {
@@ -49,7 +51,7 @@ func freedPagesAreNeverHit(f *fixture) {
 // useDefaults drops the pool's own parameters, if it can do without. One of them may be a promise
 // that the program calls ReleaseMemory.
 func (f *fixture) useDefaults() {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, f.opts...)...)
+	set, err := suite.LoadParams(f.opts, nil)
 	require.NoError(f, err)
 	var opts []params.Option
 	for name, value := range conformance.Settings(set) {

@@ -65,7 +65,8 @@ func pinnedPages() (pages int) {
 	for line := range strings.Lines(string(status)) {
 		var name string
 		var kib int
-		if _, _ = fmt.Sscan(line, &name, &kib); name == "VmLck:" || name == "VmPin:" {
+		_, _ = fmt.Sscan(line, &name, &kib)
+		if name == "VmLck:" || name == "VmPin:" {
 			pages += kib << 10 / page
 		}
 	}

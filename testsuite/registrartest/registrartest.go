@@ -38,7 +38,7 @@ func Check(ctx context.Context, name string, report func(conformance.Result), op
 }
 
 func open(name string, opts []params.Option) (pool.Registrar, error) {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	set, err := suite.LoadParams(opts, nil)
 	if err != nil {
 		return nil, err
 	}

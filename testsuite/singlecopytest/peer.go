@@ -14,7 +14,6 @@ import (
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/singlecopy"
 	"github.com/gomca/gomca/framework/transport"
-	"github.com/gomca/gomca/params"
 	"github.com/gomca/gomca/testsuite/internal/puppet"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
@@ -27,11 +26,7 @@ type end struct {
 }
 
 func (s subject) openEnd(launcher int) (e end, err error) {
-	opts := []params.Option{params.Isolated()}
-	for name, value := range s.Params {
-		opts = append(opts, params.With(name, value))
-	}
-	set, err := params.Load(opts...)
+	set, err := suite.LoadParams(nil, s.Params)
 	if err != nil {
 		return e, err
 	}
@@ -190,7 +185,8 @@ func (w *owner) export(o order) (err error) {
 		w.memory = nil
 		debug.FreeOSMemory()
 	}
-	if w.pooled = !o.Heap; o.Heap {
+	w.pooled = !o.Heap
+	if o.Heap {
 		w.memory = make([]byte, o.Size+2*margin)
 	} else if err == nil {
 		w.memory, _, err = w.end.memory.Alloc(o.Size+2*margin, 0, pool.ReadWrite, 0)

@@ -65,7 +65,7 @@ type subject struct {
 }
 
 func newSubject(name string, opts []params.Option) (subject, error) {
-	set, err := params.Load(append([]params.Option{params.Isolated()}, opts...)...)
+	set, err := suite.LoadParams(opts, nil)
 	if err != nil {
 		return subject{}, err
 	}
@@ -84,7 +84,8 @@ func (s subject) cases(puppetArgs []string) (all []suite.Case) {
 	for _, b := range behaviours {
 		all = append(all, suite.Case{Name: b.name, Run: func(t suite.T) {
 			f := &fixture{T: t, subject: s, puppetArgs: puppetArgs}
-			if f.component = f.open().component; b.needs != "" && !f.component.Can(b.needs) {
+			f.component = f.open().component
+			if b.needs != "" && !f.component.Can(b.needs) {
 				t.Skipf("singlecopy %s does not declare the ability %q", s.Name, b.needs)
 			}
 			b.check(f)

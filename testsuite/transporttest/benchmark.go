@@ -50,7 +50,14 @@ func measure(b *testing.B, near, far transport.Conn, size int, echoed bool) {
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			for w, buf := newWaiter(), make([]byte, size); w.receive(far, buf) == nil && w.send(far, buf) == nil; {
+			w, buf := newWaiter(), make([]byte, size)
+			for {
+				if err := w.receive(far, buf); err != nil {
+					return
+				}
+				if err := w.send(far, buf); err != nil {
+					return
+				}
 			}
 		}()
 		defer func() {
@@ -74,26 +81,24 @@ func measure(b *testing.B, near, far transport.Conn, size int, echoed bool) {
 // A waiter polls for a moment and then sleeps, as the framework does. Polling for
 // ever would starve a transport that has goroutines or processes of its own.
 type waiter struct {
-	bell chan struct{}
-	wake func()
+	woken alarm
+	wake  func() // woken.wake, made once so that Arm allocates nothing
 }
 
 const benchmarkPolls = 512
 
 func newWaiter() *waiter {
-	w := &waiter{bell: make(chan struct{}, 1)}
-	w.wake = func() {
-		select {
-		case w.bell <- struct{}{}:
-		default:
-		}
-	}
-	return w
+	woken := newAlarm()
+	return &waiter{woken, woken.wake}
 }
 
 func (w *waiter) pause(c transport.Conn, e transport.Events, tries int) {
-	if tries >= benchmarkPolls && !c.Arm(e, w.wake) {
-		<-w.bell
+	if tries < benchmarkPolls {
+		return
+	}
+	ready := c.Arm(e, w.wake)
+	if !ready {
+		<-w.woken
 	}
 }
 

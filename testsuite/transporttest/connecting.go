@@ -17,18 +17,18 @@ import (
 )
 
 var connecting = []behaviour{
-	owed("AddressIsShortStableAndReachable", addressIsUsable),
-	owed("MalformedAddressesAreRefused", malformedAddresses),
-	owed("DeclaredAbilitiesAreImplemented", abilitiesImplemented),
-	owed("ManyConnectionsStayApart", manyConnections),
-	owed("ConnectionsAreCountedPastEightBits", hundredsOfConnections),
-	owed("StalledConnectionsDoNotStarveAnother", stalledConnections),
-	owed("SimultaneousDialsAllSucceed", simultaneousDials),
-	owed("CancelledDialAndAcceptReturn", cancelled),
-	owed("CloseEndsAccept", closeEndsAccept),
-	owed("DialOfAClosedAddressIsErrGone", dialClosed),
-	owed("WrongSecretIsRefused", wrongSecret, transport.Processes),
-	owed("TransportsShareNothing", shareNothing),
+	required("AddressIsShortStableAndReachable", addressIsUsable),
+	required("MalformedAddressesAreRefused", malformedAddresses),
+	required("DeclaredAbilitiesAreImplemented", abilitiesImplemented),
+	required("ManyConnectionsStayApart", manyConnections),
+	required("ConnectionsAreCountedPastEightBits", hundredsOfConnections),
+	required("StalledConnectionsDoNotStarveAnother", stalledConnections),
+	required("SimultaneousDialsAllSucceed", simultaneousDials),
+	required("CancelledDialAndAcceptReturn", cancelled),
+	required("CloseEndsAccept", closeEndsAccept),
+	required("DialOfAClosedAddressIsErrGone", dialClosed),
+	required("WrongSecretIsRefused", wrongSecret, transport.Processes),
+	required("TransportsShareNothing", shareNothing),
 }
 
 func addressIsUsable(f *fixture) {

@@ -16,17 +16,17 @@ import (
 )
 
 var direct = []behaviour{
-	owed("GetReadsThePeersMemory", getReads, transport.Processes, transport.PutGet),
-	owed("PutWritesExactlyItsRange", putWrites, transport.Processes, transport.PutGet),
-	owed("UnexportUndoesOneExport", unexportOnce, transport.Processes, transport.PutGet),
-	owed("UseWordReachesTheOwnersWord", useWord, transport.Processes, transport.PutGet),
-	owed("AccessOutsideARegionIsRefused", outOfRange, transport.Processes, transport.PutGet),
-	owed("CorruptRegionsDoNoHarm", corruptRegions, transport.Processes, transport.PutGet),
-	owed("GetFromADeadOwnerIsTrueOrFails", getFromDead, transport.Processes, transport.PutGet),
-	owed("AttachSharesTheOwnersBytes", attachShares, transport.Processes, transport.Attach),
-	owed("ReadOnlyAttachCannotWrite", attachReadOnly, transport.Processes, transport.Attach),
-	owed("AttachOutlivesOwnerAndConnection", attachOutlives, transport.Processes, transport.Attach),
-	owed("LatchesAreSharedAndAtomic", latchesShared, transport.Processes, transport.Latches),
+	required("GetReadsThePeersMemory", getReads, transport.Processes, transport.PutGet),
+	required("PutWritesExactlyItsRange", putWrites, transport.Processes, transport.PutGet),
+	required("UnexportUndoesOneExport", unexportOnce, transport.Processes, transport.PutGet),
+	required("UseWordReachesTheOwnersWord", useWord, transport.Processes, transport.PutGet),
+	required("AccessOutsideARegionIsRefused", outOfRange, transport.Processes, transport.PutGet),
+	required("CorruptRegionsDoNoHarm", corruptRegions, transport.Processes, transport.PutGet),
+	required("GetFromADeadOwnerIsTrueOrFails", getFromDead, transport.Processes, transport.PutGet),
+	required("AttachSharesTheOwnersBytes", attachShares, transport.Processes, transport.Attach),
+	required("ReadOnlyAttachCannotWrite", attachReadOnly, transport.Processes, transport.Attach),
+	required("AttachOutlivesOwnerAndConnection", attachOutlives, transport.Processes, transport.Attach),
+	required("LatchesAreSharedAndAtomic", latchesShared, transport.Processes, transport.Latches),
 }
 
 // A window is memory that the puppet has exported, painted with firstSeed.

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,21 +34,15 @@ func newJob(s subject, secret string) (job, error) {
 	return job{s, component, transport.Env{Params: set, Secret: []byte(secret), Host: "transporttest"}, context.Background()}, err
 }
 
-func (j *job) can(a registry.Ability) bool { return slices.Contains(j.component.Abilities, a) }
+func (j *job) can(a registry.Ability) bool { return j.component.Can(a) }
 
 // openMemory supplies Env.Memory, if the transport has a use for it.
 func (j *job) openMemory() (err error) {
 	if j.can(transport.PutGet) || j.can(transport.Attach) {
-		j.env.Memory, err = pool.Open(j.env.Params, pool.WithComponent("shared"), pool.WithRegistrar(freeRegistrar{}))
+		j.env.Memory, err = pool.Open(j.env.Params, pool.WithComponent("shared"))
 	}
 	return err
 }
-
-// freeRegistrar accepts everything and pins nothing.
-type freeRegistrar struct{}
-
-func (freeRegistrar) Register(addr, _ uintptr, _ pool.Access) (any, error) { return addr, nil }
-func (freeRegistrar) Deregister(any) error                                 { return nil }
 
 // connect returns the two ends of a new connection.
 func (j *job) connect(from, to transport.Transport) (dialled, accepted *end, err error) {

@@ -13,9 +13,9 @@ import (
 
 // These cases fill the connection first, since that is when a transport holds a frame of its own.
 var flushing = []behaviour{
-	owed("FlushedFramesOfAFullConnectionSurviveClose", flushThenClose),
-	owed("FlushedFramesOfAFullConnectionSurviveExit", flushThenExit, transport.Processes),
-	owed("FlushHeedsItsContext", flushHeedsContext),
+	required("FlushedFramesOfAFullConnectionSurviveClose", flushThenClose),
+	required("FlushedFramesOfAFullConnectionSurviveExit", flushThenExit, transport.Processes),
+	required("FlushHeedsItsContext", flushHeedsContext),
 }
 
 // headStart is how long a receiver holds back, so that a Flush which does not wait shows it. A

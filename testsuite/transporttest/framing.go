@@ -14,22 +14,22 @@ import (
 )
 
 var framing = []behaviour{
-	owed("LimitsAreUsableAndConstant", limitsAreUsable),
-	owed("FramesOfEveryLengthArriveWhole", everyLength),
-	owed("EndsMayDifferInTheirLimits", unequalLimits),
-	owed("OverlongFrameIsRefused", overlongFrame),
-	owed("FramesArriveOnceAndInOrder", inOrder),
-	owed("FramesAreCountedPastSixteenBits", manyFrames),
-	owed("HeadersArriveIntact", headersIntact),
-	owed("SendDoesNotKeepTheCallersBuffer", bufferNotKept),
-	owed("PayloadIsStableUntilRelease", payloadStable),
-	owed("ConnectionsLendSeparateMemory", separateLoans),
-	owed("FullConnectionRefusesAndRecovers", fullAndRecovers),
-	owed("FullDirectionLeavesTheOtherOpen", otherDirection),
-	owed("SenderAndReceiverRunConcurrently", duplex),
-	owed("FramesAreDrainedBeforeErrGone", drainBeforeGone),
-	owed("SendToAClosedPeerFails", sendToClosed),
-	owed("UseAfterCloseIsErrClosed", useAfterClose),
+	required("LimitsAreUsableAndConstant", limitsAreUsable),
+	required("FramesOfEveryLengthArriveWhole", everyLength),
+	required("EndsMayDifferInTheirLimits", unequalLimits),
+	required("OverlongFrameIsRefused", overlongFrame),
+	required("FramesArriveOnceAndInOrder", inOrder),
+	required("FramesAreCountedPastSixteenBits", manyFrames),
+	required("HeadersArriveIntact", headersIntact),
+	required("SendDoesNotKeepTheCallersBuffer", bufferNotKept),
+	required("PayloadIsStableUntilRelease", payloadStable),
+	required("ConnectionsLendSeparateMemory", separateLoans),
+	required("FullConnectionRefusesAndRecovers", fullAndRecovers),
+	required("FullDirectionLeavesTheOtherOpen", otherDirection),
+	required("SenderAndReceiverRunConcurrently", duplex),
+	required("FramesAreDrainedBeforeErrGone", drainBeforeGone),
+	required("SendToAClosedPeerFails", sendToClosed),
+	required("UseAfterCloseIsErrClosed", useAfterClose),
 }
 
 func limitsAreUsable(f *fixture) {

@@ -12,17 +12,17 @@ import (
 
 // These interfaces have no ability: a connection declares one by implementing it.
 var optional = []behaviour{
-	owed("ExtractCopiesWhatFits", extractCopies),
-	owed("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
-	owed("DisarmLeavesTheOtherEventArmed", disarmLeavesTheOther),
-	owed("ArmWorksAgainAfterDisarm", armAfterDisarm),
-	owed("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
-	owed("NoCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byDialling()) }),
-	owed("NoGuestsCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byUpgrading()) }, transport.Upgrade),
-	owed("FramesSurviveWhatIsDoneAsSender", framesSurviveAsSender),
-	owed("CachesOutliveTheTransport", cachesAfterClose),
-	owed("CountersHaveDistinctSteadyNames", countersAreNamed),
-	owed("CountingLeavesFramesAlone", countingIsHarmless),
+	required("ExtractCopiesWhatFits", extractCopies),
+	required("ReservedFrameFollowsAFullConnection", reserveTakesAFrame),
+	required("DisarmLeavesTheOtherEventArmed", disarmLeavesTheOther),
+	required("ArmWorksAgainAfterDisarm", armAfterDisarm),
+	required("FillStopsWithinAFrameAndAtAnotherHeader", fillingKeepsFrames),
+	required("NoCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byDialling()) }),
+	required("NoGuestsCallWaitsForAsSender", func(f *fixture) { noCallWaitsForAsSender(f, f.byUpgrading()) }, transport.Upgrade),
+	required("FramesSurviveWhatIsDoneAsSender", framesSurviveAsSender),
+	required("CachesOutliveTheTransport", cachesAfterClose),
+	required("CountersHaveDistinctSteadyNames", countersAreNamed),
+	required("CountingLeavesFramesAlone", countingIsHarmless),
 }
 
 // offered returns the connection as the interface I, or skips the case.

@@ -12,13 +12,13 @@ import (
 )
 
 var processes = []behaviour{
-	owed("ProcessesExchangeFramesInOrder", remoteOrder, transport.Processes),
-	owed("SlowProcessHoldsBackItsSender", remoteBackPressure, transport.Processes),
-	owed("ParkedProcessIsWoken", remoteWake, transport.Processes),
-	owed("CloseReachesTheOtherProcess", remoteClose, transport.Processes),
-	owed("FlushedFramesSurviveTheSendersExit", remoteExit, transport.Processes),
-	owed("DeathWakesBothEventsAndIsErrGone", remoteDeath, transport.Processes),
-	owed("DeathInMidStreamLeavesNoHalfFrame", remoteDeathInStream, transport.Processes),
+	required("ProcessesExchangeFramesInOrder", remoteOrder, transport.Processes),
+	required("SlowProcessHoldsBackItsSender", remoteBackPressure, transport.Processes),
+	required("ParkedProcessIsWoken", remoteWake, transport.Processes),
+	required("CloseReachesTheOtherProcess", remoteClose, transport.Processes),
+	required("FlushedFramesSurviveTheSendersExit", remoteExit, transport.Processes),
+	required("DeathWakesBothEventsAndIsErrGone", remoteDeath, transport.Processes),
+	required("DeathInMidStreamLeavesNoHalfFrame", remoteDeathInStream, transport.Processes),
 }
 
 func remoteOrder(f *fixture) {

@@ -19,16 +19,16 @@ import (
 )
 
 var resources = []behaviour{
-	owedAlone("IdleConnectionsSleep", idleSleeps),
-	owedAlone("FlushDoesNotSpin", flushDoesNotSpin),
-	owedAlone("SendAndPollNeverSleep", callsNeverSleep),
-	owedAlone("ArmAndFramesLeakNothing", useLeaksNothing),
-	owedAlone("ExportsLeakNothing", exportsLeakNothing, transport.PutGet),
-	owedAlone("CloseLeavesNoGoroutineOrDescriptor", nothingLeft),
-	owedAlone("DescriptorsCloseOnExec", closeOnExec),
-	owedAlone("ClosedDescriptorsAreLeftAlone", closedDescriptors),
-	owedAlone("OneHostStaysOnLoopback", staysOnLoopback),
-	owedAlone("UpgraderDoesNotListen", upgraderDoesNotListen, transport.Upgrade),
+	requiredAlone("IdleConnectionsSleep", idleSleeps),
+	requiredAlone("FlushDoesNotSpin", flushDoesNotSpin),
+	requiredAlone("SendAndPollNeverSleep", callsNeverSleep),
+	requiredAlone("ArmAndFramesLeakNothing", useLeaksNothing),
+	requiredAlone("ExportsLeakNothing", exportsLeakNothing, transport.PutGet),
+	requiredAlone("CloseLeavesNoGoroutineOrDescriptor", nothingLeft),
+	requiredAlone("DescriptorsCloseOnExec", closeOnExec),
+	requiredAlone("ClosedDescriptorsAreLeftAlone", closedDescriptors),
+	requiredAlone("OneHostStaysOnLoopback", staysOnLoopback),
+	requiredAlone("UpgraderDoesNotListen", upgraderDoesNotListen, transport.Upgrade),
 }
 
 // spent returns the process's time on processors, and how often its threads have gone to sleep.
@@ -65,7 +65,8 @@ func idleSleeps(f *fixture) {
 				time.Sleep(window)
 				wakes := b.arms.Load() + full.arms.Load() - armsBefore
 				cpu, sleeps := f.spent()
-				if cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore; cpu < window/20 && sleeps < 30 && wakes == 0 {
+				cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore
+				if cpu < window/20 && sleeps < 30 && wakes == 0 {
 					return nil
 				}
 				if time.Now().After(deadline) {
@@ -100,7 +101,8 @@ func flushDoesNotSpin(f *fixture) {
 		_ = a.Flush(ctx)
 		after, _ := f.spent()
 		cancel()
-		if cpu = after - before; cpu < spinning/5 {
+		cpu = after - before
+		if cpu < spinning/5 {
 			return
 		}
 	}
@@ -151,7 +153,7 @@ func exportsLeakNothing(f *fixture) {
 	owner, peer := as[transport.Direct](a.Conn), as[transport.Direct](b.Conn)
 	buf, _, err := f.env.Memory.Alloc(1<<16, 0, pool.ReadWrite, 0)
 	f.must(err)
-	unless := func(err error) bool {
+	reached := func(err error) bool {
 		if !errors.Is(err, transport.ErrIndirect) {
 			f.must(err)
 		}
@@ -160,12 +162,12 @@ func exportsLeakNothing(f *fixture) {
 	suite.NoLeak(f.T, "100 Exports, uses and Unexports", 50, 64, func() {
 		for range 100 {
 			region, err := owner.Export(buf, pool.ReadWrite)
-			if !unless(err) {
+			if !reached(err) {
 				continue
 			}
-			unless(peer.Get(region, 0, make([]byte, 8)))
+			reached(peer.Get(region, 0, make([]byte, 8)))
 			if attacher := as[transport.Attacher](b.Conn); attacher != nil {
-				if _, detach, err := attacher.Attach(region, true); unless(err) {
+				if _, detach, err := attacher.Attach(region, true); reached(err) {
 					detach()
 				}
 			}

@@ -92,13 +92,7 @@ func newSubject(name string, opts []params.Option) subject {
 	return subject{Name: name, Patience: time.Minute, opts: opts}
 }
 
-func (s subject) load() (*params.Set, error) {
-	opts := append([]params.Option{params.Isolated()}, s.opts...)
-	for name, value := range s.Params {
-		opts = append(opts, params.With(name, value))
-	}
-	return params.Load(opts...)
-}
+func (s subject) load() (*params.Set, error) { return suite.LoadParams(s.opts, s.Params) }
 
 // tuned reports whether a parameter is set that may turn direct access off.
 func (s subject) tuned() bool {
@@ -118,11 +112,11 @@ type behaviour struct {
 	alone bool // it looks at the whole process, and so runs in a puppet
 }
 
-func owed(name string, check func(*fixture), needs ...registry.Ability) behaviour {
+func required(name string, check func(*fixture), needs ...registry.Ability) behaviour {
 	return behaviour{name: name, check: check, needs: needs}
 }
 
-func owedAlone(name string, check func(*fixture), needs ...registry.Ability) behaviour {
+func requiredAlone(name string, check func(*fixture), needs ...registry.Ability) behaviour {
 	return behaviour{name: name, check: check, needs: needs, alone: true}
 }
 

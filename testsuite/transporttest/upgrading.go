@@ -12,12 +12,12 @@ import (
 )
 
 var upgrading = []behaviour{
-	owed("UpgradedSocketsCarryFrames", upgradedCarry, transport.Upgrade),
-	owed("UpgradedConnectionWakesAndDrains", upgradedWakes, transport.Upgrade),
-	owed("UpgradedConnectionOutlivesItsTransport", upgradedOutlives, transport.Upgrade),
-	owed("StalledGuestsLeaveOthersRoom", stalledGuests, transport.Upgrade),
-	owed("UpgradeEndsWhenEitherSocketCloses", upgradeEnds, transport.Upgrade),
-	owed("UpgradeRefusesGarbage", upgradeGarbage, transport.Upgrade),
+	required("UpgradedSocketsCarryFrames", upgradedCarry, transport.Upgrade),
+	required("UpgradedConnectionWakesAndDrains", upgradedWakes, transport.Upgrade),
+	required("UpgradedConnectionOutlivesItsTransport", upgradedOutlives, transport.Upgrade),
+	required("StalledGuestsLeaveOthersRoom", stalledGuests, transport.Upgrade),
+	required("UpgradeEndsWhenEitherSocketCloses", upgradeEnds, transport.Upgrade),
+	required("UpgradeRefusesGarbage", upgradeGarbage, transport.Upgrade),
 }
 
 // A host is a transport opened for guests.

@@ -10,15 +10,15 @@ import (
 )
 
 var waking = []behaviour{
-	owed("FrameWakesAnArmedReceiver", frameWakes),
-	owed("RoomWakesAnArmedSender", roomWakes),
-	owed("ArmNoticesAnEarlierFrame", earlierFrame),
-	owed("ArmNoticesAFrameReadAhead", frameReadAhead),
-	owed("ArmOfBothEventsWakesForEither", bothEvents),
-	owed("ArmNoticesEarlierRoom", earlierRoom),
-	owed("LaterArmReplacesTheEarlier", laterArm),
-	owed("CloseWakesBothEvents", closeWakes),
-	owed("NoWakeUpIsLostInARace", wakeRace),
+	required("FrameWakesAnArmedReceiver", frameWakes),
+	required("RoomWakesAnArmedSender", roomWakes),
+	required("ArmNoticesAnEarlierFrame", earlierFrame),
+	required("ArmNoticesAFrameReadAhead", frameReadAhead),
+	required("ArmOfBothEventsWakesForEither", bothEvents),
+	required("ArmNoticesEarlierRoom", earlierRoom),
+	required("LaterArmReplacesTheEarlier", laterArm),
+	required("CloseWakesBothEvents", closeWakes),
+	required("NoWakeUpIsLostInARace", wakeRace),
 }
 
 func (f *fixture) parkReceiver(e *end) alarm {

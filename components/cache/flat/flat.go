@@ -114,7 +114,8 @@ func (l *list) refresh(from int) {
 	}
 	for i := from; i < len(l.items); i++ {
 		it := &l.items[i]
-		if reach = max(reach, it.entry.Range.End); it.reach == reach {
+		reach = max(reach, it.entry.Range.End)
+		if it.reach == reach {
 			return
 		}
 		it.reach = reach

@@ -16,7 +16,7 @@
 // # Never stale
 //
 // A registration is stale when its address no longer maps the pages that were
-// pinned. An entry is returned only while something vouches for all its pages:
+// pinned. An entry is returned only while something keeps all its pages mapped:
 //
 //   - Pool memory: the allocation. Each has its pages to itself, and Free unpins
 //     their idle entries. It reports busy ones by [pool.ErrBusy]. The same goes for the

@@ -15,26 +15,28 @@ import (
 type entry = cache.Item[pinned]
 
 type pinned struct {
-	handle  any // the registrar's
-	access  pool.Access
-	voucher voucher
-	whole   uint32 // the references that cover all its pages
-	owner   weak.Pointer[byte]
-	cleanup runtime.Cleanup
+	handle   any // the registrar's
+	access   pool.Access
+	validity validity
+	whole    uint32 // the references that cover all its pages
+	owner    weak.Pointer[byte]
+	cleanup  runtime.Cleanup
 }
 
-// A voucher is what guarantees that an entry's addresses still map its pages.
-type voucher uint8
+// A validity says for how long an entry's addresses are sure to map its pages.
+type validity uint8
 
 const (
-	byProgram   voucher = iota // a global variable, or until Free or ReleaseMemory
-	byObject                   // while the owner has not been collected
-	byReference                // while whole is not zero
+	untilReleased   validity = iota // by Free or ReleaseMemory, which for a global variable never come
+	untilCollected                  // while the owner has not been collected
+	whileReferenced                 // while whole is not zero
 )
 
-// collected reports whether the object that vouched for an entry is gone. The weak pointer
+// collected reports whether the object that keeps an entry valid is gone. The weak pointer
 // is cleared before the object's memory is reused or scavenged; a cleanup may run long after.
-func collected(e *entry) bool { return e.Value.voucher == byObject && e.Value.owner.Value() == nil }
+func collected(e *entry) bool {
+	return e.Value.validity == untilCollected && e.Value.owner.Value() == nil
+}
 
 // A reference is the pool's side of one pool.Registration.
 type reference struct {
@@ -55,7 +57,7 @@ func (d *driver) Register(buf []byte, access pool.Access, flags pool.Flags) (poo
 	d.mu.Lock()
 	// The usual hit makes no further call.
 	if e, slot := d.table.Likeliest(pages), d.freeRef; e != nil && slot != 0 && flags == 0 && !d.table.HasGarbage() &&
-		e.Value.voucher == byProgram && e.Range.Covers(pages) && e.Value.access&access == access {
+		e.Value.validity == untilReleased && e.Range.Covers(pages) && e.Value.access&access == access {
 		ref := &d.refs[slot]
 		d.freeRef, ref.entry = ref.next, e
 		d.table.Hold(e)
@@ -113,9 +115,9 @@ func (d *driver) refer(e *entry, first *byte, pages cache.Range) pool.Registrati
 	d.freeRef, ref.entry = ref.next, e
 	d.table.Hold(e)
 	switch {
-	case e.Value.voucher == byObject:
+	case e.Value.validity == untilCollected:
 		ref.buffer = first
-	case e.Value.voucher == byReference && pages == e.Range:
+	case e.Value.validity == whileReferenced && pages == e.Range:
 		ref.whole = true
 		e.Value.whole++
 	}
@@ -136,7 +138,8 @@ func (d *driver) Deregister(r pool.Registration) error {
 	ref := &d.refs[slot]
 	e, buffer := ref.entry, ref.buffer
 	if ref.whole {
-		if e.Value.whole--; e.Value.whole == 0 {
+		e.Value.whole--
+		if e.Value.whole == 0 {
 			d.table.Hide(e) // the pages that other references do not cover may now go away
 		}
 	}

@@ -34,7 +34,7 @@ func (d *driver) registerSlowly(req request) (pool.Registration, error) {
 	d.pinning.Lock()
 	defer d.pinning.Unlock()
 	logUnpin(d.unpinGarbage(nil))
-	if r, done, err := d.lookAgain(req); done {
+	if r, done, err := d.recheck(req); done {
 		return r, err
 	}
 	if d.limits.Bytes != 0 && req.pages.Size() > d.limits.Bytes {
@@ -46,19 +46,21 @@ func (d *driver) registerSlowly(req request) (pool.Registration, error) {
 		err := d.admit(req)
 		if err == nil {
 			var r pool.Registration
-			if r, err = d.pin(req, from); !errors.Is(err, pool.ErrNoResources) || errors.Is(err, errReferences) {
+			r, err = d.pin(req, from)
+			if !errors.Is(err, pool.ErrNoResources) || errors.Is(err, errReferences) {
 				return r, err
 			}
 		}
-		if !d.evict() {
+		evicted := d.evict()
+		if !evicted {
 			return pool.Registration{}, err
 		}
 	}
 }
 
-// lookAgain counts the request, and is done with it unless it must be pinned.
-// Another goroutine may have pinned its pages while this one waited.
-func (d *driver) lookAgain(req request) (r pool.Registration, done bool, err error) {
+// recheck looks in the cache again, since another goroutine may have pinned the pages while this one
+// waited. It counts the hit or the miss, and reports done unless the pages must be pinned.
+func (d *driver) recheck(req request) (r pool.Registration, done bool, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
@@ -108,7 +110,7 @@ func (d *driver) pin(req request, from origin.Kind) (pool.Registration, error) {
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f := d.pending
+	was := d.pending
 	d.pending = pending{}
 	switch {
 	case errors.Is(err, pool.ErrNoResources):
@@ -122,18 +124,18 @@ func (d *driver) pin(req request, from origin.Kind) (pool.Registration, error) {
 	e.Lasting = d.leavePinned && req.flags == 0
 	switch {
 	case from == origin.GoHeap:
-		e.Value.voucher, e.Value.owner = byObject, weak.Make(&req.buf[0])
-	case from == origin.Foreign && !f.pooled && !d.manual:
-		e.Value.voucher, e.Lasting = byReference, false
+		e.Value.validity, e.Value.owner = untilCollected, weak.Make(&req.buf[0])
+	case from == origin.Foreign && !was.pooled && !d.manual:
+		e.Value.validity, e.Lasting = whileReferenced, false
 	}
 	if !d.canRefer() { // hits took the last ones meanwhile
 		d.table.Discard(e)
 		return pool.Registration{}, errReferences
 	}
 	r := d.refer(e, &req.buf[0], req.pages)
-	if req.flags&pool.Bypass == 0 && !f.released {
+	if req.flags&pool.Bypass == 0 && !was.released {
 		d.table.Publish(e)
-		if e.Value.voucher == byObject && e.Lasting {
+		if e.Value.validity == untilCollected && e.Lasting {
 			e.Value.cleanup = runtime.AddCleanup(&req.buf[0], d.ownerCollected, e)
 		}
 	}
@@ -151,7 +153,8 @@ func (d *driver) Evict() bool {
 func (d *driver) evict() bool {
 	d.mu.Lock()
 	if e := d.table.Oldest(); e != nil && !d.table.HasGarbage() {
-		if d.table.Discard(e); !collected(e) {
+		d.table.Discard(e)
+		if !collected(e) {
 			d.table.Stats.Evictions++
 		}
 	}

@@ -69,8 +69,8 @@ func readSettings(set *params.Set) settings {
 // A driver is one pool. Its locks are taken in the order declared.
 type driver struct {
 	settings
-	watched *pool.Pool // nil if there is none
-	undo    func() error
+	watched *pool.Pool   // nil if there is none
+	undo    func() error // releases what newDriver opened
 
 	// pinning is held around every call of the registrar. Only its holder adds
 	// entries to the table or removes them.
@@ -107,7 +107,8 @@ func newDriver(c pool.Config) (*driver, error) {
 		stopWatching = c.Watched.Watch(d.onWatchedFree)
 	}
 	d.undo = func() error {
-		if stopWatching(); c.Registrar != nil {
+		stopWatching()
+		if c.Registrar != nil {
 			return index.Close()
 		}
 		return errors.Join(index.Close(), registrar.Close(d.registrar))

@@ -27,7 +27,8 @@ func (d *driver) invalidate(pages cache.Range) error {
 		busy++
 	}
 	for _, e := range d.table.Overlapping(pages) {
-		if d.table.Discard(e); e.InUse() {
+		d.table.Discard(e)
+		if e.InUse() {
 			busy++
 		}
 	}

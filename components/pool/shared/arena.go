@@ -72,7 +72,8 @@ func (a *arena) scrub(start, end, freeStart, freeEnd int) {
 // Where the kernel refuses, as it does for locked pages, they are only zeroed.
 func (a *arena) discard(start, end int) {
 	pages := a.mem[start:end]
-	if a.punch(pages) == nil {
+	err := a.punch(pages)
+	if err == nil {
 		return
 	}
 	for len(pages) > clearChunk {

@@ -74,7 +74,9 @@ func (m *mechanism) Connect(link singlecopy.Link) (singlecopy.Peer, error) {
 	if _, err := binary.Decode(link.Addr, binary.LittleEndian, &p.identity); err != nil {
 		return nil, fmt.Errorf("the peer's address is corrupt: %w", err)
 	}
-	m.admit.Do(func() { m.admitted = m.launcher != 0 && admitTracer(m.launcher) })
+	if m.launcher != 0 {
+		m.admit.Do(func() { m.admitted = admitTracer(m.launcher) })
+	}
 	return p, nil
 }
 

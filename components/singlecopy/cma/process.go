@@ -90,7 +90,8 @@ func (p *process) read(remote uint64, dst []byte) error {
 		case binary.LittleEndian.Uint64(p.seen[:]) != p.identity[1]:
 			return transport.ErrGone
 		}
-		if dst, remote = dst[n:], remote+uint64(n); len(dst) == 0 {
+		dst, remote = dst[n:], remote+uint64(n)
+		if len(dst) == 0 {
 			return nil
 		}
 	}

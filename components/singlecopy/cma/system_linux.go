@@ -72,7 +72,10 @@ var tracer struct {
 func admitTracer(pid int) bool {
 	tracer.Lock()
 	defer tracer.Unlock()
-	if yamaScope() != "1" || unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0) != nil {
+	if yamaScope() != "1" {
+		return false
+	}
+	if err := unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0); err != nil {
 		return false
 	}
 	tracer.users++
@@ -82,7 +85,8 @@ func admitTracer(pid int) bool {
 func dismissTracer() {
 	tracer.Lock()
 	defer tracer.Unlock()
-	if tracer.users--; tracer.users == 0 {
+	tracer.users--
+	if tracer.users == 0 {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, 0, 0, 0, 0) // clearing cannot fail
 	}
 }

@@ -94,7 +94,8 @@ func (m *sharedDevice) use(env singlecopy.Env, open func() (device, error)) (sin
 func (m *sharedDevice) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.users--; m.users > 0 {
+	m.users--
+	if m.users > 0 {
 		return nil
 	}
 	return m.device.close()

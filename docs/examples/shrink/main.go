@@ -93,7 +93,8 @@ func count(ctx context.Context, c *comm.Comm, done *progress) error {
 	if err != nil {
 		return err
 	}
-	for *done = furthest; done.Rounds < rounds; {
+	*done = furthest
+	for done.Rounds < rounds {
 		found := 0
 		for n := done.Rounds*roundSize + c.Rank(); n < (done.Rounds+1)*roundSize; n += c.Size() {
 			if isPrime(n) {

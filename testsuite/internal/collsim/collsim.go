@@ -69,7 +69,8 @@ func (j Job) Run(program func(Process) error) (Cost, error) {
 			defer func() { r.finish(recover(), errs[i]) }()
 			p := Process{Driver: coll.NewDriver(j.Suppliers, r, i, hosts), rank: r}
 			defer p.Close()
-			if p.HasModule, errs[i] = p.OpenModule(); errs[i] == nil {
+			p.HasModule, errs[i] = p.OpenModule()
+			if errs[i] == nil {
 				errs[i] = program(p)
 			}
 		})
@@ -179,7 +180,8 @@ func (r *rank) start(p pair, buf []byte, isSend bool) {
 	}
 	send, receive := r.sends[p][0], r.receives[p][0]
 	r.sends[p], r.receives[p] = r.sends[p][1:], r.receives[p][1:]
-	if receive.data = send.data; len(send.data) > len(receive.buf) {
+	receive.data = send.data
+	if len(send.data) > len(receive.buf) {
 		r.failLocked("%v, which has room for %d", send, len(receive.buf))
 	}
 	round := 1 + max(send.round, receive.round)
@@ -191,7 +193,8 @@ func (r *rank) start(p pair, buf []byte, isSend bool) {
 func (n *network) completeLocked(t *transfer, round int) {
 	t.round, t.done = round, true
 	if owner := t.owner; slices.Contains(owner.waiting, t) {
-		if owner.awaited--; owner.awaited == 0 {
+		owner.awaited--
+		if owner.awaited == 0 {
 			n.running++
 			n.changed.Broadcast()
 		}
@@ -200,7 +203,8 @@ func (n *network) completeLocked(t *transfer, round int) {
 
 // stopLocked notes that one rank fewer is running, and looks for a deadlock.
 func (n *network) stopLocked() {
-	if n.running--; n.running > 0 {
+	n.running--
+	if n.running > 0 {
 		return
 	}
 	if len(n.paused) > 0 {
@@ -237,7 +241,8 @@ func (r *rank) wait(first int) (received int, err error) {
 		r.changed.Wait()
 	}
 	for _, t := range r.waiting {
-		if r.round = max(r.round, t.round); !t.isSend {
+		r.round = max(r.round, t.round)
+		if !t.isSend {
 			received += copy(t.buf, t.data)
 		} else if !bytes.Equal(t.buf, t.data) {
 			r.failLocked("%v, and changes them before it has waited", t)

@@ -31,7 +31,8 @@ func Catch(t *testing.T, faults []Fault, cases func(component string) []Case, al
 			var messages string
 			for _, patience := range []time.Duration{Slowdown() * time.Second / 2, Slowdown() * firstPatience} {
 				result := RunCase(t.Context(), all[i], patience)
-				if messages = strings.Join(result.Messages, "\n"); result.Failed && strings.Contains(messages, f.Says) {
+				messages = strings.Join(result.Messages, "\n")
+				if result.Failed && strings.Contains(messages, f.Says) {
 					t.Log(messages)
 					return
 				}

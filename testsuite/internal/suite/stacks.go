@@ -34,7 +34,8 @@ func describePanic(cause any) string {
 	frames := runtime.CallersFrames(pcs[:runtime.Callers(3, pcs[:])])
 	for shown, more := 0, true; more && shown < maxFrames; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); !strings.HasPrefix(frame.Function, "runtime.") {
+		frame, more = frames.Next()
+		if !strings.HasPrefix(frame.Function, "runtime.") {
 			text += fmt.Sprintf("\n    %s  %s:%d", path.Base(frame.Function), path.Base(frame.File), frame.Line)
 			shown++
 		}
