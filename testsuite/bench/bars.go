@@ -27,7 +27,7 @@ func chartSaved(args []string, usage io.Writer) error {
 		return err
 	}
 	if flags.NArg() < 2 {
-		return errors.New("usage: " + chartUsage)
+		return fmt.Errorf("usage: %s", chartUsage)
 	}
 	wanted, err := regexp.Compile(*pattern)
 	if err != nil {
