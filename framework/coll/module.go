@@ -16,7 +16,7 @@ type Module struct {
 	//
 	// Algorithms then run for data of every length, and their Inline is ignored.
 	Compare func(g *Group, c *Comparison) error
-	// Close, if set, is called when the communicator is closed, or another rank has declined.
+	// Close, if set, is called when the communicator is closed or broken, or another rank has declined.
 	// Afterwards the framework unmaps the module's [Shared] memory.
 	Close func()
 

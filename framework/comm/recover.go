@@ -6,9 +6,8 @@ import (
 )
 
 // Revoke breaks c on every member, and with it every communicator that derives from c by [Comm.Dup],
-// [Comm.Split] or [Comm.Start], also through ones that have been closed. It does not reach the result of
-// a [Comm.Shrink]. One rank calls it, and it never waits. A rank that has closed c is no longer a member,
-// and hears of it only in the derived communicators that it shares with one.
+// [Comm.Split] or [Comm.Start], also where c or one in between has been closed. It does not reach the
+// result of a [Comm.Shrink]. One rank calls it, and it never waits.
 //
 // Pending and later calls then fail with [ErrBroken], which has the first 400 bytes of the cause's text.
 // A receive still takes a message that has come whole, and Shrink, Agree and Close still work. So a rank

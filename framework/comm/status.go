@@ -140,7 +140,7 @@ func (c *call) text() string {
 	case c.comm.members.Serial() == worldSerial:
 		return text + " on the world communicator"
 	}
-	return fmt.Sprintf("%s on communicator %d (%s)", text, c.comm.members.Serial(), ranks.Text(worldRanks(c.comm.members)))
+	return fmt.Sprintf("%s on %v (%s)", text, c.comm.members, ranks.Text(worldRanks(c.comm.members)))
 }
 
 // caller returns the first line outside this package on the way back from the call.

@@ -127,9 +127,8 @@ func TestAStartThatFailsEndsTheOthers(t *testing.T) {
 	cancelledFirst := func(_, c rank) {
 		if c.Rank() == 2 {
 			ctx, cancel := context.WithCancel(c.ctx)
-			request := c.Start(ctx, barrierOn)
 			cancel()
-			c.fails(context.Canceled, request)
+			c.fails(context.Canceled, c.Start(ctx, barrierOn))
 		}
 		if c.barrier(); c.Rank() != 2 {
 			c.fails(comm.ErrBroken, c.Start(c.ctx, barrierOn))
@@ -341,7 +340,7 @@ func TestDumpNamesStartAndAgree(t *testing.T) {
 			agreed <- err
 		}()
 		if r.Rank() == 0 {
-			r.awaitPending("rank 1, Start")
+			r.awaitPending("rank 1, Barrier, collective call 1 in a Start of communicator 1")
 			r.awaitPending("rank 1, Agree")
 			r.notify(1)
 		}
@@ -362,7 +361,7 @@ func TestStartAndAgreeOutliveADeath(t *testing.T) {
 			}).Wait()
 			require.True(t, errors.Is(err, comm.ErrPeerGone) || errors.Is(err, comm.ErrBroken), "%v", err)
 			_, err = unused.Start(r.ctx, barrierOn).Wait()
-			r.gone(err, 0)
+			require.True(t, errors.Is(err, comm.ErrPeerGone) || errors.Is(err, comm.ErrBroken), "%v", err)
 			r.agrees(true, true)
 			r.agrees(r.Rank() != 3, false)
 			fresh := r.derive(r.Shrink(r.ctx))

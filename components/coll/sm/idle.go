@@ -20,7 +20,6 @@ type idleWatch struct {
 	// Entered is the first step of the latest call, or 0 while the timer is stopped. The timer claims the
 	// chunks by setting it to 0, and a call that finds that waits for mu.
 	entered atomic.Uint64
-	failed  atomic.Bool // a call has, so no other will come
 
 	mu     sync.Mutex // held while the chunks are discarded
 	seen   uint64     // entered, when the timer last fired
@@ -41,12 +40,12 @@ func (w *idleWatch) start() {
 	w.timer = time.AfterFunc(idlePeriod, w.check)
 }
 
-// check runs on the timer. It gives up on a communicator that is broken, since some ranks may never
-// finish the call and others may still succeed in it. Its chunks stay until it is closed.
+// check runs on the timer. It discards the chunks if no call has begun since it last ran, and every rank
+// has finished the one before.
 func (w *idleWatch) check() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.closed || w.failed.Load() {
+	if w.closed {
 		return
 	}
 	m := w.module

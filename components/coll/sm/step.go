@@ -153,14 +153,10 @@ func (m *module) post(a *coll.Args, at int) {
 // meet publishes the present step, and waits until all ranks have.
 func (m *module) meet() error {
 	steps := m.steps[m.step%2]
-	err := m.shared.Publish(steps[m.rank], m.step)
-	if err == nil {
-		err = m.shared.Await(steps, m.step)
+	if err := m.shared.Publish(steps[m.rank], m.step); err != nil {
+		return err
 	}
-	if err != nil {
-		m.idle.failed.Store(true)
-	}
-	return err
+	return m.shared.Await(steps, m.step)
 }
 
 // advance is the step for the pieces at an offset.

@@ -69,7 +69,7 @@ func (g *Group) Run(ctx context.Context, call *coll.Call) (err error) {
 		recvHold.Release()
 		n.ctx = nil
 		g.state.Store(number << 8)
-		g.closeDriverIfIdle()
+		g.closeModuleIfDone()
 	}()
 	if g.failedAt(number) {
 		return ErrBroken
@@ -103,8 +103,10 @@ func (g *Group) CallName(tag int) string {
 }
 
 // failedAt reports whether a call, or an earlier one, is known to have failed.
-func (g *Group) failedAt(number uint64) bool {
-	notice := g.notice.Load()
+func (g *Group) failedAt(number uint64) bool { return fails(g.notice.Load(), number) }
+
+// fails reports whether a notice, which may be nil, says that a call or an earlier one has failed.
+func fails(notice *wire.Notice, number uint64) bool {
 	return notice != nil && notice.Call != 0 && notice.Call <= number
 }
 

@@ -120,12 +120,7 @@ func startElection(g *Group, p purpose, number, entry uint64) *election {
 }
 
 // latest returns the latest election of this one's purpose that is known to have been decided.
-func (e *election) latest() wire.Election {
-	if notice := e.group.notice.Load(); notice != nil {
-		return notice.Elections[e.purpose]
-	}
-	return wire.Election{}
-}
+func (e *election) latest() wire.Election { return e.group.known().Elections[e.purpose] }
 
 func (e *election) tag() int { return int(e.number%(1<<28))*len(wire.Purposes) + int(e.purpose) }
 

@@ -37,10 +37,24 @@ func merge(known, news wire.Notice) wire.Notice {
 // A failed call breaks the collective calls from that one on. A Shrink breaks them all, and the
 // program's messages too, so that every rank comes to call Shrink. A decision ends the election.
 func (g *Group) Hear(news wire.Notice) {
-	var known wire.Notice
-	if n := g.notice.Load(); n != nil {
-		known = *n
+	known := g.known()
+	g.record(news)
+	if news.Revoked && !known.Revoked {
+		g.job.revokeDescendants(g.members.Serial(), news)
 	}
+}
+
+// known returns what the notices so far say.
+func (g *Group) known() wire.Notice {
+	if notice := g.notice.Load(); notice != nil {
+		return *notice
+	}
+	return wire.Notice{}
+}
+
+// record is Hear for this group and its Starts, without the groups that derive from it.
+func (g *Group) record(news wire.Notice) {
+	known := g.known()
 	notice := merge(known, news)
 	if notice == known {
 		return
@@ -51,17 +65,13 @@ func (g *Group) Hear(news wire.Notice) {
 	s := state(g.state.Load())
 	if stopsAll(&notice) || notice.Call != 0 && (!s.running() || s.number() >= notice.Call) {
 		g.network.messages.Break(ErrBroken)
+		go g.closeModuleIfDone() // a component's code must not hold up the rank's messages
 	}
 	if stopsAll(&notice) {
 		g.members.Context(p2p.Messages).Break(noticeError(&notice, 0))
 	}
-	if notice.Revoked && !known.Revoked && g.revoked != nil {
-		close(g.revoked)
-	}
-	if notice.Revoked != known.Revoked || notice.Shrinking != known.Shrinking {
-		for child := range g.children {
-			g.passOn(&notice, child)
-		}
+	if notice.Shrinking && !notice.Revoked {
+		g.revokeDuplicateForShrink()
 	}
 	for p, election := range notice.Elections {
 		if election.Number > known.Elections[p].Number {

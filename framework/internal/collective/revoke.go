@@ -2,12 +2,18 @@ package collective
 
 import "github.com/gomca/gomca/framework/internal/wire"
 
-// A group's children are those that were made from it by a split or for its Starts, but not by Shrink.
-// A notice that revokes a group is heard by its children too, and each of them announces it to its own
-// members. When a group closes, its parent adopts its children. The family is guarded by the monitor.
-type family struct {
-	parent   *Group
-	children map[*Group]bool
+// A lineage is the serial numbers of a group and of all that it derives from, by a split or for their
+// Starts, but not by Shrink. It outlasts those that are closed, since another member may yet revoke them.
+type lineage struct {
+	serial uint64
+	parent *lineage
+}
+
+func (l *lineage) has(serial uint64) bool {
+	for l != nil && l.serial != serial {
+		l = l.parent
+	}
+	return l != nil
 }
 
 // Revoke breaks the group and its descendants, on every member.
@@ -17,38 +23,37 @@ func (g *Group) revocation(cause string) wire.Notice {
 	return wire.Notice{Revoked: true, Rank: g.job.rank, Cause: cause}
 }
 
-// adopt makes a group a child of this one, which may be nil.
-func (g *Group) adopt(child *Group) {
-	child.parent = g
-	if g == nil {
+// inherited returns the part of a revoked group's notice that holds for its descendants too.
+func inherited(notice wire.Notice) wire.Notice {
+	return wire.Notice{Revoked: true, Rank: notice.Rank, Cause: notice.Cause}
+}
+
+// deriveFrom gives a new group its lineage, and revokes it if its parent has been. The parent may be nil.
+// It is called inside the monitor.
+func (g *Group) deriveFrom(parent *Group) {
+	g.lineage = &lineage{serial: g.members.Serial()}
+	if parent == nil {
 		return
 	}
-	if g.children == nil {
-		g.children = map[*Group]bool{}
-	}
-	g.children[child] = true
-	if notice := g.notice.Load(); notice != nil {
-		g.passOn(notice, child)
+	g.lineage.parent = parent.lineage
+	if notice := parent.known(); notice.Revoked {
+		g.record(inherited(notice))
 	}
 }
 
-// passOn revokes a child if its parent's notice says so. A Shrink ends only the parent's Starts.
-func (g *Group) passOn(notice *wire.Notice, child *Group) {
-	switch {
-	case notice.Revoked:
-		child.Hear(wire.Notice{Revoked: true, Rank: notice.Rank, Cause: notice.Cause})
-	case notice.Shrinking && child.runsStartsOf == g:
-		child.Hear(g.revocation("a rank has called Shrink"))
+// revokeDescendants revokes the groups that derive from one, each of which tells its own members. It is
+// called inside the monitor.
+func (j *Job) revokeDescendants(serial uint64, notice wire.Notice) {
+	for _, g := range j.groups {
+		if g.lineage.parent.has(serial) {
+			g.record(inherited(notice))
+		}
 	}
 }
 
-// leaveFamily is called when the group closes.
-func (g *Group) leaveFamily() {
-	if g.parent != nil {
-		delete(g.parent.children, g)
+// Hear takes a notice for a group that this rank has closed, of which only a revocation still matters.
+func (m missingGroups) Hear(notice wire.Notice) {
+	if notice.Revoked {
+		m.job.revokeDescendants(notice.Group, notice)
 	}
-	for child := range g.children {
-		g.parent.adopt(child)
-	}
-	g.family = family{}
 }

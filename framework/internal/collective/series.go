@@ -18,7 +18,6 @@ type purpose int
 const (
 	forShrink purpose = iota // each member enters its serial number for the new group
 	forAgree                 // each enters its vote
-	forStart                 // each enters its serial number for the duplicate; see start.go
 )
 
 func (p purpose) String() string { return wire.Purposes[p] }

@@ -1,28 +1,22 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync"
 
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/p2p"
 )
 
-// A starter runs a group's Starts, one after another, in a goroutine that lasts until the group closes.
-//
-// They share a duplicate of the group. Making it must not be one of the group's collective calls, since
-// the program may be making those meanwhile. So the members learn each other's serial numbers for it from
-// an election, which has messages of its own. Any failure of a Start revokes the duplicate. That may
-// happen before it is open, and the other members then hear of it when the election is over.
+// A starter runs a group's Starts on its duplicate, one after another, in a goroutine that lasts until
+// the group closes. Any failure of a Start revokes the duplicate.
 type starter struct {
-	group, duplicate *Group
-	opened           chan struct{} // closed when the duplicate is open, or openErr says why it never will be
-	openErr          error
+	duplicate *Group
 
 	mu     sync.Mutex
 	wake   sync.Cond
@@ -77,45 +71,16 @@ func (g *Group) needStarter() (*starter, error) {
 	if g.starter != nil {
 		return g.starter, nil
 	}
-	if err := g.members.Context(p2p.Agreements).Err(); err != nil {
-		return nil, err
-	}
-	duplicate, err := g.job.newGroup(nil)
+	s := new(starter)
+	var err error
+	g.job.Poller.Do(func() { s.duplicate, err = g.needDuplicate() })
 	if err != nil {
-		g.Revoke(err.Error()) // there is no other way to tell the ranks that wait for this one
 		return nil, err
 	}
-	g.job.Poller.Do(func() {
-		duplicate.runsStartsOf, duplicate.revoked = g, make(chan struct{})
-		g.adopt(duplicate)
-	})
-	s := &starter{group: g, duplicate: duplicate, opened: make(chan struct{})}
+	s.duplicate.chooseAlgorithms()
 	s.wake.L, g.starter = &s.mu, s
-	go s.open()
 	go s.work()
 	return s, nil
-}
-
-// open runs the election. A failure that may pass fails the Starts, but the other members still need this one.
-func (s *starter) open() {
-	defer close(s.opened)
-	g := s.group
-	series := &g.series[forStart]
-	series.mu.Lock()
-	defer series.mu.Unlock()
-	enter := func() (uint64, error) { return s.duplicate.members.Serial(), nil }
-	elected, err := g.elect(context.Background(), forStart, enter)
-	for series.current != nil && g.members.Context(p2p.Agreements).Err() == nil {
-		s.duplicate.Revoke(err.Error())
-		elected, err = g.elect(context.Background(), forStart, enter)
-	}
-	if gone := slices.IndexFunc(elected, func(serial uint64) bool { return serial <= ended }); err == nil && gone >= 0 {
-		err = &link.PeerError{Rank: gone, Err: link.ErrPeerGone}
-	}
-	s.openErr = err
-	if err == nil {
-		g.openElected(s.duplicate, elected)
-	}
 }
 
 // enqueue has the context watched if the Start must wait for its turn. If that ends first, the watcher
@@ -188,46 +153,27 @@ func (s *starter) run(next *start) {
 			go s.work()
 		}
 	}()
-	result := s.awaitDuplicate(next.ctx)
+	result := cmp.Or(s.duplicate.members.Context(p2p.Messages).Err(), next.ctx.Err())
 	if result == nil {
 		result = next.f(next.ctx, s.duplicate)
 	}
 	err, returned = result, true
 }
 
-// awaitDuplicate returns nil if a Start may begin.
-func (s *starter) awaitDuplicate(ctx context.Context) error {
-	opened := false
-	select {
-	case <-s.opened: // the usual case, which is far cheaper on its own
-		opened = true
-	default:
-		select {
-		case <-s.opened:
-			opened = true
-		case <-s.duplicate.revoked:
-		case <-ctx.Done():
-		}
-	}
-	if err := s.duplicate.members.Context(p2p.Messages).Err(); err != nil {
-		return err
-	}
-	if err := ctx.Err(); err != nil || !opened {
-		return err
-	}
-	return s.openErr
-}
-
-// closeStarter fails the group's Starts, and lets their goroutine end. The group's elections have ended.
-func (g *Group) closeStarter(died bool) {
+// endStarts closes the duplicate of a group that has been closed. That fails its Starts, and their
+// goroutine then ends.
+func (g *Group) endStarts(died bool) {
 	g.starterMu.Lock()
 	s := g.starter
 	g.starterMu.Unlock()
+	var duplicate *Group
+	g.job.Poller.Do(func() { duplicate = g.duplicate })
+	if duplicate != nil {
+		_ = duplicate.Close(died) // the Start whose sends it drops reports that
+	}
 	if s == nil {
 		return
 	}
-	<-s.opened
-	_ = s.duplicate.Close(died) // the Start whose sends it drops reports that
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true

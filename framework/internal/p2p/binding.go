@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/wire"
@@ -59,17 +60,30 @@ func (p *peer) onGroupFrame(h transport.Header, payload []byte) error {
 		return p.onLeave(wire.ParseLeave(h))
 	}
 	notice, err := wire.ParseNotice(h, payload, len(e.peers))
-	if g := e.groups[notice.Group]; g != nil && err == nil {
+	switch g := e.groups[notice.Group]; {
+	case err != nil:
+	case g != nil:
+		if rank := g.rankOf(p); rank >= 0 && notice.Revoked {
+			g.members[rank].knowsRevoked = true
+		}
 		g.owner.Hear(notice)
+		g.forgetIfDone()
+	case e.Missing != nil:
+		e.Missing.Hear(notice)
 	}
 	return err
 }
 
 func (p *peer) onBind(f wire.Bind) error {
-	g, s := p.endpoint.groups[f.Group], subscriber{p, f.SenderGroup, f.SenderRank, f.ReceiverRank}
+	e := p.endpoint
+	if e.groups[f.Group] == nil && e.Missing != nil {
+		e.Missing.Need(f.Group)
+	}
+	g, s := e.groups[f.Group], subscriber{p, f.SenderGroup, f.SenderRank, f.ReceiverRank}
 	switch {
-	case g == nil:
-		p.link.Post(wire.Leave{Group: f.SenderGroup, Rank: f.ReceiverRank, Died: p.endpoint.diedIn[f.Group]}.Encode())
+	case g == nil || g.closed:
+		g = nil
+		p.link.Post(wire.Leave{Group: f.SenderGroup, Rank: f.ReceiverRank, Died: e.diedIn[f.Group%wire.DuplicateOffset]}.Encode())
 	case g.members != nil && !g.isMember(s):
 		return errFalseRank
 	default:
@@ -111,7 +125,7 @@ func (g *Group) cutOffFalseRanks() {
 // onLeave handles a member's closing of a group. It has cancelled its sends there before.
 func (p *peer) onLeave(leave wire.Leave) error {
 	g := p.endpoint.groups[leave.Group]
-	if g == nil {
+	if g == nil || g.closed && leave.Rank == g.rank { // a rank that has bound its own group hears of its own Close
 		return nil
 	}
 	if leave.Rank >= len(g.members) || g.members[leave.Rank].peer != p || leave.Rank == g.rank {
@@ -144,21 +158,49 @@ func (p *peer) notify(group uint64, notice wire.Notice) {
 	p.link.Post(notice.Encode())
 }
 
-// tellNeighbours sends the notice to the nearest living member on either side.
-func (g *Group) tellNeighbours() {
-	if g.notice == nil || g.closed || g.members == nil {
-		return
-	}
+// neighbours returns the nearest member on either side that is not gone, if there is any.
+func (g *Group) neighbours() (ranks []int) {
 	size := len(g.members)
 	for _, step := range []int{1, size - 1} {
-		rank := (g.rank + step) % size
-		for rank != g.rank && g.members[rank].fate != nil {
-			rank = (rank + step) % size
-		}
-		if rank != g.rank {
-			p := g.bind(rank)
-			p.notify(g.members[rank].serial, *g.notice)
-			p.link.Expect()
+		for rank := (g.rank + step) % max(size, 1); rank != g.rank; rank = (rank + step) % size {
+			if g.members[rank].fate == nil {
+				ranks = append(ranks, rank)
+				break
+			}
 		}
 	}
+	return ranks
+}
+
+// tellNeighbours sends the notice to the nearest living member on either side. If it revokes the group, it
+// also goes once to each member that is known to have closed that, and may still use one that derives from it.
+func (g *Group) tellNeighbours() {
+	if g.notice == nil || g.endpoint.groups[g.serial] == nil {
+		return
+	}
+	for rank := range g.members {
+		if m := &g.members[rank]; g.notice.Revoked && m.fate != nil && !m.knowsRevoked && m.peer.link.Fate() == nil {
+			m.knowsRevoked = true
+			m.peer.notify(m.serial, *g.notice)
+		}
+	}
+	for _, rank := range g.neighbours() {
+		p := g.bind(rank)
+		p.notify(g.members[rank].serial, *g.notice)
+		p.link.Expect()
+	}
+	g.forgetIfDone()
+}
+
+// forgetIfDone removes a closed group from the endpoint. A revoked one stays until both neighbours have
+// sent the notice back, and so will pass it on. Either may instead prove to be gone, and then this rank
+// must tell the next.
+func (g *Group) forgetIfDone() {
+	e := g.endpoint
+	unaware := func(rank int) bool { return !g.members[rank].knowsRevoked }
+	if !g.closed || e.groups[g.serial] == nil || g.notice != nil && g.notice.Revoked && slices.ContainsFunc(g.neighbours(), unaware) {
+		return
+	}
+	delete(e.groups, g.serial)
+	e.freeIDs = append(e.freeIDs, g.id)
 }

@@ -57,6 +57,9 @@ var (
 
 // An Endpoint is one rank's messages.
 type Endpoint struct {
+	// Missing, if set, is told of the frames for groups that the endpoint lacks.
+	Missing MissingGroups
+
 	poller               *progress.Poller
 	heap                 *heap.Heap
 	peers                []*peer // by rank in the job

@@ -47,6 +47,8 @@ type member struct {
 	serial uint64
 	bound  bool       // our Bind has been posted
 	fate   *link.Fate // nil unless it is gone
+	// It has told us that the group is revoked, or we have told it after it had gone.
+	knowsRevoked bool
 }
 
 // An Owner makes a group's collective calls. Its methods are called inside the monitor.
@@ -57,51 +59,56 @@ type Owner interface {
 	CallName(tag int) string
 }
 
-// NewGroup returns a group that keeps what arrives for it until Open. Before the owner can hear
-// of anything, it calls adopt.
-func (e *Endpoint) NewGroup(owner Owner, adopt func(*Group)) (err error) {
-	e.poller.Do(func() {
-		g := &Group{endpoint: e, id: len(e.groups), owner: owner, subscribers: map[*peer]subscriber{}}
-		switch n := len(e.freeIDs); {
-		case e.closed:
-			err = link.ErrClosed
-			return
-		case n > 0:
-			g.id, e.freeIDs = e.freeIDs[n-1], e.freeIDs[:n-1]
-		case g.id == wire.MaxGroups:
-			err = fmt.Errorf("comm: %d communicators are open, which is the limit; close some", wire.MaxGroups)
-			return
-		}
+// MissingGroups handles the frames for a group that has been closed, or has yet to be made. Its methods
+// are called inside the monitor.
+type MissingGroups interface {
+	// Need is called when a peer binds the group, and may make it.
+	Need(serial uint64)
+	// Hear takes a notice for the group.
+	Hear(wire.Notice)
+}
+
+// NewGroup returns a group that keeps what arrives for it until Open. If serial is 0, the group gets
+// the next serial number. It is called inside the monitor.
+func (e *Endpoint) NewGroup(owner Owner, serial uint64) (*Group, error) {
+	g := &Group{endpoint: e, id: len(e.groups), serial: serial, owner: owner, subscribers: map[*peer]subscriber{}}
+	switch n := len(e.freeIDs); {
+	case e.closed:
+		return nil, link.ErrClosed
+	case n > 0:
+		g.id, e.freeIDs = e.freeIDs[n-1], e.freeIDs[:n-1]
+	case g.id == wire.MaxGroups:
+		return nil, fmt.Errorf("comm: %d communicators are open, which is the limit; close some", wire.MaxGroups)
+	}
+	if serial == 0 {
 		e.lastSerial++
-		g.serial, e.groups[e.lastSerial] = e.lastSerial, g
-		for i := range g.contexts {
-			c := &g.contexts[i]
-			c.endpoint, c.group, c.index, c.number = e, g, i, uint32(g.id*wire.GroupContexts+i)
-		}
-		adopt(g)
-	})
-	return err
+		g.serial = e.lastSerial
+	}
+	e.groups[g.serial] = g
+	for i := range g.contexts {
+		c := &g.contexts[i]
+		c.endpoint, c.group, c.index, c.number = e, g, i, uint32(g.id*wire.GroupContexts+i)
+	}
+	return g, nil
 }
 
-// Open says who the members are, and which of them this rank is.
+// Open says who the members are, and which of them this rank is. It is called inside the monitor, and
+// leaves that only if a peer has bound the group already.
 func (g *Group) Open(rank int, members []Member) {
-	e := g.endpoint
-	e.poller.Do(func() {
-		g.rank, g.members = rank, make([]member, len(members))
-		for i, m := range members {
-			g.members[i].peer, g.members[i].serial = e.peers[m.WorldRank], m.Serial
+	g.rank, g.members = rank, make([]member, len(members))
+	for i, m := range members {
+		g.members[i].peer, g.members[i].serial = g.endpoint.peers[m.WorldRank], m.Serial
+	}
+	for i := range g.members {
+		if fate := g.members[i].peer.link.Fate(); fate != nil {
+			g.lose(i, *fate)
 		}
-		for i := range g.members {
-			if fate := g.members[i].peer.link.Fate(); fate != nil {
-				g.lose(i, *fate)
-			}
-		}
-		g.cutOffFalseRanks()
-		g.tellNeighbours()
-	})
+	}
+	g.cutOffFalseRanks()
+	g.tellNeighbours()
 }
 
-// These five methods only read what is fixed, and so may be called inside the monitor or outside.
+// These six methods only read what is fixed, and so may be called inside the monitor or outside.
 
 // Serial returns the number that the other members need for their Open.
 func (g *Group) Serial() uint64 { return g.serial }
@@ -117,6 +124,9 @@ func (g *Group) Size() int { return len(g.members) }
 
 // WorldRank returns a member's rank in the job.
 func (g *Group) WorldRank(rank int) int { return g.members[rank].peer.link.Info().Rank }
+
+// SerialOf returns a member's serial number for the group.
+func (g *Group) SerialOf(rank int) uint64 { return g.members[rank].serial }
 
 // Fate returns nil unless a member is known to have died or closed.
 func (g *Group) Fate(rank int) (fate *link.Fate) {
@@ -198,8 +208,7 @@ func (g *Group) Close(died bool) (err error) {
 			e.diedIn[g.serial] = true
 		}
 		g.subscribers, g.closed = nil, true
-		delete(e.groups, g.serial)
-		e.freeIDs = append(e.freeIDs, g.id)
+		g.forgetIfDone()
 	})
 	return err
 }

@@ -36,9 +36,13 @@ func (silentOwner) Hear(wire.Notice)    {}
 func (silentOwner) CallName(int) string { return "a call" }
 
 func newGroup(t *testing.T, e *Endpoint) (g *Group) {
-	require.NoError(t, e.NewGroup(silentOwner{}, func(adopted *Group) { g = adopted }))
+	var err error
+	e.poller.Do(func() { g, err = e.NewGroup(silentOwner{}, 0) })
+	require.NoError(t, err)
 	return g
 }
+
+func openGroup(g *Group, members []Member) { g.endpoint.poller.Do(func() { g.Open(0, members) }) }
 
 func newUnconnectedScene(t *testing.T, j meshtest.Job) scene {
 	set, err := params.Load(params.Isolated(), params.With("comm_eager_limit", "4k"))
@@ -49,7 +53,7 @@ func newUnconnectedScene(t *testing.T, j meshtest.Job) scene {
 		mesh.Links[rank].SetHandlers(e.Handler(rank), meshtest.Ignore)
 	}
 	g := newGroup(t, e)
-	g.Open(0, []Member{{0, 1}, {1, 1}})
+	openGroup(g, []Member{{0, 1}, {1, 1}})
 	t.Cleanup(func() {
 		j.Kill(1)
 		_ = e.Close() // a test may leave sends
@@ -300,12 +304,12 @@ func TestABindUnderAFalseRankCutsThePeerOff(t *testing.T) {
 		g := newGroup(t, s.endpoint)
 		members := []Member{{0, g.Serial()}, {1, 2}}
 		if open {
-			g.Open(0, members)
+			openGroup(g, members)
 		}
 		s.control(wire.Bind{ID: 1, Group: g.Serial(), SenderGroup: 2, SenderRank: 0}.Encode())
 		if !open {
 			s.arrive(wire.EagerHeader(wire.Envelope{Context: wire.GroupContexts}, 1, 0), "x")
-			g.Open(0, members)
+			openGroup(g, members)
 		}
 		_, err := g.Context(Messages).Recv(t.Context(), Any, Any, nil)
 		require.ErrorIs(t, err, wire.ErrViolation)

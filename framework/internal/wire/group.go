@@ -8,6 +8,9 @@ const (
 	GroupContexts = 3
 	// MaxGroups bounds the ids of one rank's open groups.
 	MaxGroups = 1 << 16
+	// DuplicateOffset is added to a group's serial number to give that of the duplicate on which its
+	// Starts run. No other serial number is as large.
+	DuplicateOffset = 1 << 48
 )
 
 // A Bind precedes a rank's first use of a group with a peer. It tells the peer
@@ -65,7 +68,7 @@ type Election struct{ Number, Outcome uint64 }
 
 // Purposes names the calls that hold elections. The tag of an election's messages is its number times the
 // number of these, plus the index of its own.
-var Purposes = [...]string{"Shrink", "Agree", "Start"}
+var Purposes = [...]string{"Shrink", "Agree"}
 
 // Encode returns the frame.
 func (f Notice) Encode() Frame {

@@ -8,7 +8,7 @@ import (
 
 const (
 	// Version numbers this protocol.
-	Version = 5
+	Version = 6
 	magic   = 0x61636d6f67 // "gomca"
 )
 

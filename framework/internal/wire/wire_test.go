@@ -94,7 +94,7 @@ var layouts = []struct {
 	words []uint64
 	text  string
 }{
-	{Hello{7, 0x2000}, 0x7_01, 0x61636d6f67_0005, []uint64{0x2000}, ""},
+	{Hello{7, 0x2000}, 0x7_01, 0x61636d6f67_0006, []uint64{0x2000}, ""},
 	{Bye{Closed: "\x81", Final: true}, 0x1_02, 0, nil, "\x81"},
 	{Bye{Cause: "why"}, 0x02, 1, nil, "why"},
 	{signal{KindAsk, 9}, 0x03, 9, nil, ""},
@@ -116,8 +116,8 @@ var layouts = []struct {
 	{signal{KindCredit, 9}, 0x12, 9, nil, ""},
 	{Bind{5, 1, 2, 3, 4}, 0x5_13, 1, []uint64{2, 3, 4}, ""},
 	{Leave{9, 2, true}, 0x5_14, 9, nil, ""},
-	{Notice{9, 2, true, 3, "why", false, true, [3]Election{{4, 5}, {6, 7}, {8, 9}}}, 0x5_15, 9, []uint64{2, 3, 4, 5, 6, 7, 8, 9}, "why"},
-	{Notice{Group: 9, Shrinking: true}, 0x2_15, 9, make([]uint64, 8), ""},
+	{Notice{9, 2, true, 3, "why", false, true, [2]Election{{4, 5}, {6, 7}}}, 0x5_15, 9, []uint64{2, 3, 4, 5, 6, 7}, "why"},
+	{Notice{Group: 9, Shrinking: true}, 0x2_15, 9, make([]uint64, 6), ""},
 	{Access{9, OpSwap, 2, 3, 4, -1, 6}, 0x2_16, 9, []uint64{0x3_05, 4, 1<<64 - 1, 6}, ""},
 	{piece{KindPut, 9, 5}, 0x5_17, 9, nil, ""},
 	{piece{KindGot, 9, 5}, 0x5_18, 9, nil, ""},
@@ -162,7 +162,7 @@ func TestTheLargestValuesComeBackWhole(t *testing.T) {
 		Offer{Envelope: envelope, ID: id, Size: MaxSize}, Offer{Envelope: envelope, ID: id, Size: MaxEager, Kind: Short},
 		Offer{envelope, id, MaxSize, Long, region, word}, Grant{id, MaxSize, MaxSize, false}, Share{id, MaxSize - 1, region},
 		Bind{MaxGroups - 1, id, id, ranks - 1, ranks - 1}, Leave{id, 1<<31 - 1, false},
-		Notice{id, id, true, ranks - 1, text, true, true, [3]Election{{id, id}}},
+		Notice{id, id, true, ranks - 1, text, true, true, [2]Election{{id, id}}},
 		Access{id, OpSwap, MaxSize, MaxSize, MaxSize, -1 << 63, 1<<63 - 1}, piece{KindPut, id, MaxSize},
 		Result{id, Full, -1 << 63, word, region, text}, Revoke{id, word},
 	} {
