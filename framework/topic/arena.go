@@ -155,7 +155,7 @@ func (a *arena) bytes(e extent) []byte {
 
 // shrink frees all but the first length bytes of an extent, and returns those.
 func (a *arena) shrink(e extent, length int) extent {
-	start, end := int(e.offset)+roundUp(length, alignment), int(e.offset)+roundUp(int(e.length), alignment)
+	start, end := int(e.offset)+roundUp(length, alignment), e.end()
 	if start < end {
 		a.slots[e.segment.slot()].put(span{start, end})
 		a.next = 0

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/shm"
@@ -59,7 +60,7 @@ func (c *connection) take(slot int, message *Message) (*mapping, error) {
 	log := c.mapping(segmentID(c.header.log.Load()))
 	c.skipTo(c.header.horizon.Load())
 	if c.depth > 0 {
-		c.skipTo(latest(c.header.head.Load(), c.depth))
+		c.skipTo(latest(atomic.LoadUint64(&c.header.head), c.depth))
 	}
 	if log == nil {
 		return nil, c.noMessage(gone, c.failure)
@@ -147,7 +148,7 @@ func (c *connection) noMessage(gone bool, failure error) error {
 	case c.control.disconnected.Load() != 0:
 		return ErrDisconnected
 	}
-	c.skipTo(c.header.head.Load())
+	c.skipTo(atomic.LoadUint64(&c.header.head))
 	if c.header.closed.Load() != 0 {
 		return io.EOF
 	}

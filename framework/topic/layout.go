@@ -48,12 +48,14 @@ const (
 	controlSize = int(unsafe.Sizeof(control{}))
 )
 
+// A header is what the publisher tells all subscribers. The head only says how many messages to skip, and
+// may safely be seen early or late, so the publisher spares each message an atomic store of it.
 type header struct {
 	horizon  atomic.Uint64 // the oldest message that may still be taken
 	log      atomic.Uint64 // the id of the log's segment
 	closed   atomic.Uint64 // not 0 after the publisher's Close
 	_        [13]uint64
-	head     atomic.Uint64 // the number of the next message; it is stored after the record
+	head     uint64 // the number of the next message
 	_        [15]uint64
 	segments [maxSegments]atomic.Uint64 // the id of the open segment in each slot, or 0
 }
@@ -76,6 +78,9 @@ type extent struct {
 	segment        segmentID
 	offset, length uint64
 }
+
+// end returns the first offset after the extent at which another can begin.
+func (e *extent) end() int { return int(e.offset) + roundUp(int(e.length), alignment) }
 
 // load reads each word exactly once.
 func (e *extent) load() extent {

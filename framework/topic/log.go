@@ -29,7 +29,7 @@ func (p *Publisher) publishLocked(e extent) {
 	raceedge.Release()
 	r.seq.Store(p.head)
 	p.head++
-	p.header.head.Store(p.head)
+	p.header.head = p.head
 	for _, m := range p.members {
 		m.bell.Ring(transport.Readable)
 	}

@@ -61,7 +61,7 @@ func listen(address string, opts []Option) (*Publisher, error) {
 		return nil, err
 	}
 	p.header = viewHeader(p.headerMem)
-	p.header.head.Store(firstSeq)
+	p.header.head = firstSeq
 	p.header.horizon.Store(firstSeq)
 	p.arena = newArena(o.memory, p.header, p.announceClosedLocked)
 	err = p.replaceLogLocked(minLogSize)

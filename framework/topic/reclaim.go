@@ -81,22 +81,29 @@ func (p *Publisher) advanceLocked(horizon uint64) {
 		p.holds = m.appendHolds(p.holds)
 	}
 	slices.Sort(p.holds)
-	candidates := p.held
+	earlier := p.held
 	p.held = p.held[:0]
-	for _, h := range candidates {
-		p.freeUnlessHeldLocked(h)
+	for _, h := range earlier {
+		if _, held := slices.BinarySearch(p.holds, h.seq); held {
+			p.held = append(p.held, h)
+		} else {
+			p.arena.free(h.extent)
+		}
 	}
+	var run extent // neighbours in memory, which are freed as one
 	for seq := from; seq < horizon; seq++ {
-		p.freeUnlessHeldLocked(heldMessage{seq, recordOf(p.log.data, seq).extent})
+		e := recordOf(p.log.data, seq).extent
+		switch _, held := slices.BinarySearch(p.holds, seq); {
+		case held:
+			p.held = append(p.held, heldMessage{seq, e})
+		case e.segment == run.segment && int(e.offset) == run.end():
+			run.length = e.offset + e.length - run.offset
+		default:
+			p.arena.free(run)
+			run = e
+		}
 	}
-}
-
-func (p *Publisher) freeUnlessHeldLocked(h heldMessage) {
-	if _, held := slices.BinarySearch(p.holds, h.seq); held {
-		p.held = append(p.held, h)
-	} else {
-		p.arena.free(h.extent)
-	}
+	p.arena.free(run)
 }
 
 // makeRoomLocked tries all that needs no waiting to find a record and length bytes. It frees what
@@ -114,12 +121,12 @@ func (p *Publisher) makeRoomLocked(length int) (e extent, ok bool, err error) {
 }
 
 // growLocked finds a record and length bytes within the limit on memory, without dropping a message. It
-// doubles a log that is full, and shrinks one that is mostly empty and in the message's way.
+// doubles a log that has no room for another batch, and shrinks one that is mostly empty and in the message's way.
 func (p *Publisher) growLocked(length int) (e extent, ok bool, err error) {
-	if size := len(p.log.data); !p.hasRecordLocked() && size <= p.arena.room() {
+	if size := len(p.log.data); p.recordsInUseLocked()+batchMessages > size/recordSize && size <= p.arena.room() {
 		err = p.replaceLogLocked(2 * size)
 	}
-	if !p.hasRecordLocked() {
+	if err != nil || !p.hasRecordLocked() {
 		return extent{}, false, err
 	}
 	e, ok = p.arena.take(length)
