@@ -18,6 +18,7 @@ type connection struct {
 	control               *control
 	headerMem, controlMem []byte
 	segments              [maxSegments]*mapping
+	mapped                int   // the total size of those
 	failure               error // why a segment could not be mapped
 
 	cursor, depth uint64
@@ -25,6 +26,10 @@ type connection struct {
 	holds         int
 	left          bool // it takes no more messages, and closes with its last hold
 }
+
+// maxMapped keeps a corrupt publisher from filling our address space. An honest one stays well below it,
+// even with the segments that it has closed and we have yet to unmap.
+const maxMapped = 4 * maxMemory
 
 // A mapping is a segment. The connection's table and each hold have a reference to it.
 type mapping struct {
@@ -171,8 +176,8 @@ func (c *connection) updateSegments() {
 }
 
 func (c *connection) mapSegment(file *shm.Segment) error {
-	if file.Size() < recordSize+trailerSize {
-		return corrupt("a segment of %d bytes", file.Size())
+	if file.Size() < recordSize+trailerSize || c.mapped+file.Size() > maxMapped {
+		return corrupt("a segment of %d bytes, after %d bytes of others", file.Size(), c.mapped)
 	}
 	mem, err := file.Map(0, file.Size(), false)
 	if err != nil {
@@ -180,12 +185,14 @@ func (c *connection) mapSegment(file *shm.Segment) error {
 	}
 	data, id := splitSegment(mem)
 	c.setSegment(id.slot(), &mapping{id: id, mem: mem, data: data, references: 1})
+	c.mapped += len(mem)
 	return nil
 }
 
 func (c *connection) setSegment(slot int, m *mapping) {
 	if old := c.segments[slot]; old != nil {
 		c.control.unmapped.Add(uint64(len(old.mem)))
+		c.mapped -= len(old.mem)
 		old.release()
 	}
 	c.segments[slot] = m
