@@ -187,19 +187,12 @@ func (s *segment) take(size int) (offset int, ok bool) {
 // put frees a span, and joins it to the free spans that it touches.
 func (s *segment) put(f span) {
 	s.used -= f.end - f.start
-	i := sort.Search(len(s.free), func(i int) bool { return s.free[i].start >= f.end })
-	joinsBefore, joinsAfter := i > 0 && s.free[i-1].end == f.start, i < len(s.free) && s.free[i].start == f.end
-	switch {
-	case joinsBefore && joinsAfter:
-		s.free[i-1].end = s.free[i].end
-		s.free = slices.Delete(s.free, i, i+1)
-	case joinsBefore:
-		s.free[i-1].end = f.end
-	case joinsAfter:
-		s.free[i].start = f.start
-	default:
-		s.free = slices.Insert(s.free, i, f)
+	i := sort.Search(len(s.free), func(i int) bool { return s.free[i].end >= f.start })
+	j := i
+	for ; j < len(s.free) && s.free[j].start <= f.end; j++ {
+		f = span{min(f.start, s.free[j].start), max(f.end, s.free[j].end)}
 	}
+	s.free = slices.Replace(s.free, i, j, f)
 }
 
 func (s *segment) close() {

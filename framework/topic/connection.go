@@ -122,14 +122,14 @@ func (c *connection) locate(seq uint64, e extent, gone bool) ([]byte, *mapping, 
 
 // mapping returns nil if the segment has not come, or has been closed.
 func (c *connection) mapping(id segmentID) *mapping {
-	m := &c.segments[id.slot()]
-	if *m == nil || (*m).id != id {
-		c.updateSegments()
+	if m := c.segments[id.slot()]; m != nil && m.id == id {
+		return m
 	}
-	if *m == nil || (*m).id != id {
-		return nil
+	c.updateSegments()
+	if m := c.segments[id.slot()]; m != nil && m.id == id {
+		return m
 	}
-	return *m
+	return nil
 }
 
 // skipTo counts the messages before seq as lost, if the cursor has not passed them.
@@ -240,9 +240,6 @@ func (c *connection) closeIfDone() {
 }
 
 func (c *connection) unmap() {
-	for _, mem := range [][]byte{c.headerMem, c.controlMem} {
-		if mem != nil {
-			_ = shm.Unmap(mem)
-		}
-	}
+	_ = shm.Unmap(c.headerMem) // either fails if the handshake did not come so far
+	_ = shm.Unmap(c.controlMem)
 }

@@ -26,5 +26,5 @@
 package topic
 
 // Start with layout.go, which has the shared memory, and reclaim.go, which has the protocol for reusing
-// it. The publisher is in publisher.go, loan.go, log.go, arena.go and member.go, and the subscriber in
-// subscriber.go and connection.go.
+// it. The publisher is in publisher.go, loan.go, log.go, arena.go, member.go and supply.go, and the
+// subscriber in subscriber.go and connection.go.

@@ -121,7 +121,7 @@ func (p *Publisher) tryAllocateLocked(length int) (e extent, ok bool, err error)
 	if p.closed {
 		return extent{}, false, ErrClosed
 	}
-	p.watchIdleLocked()
+	p.scheduleTrimLocked()
 	if p.hasRecordLocked() {
 		e, ok = p.arena.take(length)
 	}

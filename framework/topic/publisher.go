@@ -38,8 +38,8 @@ type Publisher struct {
 	holds     []uint64      // scratch space for advanceLocked
 	batch     int           // what has been published since the last advanceLocked, in bytes
 	peak      int           // the most records that reclaimLocked has found in use since the last trim
-	idleTimer *time.Timer
-	idleIsDue bool // the timer is running
+	trimTimer *time.Timer
+	trimIsDue bool
 }
 
 // Listen makes a topic at a socket path, with or without unix://, or at an abstract "@name". A file
@@ -76,6 +76,7 @@ func listen(address string, opts []Option) (*Publisher, error) {
 		p.monitor.policy.Close()
 		return nil, errors.Join(err, p.unmapLocked())
 	}
+	p.trimTimer = time.AfterFunc(idlePeriod, p.trim)
 	p.acceptor = accept.Start(socket, accept.Config[caller]{
 		Handshake: p.greet, Discard: func(c caller) { _ = c.sock.Close() },
 		Timeout: 10 * time.Second, Limit: 128, Grace: 100 * time.Millisecond, Backlog: 256,
@@ -101,7 +102,7 @@ func (p *Publisher) greet(conn net.Conn, trusted func()) (c caller, err error) {
 	}
 	switch {
 	case errors.Is(err, handshake.ErrForeign):
-		refuse(c.sock, err) // another version learns ours from it
+		err = refuse(c.sock, err) // another version learns ours from it
 	case err != nil:
 	case c.inspect:
 		err = p.answerInspection(c)
@@ -141,9 +142,7 @@ func (p *Publisher) Close() (err error) {
 			p.supplyLocked(m)
 			p.removeLocked(m)
 		}
-		if p.idleTimer != nil {
-			p.idleTimer.Stop()
-		}
+		p.trimTimer.Stop()
 		err = errors.Join(err, p.unmapLocked())
 		p.monitor.mu.Unlock()
 		p.monitor.wake()

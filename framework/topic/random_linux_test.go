@@ -34,9 +34,13 @@ type progress struct {
 	Ended       bool            // a subscriber has had io.EOF
 }
 
-// sizeOf returns a message's size. Each power of two up to 256 KiB is as likely as another.
+// sizeOf returns a message's size. Each power of two up to 256 KiB is as likely as another, except in
+// the long runs of short messages that every second publisher sends to make its log grow.
 func sizeOf(publisher byte, seq uint64) int {
 	r := rand.NewPCG(uint64(publisher), seq)
+	if publisher%2 == 1 && seq%10_000 < 9000 {
+		return 1 + int(r.Uint64()%64)
+	}
 	return 1 + int(r.Uint64()%(1<<(r.Uint64()%19)))
 }
 
@@ -177,7 +181,7 @@ func (r *randomRun) startPublisher() {
 }
 
 func (r *randomRun) startMember(i int) {
-	o := order{Verb: "consume", Address: r.address, N: r.pick(0, 1, 3), Depth: r.pick(0, 0, 0, 1, 5, 200), History: r.pick(0, 1, 8, 500)}
+	o := order{Verb: "consume", Address: r.address, N: r.pick(0, 1, 3), Depth: r.pick(0, 0, 0, 1, 5, 3000), History: r.pick(0, 1, 8, 500)}
 	r.members[i] = &member{startWith(r.t, o), o.Depth, map[byte]uint64{}}
 }
 

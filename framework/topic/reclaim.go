@@ -161,16 +161,11 @@ func (p *Publisher) fullErrorLocked() error {
 	return fmt.Errorf("%w: %s", ErrFull, strings.Join(causes, "; "))
 }
 
-// watchIdleLocked sees that trim will run.
-func (p *Publisher) watchIdleLocked() {
-	if p.idleIsDue {
-		return
-	}
-	p.idleIsDue = true
-	if p.idleTimer == nil {
-		p.idleTimer = time.AfterFunc(idlePeriod, p.trim)
-	} else {
-		p.idleTimer.Reset(idlePeriod)
+// scheduleTrimLocked sees that trim will run.
+func (p *Publisher) scheduleTrimLocked() {
+	if !p.trimIsDue {
+		p.trimIsDue = true
+		p.trimTimer.Reset(idlePeriod)
 	}
 }
 
@@ -179,7 +174,7 @@ func (p *Publisher) watchIdleLocked() {
 func (p *Publisher) trim() {
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
-	p.idleIsDue = false
+	p.trimIsDue = false
 	if p.closed {
 		return
 	}
@@ -195,6 +190,6 @@ func (p *Publisher) trim() {
 	}
 	inUse := p.recordsInUseLocked()
 	if more || len(p.held) > 0 || len(p.loans) > 0 || inUse > p.options.history || logSizeFor(inUse) < len(p.log.data) {
-		p.watchIdleLocked()
+		p.scheduleTrimLocked()
 	}
 }

@@ -78,9 +78,7 @@ func (p *Publisher) status() Status {
 
 func (p *Publisher) answerInspection(c caller) error {
 	if uid := os.Geteuid(); c.peer.UID != uid && c.peer.UID != 0 {
-		err := fmt.Errorf("only uid %d and root may see the subscribers", uid)
-		refuse(c.sock, err)
-		return err
+		return refuse(c.sock, fmt.Errorf("only uid %d and root may see the subscribers", uid))
 	}
 	body, err := json.Marshal(p.status())
 	if err != nil {

@@ -80,7 +80,9 @@ func readReply(r io.Reader, want handshake.Kind, limit int) ([]byte, error) {
 	return body, nil
 }
 
-func refuse(w io.Writer, cause error) {
+// refuse tells a caller why it is turned away, and returns that cause.
+func refuse(w io.Writer, cause error) error {
 	text := cause.Error()
 	_ = protocol.Write(w, kindRefusal, []byte(text[:min(len(text), maxRefusal)])) // the caller may have gone
+	return cause
 }
