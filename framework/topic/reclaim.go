@@ -123,7 +123,7 @@ func (p *Publisher) makeRoomLocked(length int) (e extent, ok bool, err error) {
 // growLocked finds a record and length bytes within the limit on memory, without dropping a message. It
 // doubles a log that has no room for another batch, and shrinks one that is mostly empty and in the message's way.
 func (p *Publisher) growLocked(length int) (e extent, ok bool, err error) {
-	if size := len(p.log.data); p.recordsInUseLocked()+batchMessages > size/recordSize && size <= p.arena.room() {
+	if size := len(p.log.data); p.recordsInUseLocked()+batchMessages > size/recordSize && 2*size <= p.arena.room() {
 		err = p.replaceLogLocked(2 * size)
 	}
 	if err != nil || !p.hasRecordLocked() {
