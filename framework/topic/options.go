@@ -26,7 +26,7 @@ func WithMode(mode fs.FileMode) Option { return func(o *options) { o.mode = &mod
 
 // WithMemory sets how many bytes the publisher may use for messages, which is also the size of the
 // longest. The default is 256 MiB, and a page costs nothing until it is used. A message takes its length,
-// rounded up to 64, and a record of 32 bytes in a log that doubles when it is full. Subscribe ignores it.
+// rounded up to 64, and a record of 32 bytes in a log that doubles as it fills. Subscribe ignores it.
 func WithMemory(bytes int) Option { return func(o *options) { o.memory = bytes } }
 
 // WithMaxSubscribers sets how many subscribers the publisher admits at a time. The default is 64. One

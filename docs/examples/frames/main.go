@@ -20,7 +20,6 @@ import (
 	"log"
 	"time"
 
-	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/framework/topic"
 )
 
