@@ -44,6 +44,8 @@ type Heap struct {
 	bytes   int // in those
 	taken   int // allocations that the pool has not got back
 	closed  bool
+
+	returning sync.WaitGroup // the goroutines that are giving memory back for [Pin.Release]
 }
 
 type block struct {
@@ -56,7 +58,7 @@ type Allocation struct {
 	buf   []byte
 	holds atomic.Int32
 	pins  list.List[*Pin]
-	freed bool
+	freed bool // Free has left it to the last pin
 }
 
 // New takes over a pool.
@@ -156,7 +158,7 @@ func (h *Heap) unfileLocked(a *Allocation) {
 	if len(h.blocks) < h.peak/16 { // a map never shrinks by itself
 		h.blocks, h.peak = maps.Collect(maps.All(h.blocks)), len(h.blocks)
 	}
-	h.recent, a.freed = nil, true
+	h.recent = nil
 	h.live, h.bytes = h.live-1, h.bytes-len(a.buf)
 }
 
@@ -180,14 +182,20 @@ func (h *Heap) Free(buf []byte) error {
 	for n := a.pins.Front(); n != nil; n = n.Next() {
 		pins = append(pins, n.Item)
 	}
+	pinned := len(pins) > 0
 	h.mu.Unlock()
-	if len(pins) == 0 {
-		return h.giveBack(a)
+	if pinned {
+		for _, pin := range pins {
+			pin.onFree()
+		}
+		h.mu.Lock()
+		a.freed, pinned = true, a.pins.Front() != nil
+		h.mu.Unlock()
 	}
-	for _, pin := range pins {
-		pin.onFree()
+	if pinned {
+		return nil
 	}
-	return nil
+	return h.giveBack(a)
 }
 
 func (h *Heap) giveBack(a *Allocation) error { return errors.Join(h.pool.Free(a.buf), h.untake()) }
@@ -210,6 +218,7 @@ func (h *Heap) Close() error {
 	h.taken++
 	leaked := h.live > 0
 	h.mu.Unlock()
+	h.returning.Wait()
 	var err error
 	if leaked {
 		err = h.pool.Leaks()
@@ -277,14 +286,22 @@ func (h *Heap) Pin(buf []byte, onFree func()) *Pin {
 }
 
 // Release ends the pin. It does nothing for nil, or a second time.
+//
+// Its caller holds up all the rank's messages, and a pool may take long to free memory. So until the
+// heap is closed, that is done in the background. Free has returned, so nobody is left to hear of an error.
 func (p *Pin) Release() {
 	if p == nil {
 		return
 	}
-	p.heap.mu.Lock()
-	last := p.node.Remove() && p.allocation.freed && p.allocation.pins.Front() == nil
-	p.heap.mu.Unlock()
-	if last {
-		_ = p.heap.giveBack(p.allocation) // Free has long returned, so nobody is left to tell
+	h, a := p.heap, p.allocation
+	h.mu.Lock()
+	wasPinned := p.node.Remove()
+	last, closed := wasPinned && a.freed && a.pins.Front() == nil, h.closed
+	if last && !closed {
+		h.returning.Go(func() { _ = h.giveBack(a) })
+	}
+	h.mu.Unlock()
+	if last && closed {
+		_ = h.giveBack(a)
 	}
 }
