@@ -43,7 +43,7 @@ func Run(ctx context.Context, f func(ctx context.Context, c *Comm) error, opts .
 // A Close that runs during a panic, or in the deferred function that recovered one, is a death
 // in the communicator that it closes. Close does not stop the panic.
 func (c *Comm) Close() error {
-	crashed := panicking()
+	crashed := onStack("runtime.gopanic") // since recover would stop the panic
 	switch {
 	case c == nil:
 		return nil
@@ -63,14 +63,13 @@ func (c *Comm) Abort(cause error) {
 	_ = c.job.close(causeText(cause)) // what it had to drop is the lesser failure
 }
 
-// panicking reports whether a panic is running the caller's goroutine's deferred functions. It
-// looks at the stack, since recover would stop the panic.
-func panicking() bool {
+// onStack reports whether the caller's goroutine is inside the function with this full name.
+func onStack(function string) bool {
 	var pcs [32]uintptr
 	for skip := 0; ; skip += len(pcs) {
 		n := runtime.Callers(skip, pcs[:])
 		for _, pc := range pcs[:n] {
-			if runtime.FuncForPC(pc-1).Name() == "runtime.gopanic" {
+			if runtime.FuncForPC(pc-1).Name() == function {
 				return true
 			}
 		}

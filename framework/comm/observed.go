@@ -76,6 +76,15 @@ func (o *observer) waitAny(ctx context.Context, requests []Request) (int, Status
 	return p2p.WaitAny(ctx, requests)
 }
 
+// runStartName is the full name of runStart, by which a call finds that a Start's function is making it.
+var runStartName = packagePath + ".(*observer).runStart"
+
+func (o *observer) runStart(ctx context.Context, c *Comm, f func(context.Context, *Comm) error) error {
+	o.starts.Add(1)
+	defer o.starts.Add(-1)
+	return f(ctx, c)
+}
+
 func (c *Comm) runObserved(ctx context.Context, call *coll.Call) error {
 	defer c.beginCollective(call.Kind.String(), max(len(call.Send), len(call.Recv))).end()
 	return c.group.Run(ctx, call)

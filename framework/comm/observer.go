@@ -16,7 +16,8 @@ import (
 type observer struct {
 	watch   monitor.Watch
 	send    func(monitor.Message)
-	sending sync.Mutex // keeps the parts of the trace in order; taken before mu
+	sending sync.Mutex   // keeps the parts of the trace in order; taken before mu
+	starts  atomic.Int64 // the Starts whose functions are running
 
 	mu      sync.Mutex
 	lanes   []*call // the calls in progress; nil where a lane is free
@@ -38,6 +39,7 @@ type call struct {
 	peer, tag  int
 	size       int
 	requests   []Request
+	inStart    bool // the function of a Start is making it
 	observer   *observer
 	id         uint64
 	lane       int
@@ -74,6 +76,7 @@ func (o *observer) beginOther(name string, size int) *call {
 func (o *observer) begin(c *call) *call {
 	if o.watch.Status {
 		runtime.Callers(3, c.returnPath[:])
+		c.inStart = o.starts.Load() > 0 && onStack(runStartName)
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -21,6 +21,9 @@ func (c *Comm) Start(ctx context.Context, f func(ctx context.Context, c *Comm) e
 		if c.background == nil {
 			c.background = newComm(c.job, duplicate)
 		}
+		if c.observer != nil {
+			return c.observer.runStart(ctx, c.background, f)
+		}
 		return f(ctx, c.background)
 	}))
 }

@@ -36,10 +36,33 @@ func (o *observer) status(j *job) *monitor.Status {
 	for _, c := range calls[:len(calls)-status.MoreCalls] {
 		status.Calls = append(status.Calls, c.describe(pending))
 	}
+	accountForStarts(calls, status.Calls, int(o.starts.Load()))
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	status.Quiet = time.Since(o.changed)
 	return status
+}
+
+// accountForStarts corrects the needs of the described calls, in a rank with so many running Starts.
+//
+// A Start whose function is in no call may yet do anything, so then no call is known to need another rank.
+// Otherwise a wait that has no send or receive pending is waiting for a Start, and needs what the calls
+// of the Starts' functions do.
+func accountForStarts(calls []*call, described []monitor.Call, running int) {
+	var needs [][]int
+	for i, d := range described {
+		if calls[i].inStart {
+			running, needs = running-1, append(needs, d.Needs...)
+		}
+	}
+	for i := range described {
+		switch d := &described[i]; {
+		case running > 0:
+			d.Needs = nil
+		case len(calls[i].requests) > 0 && len(d.Details) == 0:
+			d.Needs = needs
+		}
+	}
 }
 
 func (c *call) describe(pending []p2p.Pending) monitor.Call {
@@ -143,13 +166,15 @@ func (c *call) text() string {
 	return fmt.Sprintf("%s on %v (%s)", text, c.comm.members, ranks.Text(worldRanks(c.comm.members)))
 }
 
+var packagePath = reflect.TypeFor[Comm]().PkgPath()
+
 // caller returns the first line outside this package on the way back from the call.
 func (c *call) caller() string {
-	own := reflect.TypeFor[Comm]().PkgPath() + "."
 	frames := runtime.CallersFrames(c.returnPath[:])
 	for more := true; more; {
 		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.File != "" && frame.Function != "runtime.goexit" && !strings.HasPrefix(frame.Function, own) {
+		frame, more = frames.Next()
+		if frame.File != "" && frame.Function != "runtime.goexit" && !strings.HasPrefix(frame.Function, packagePath+".") {
 			return fmt.Sprintf("%s:%d", filepath.Join(filepath.Base(filepath.Dir(frame.File)), filepath.Base(frame.File)), frame.Line)
 		}
 	}

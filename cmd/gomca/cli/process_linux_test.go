@@ -99,6 +99,8 @@ func beRank(task string) error {
 		cascade(ctx, c)
 	case "deadlock", "chain", "slow", "calls", "shared", "behind":
 		err = beObserved(ctx, c, task)
+	case "stuck start", "busy start":
+		err = waitForStart(ctx, c, task == "busy start")
 	case stageIdle:
 		reach(stageIdle, false)
 		_, err = c.Recv(ctx, comm.AnySource, 0, nil)
