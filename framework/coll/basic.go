@@ -1,8 +1,8 @@
 package coll
 
-// This file uses only what any component can, so that it can be copied.
+// This file and basic_scan.go use only what any component can, so that they can be copied.
 
-// Basic returns the simplest correct algorithm for every call. They are used for whatever
+// Basic returns a simple algorithm for every call. They are used for whatever
 // no selected component supplies.
 func Basic() Algorithms {
 	block := func(g *Group) int { return 16 << 10 / g.Size() }
@@ -170,38 +170,4 @@ func combineUpwards(g *Group, a *Args, acc, in []byte) error {
 		err = absorb(cube.FirstRank(cube.Corner + bit))
 	}
 	return err
-}
-
-func scan(g *Group, a *Args) error { return scanInTurn(g, a, true) }
-
-func exscan(g *Group, a *Args) error { return scanInTurn(g, a, false) }
-
-// scanInTurn passes the running result from each rank to the next.
-func scanInTurn(g *Group, a *Args, inclusive bool) error {
-	step := a.Whole(pieceSize)
-	for at := 0; at < len(a.Send.Bytes); at += step {
-		mine := Piece(a.Send.Bytes, at, step)
-		scratch := g.Scratch(2 * len(mine))
-		before, through := scratch[:len(mine)], scratch[len(mine):]
-		if g.Rank() == 0 {
-			copy(through, mine)
-		} else {
-			if err := g.Recv(g.Rank()-1, before); err != nil {
-				return err
-			}
-			copy(through, before)
-			a.Combine(through, mine)
-		}
-		if inclusive {
-			copy(a.Recv.Bytes[at:], through)
-		} else if g.Rank() > 0 {
-			copy(a.Recv.Bytes[at:], before)
-		}
-		if g.Rank()+1 < g.Size() {
-			if err := g.Send(g.Rank()+1, through); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -37,22 +37,11 @@ func (p *partial) unpack(data []byte, s step) error {
 		if p.scans && s.bit == 0 {
 			p.extra = p.space.clone(data)
 		} else if p.scans {
-			p.lower = p.join(p.space.clone(data), p.lower)
+			p.lower = join(&p.args, p.space.clone(data), p.lower)
 		}
-		p.total = p.join(data, p.total)
+		p.total = join(&p.args, data, p.total)
 	}
 	return nil
-}
-
-// join combines two results, either of which may be empty, in the memory of the first.
-func (p *partial) join(acc, in []byte) []byte {
-	if len(acc) == 0 {
-		return in
-	}
-	if len(in) > 0 {
-		p.args.Combine(acc, in)
-	}
-	return acc
 }
 
 func (p *partial) deliver(kind Kind) {
@@ -61,9 +50,9 @@ func (p *partial) deliver(kind Kind) {
 	case ReduceScatter:
 		result = result[a.Send.Offset(p.rank):]
 	case Exscan:
-		result = p.join(p.lower, p.extra)
+		result = join(a, p.lower, p.extra)
 	case Scan:
-		result = p.join(p.join(p.lower, p.extra), a.Send.Bytes)
+		result = join(a, join(a, p.lower, p.extra), a.Send.Bytes)
 	}
 	Copy(a.Recv.Bytes, result)
 }

@@ -38,7 +38,7 @@ func ReduceScatter[T any](ctx context.Context, c *Comm, send, recv []T, counts [
 }
 
 // Scan gives rank i the combination of the send of ranks 0 to i. Its buffers are like those
-// of [Allreduce]. A floating-point result has the same bits in every run.
+// of [Allreduce]. The bits of a floating-point result depend only on the number of ranks.
 func Scan[T any](ctx context.Context, c *Comm, send, recv []T, op Op[T]) error {
 	return runReduction(ctx, c, &coll.Call{Kind: coll.Scan}, send, recv, op)
 }

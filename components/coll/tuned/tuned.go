@@ -7,7 +7,6 @@
 //	Bcast                              into each host once, and then within the hosts;
 //	                                   by a binomial tree, or by a scatter and a ring
 //	Reduce, Allreduce, ReduceScatter   recursive halving, and then doubling
-//	Scan, Exscan                       recursive doubling, grouped as when inline
 //	Alltoall, Alltoallv                with several peers at once
 //
 // The basic algorithms already achieve that for the other calls.
@@ -64,8 +63,9 @@ func open(set *params.Set) (coll.Algorithms, error) {
 	for _, kind := range []coll.Kind{coll.Reduce, coll.Allreduce, coll.ReduceScatter} {
 		algorithms[kind] = coll.Algorithm{Run: t.reduction(kind), Inline: t.shortVector}
 	}
-	algorithms[coll.Scan] = coll.Algorithm{Run: t.scan(true), Inline: t.shortVector}
-	algorithms[coll.Exscan] = coll.Algorithm{Run: t.scan(false), Inline: t.shortVector}
+	for _, kind := range []coll.Kind{coll.Scan, coll.Exscan} {
+		algorithms[kind] = coll.Algorithm{Run: algorithms[kind].Run, Inline: t.shortVector}
+	}
 	return algorithms, nil
 }
 

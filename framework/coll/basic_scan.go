@@ -1,6 +1,4 @@
-package tuned
-
-import "github.com/gomca/gomca/framework/coll"
+package coll
 
 // A long scan goes a piece at a time, by recursive doubling over the cube, and groups the operands
 // as an inline scan does. So the bits of its result do not depend on its length.
@@ -9,8 +7,8 @@ import "github.com/gomca/gomca/framework/coll"
 // the other's total in front of what it has gathered from below. That makes lower, the result over
 // all lower corners. A rank's own result is ((lower, its extra rank's operands), its own operands).
 type prefix struct {
-	g *coll.Group
-	a *coll.Args
+	g *Group
+	a *Args
 
 	total, lower, extra []byte // results; the last two are empty if they cover no rank
 
@@ -19,28 +17,30 @@ type prefix struct {
 	forExtra       []byte
 }
 
-func (t *tuning) scan(inclusive bool) func(*coll.Group, *coll.Args) error {
-	return func(g *coll.Group, a *coll.Args) error {
-		step := a.Whole(t.segmentSize / 4)
-		for at := 0; at < len(a.Send.Bytes); at += step {
-			mine, recv := coll.Piece(a.Send.Bytes, at, step), coll.Piece(a.Recv.Bytes, at, step)
-			p := newPrefix(g, a, mine)
-			if err := p.gather(); err != nil {
-				return err
-			}
-			result := p.join(p.lower, p.extra)
-			if inclusive {
-				result = p.join(result, mine)
-			}
-			coll.Copy(recv, result)
+func scan(g *Group, a *Args) error { return scanInPieces(g, a, true) }
+
+func exscan(g *Group, a *Args) error { return scanInPieces(g, a, false) }
+
+func scanInPieces(g *Group, a *Args, inclusive bool) error {
+	step := a.Whole(pieceSize / 2)
+	for at := 0; at < len(a.Send.Bytes); at += step {
+		mine, recv := Piece(a.Send.Bytes, at, step), Piece(a.Recv.Bytes, at, step)
+		p := newPrefix(g, a, mine)
+		if err := p.gather(); err != nil {
+			return err
 		}
-		return nil
+		result := join(a, p.lower, p.extra)
+		if inclusive {
+			result = join(a, result, mine)
+		}
+		Copy(recv, result)
 	}
+	return nil
 }
 
-func newPrefix(g *coll.Group, a *coll.Args, mine []byte) prefix {
+func newPrefix(g *Group, a *Args, mine []byte) prefix {
 	scratch := g.Scratch(5 * len(mine))
-	part := func(i int) []byte { return coll.Piece(scratch, i*len(mine), len(mine)) }
+	part := func(i int) []byte { return Piece(scratch, i*len(mine), len(mine)) }
 	return prefix{g: g, a: a, total: mine, totals: [2][]byte{part(0), part(1)}, lowers: [2][]byte{part(2), part(3)}, forExtra: part(4)}
 }
 
@@ -95,7 +95,7 @@ func (p *prefix) trade(bit int) error {
 		p.setTotal(p.total, theirs)
 	}
 	if fromBelow {
-		p.lower = p.join(theirs, p.lower)
+		p.lower = join(p.a, theirs, p.lower)
 		p.lowers[0], p.lowers[1] = p.lowers[1], p.lowers[0]
 	}
 	return nil
@@ -109,12 +109,12 @@ func (p *prefix) setTotal(lower, higher []byte) {
 }
 
 // join combines two results, either of which may be empty, in the memory of the first.
-func (p *prefix) join(acc, in []byte) []byte {
+func join(a *Args, acc, in []byte) []byte {
 	if len(acc) == 0 {
 		return in
 	}
 	if len(in) > 0 {
-		p.a.Combine(acc, in)
+		a.Combine(acc, in)
 	}
 	return acc
 }

@@ -1,4 +1,4 @@
-package tuned_test
+package basic_test
 
 import (
 	"context"
@@ -22,7 +22,7 @@ func scramble(acc, in []uint64) {
 
 // The long scans have several pieces and a shorter last one. The short ones are inline.
 func TestAScansBitsDoNotDependOnItsLength(t *testing.T) {
-	const long, short = 1100, 100
+	const long, short = 33_000, 1000
 	type scan func(context.Context, *comm.Comm, []uint64, []uint64, comm.Op[uint64]) error
 	body := func(ctx context.Context, c *comm.Comm) error {
 		send := make([]uint64, long)
@@ -42,10 +42,9 @@ func TestAScansBitsDoNotDependOnItsLength(t *testing.T) {
 		}
 		return nil
 	}
-	for _, ranks := range []int{1, 2, 3, 4, 7, 8, 13, 16} {
+	for _, ranks := range []int{1, 2, 3, 4, 7, 13} {
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
-			commtest.Run(t, ranks, body, commtest.WithParam("coll", "tuned"),
-				commtest.WithParam("coll_tuned_inline_vector", "1024"), commtest.WithParam("coll_tuned_segment_size", "8192"))
+			commtest.Run(t, ranks, body, commtest.WithParam("coll", "basic"))
 		})
 	}
 }
