@@ -31,8 +31,6 @@ func (b *budget) take(n int) bool {
 // A handle tells another process of the host where to find a segment. The zero value names none.
 type handle struct{ pid, fd, device, inode uint64 }
 
-func wholePages(n int) int { return (n + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
-
 // Share maps size bytes in every rank. It is for an [Opener], and all ranks call it with the same size.
 //
 // It returns nil on every rank if any cannot have the memory: because the ranks are on several hosts, or
@@ -42,7 +40,7 @@ func (g *Group) Share(size int) (*Shared, error) {
 	if len(g.hosts) > 1 {
 		return nil, g.err
 	}
-	length := wholePages(g.size*sleepersSize(g.size)) + wholePages(size)
+	length := sleepersEnd(g.size) + shm.RoundUp(size, os.Getpagesize())
 	// To wake a rank takes a connection to it, which a rank might otherwise have done without.
 	able := g.network.SharesMemory() && hasDescriptors(8*g.size) && g.budget.take(length)
 

@@ -2,6 +2,7 @@ package coll
 
 import (
 	"math/bits"
+	"os"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/lines"
@@ -32,8 +33,11 @@ type Shared struct {
 // sleepersSize returns the bytes of one rank's sleepers, in whole cache lines.
 func sleepersSize(ranks int) int { return (ranks + 511) / 512 * 64 }
 
+// sleepersEnd returns where the module's bytes start.
+func sleepersEnd(ranks int) int { return shm.RoundUp(ranks*sleepersSize(ranks), os.Getpagesize()) }
+
 func newShared(g *Group, mapping []byte, size int) *Shared {
-	s := &Shared{Bytes: mapping[len(mapping)-wholePages(size):][:size], group: g, budget: g.budget, mapping: mapping}
+	s := &Shared{Bytes: mapping[sleepersEnd(g.size):][:size], group: g, budget: g.budget, mapping: mapping}
 	for rank := range g.size {
 		s.sleepers = append(s.sleepers, shm.Words(mapping[rank*sleepersSize(g.size):])[:(g.size+63)/64])
 	}

@@ -1,6 +1,10 @@
 package coll
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/gomca/gomca/framework/shm"
+)
 
 // A workspace is the memory that a call needs while it runs. All communicators share a
 // pool of them, so one that is idle holds none.
@@ -47,7 +51,7 @@ func (w *workspace) room(n int) []byte {
 }
 
 // keep takes the first n bytes of the latest room, and keeps the next room aligned.
-func (w *workspace) keep(n int) { w.used += (n + 63) &^ 63 }
+func (w *workspace) keep(n int) { w.used += shm.RoundUp(n, 64) }
 
 func (w *workspace) clone(data []byte) []byte {
 	room := w.room(len(data))

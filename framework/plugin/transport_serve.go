@@ -98,7 +98,7 @@ func (s *transportServer) connect(sock *net.UnixConn, connect func(context.Conte
 
 // offerRings answers a dial or accept with a segment whose rings hold any frame.
 func offerRings(sock *net.UnixConn, limits transport.Limits) (*ringConn, error) {
-	capacity := min(max(minRing, (4*limits.MaxFrame+63)&^63), maxRing)
+	capacity := min(max(minRing, shm.RoundUp(4*limits.MaxFrame, 64)), maxRing)
 	segment, err := shm.NewSegment("gomca-plugin-rings", relaySize(capacity))
 	_, _ = sock.Write(encodeOutcome(err)) // if it fails, so does the next
 	if err != nil {

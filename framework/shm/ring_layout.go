@@ -72,7 +72,7 @@ func place(length int) (at, size int) {
 	if length > maxShort {
 		at = longPayloadAt
 	}
-	return at, (at + length + lineSize - 1) &^ (lineSize - 1)
+	return at, RoundUp(at+length, lineSize)
 }
 
 // wrap returns the offset that follows a record which ends at an offset.

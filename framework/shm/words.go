@@ -15,6 +15,10 @@ func Words(mem []byte) []atomic.Uint64 {
 	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/8)
 }
 
+// RoundUp returns the least multiple of unit that is at least n. Unit is a power of two, such as the
+// size of a cache line or of a page.
+func RoundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
+
 // line returns the line at an offset, which is a multiple of its size within the
 // ring. It spares the hottest paths their bounds checks.
 func line(records []byte, offset int) *[lineSize]byte {

@@ -38,7 +38,7 @@ type span struct{ start, end int }
 
 func newArena(memory int, table *header, onClose func()) arena {
 	page := os.Getpagesize()
-	return arena{limit: roundUp(memory, page) + minLogSize, usual: roundUp(max(1, memory/64), page), table: table, onClose: onClose}
+	return arena{limit: shm.RoundUp(memory, page) + minLogSize, usual: shm.RoundUp(max(1, memory/64), page), table: table, onClose: onClose}
 }
 
 // take finds room for length bytes in an open segment of a size that suits them. A short message
@@ -52,7 +52,7 @@ func (a *arena) takeWithin(length, largest int) (extent, bool) {
 	if length == 0 {
 		return extent{}, true
 	}
-	size := roundUp(length, alignment)
+	size := shm.RoundUp(length, alignment)
 	for range a.open {
 		if a.next >= len(a.open) {
 			a.next = 0
@@ -87,8 +87,8 @@ func (a *arena) room() int {
 // of the limit goes to waste while the size stays the same. If there can be no new segment, any that has
 // room will do.
 func (a *arena) grow(length int) (e extent, ok bool, err error) {
-	if size, room := roundUp(length, alignment), a.room(); size <= room {
-		if _, err := a.openSegment(min(room, roundUp(max(1, a.usual/size)*size, os.Getpagesize()))); err != nil {
+	if size, room := shm.RoundUp(length, alignment), a.room(); size <= room {
+		if _, err := a.openSegment(min(room, shm.RoundUp(max(1, a.usual/size)*size, os.Getpagesize()))); err != nil {
 			return extent{}, false, err
 		}
 	}
@@ -155,7 +155,7 @@ func (a *arena) bytes(e extent) []byte {
 
 // shrink frees all but the first length bytes of an extent, and returns those.
 func (a *arena) shrink(e extent, length int) extent {
-	start, end := int(e.offset)+roundUp(length, alignment), e.end()
+	start, end := int(e.offset)+shm.RoundUp(length, alignment), e.end()
 	if start < end {
 		a.slots[e.segment.slot()].put(span{start, end})
 		a.next = 0

@@ -80,7 +80,7 @@ type extent struct {
 }
 
 // end returns the first offset after the extent at which another can begin.
-func (e *extent) end() int { return int(e.offset) + roundUp(int(e.length), alignment) }
+func (e *extent) end() int { return int(e.offset) + shm.RoundUp(int(e.length), alignment) }
 
 // load reads each word exactly once.
 func (e *extent) load() extent {
@@ -123,5 +123,3 @@ func viewControl(mem []byte) *control { return (*control)(unsafe.Pointer(&mem[:c
 
 // latest returns the number of the first of the n messages before head, or 0 if there are fewer.
 func latest(head, n uint64) uint64 { return head - min(head, n) }
-
-func roundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/framework/shm"
 )
 
 // The segment of p ranks. Its version is the component's.
@@ -38,9 +39,7 @@ const (
 	byMessages = -1
 )
 
-func wholePages(n int) int { return (n + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
-
-func chunksOffset(ranks int) int { return wholePages(ranks * (2*slotSize + lineSize)) }
+func chunksOffset(ranks int) int { return shm.RoundUp(ranks*(2*slotSize+lineSize), os.Getpagesize()) }
 
 func segmentSize(ranks, chunk int) int { return chunksOffset(ranks) + 2*ranks*chunk }
 

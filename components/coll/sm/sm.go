@@ -13,7 +13,10 @@
 package sm
 
 import (
+	"os"
+
 	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/params"
 )
 
@@ -53,7 +56,7 @@ func (t tuning) open(g *coll.Group, others coll.Algorithms) (*coll.Module, error
 	if g.Size() == 2 {
 		chunk /= 2
 	}
-	chunk = wholePages(max(chunk, lineSize*g.Size()))
+	chunk = shm.RoundUp(max(chunk, lineSize*g.Size()), os.Getpagesize())
 	shared, err := g.Share(segmentSize(g.Size(), chunk))
 	if shared == nil {
 		return nil, err

@@ -1,6 +1,9 @@
 package sm
 
-import "github.com/gomca/gomca/framework/coll"
+import (
+	"github.com/gomca/gomca/framework/coll"
+	"github.com/gomca/gomca/framework/shm"
+)
 
 // A module is one rank's state for one communicator.
 type module struct {
@@ -123,7 +126,7 @@ func (m *module) cellAt(step uint64, from, to int) []byte {
 	if stride*cells <= shortData {
 		return m.slots[step%2][from].data[index*stride:]
 	}
-	return m.chunkOf(from, step)[index*min(m.cell, (stride+lineSize-1)&^(lineSize-1)):]
+	return m.chunkOf(from, step)[index*min(m.cell, shm.RoundUp(stride, lineSize)):]
 }
 
 // pieceOf returns the piece of a block that starts at an offset, which may lie beyond its end.

@@ -87,9 +87,9 @@ func newDriver(limit int) *driver {
 // footprint returns the bytes that an allocation takes, and their alignment.
 func footprint(size int) (length, align int) {
 	if size >= pageSize {
-		return roundUp(size, pageSize), pageSize
+		return shm.RoundUp(size, pageSize), pageSize
 	}
-	return roundUp(size, cacheLine), cacheLine
+	return shm.RoundUp(size, cacheLine), cacheLine
 }
 
 func (d *driver) Alloc(size, align int) ([]byte, error) {
@@ -162,14 +162,14 @@ func (d *driver) grow(need int) error {
 		return fmt.Errorf("%w: none of the %d segments has room; free some memory, or raise RLIMIT_AS and RLIMIT_FSIZE so that segments can be larger",
 			pool.ErrNoResources, n)
 	}
-	need = roundUp(need, pageSize)
-	size := max(d.nextSize, roundUp(need, segmentUnit))
+	need = shm.RoundUp(need, pageSize)
+	size := max(d.nextSize, shm.RoundUp(need, segmentUnit))
 	for {
 		a, err := d.newArena(size)
 		if err == nil {
 			d.arenas[n] = a
 			d.count.Store(n + 1)
-			d.nextSize = min(roundUp(2*size, segmentUnit), maxSegment)
+			d.nextSize = min(shm.RoundUp(2*size, segmentUnit), maxSegment)
 			return nil
 		}
 		if size == need || !tooLarge(err) {
@@ -231,4 +231,3 @@ func (d *driver) Close() error {
 
 // roundDown and roundUp take a unit that is a power of two.
 func roundDown(n, unit int) int { return n &^ (unit - 1) }
-func roundUp(n, unit int) int   { return roundDown(n+unit-1, unit) }

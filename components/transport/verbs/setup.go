@@ -16,6 +16,7 @@ import (
 	"github.com/gomca/gomca/components/internal/verbsdecl"
 	"github.com/gomca/gomca/components/registrar/ibv"
 	"github.com/gomca/gomca/framework/pool"
+	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -110,7 +111,7 @@ func (c *conn) join(q *queuePair, number, n uint32) error {
 
 func (c *conn) openBuffers() error {
 	receives := c.slots + maxNotes
-	c.stride = (headerSize + c.limits.MaxFrame + 63) &^ 63
+	c.stride = shm.RoundUp(headerSize+c.limits.MaxFrame, 64)
 	buffers, r, err := c.pool.Alloc((receives+c.slots)*c.stride, 0, pool.Write, pool.Bypass)
 	if err != nil {
 		return fmt.Errorf("pinning buffers for frames (see %s): %w", verbsdecl.Slots.Name(), err)

@@ -48,7 +48,7 @@ func guestCapacity(sock *net.UnixConn) (int, error) {
 	err = raw.Control(func(fd uintptr) { buffer, optionErr = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF) })
 	packet := max(32<<10, pageSize) + pageSize
 	capacity := max(buffer+packet+2*guestFrame+2*guestStep, 4*guestFrame)
-	return roundUp(capacity, pageSize) - guestRingAt - shm.RingSize(0), errors.Join(err, os.NewSyscallError("getsockopt", optionErr))
+	return shm.RoundUp(capacity, pageSize) - guestRingAt - shm.RingSize(0), errors.Join(err, os.NewSyscallError("getsockopt", optionErr))
 }
 
 // guests makes the connections of one component.

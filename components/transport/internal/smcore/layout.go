@@ -47,15 +47,15 @@ type geometry struct{ reserve, box int } // box is a ring's capacity, or 0
 
 var pageSize = os.Getpagesize()
 
-func (g geometry) reservesAt() int { return roundUp(2*sideSize+2*wordsSize, pageSize) }
+func (g geometry) reservesAt() int { return shm.RoundUp(2*sideSize+2*wordsSize, pageSize) }
 
-func (g geometry) boxesAt() int { return g.reservesAt() + 2*roundUp(g.reserve, pageSize) }
+func (g geometry) boxesAt() int { return g.reservesAt() + 2*shm.RoundUp(g.reserve, pageSize) }
 
 func (g geometry) boxPages() int {
 	if g.box == 0 {
 		return 0
 	}
-	return roundUp(shm.RingSize(g.box), pageSize)
+	return shm.RoundUp(shm.RingSize(g.box), pageSize)
 }
 
 func (g geometry) size() int { return g.boxesAt() + 2*g.boxPages() }
@@ -83,7 +83,7 @@ func (g geometry) side(mem []byte, n int) side {
 		bell:          fixed[:shm.BellSize],
 		queue:         fixed[queueAt:],
 		words:         mem[2*sideSize+n*wordsSize:][:wordsSize],
-		reserve:       mem[g.reservesAt()+n*roundUp(g.reserve, pageSize):][:g.reserve],
+		reserve:       mem[g.reservesAt()+n*shm.RoundUp(g.reserve, pageSize):][:g.reserve],
 	}
 	if g.box != 0 {
 		s.box = mem[g.boxesAt()+n*g.boxPages():][:shm.RingSize(g.box):g.boxPages()]
@@ -100,7 +100,9 @@ func (g geometry) side(mem []byte, n int) side {
 //	+----------+--------+------+
 const guestRingAt = 128
 
-func guestHalfSize(capacity int) int { return roundUp(guestRingAt+shm.RingSize(capacity), pageSize) }
+func guestHalfSize(capacity int) int {
+	return shm.RoundUp(guestRingAt+shm.RingSize(capacity), pageSize)
+}
 
 func guestHalf(mem []byte, capacity, n int) (bell, ring []byte) {
 	half := mem[n*guestHalfSize(capacity):]
@@ -178,5 +180,3 @@ func decodeHello(kind handshake.Kind, b []byte) (hello, error) {
 	}
 	return hello{geometry{int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))}, b[greetingAt:]}, nil
 }
-
-func roundUp(n, to int) int { return (n + to - 1) / to * to }

@@ -13,8 +13,8 @@ import (
 func TestPairLayout(t *testing.T) {
 	g := geometry{reserve: 512, box: 4096}
 	mem := make([]byte, g.size())
-	reserves := roundUp(73728, pageSize)
-	boxes, box := reserves+2*pageSize, roundUp(4224, pageSize)
+	reserves := shm.RoundUp(73728, pageSize)
+	boxes, box := reserves+2*pageSize, shm.RoundUp(4224, pageSize)
 	require.Len(t, mem, boxes+2*box)
 	for n := range 2 {
 		s := g.side(mem, n)

@@ -48,7 +48,7 @@ type freeList struct {
 }
 
 func newFreeList(start, size, count, initial, inc int) freeList {
-	stride := roundUp(size, lineSize)
+	stride := shm.RoundUp(size, lineSize)
 	l := freeList{size: size, stride: stride, next: start, end: start + count*stride, inc: inc, free: make([]int, 0, count)}
 	l.grow(initial)
 	return l
