@@ -101,8 +101,10 @@ func (d *Driver) meet(a *agreement, s step, sends, receives bool) error {
 	case a.kind == objection:
 	case d.cube.Extra: // the other rank has merged our signature already
 		a.builtin, a.long, a.unidentified, a.number = theirs.builtin, theirs.long, theirs.unidentified, theirs.number
-	case !a.merge(&theirs):
-		a.object(describeMismatch(d.rank, a.signature, s.peer, theirs))
+	default:
+		if matches := a.merge(&theirs); !matches {
+			a.object(describeMismatch(d.rank, a.signature, s.peer, theirs))
+		}
 	}
 	if a.kind == objection || a.payload == nil || a.long {
 		return nil

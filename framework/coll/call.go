@@ -70,7 +70,8 @@ func (d *Driver) check(c *Call, t traits) (length int, err error) {
 	case t.has(fromRoot):
 		length = len(c.Recv)
 	case c.Kind == Alltoall:
-		if length /= d.size; len(c.Send)%(d.size*a.Element) != 0 {
+		length /= d.size
+		if len(c.Send)%(d.size*a.Element) != 0 {
 			return 0, fmt.Errorf("%d %v in send: make it a multiple of the %d ranks", len(c.Send)/a.Element, c.Element.layout, d.size)
 		}
 	case t.has(reduces) && !t.has(splitSend) && receives && len(c.Recv) != length:
@@ -92,7 +93,8 @@ func (d *Driver) check(c *Call, t traits) (length int, err error) {
 // split cuts a buffer into a block for each rank: by counts, or else all of one length.
 func (d *Driver) split(b *Buffer, name string, t traits, block int, counts []int, room *[]int) error {
 	if !t.has(uneven) {
-		if b.block = block; len(b.Bytes) != block*d.size {
+		b.block = block
+		if len(b.Bytes) != block*d.size {
 			return fmt.Errorf("%d bytes in %s, but %d ranks of %d bytes need %d", len(b.Bytes), name, d.size, block, block*d.size)
 		}
 		return nil

@@ -69,9 +69,9 @@ func Open(set *params.Set) ([]Supplier, error) {
 	}
 	var suppliers []Supplier
 	for _, c := range components {
-		m, err := open(set, c)
+		s, err := open(set, c)
 		if err == nil {
-			suppliers = append(suppliers, m)
+			suppliers = append(suppliers, s)
 		} else if !errors.Is(err, registry.ErrUnavailable) {
 			return nil, err
 		}
@@ -96,12 +96,12 @@ func open(set *params.Set, c Component) (Supplier, error) {
 	if err := checkAlgorithms(c.Name, algorithms); err != nil {
 		return Supplier{}, err
 	}
-	m := Supplier{Name: c.Name, Algorithms: algorithms, budget: new(budget)}
-	m.budget.give(sharedLimit.Get(set))
+	s := Supplier{Name: c.Name, Algorithms: algorithms, budget: new(budget)}
+	s.budget.give(sharedLimit.Get(set))
 	for _, p := range c.Params {
-		m.Settings += p.Name() + "=" + p.Value(set).Text + "\n"
+		s.Settings += p.Name() + "=" + p.Value(set).Text + "\n"
 	}
-	return m, nil
+	return s, nil
 }
 
 func checkAlgorithms(component string, algorithms Algorithms) error {

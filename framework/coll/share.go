@@ -42,7 +42,10 @@ func (g *Group) Share(size int) (*Shared, error) {
 	}
 	length := sleepersEnd(g.size) + shm.RoundUp(size, os.Getpagesize())
 	// To wake a rank takes a connection to it, which a rank might otherwise have done without.
-	able := g.network.SharesMemory() && hasDescriptors(8*g.size) && g.budget.take(length)
+	able := g.network.SharesMemory() && hasDescriptors(8*g.size)
+	if able {
+		able = g.budget.take(length)
+	}
 
 	var segment *shm.Segment
 	handles := make([]handle, 1)

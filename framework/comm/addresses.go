@@ -10,31 +10,31 @@ import (
 // many bytes. The start's own protocol carries the magic number and version.
 type addressList []byte
 
-func (c addressList) add(name string, addr []byte) addressList {
-	c = append(binary.LittleEndian.AppendUint16(c, uint16(len(name))), name...)
-	return append(binary.LittleEndian.AppendUint16(c, uint16(len(addr))), addr...)
+func (l addressList) add(name string, addr []byte) addressList {
+	l = append(binary.LittleEndian.AppendUint16(l, uint16(len(name))), name...)
+	return append(binary.LittleEndian.AppendUint16(l, uint16(len(addr))), addr...)
 }
 
-func (c addressList) field() (value []byte, rest addressList, ok bool) {
-	if len(c) < 2 {
+func (l addressList) field() (value []byte, rest addressList, ok bool) {
+	if len(l) < 2 {
 		return nil, nil, false
 	}
-	end := 2 + int(binary.LittleEndian.Uint16(c))
-	if end > len(c) {
+	end := 2 + int(binary.LittleEndian.Uint16(l))
+	if end > len(l) {
 		return nil, nil, false
 	}
-	return c[2:end:end], c[end:], true
+	return l[2:end:end], l[end:], true
 }
 
-func (c addressList) parse() (map[string][]byte, error) {
+func (l addressList) parse() (map[string][]byte, error) {
 	addrs := map[string][]byte{}
-	for len(c) > 0 {
-		name, rest, _ := c.field()
+	for len(l) > 0 {
+		name, rest, _ := l.field()
 		addr, rest, ok := rest.field()
 		if !ok {
 			return nil, errors.New("its list of addresses is malformed")
 		}
-		addrs[string(name)], c = addr, rest
+		addrs[string(name)], l = addr, rest
 	}
 	return addrs, nil
 }

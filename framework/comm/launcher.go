@@ -58,7 +58,8 @@ func (l *launcher) follow(j *job) *observer {
 	if l == nil {
 		return nil
 	}
-	if l.job.Store(j); l.observer != nil {
+	l.job.Store(j)
+	if l.observer != nil {
 		l.initCall.end()
 		requestObserver.Store(l.observer)
 	}
@@ -92,7 +93,10 @@ func (l *launcher) report(closed bool) {
 const maxLosses = 64
 
 func (l *launcher) noteLoss(peer int) {
-	if l != nil && l.losses.Add(1) <= maxLosses {
+	if l == nil {
+		return
+	}
+	if losses := l.losses.Add(1); losses <= maxLosses {
 		l.conn.Post(monitor.Message{Lost: &monitor.Lost{Peer: peer, At: time.Now()}})
 	}
 }

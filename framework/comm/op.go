@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/gomca/gomca/framework/coll"
 	"github.com/gomca/gomca/framework/internal/element"
@@ -24,6 +23,11 @@ type Summable interface {
 	Number | ~complex64 | ~complex128
 }
 
+// Number is any integer or floating-point type.
+type Number interface {
+	Integer | ~float32 | ~float64
+}
+
 // Integer is any type that [And], [Or] and [Xor] can combine.
 type Integer interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 |
@@ -32,43 +36,43 @@ type Integer interface {
 
 // Sum is the [Op] that adds. Integers wrap round.
 func Sum[T Summable](acc, in []T) {
-	announce(coll.Sum, addressOf(acc))
+	announce(coll.Sum, element.Address(acc))
 	vector.Sum(acc, acc, in)
 }
 
 // Prod is the [Op] that multiplies. Integers wrap round.
 func Prod[T Summable](acc, in []T) {
-	announce(coll.Prod, addressOf(acc))
+	announce(coll.Prod, element.Address(acc))
 	vector.Prod(acc, acc, in)
 }
 
 // Min is the [Op] that keeps the lesser. As with the built-in min, a NaN wins.
 func Min[T Number](acc, in []T) {
-	announce(coll.Min, addressOf(acc))
+	announce(coll.Min, element.Address(acc))
 	vector.Min(acc, acc, in)
 }
 
 // Max is the [Op] that keeps the greater. As with the built-in max, a NaN wins.
 func Max[T Number](acc, in []T) {
-	announce(coll.Max, addressOf(acc))
+	announce(coll.Max, element.Address(acc))
 	vector.Max(acc, acc, in)
 }
 
 // And is the [Op] that keeps the bits that are set on every rank.
 func And[T Integer](acc, in []T) {
-	announce(coll.And, addressOf(acc))
+	announce(coll.And, element.Address(acc))
 	vector.And(acc, acc, in)
 }
 
 // Or is the [Op] that keeps the bits that are set on any rank.
 func Or[T Integer](acc, in []T) {
-	announce(coll.Or, addressOf(acc))
+	announce(coll.Or, element.Address(acc))
 	vector.Or(acc, acc, in)
 }
 
 // Xor is the [Op] that keeps the bits that are set on an odd number of ranks.
 func Xor[T Integer](acc, in []T) {
-	announce(coll.Xor, addressOf(acc))
+	announce(coll.Xor, element.Address(acc))
 	vector.Xor(acc, acc, in)
 }
 
@@ -156,7 +160,7 @@ var (
 
 // Identify runs a trial.
 func (op operator[T]) Identify(acc, in []byte) coll.Builtin {
-	t, key := new(trial), addressOf(acc)
+	t, key := new(trial), element.Address(acc)
 	trials.Store(key, t)
 	defer trials.Delete(key)
 	trialCount.Add(1)
@@ -189,5 +193,3 @@ func announceToTrial(builtin coll.Builtin, acc uintptr) {
 		t.builtin = builtin
 	}
 }
-
-func addressOf[T any](s []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(s))) }

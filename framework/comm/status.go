@@ -189,7 +189,8 @@ func (j *job) summary() *monitor.Summary {
 		s.MessagesSent, s.BytesSent = s.MessagesSent+peer.MessagesSent, s.BytesSent+peer.BytesSent
 		s.MessagesReceived, s.BytesReceived = s.MessagesReceived+peer.MessagesReceived, s.BytesReceived+peer.BytesReceived
 		for _, path := range peer.CopyPaths {
-			if path = peer.Transport + "/" + path; !slices.Contains(s.Paths, path) {
+			path = peer.Transport + "/" + path
+			if !slices.Contains(s.Paths, path) {
 				s.Paths = append(s.Paths, path)
 			}
 		}

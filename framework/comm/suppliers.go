@@ -25,8 +25,8 @@ func digest(text string) []byte {
 }
 
 func describeSuppliers(suppliers []coll.Supplier) (digests []byte) {
-	for _, m := range suppliers {
-		digests = slices.Concat(digests, digest(m.Name), digest(m.Settings))
+	for _, s := range suppliers {
+		digests = slices.Concat(digests, digest(s.Name), digest(s.Settings))
 	}
 	return digests
 }
@@ -34,16 +34,16 @@ func describeSuppliers(suppliers []coll.Supplier) (digests []byte) {
 // commonSuppliers returns those of ours that a rank has too. Rank 0 gives them their order.
 func commonSuppliers(ours []coll.Supplier, rank int, digests []byte) []coll.Supplier {
 	theirs := slices.Collect(slices.Chunk(digests, 2*digestSize))
-	position := func(m coll.Supplier) int {
-		name := digest(m.Name)
+	position := func(s coll.Supplier) int {
+		name := digest(s.Name)
 		return slices.IndexFunc(theirs, func(d []byte) bool { return bytes.HasPrefix(d, name) })
 	}
-	ours = slices.DeleteFunc(ours, func(m coll.Supplier) bool {
-		i := position(m)
-		differs := i >= 0 && !bytes.HasSuffix(theirs[i], digest(m.Settings))
+	ours = slices.DeleteFunc(ours, func(s coll.Supplier) bool {
+		i := position(s)
+		differs := i >= 0 && !bytes.HasSuffix(theirs[i], digest(s.Settings))
 		if differs {
 			slog.Warn("gomca: a coll component is not used, since another rank has other values for its parameters",
-				"component", m.Name, "rank", rank)
+				"component", s.Name, "rank", rank)
 		}
 		return i < 0 || differs
 	})

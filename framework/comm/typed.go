@@ -8,13 +8,6 @@ import (
 	"github.com/gomca/gomca/framework/internal/element"
 )
 
-// Number is any integer or floating-point type.
-type Number interface {
-	~int | ~int8 | ~int16 | ~int32 | ~int64 |
-		~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr |
-		~float32 | ~float64
-}
-
 // AsBytes returns the memory of s, not a copy, in this machine's byte order. T must have
 // a size and no pointers, or AsBytes panics.
 func AsBytes[T any](s []T) []byte {

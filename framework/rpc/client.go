@@ -103,7 +103,7 @@ func (c *ClientConn) connect(ctx context.Context, failures <-chan error) error {
 		case state == connectivity.TransientFailure && len(failures) > 0:
 			return <-failures
 		case state == connectivity.TransientFailure:
-			return errors.New("the server hung up, or does not speak gRPC without TLS; one from an older gomca must be rebuilt")
+			return errors.New("the server hung up, or does not speak gRPC without TLS")
 		case !c.grpc.WaitForStateChange(ctx, state):
 			return ctx.Err()
 		}
@@ -120,7 +120,11 @@ func (c *ClientConn) connect(ctx context.Context, failures <-chan error) error {
 // asked for one. It returns a channel that is closed when the attempt is over, or else nil.
 func (c *ClientConn) askForSession() <-chan struct{} {
 	dials := c.handshaker.dials.Load()
-	if c.asked.Load() == dials || c.asked.Swap(dials) == dials {
+	asked := c.asked.Load()
+	if asked != dials { // the usual call writes nothing
+		asked = c.asked.Swap(dials)
+	}
+	if asked == dials {
 		return nil
 	}
 	tried := make(chan struct{})

@@ -45,7 +45,11 @@ var errHandedBack = status.Error(codes.Unavailable, "rpc: the call is repeated o
 // run reports whether it has made the call. If not, no handler has seen it.
 func (c *clientCall) run(method string, request, reply any, opts []grpc.CallOption) (made bool, err error) {
 	s := c.session
-	if s == nil || !s.methods[method] || c.ctx.Err() != nil || c.expired() || !c.readOptions(opts) || !c.readMetadata() {
+	if s == nil || !s.methods[method] || c.ctx.Err() != nil || c.expired() {
+		return false, nil
+	}
+	honoured, usual := c.readOptions(opts), c.readMetadata()
+	if !honoured || !usual {
 		return false, nil
 	}
 	conn := s.take()
@@ -138,7 +142,7 @@ func (c *clientCall) exchange(conn *clientConnection, request any, data mem.Buff
 	if deadline, ok := c.ctx.Deadline(); ok {
 		c.request.Timeout = max(1, time.Until(deadline))
 	}
-	if conn.out.Call(&c.request) != nil {
+	if err := conn.out.Call(&c.request); err != nil {
 		s.release(conn)
 		return errHandedBack
 	}
@@ -148,7 +152,7 @@ func (c *clientCall) exchange(conn *clientConnection, request any, data mem.Buff
 	}
 	conn.out.Message(data)
 	err := errHandedBack // the server runs nothing before it has the whole request
-	if conn.out.Flush() == nil {
+	if flushErr := conn.out.Flush(); flushErr == nil {
 		c.stats.sent(c.ctx, true, request, data.Len())
 		err = c.receive(conn, reply)
 	}
@@ -195,7 +199,8 @@ func (c *clientCall) receive(conn *clientConnection, reply any) error {
 }
 
 func (c *clientCall) noteHeader(length int) {
-	if c.answered = true; c.stats != nil {
+	c.answered = true
+	if c.stats != nil {
 		c.stats.HandleRPC(c.ctx, &stats.InHeader{Client: true, Header: c.fullHeader(), WireLength: length})
 	}
 }

@@ -66,7 +66,8 @@ func (c *ClientConn) runSession(tried func()) {
 	defer cancel()
 	timeout := time.AfterFunc(handshakeTimeout, cancel)
 	s := c.openSession(ctx)
-	if timeout.Stop(); s == nil {
+	timeout.Stop()
+	if s == nil {
 		return
 	}
 	defer close(s.ended)
@@ -125,7 +126,8 @@ const joinPause = time.Second
 func (s *clientSession) join() {
 	conn, err := s.connect()
 	s.mu.Lock()
-	if s.joining = false; err != nil {
+	s.joining = false
+	if err != nil {
 		s.joinAfter = progress.Now() + joinPause
 		s.mu.Unlock()
 		return

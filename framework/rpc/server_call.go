@@ -67,7 +67,8 @@ func (c *serverCall) run() {
 	defer c.request.Free()
 	server := c.conn.server
 	server.shortCut.Add(1)
-	if c.codec = codecNamed(c.call.Codec); c.codec == nil {
+	c.codec = codecNamed(c.call.Codec)
+	if c.codec == nil {
 		c.codec = codecNamed("")
 	}
 	if c.call.Timeout > 0 {
@@ -236,7 +237,7 @@ func (c *serverCall) SendHeader(md metadata.MD) error {
 	}
 	c.header = metadata.Join(c.header, md)
 	c.addHeaderLocked(true)
-	if c.conn.out.Flush() != nil {
+	if err := c.conn.out.Flush(); err != nil {
 		c.conn.cancel()
 	}
 	return nil

@@ -55,7 +55,7 @@ func (s *Server) serveSession(stream grpc.ServerStream) error {
 func (s *Server) readCancellations(session *serverSession, stream grpc.ServerStream) {
 	for {
 		var number wrapperspb.StringValue
-		if stream.RecvMsg(&number) != nil {
+		if err := stream.RecvMsg(&number); err != nil {
 			return
 		}
 		s.mu.Lock()
@@ -87,7 +87,8 @@ func (s *Server) join(conn net.Conn, r io.Reader) error {
 	session.connections[number] = c
 	session.serving.Go(func() {
 		stop := context.AfterFunc(c.ctx, func() { _ = conn.Close() })
-		if protocol.Write(conn, kindWelcome, []byte(number)) == nil && conn.SetDeadline(time.Time{}) == nil {
+		err := errors.Join(protocol.Write(conn, kindWelcome, []byte(number)), conn.SetDeadline(time.Time{}))
+		if err == nil {
 			c.serve()
 		}
 		stop()

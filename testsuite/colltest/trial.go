@@ -92,11 +92,13 @@ func (t *trial) planMove() {
 		case coll.Bcast:
 			send, result = own, blocks[t.root]
 		case coll.Scatter, coll.Scatterv:
-			if result = own; rank == t.root {
+			result = own
+			if rank == t.root {
 				send = all
 			}
 		default:
-			if send = own; rank == t.root || t.kind >= coll.Allgather {
+			send = own
+			if rank == t.root || t.kind >= coll.Allgather {
 				result = all
 			}
 		}

@@ -215,7 +215,8 @@ func (j *spawned) wait() {
 				j.skipped = fmt.Sprintf("rank %d skipped the test", o.rank)
 				j.kill(syscall.SIGKILL)
 			} else if j.fault(o) != "" && (!j.killed || o.note.State == stateFailed) {
-				if failed = append(failed, o); len(failed) == 1 {
+				failed = append(failed, o)
+				if len(failed) == 1 {
 					watchdog.Reset(grace)
 				}
 			}

@@ -58,7 +58,8 @@ func (t *tuning) reduction(kind coll.Kind) func(*coll.Group, *coll.Args) error {
 		for at := 0; at < len(send); at += step {
 			segment := span{at, min(at+step, len(send))}
 			ours := segment.within(own)
-			if r.work = recv; ours != segment {
+			r.work = recv
+			if ours != segment {
 				r.work = window{scratch, at}
 			}
 			if err := r.reduce(segment); err != nil {

@@ -41,7 +41,8 @@ func (n *network) Sleep(rank int, awaited func() []int) error {
 func (n *network) probeAwaited() {
 	var awaited []int
 	n.job.Poller.Do(func() {
-		if awaited = n.awaitedRanks(); len(awaited) > 1 {
+		awaited = n.awaitedRanks()
+		if len(awaited) > 1 {
 			n.probeTimer.Reset(probePeriod)
 		}
 	})

@@ -18,7 +18,7 @@ func Bytes[T any](s []T) []byte {
 // Aligned reports whether b starts where a T may.
 func Aligned[T any](b []byte) bool {
 	var zero *T
-	return address(b)%unsafe.Alignof(*zero) == 0
+	return Address(b)%unsafe.Alignof(*zero) == 0
 }
 
 // Slice returns the whole elements in b, which must be aligned.
@@ -29,12 +29,13 @@ func Slice[T any](b []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/Size[T]())
 }
 
-func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+// Address returns where a slice starts.
+func Address[T any](s []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(s))) }
 
 // Same reports whether two buffers start at one address.
-func Same(a, b []byte) bool { return address(a) == address(b) }
+func Same(a, b []byte) bool { return Address(a) == Address(b) }
 
 // Overlap reports whether two buffers share a byte.
 func Overlap(a, b []byte) bool {
-	return max(address(a), address(b)) < min(address(a)+uintptr(len(a)), address(b)+uintptr(len(b)))
+	return max(Address(a), Address(b)) < min(Address(a)+uintptr(len(a)), Address(b)+uintptr(len(b)))
 }

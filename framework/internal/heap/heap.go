@@ -20,8 +20,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/pool"
 )
@@ -71,9 +71,6 @@ func New(p *pool.Pool) *Heap {
 // Pool returns the pool behind the heap.
 func (h *Heap) Pool() *pool.Pool { return h.pool }
 
-// Address returns where a slice starts.
-func Address(buf []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(buf))) }
-
 // Copy is copy in pieces, since one long copy would hold up the garbage collector.
 func Copy(dst, src []byte) {
 	const piece = 1 << 20
@@ -86,12 +83,12 @@ func Copy(dst, src []byte) {
 }
 
 func (a *Allocation) contains(address uintptr) bool {
-	return address-Address(a.buf) < uintptr(len(a.buf))
+	return address-element.Address(a.buf) < uintptr(len(a.buf))
 }
 
 func (a *Allocation) blocks() []block {
 	class := bits.Len(uint(len(a.buf) - 1))
-	first, last := Address(a.buf)>>class, (Address(a.buf)+uintptr(len(a.buf))-1)>>class
+	first, last := element.Address(a.buf)>>class, (element.Address(a.buf)+uintptr(len(a.buf))-1)>>class
 	return []block{{class, first}, {class, last}}[:1+last-first]
 }
 
@@ -144,8 +141,8 @@ func (h *Heap) file(a *Allocation) {
 	}
 	h.peak = max(h.peak, len(h.blocks))
 	h.live, h.bytes = h.live+1, h.bytes+len(a.buf)
-	h.low.Store(min(h.low.Load(), Address(a.buf)))
-	h.high.Store(max(h.high.Load(), Address(a.buf)+uintptr(len(a.buf))))
+	h.low.Store(min(h.low.Load(), element.Address(a.buf)))
+	h.high.Store(max(h.high.Load(), element.Address(a.buf)+uintptr(len(a.buf))))
 }
 
 func (h *Heap) unfileLocked(a *Allocation) {
@@ -168,8 +165,8 @@ func (h *Heap) Free(buf []byte) error {
 		return nil
 	}
 	h.mu.Lock()
-	a := h.findLocked(Address(buf))
-	if a == nil || Address(a.buf) != Address(buf) {
+	a := h.findLocked(element.Address(buf))
+	if a == nil || element.Address(a.buf) != element.Address(buf) {
 		h.mu.Unlock()
 		return errors.New("comm: Free of a slice that does not start a live allocation: pass what Alloc returned, once")
 	}
@@ -243,11 +240,11 @@ func (h *Heap) Hold(buf []byte) *Allocation {
 }
 
 func (h *Heap) hold(buf []byte) *Allocation {
-	if at := Address(buf); len(buf) == 0 || at < h.low.Load() || at >= h.high.Load() {
+	if at := element.Address(buf); len(buf) == 0 || at < h.low.Load() || at >= h.high.Load() {
 		return nil
 	}
 	h.mu.Lock()
-	a := h.findLocked(Address(buf))
+	a := h.findLocked(element.Address(buf))
 	if a != nil {
 		a.holds.Add(1)
 	}
@@ -275,7 +272,7 @@ type Pin struct {
 func (h *Heap) Pin(buf []byte, onFree func()) *Pin {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	a := h.findLocked(Address(buf))
+	a := h.findLocked(element.Address(buf))
 	if a == nil || len(buf) == 0 {
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/transport"
@@ -61,7 +61,7 @@ func (w *Window) update(op wire.Access) (old int64, outcome wire.Outcome) {
 
 // wordAt returns the first 8 bytes of mem, or nil if they are not aligned.
 func wordAt(mem []byte) *atomic.Int64 {
-	if heap.Address(mem)%8 != 0 {
+	if element.Address(mem)%8 != 0 {
 		return nil
 	}
 	return (*atomic.Int64)(unsafe.Pointer(&mem[:8][0]))

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/pool"
@@ -145,7 +145,7 @@ func (r *Remote) transferOwn(ctx context.Context, offset int, buf []byte, put bo
 			if put {
 				dst, src = mem, buf
 			}
-			if heap.Address(dst) > heap.Address(src) {
+			if element.Address(dst) > element.Address(src) {
 				from = len(buf) - done - n
 			}
 			copy(dst[from:from+n], src[from:])

@@ -161,7 +161,8 @@ func (w *Writer) write(b []byte) {
 func (w *Writer) Flush() error {
 	w.write(w.buf)
 	err := w.err
-	if w.buf, w.err = w.buf[:0], nil; cap(w.buf) > 4*bufferSize {
+	w.buf, w.err = w.buf[:0], nil
+	if cap(w.buf) > 4*bufferSize {
 		w.buf = nil
 	}
 	return err
