@@ -68,9 +68,13 @@ type record struct {
 	extent
 }
 
-// recordOf returns the place of a message's record in a log, which has room for at least one.
+// recordBytes returns the place of a message's record in a log, which has room for at least one.
+func recordBytes(log []byte, seq uint64) []byte {
+	return log[int(seq&uint64(len(log)/recordSize-1))*recordSize:][:recordSize]
+}
+
 func recordOf(log []byte, seq uint64) *record {
-	return (*record)(unsafe.Pointer(&log[int(seq&uint64(len(log)/recordSize-1))*recordSize]))
+	return (*record)(unsafe.Pointer(&recordBytes(log, seq)[0]))
 }
 
 // An extent is a range of a segment. The empty one has no segment.

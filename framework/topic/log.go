@@ -3,6 +3,7 @@ package topic
 import (
 	"math/bits"
 
+	"github.com/gomca/gomca/framework/internal/lines"
 	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/transport"
 )
@@ -17,6 +18,10 @@ import (
 const (
 	minRecords = 1024
 	minLogSize = minRecords * recordSize // it comes on top of WithMemory, so that the longest message fits
+
+	// claimAhead is how far past the head the publisher starts to fetch a record's cache line for writing.
+	// Subscribers have read that line, so the store would otherwise wait for it. They poll the nearer ones.
+	claimAhead = 4
 )
 
 // publishLocked appends a record to the log, and wakes the subscribers that sleep.
@@ -33,6 +38,7 @@ func (p *Publisher) publishLocked(e extent) {
 	for _, m := range p.members {
 		m.bell.Ring(transport.Readable)
 	}
+	lines.Claim(recordBytes(p.log.data, p.head+claimAhead))
 	p.batch += max(int(e.length), batchBytes/batchMessages)
 	if p.batch >= batchBytes {
 		p.reclaimLocked()
