@@ -92,6 +92,9 @@ func (p *Publisher) answerInspection(c caller) error {
 func Inspect(ctx context.Context, address string) (Status, error) {
 	address = unixsock.Parse(address)
 	sock, err := unixsock.Dial(ctx, address)
+	if unixsock.NoListener(err) {
+		err = fmt.Errorf("no publisher is running there: %w", err)
+	}
 	if err != nil {
 		return Status{}, wrap("inspect", address, err)
 	}

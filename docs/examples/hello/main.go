@@ -1,4 +1,4 @@
-// Hello has each rank greet the next:
+// Hello has each rank send two points to the next:
 //
 //	gomca run -n 2 go run ./docs/examples/hello
 package main
@@ -19,9 +19,11 @@ func main() {
 	}
 }
 
+type point struct{ X, Y float64 }
+
 func hello(ctx context.Context, c *comm.Comm) error {
-	send := comm.Isend(ctx, c, (c.Rank()+1)%c.Size(), 0, []byte("hello"))
-	msg, status, err := comm.RecvSlice[byte](ctx, c, comm.AnySource, 0)
-	fmt.Printf("rank %d got %q from rank %d\n", c.Rank(), msg, status.Source)
+	send := comm.Isend(ctx, c, (c.Rank()+1)%c.Size(), 0, []point{{1, 2}, {3, 4}})
+	points, status, err := comm.RecvSlice[point](ctx, c, comm.AnySource, 0)
+	fmt.Printf("rank %d got %v from rank %d\n", c.Rank(), points, status.Source)
 	return errors.Join(err, comm.WaitAll(send))
 }

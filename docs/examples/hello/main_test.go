@@ -10,10 +10,10 @@ import (
 	"github.com/gomca/gomca/docs/examples/internal/exampletest"
 )
 
-func TestEveryRankIsGreeted(t *testing.T) {
+func TestEveryRankGetsItsPoints(t *testing.T) {
 	stdout, stderr := exampletest.Build(t).Launch(t, 3, nil).Wait(0)
 	require.ElementsMatch(t, []string{
-		`rank 0 got "hello" from rank 2`, `rank 1 got "hello" from rank 0`, `rank 2 got "hello" from rank 1`,
+		`rank 0 got [{1 2} {3 4}] from rank 2`, `rank 1 got [{1 2} {3 4}] from rank 0`, `rank 2 got [{1 2} {3 4}] from rank 1`,
 	}, exampletest.Lines(stdout))
 	require.Empty(t, stderr)
 }

@@ -20,7 +20,7 @@ type GoneError struct {
 func (e *GoneError) Error() string {
 	who := ranks.Named(cmp.Or(e.noun, "rank"), []int{e.Rank})
 	if e.Exit != "" {
-		return fmt.Sprintf("%s %s before the job had started; every rank must call Init", who, e.Exit)
+		return fmt.Sprintf("%s %s before the job had started; every rank must call Init, and get no error from it", who, e.Exit)
 	}
 	if e.Cause != "" {
 		return fmt.Sprintf("%s gave up during the start: %s", who, e.Cause)
