@@ -1,9 +1,6 @@
 package coll
 
-import (
-	"github.com/gomca/gomca/framework/internal/element"
-	"github.com/gomca/gomca/framework/internal/heap"
-)
+import "github.com/gomca/gomca/framework/internal/element"
 
 // Args are the arguments of a call on one rank, after they have been checked. A buffer
 // that this rank does not need is empty. Send and Recv never overlap, except as the
@@ -77,6 +74,6 @@ func Copy(dst, src []byte) {
 	case element.Overlap(dst, src):
 		copy(dst, src) // pieces could overwrite what is yet to be read
 	default:
-		heap.Copy(dst, src)
+		element.Copy(dst, src)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/monitor"
 )
 
@@ -116,7 +115,7 @@ func (c *call) event(end time.Time) monitor.Event {
 	start := clockStart.UnixNano() + int64(c.start.Sub(clockStart))
 	e := monitor.Event{Name: c.name, Lane: c.lane, Start: start, Duration: end.Sub(c.start), Bytes: c.size}
 	if c.comm != nil {
-		e.Communicator = c.comm.members.Serial() % wire.DuplicateOffset
+		e.Communicator = c.comm.group.Number()
 	}
 	e.HasPeer, e.Peer, e.Tag = c.kind == messageCall, c.peer, c.tag
 	return e

@@ -163,7 +163,7 @@ func (c *call) text() string {
 	case c.comm.members.Serial() == worldSerial:
 		return text + " on the world communicator"
 	}
-	return fmt.Sprintf("%s on %v (%s)", text, c.comm.members, ranks.Text(worldRanks(c.comm.members)))
+	return fmt.Sprintf("%s on %v (%s)", text, c.comm.group, ranks.Text(worldRanks(c.comm.members)))
 }
 
 var packagePath = reflect.TypeFor[Comm]().PkgPath()

@@ -8,6 +8,7 @@
 package collective
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -170,6 +171,17 @@ func (g *Group) closeModuleIfDone() {
 			driver.Close()
 		}
 	})
+}
+
+// Number returns the number by which dumps and traces know the communicator. A duplicate has its group's.
+func (g *Group) Number() uint64 { return g.members.Serial() % wire.DuplicateOffset }
+
+// String implements [p2p.Owner].
+func (g *Group) String() string {
+	if g.Number() != g.members.Serial() {
+		return fmt.Sprint("a Start of communicator ", g.Number())
+	}
+	return fmt.Sprint("communicator ", g.Number())
 }
 
 // Members returns the group that carries the messages.

@@ -2,7 +2,10 @@
 // describes such types so that ranks can compare them.
 package element
 
-import "unsafe"
+import (
+	"runtime"
+	"unsafe"
+)
 
 // Size returns the bytes in a T.
 func Size[T any]() int {
@@ -31,6 +34,17 @@ func Slice[T any](b []byte) []T {
 
 // Address returns where a slice starts.
 func Address[T any](s []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(s))) }
+
+// Copy is copy in pieces, since one long copy would hold up the garbage collector.
+func Copy(dst, src []byte) {
+	const piece = 1 << 20
+	for min(len(dst), len(src)) > piece {
+		copy(dst, src[:piece])
+		dst, src = dst[piece:], src[piece:]
+		runtime.Gosched()
+	}
+	copy(dst, src)
+}
 
 // Same reports whether two buffers start at one address.
 func Same(a, b []byte) bool { return Address(a) == Address(b) }

@@ -16,13 +16,11 @@ import (
 	"fmt"
 	"maps"
 	"math/bits"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/element"
-	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/pool"
 )
 
@@ -57,7 +55,7 @@ type block struct {
 type Allocation struct {
 	buf   []byte
 	holds atomic.Int32
-	pins  list.List[*Pin]
+	pins  map[*Pin]bool
 	freed bool // Free has left it to the last pin
 }
 
@@ -70,17 +68,6 @@ func New(p *pool.Pool) *Heap {
 
 // Pool returns the pool behind the heap.
 func (h *Heap) Pool() *pool.Pool { return h.pool }
-
-// Copy is copy in pieces, since one long copy would hold up the garbage collector.
-func Copy(dst, src []byte) {
-	const piece = 1 << 20
-	for min(len(dst), len(src)) > piece {
-		copy(dst, src[:piece])
-		dst, src = dst[piece:], src[piece:]
-		runtime.Gosched()
-	}
-	copy(dst, src)
-}
 
 func (a *Allocation) contains(address uintptr) bool {
 	return address-element.Address(a.buf) < uintptr(len(a.buf))
@@ -175,20 +162,15 @@ func (h *Heap) Free(buf []byte) error {
 		return errors.New("comm: Free of a buffer that a call or request still uses: Wait for it first")
 	}
 	h.unfileLocked(a)
-	var pins []*Pin
-	for n := a.pins.Front(); n != nil; n = n.Next() {
-		pins = append(pins, n.Item)
-	}
-	pinned := len(pins) > 0
+	pins := maps.Clone(a.pins)
 	h.mu.Unlock()
-	if pinned {
-		for _, pin := range pins {
-			pin.onFree()
-		}
-		h.mu.Lock()
-		a.freed, pinned = true, a.pins.Front() != nil
-		h.mu.Unlock()
+	for pin := range pins {
+		pin.onFree()
 	}
+	h.mu.Lock()
+	pinned := len(a.pins) > 0
+	a.freed = true
+	h.mu.Unlock()
 	if pinned {
 		return nil
 	}
@@ -263,7 +245,6 @@ func (a *Allocation) Release() {
 type Pin struct {
 	heap       *Heap
 	allocation *Allocation
-	node       list.Node[*Pin]
 	onFree     func()
 }
 
@@ -277,8 +258,10 @@ func (h *Heap) Pin(buf []byte, onFree func()) *Pin {
 		return nil
 	}
 	pin := &Pin{heap: h, allocation: a, onFree: onFree}
-	pin.node.Item = pin
-	a.pins.PushBack(&pin.node)
+	if a.pins == nil {
+		a.pins = map[*Pin]bool{}
+	}
+	a.pins[pin] = true
 	return pin
 }
 
@@ -292,8 +275,8 @@ func (p *Pin) Release() {
 	}
 	h, a := p.heap, p.allocation
 	h.mu.Lock()
-	wasPinned := p.node.Remove()
-	last, closed := wasPinned && a.freed && a.pins.Front() == nil, h.closed
+	last, closed := a.freed && a.pins[p] && len(a.pins) == 1, h.closed
+	delete(a.pins, p)
 	if last && !closed {
 		h.returning.Go(func() { _ = h.giveBack(a) })
 	}

@@ -66,20 +66,12 @@ func (p Pending) String() string {
 		tag = p.Election()
 	}
 	if c.group.serial > 1 {
-		tag += " in " + c.group.String()
+		tag += " in " + c.group.owner.String()
 	}
 	if c.index != Messages { // the sizes are not the program's
 		return fmt.Sprintf("%s: %s, %s", p.state, rank, tag)
 	}
 	return fmt.Sprintf("%s: %s, %s, %d bytes", p.state, rank, tag, p.size)
-}
-
-// String names the group as the program knows it.
-func (g *Group) String() string {
-	if g.serial > wire.DuplicateOffset {
-		return fmt.Sprint("a Start of communicator ", g.serial%wire.DuplicateOffset)
-	}
-	return fmt.Sprint("communicator ", g.serial)
 }
 
 // pending takes a rank of the group.

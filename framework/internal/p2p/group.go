@@ -57,6 +57,8 @@ type Owner interface {
 	Hear(wire.Notice)
 	// CallName describes the collective call whose messages have this tag.
 	CallName(tag int) string
+	// String names the group as the program knows it.
+	String() string
 }
 
 // MissingGroups handles the frames for a group that has been closed, or has yet to be made. Its methods

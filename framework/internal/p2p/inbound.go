@@ -1,7 +1,7 @@
 package p2p
 
 import (
-	"github.com/gomca/gomca/framework/internal/heap"
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/list"
 	"github.com/gomca/gomca/framework/internal/wire"
@@ -278,7 +278,7 @@ func (in *inbound) save() {
 	in.copying = true
 	_ = m.peer.link.Use(func(*link.Direct, error) error {
 		m.data = newBuffer(m.size)
-		heap.Copy(m.data.bytes, in.buf[:in.have])
+		element.Copy(m.data.bytes, in.buf[:in.have])
 		return nil
 	})
 	in.buf, in.place, in.copying = m.data.bytes, inMessage, false

@@ -34,6 +34,7 @@ type silentOwner struct{}
 
 func (silentOwner) Hear(wire.Notice)    {}
 func (silentOwner) CallName(int) string { return "a call" }
+func (silentOwner) String() string      { return "a group" }
 
 func newGroup(t *testing.T, e *Endpoint) (g *Group) {
 	var err error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/framework/internal/heap"
 	"github.com/gomca/gomca/framework/internal/link"
 	"github.com/gomca/gomca/framework/internal/list"
@@ -159,7 +160,7 @@ func (r *request) wait() {
 	if message := r.data.bytes; len(message) <= maxInsideCopy {
 		copy(r.buffer(len(message)), message)
 	} else {
-		poller.Outside(func() { heap.Copy(r.buffer(len(message)), message) })
+		poller.Outside(func() { element.Copy(r.buffer(len(message)), message) })
 	}
 	r.endpoint.buffers.put(r.data)
 	r.hold.Release()

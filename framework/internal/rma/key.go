@@ -40,15 +40,11 @@ const (
 )
 
 func (k *key) encode() []byte {
-	b, le := make([]byte, keySize), binary.LittleEndian
-	le.PutUint16(b, keyMagic)
-	b[keyVersionAt], b[keyAccessAt] = keyVersion, byte(k.access)
-	le.PutUint32(b[keyRankAt:], uint32(k.rank))
-	le.PutUint64(b[keyJobAt:], k.job)
-	le.PutUint64(b[keyWindowAt:], k.window)
-	le.PutUint64(b[keySizeAt:], uint64(k.size))
-	le.PutUint32(b[keySumAt:], crc32.ChecksumIEEE(b[:keySumAt]))
-	return b
+	le := binary.LittleEndian
+	b := append(le.AppendUint16(make([]byte, 0, keySize), keyMagic), keyVersion, byte(k.access))
+	b = le.AppendUint64(le.AppendUint32(b, uint32(k.rank)), k.job)
+	b = le.AppendUint64(le.AppendUint64(b, k.window), uint64(k.size))
+	return le.AppendUint32(b, crc32.ChecksumIEEE(b))
 }
 
 // parseKey reads a key of the job that has this identity and number of ranks.
