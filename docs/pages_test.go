@@ -70,7 +70,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			if m[1] != "" {
 				target = filepath.Join(filepath.Dir(path), m[1])
 			}
-			if target = filepath.Join(root, strings.TrimPrefix(target, root)); m[2] != "" {
+			target = filepath.Join(root, strings.TrimPrefix(target, root))
+			if m[2] != "" {
 				assert.Contains(t, anchors(pages[target]), m[2], "%s links to %s", path, m[0])
 			}
 			_, err := os.Stat(target)

@@ -62,7 +62,8 @@ func checkIdle(t *testing.T, c *netconn.Conn) (err error) {
 	require.NoError(t, rawErr)
 	require.NoError(t, raw.Read(func(fd uintptr) bool {
 		var n int
-		if n, err = syscall.Read(int(fd), make([]byte, 1)); n == 0 {
+		n, err = syscall.Read(int(fd), make([]byte, 1))
+		if n == 0 {
 			err = io.EOF
 		}
 		return true

@@ -40,7 +40,8 @@ func TestBytesKeepTheirOrderAcrossTheSwitch(t *testing.T) {
 		// Each writer ends soon after it may have switched, so that its end races with the switch.
 		write := func(c *netconn.Conn, last func() error) (sent int, err error) {
 			for left := round; left >= 0 && err == nil; sent = (sent + 500) % (overfull - 500) {
-				if _, err = c.Write(noise[sent : sent+500]); c.Stats().Fallback == "" {
+				_, err = c.Write(noise[sent : sent+500])
+				if c.Stats().Fallback == "" {
 					left--
 				}
 			}

@@ -55,7 +55,8 @@ func find[T any](files []candidate, set *params.Set, complete func(*offer, *regi
 	for i, file := range files {
 		wg.Go(func() {
 			var o *offer
-			if o, errs[i] = offerOf(set, file); errs[i] != nil {
+			o, errs[i] = offerOf(set, file)
+			if errs[i] != nil {
 				components[i].Name, components[i].Help = file.component, "a plugin"
 				warnOnce(errs[i])
 				return

@@ -242,7 +242,8 @@ func (r *randomRun) finish() {
 	var seen progress
 	await(r.t, func() error {
 		seen = r.publisher.progress()
-		if slices.Sort(seen.Subscribers); !slices.Equal(pids, seen.Subscribers) {
+		slices.Sort(seen.Subscribers)
+		if !slices.Equal(pids, seen.Subscribers) {
 			return fmt.Errorf("the subscribers are %v, and the publisher lists %v", pids, seen.Subscribers)
 		}
 		return nil

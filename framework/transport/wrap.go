@@ -72,7 +72,8 @@ func As[I any](c Conn) (offer I, ok bool) {
 		offer, ok = c.(I)
 		return offer, ok
 	}
-	if offer, ok = As[I](w.Conn); ok {
+	offer, ok = As[I](w.Conn)
+	if ok {
 		return offer, true
 	}
 	switch any(&offer).(type) {

@@ -63,7 +63,8 @@ func TestChaos(t *testing.T) {
 		go func() {
 			err := j.run(j.torment)
 			ended <- func() {
-				if total.add(j.tally); err != nil {
+				total.add(j.tally)
+				if err != nil {
 					t.Errorf("seed %d (%v): %v\n%s", j.plan.seed, &j.plan, err, repeatCommand(j.plan.seed))
 				}
 			}

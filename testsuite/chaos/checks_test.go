@@ -78,7 +78,8 @@ func TestLedger(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			l := honestLedger()
-			if c.change(&l); c.fault == "" {
+			c.change(&l)
+			if c.fault == "" {
 				require.NoError(t, l.check())
 			} else {
 				require.ErrorContains(t, l.check(), c.fault)

@@ -19,7 +19,8 @@ func (r *rank) callCollectives() {
 		if failure != nil && !errors.Is(err, comm.ErrBroken) && !errors.Is(err, comm.ErrClosed) {
 			r.failf("call %d gave %v, though the one before failed with: %v", n, err, failure)
 		}
-		if failure = err; failure != nil && r.busy() {
+		failure = err
+		if failure != nil && r.busy() {
 			time.Sleep(d.upTo(40 * time.Millisecond))
 		}
 	}

@@ -104,7 +104,8 @@ func (l ledger) checkEach() error {
 		case !r.matched() && r.outcome != peerGone:
 			return fmt.Errorf("a source but no message: %v", r)
 		case !r.matched() && r.wantSource == comm.AnySource:
-			if deaths++; deaths > 1 {
+			deaths++
+			if deaths > 1 {
 				return fmt.Errorf("death reported twice: %v", r)
 			}
 		case !r.matched():

@@ -153,7 +153,8 @@ func (v *receiver) probeAndReceive() {
 	ctx, entry := v.context(), v.begin(source, tag)
 	entry.probe = true
 	status, err := v.Probe(ctx, source, tag)
-	if v.end(ctx, entry, status, err); err == nil {
+	v.end(ctx, entry, status, err)
+	if err == nil {
 		v.startReceive(v.context(), status.Source, status.Tag, &v.inboxes[0], status.Size)()
 	}
 }
@@ -186,7 +187,8 @@ func (v *receiver) startReceive(ctx *fuse, source, tag int, in *inbox, room int)
 		if err != nil {
 			in.used = room
 		}
-		if clear(buf[:in.used]); entry.mayRematch() || v.board.ranks[source].gone() {
+		clear(buf[:in.used])
+		if entry.mayRematch() || v.board.ranks[source].gone() {
 			clear(buf) // a message that was taken back may have left some bytes
 		}
 		return v.end(ctx, entry, status, err)
@@ -194,7 +196,8 @@ func (v *receiver) startReceive(ctx *fuse, source, tag int, in *inbox, room int)
 	switch v.IntN(5) {
 	case 0:
 		got, status, err := v.RecvBytes(ctx, source, tag)
-		if v.inspect(entry, got); err == nil && len(got) != status.Size {
+		v.inspect(entry, got)
+		if err == nil && len(got) != status.Size {
 			v.failf("RecvBytes gave %d bytes of %d", len(got), status.Size)
 		}
 		v.end(ctx, entry, status, err)

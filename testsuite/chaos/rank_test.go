@@ -61,7 +61,8 @@ func beRank(order string) {
 	r.work()
 	// A connection outlasts Close for as long as the peer has a view.
 	for deadline := time.Now().Add(5 * time.Second); leaks(before) != nil && time.Now().Before(deadline); {
-		if time.Sleep(10 * time.Millisecond); r.board.viewed(number) {
+		time.Sleep(10 * time.Millisecond)
+		if r.board.viewed(number) {
 			deadline = time.Now().Add(5 * time.Second)
 		}
 	}
@@ -274,7 +275,8 @@ func holdings() ([]string, error) {
 // goroutine but the caller's.
 func leaks(before []string, opts ...goleak.Option) error {
 	now, err := holdings()
-	if now = slices.DeleteFunc(now, func(h string) bool { return slices.Contains(before, h) }); len(now) > 0 {
+	now = slices.DeleteFunc(now, func(h string) bool { return slices.Contains(before, h) })
+	if len(now) > 0 {
 		err = fmt.Errorf("leaked: %s", strings.Join(now, "\n"))
 	}
 	return errors.Join(err, goleak.Find(opts...))

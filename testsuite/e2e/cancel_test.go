@@ -161,7 +161,8 @@ func TestReceivesThatTimeOutLoseNothing(t *testing.T) {
 				for i, tries := 0, 0; i < messages && r.Rank() == 1; tries++ {
 					ctx := newFuse(1+tries%5, 50*time.Microsecond<<(tries%7))
 					_, err := r.Recv(ctx, 0, 1, buf)
-					if ctx.cancel(); !errors.Is(err, context.Canceled) {
+					ctx.cancel()
+					if !errors.Is(err, context.Canceled) {
 						r.ok(errors.Join(err, verify(buf, i)))
 						i++
 					}

@@ -65,7 +65,8 @@ func (r rank) accessUntilClosed(key, buf []byte, put bool) {
 			r.notify(0)
 			return
 		}
-		if r.ok(err); i == 0 {
+		r.ok(err)
+		if i == 0 {
 			r.notify(0)
 		}
 	}

@@ -73,7 +73,8 @@ func (tr *trial) check(r rank, root int, inPlace bool, space []uint64) {
 	r.ok(r.Bcast(r.ctx, root, out[:tr.size]))
 	equal("Bcast", tr.bytes(root), out[:tr.size])
 
-	if r.ok(r.Gather(r.ctx, root, source(mine[:each], me*each), out[:all])); me == root {
+	r.ok(r.Gather(r.ctx, root, source(mine[:each], me*each), out[:all]))
+	if me == root {
 		equal("Gather", tr.joined, out[:all])
 	}
 	r.ok(r.Scatter(r.ctx, root, source(mine[:all], 0), out[:each]))
@@ -93,7 +94,8 @@ func (tr *trial) check(r rank, root int, inPlace bool, space []uint64) {
 		r.ok(err)
 		return send
 	}
-	if r.ok(comm.Reduce(r.ctx, r.Comm, root, operands(), recv, compose)); me == root {
+	r.ok(comm.Reduce(r.ctx, r.Comm, root, operands(), recv, compose))
+	if me == root {
 		equal("Reduce", comm.AsBytes(tr.composed), comm.AsBytes(recv))
 	}
 	r.ok(comm.Allreduce(r.ctx, r.Comm, operands(), recv, compose))
@@ -154,7 +156,8 @@ func TestReductionBitsDependOnlyOnTheRankCount(t *testing.T) {
 			send, recv := slices.Repeat([]float64{term(r.Rank())}, n), make([]float64, n)
 			r.ok(comm.Allreduce(r.ctx, r.Comm, send, recv, comm.Sum))
 			require.True(t, slices.Equal(recv, slices.Repeat([]float64{want}, n)), "%d elements", n)
-			if r.ok(comm.Reduce(r.ctx, r.Comm, 2, send, send, comm.Sum)); r.Rank() == 2 {
+			r.ok(comm.Reduce(r.ctx, r.Comm, 2, send, send, comm.Sum))
+			if r.Rank() == 2 {
 				require.True(t, slices.Equal(recv, send), "%d elements", n)
 			}
 		}

@@ -20,7 +20,8 @@ func (r rank) sendUntilFull(to, size int) (sent int) {
 	for ; ; sent++ {
 		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
 		err := r.Send(ctx, to, 1, pattern(size, sent))
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			require.ErrorIs(r.t, err, context.DeadlineExceeded)
 			return sent
 		}
@@ -106,7 +107,8 @@ func TestCloseIsNoDeathToAStoppedRank(t *testing.T) {
 				r.await(3)
 				r.sendUntilFull(1, 8)
 			case 1, 2:
-				if r.sendPID(3); r.Rank() == 1 {
+				r.sendPID(3)
+				if r.Rank() == 1 {
 					r.sendPID(0)
 				}
 				r.await(3)
@@ -155,7 +157,8 @@ func TestCloseWithoutDescriptorsIsNoDeath(t *testing.T) {
 func TestManyRanksCloseAtOnce(t *testing.T) {
 	ranks := scaled(150, 20)
 	run(t, ranks, pathAuto.with(), func(r rank) {
-		if r.barrier(); r.Rank() > 0 {
+		r.barrier()
+		if r.Rank() > 0 {
 			r.ok(r.Close())
 			connected := 0
 			for _, peer := range r.Stats().Peers {

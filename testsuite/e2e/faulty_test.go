@@ -53,7 +53,8 @@ func (p path) open(env transport.Env) (transport.Transport, error) {
 // withFaulty gives rank 1 a transport of the test's making in place of the path's.
 func (p path) withFaulty(open opener) []commtest.Option {
 	return append(p.with("transport", "self,faulty"), commtest.BeforeInit(func(rank int) error {
-		if openFaulty = p.open; rank == 1 {
+		openFaulty = p.open
+		if rank == 1 {
 			openFaulty = open
 		}
 		return nil

@@ -87,7 +87,8 @@ func (r rank) stream(buf []byte, count int) {
 			le.PutUint32(tail, i)
 		}
 		status, err := r.transfer(style{immediate: i&64 != 0, cancellable: i&128 != 0}, buf)
-		if r.ok(err); status.Size != len(buf) || le.Uint32(buf) != i || le.Uint32(tail) != i {
+		r.ok(err)
+		if status.Size != len(buf) || le.Uint32(buf) != i || le.Uint32(tail) != i {
 			r.t.Fatalf("message %d of %d bytes arrived as number %d, %+v", i, len(buf), le.Uint32(buf), status)
 		}
 	}

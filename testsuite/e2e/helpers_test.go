@@ -289,7 +289,8 @@ func verify(buf []byte, seed int) error {
 	var block [4 * kib]byte
 	for at := 0; at < len(buf); at += len(block) {
 		want := block[:min(len(block), len(buf)-at)]
-		if fillAt(want, seed, at); !bytes.Equal(want, buf[at:at+len(want)]) {
+		fillAt(want, seed, at)
+		if !bytes.Equal(want, buf[at:at+len(want)]) {
 			return fmt.Errorf("%d bytes of pattern %d differ in the block at %d", len(buf), seed, at)
 		}
 	}

@@ -117,7 +117,8 @@ func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
 			for i := range count {
 				_, err := r.Recv(r.ctx, 0, 0, got)
 				r.ok(err)
-				if fillAt(want, 0, 8*i); binary.LittleEndian.Uint64(got) != binary.LittleEndian.Uint64(want) {
+				fillAt(want, 0, 8*i)
+				if binary.LittleEndian.Uint64(got) != binary.LittleEndian.Uint64(want) {
 					t.Fatalf("message %d is out of order", i)
 				}
 			}

@@ -61,7 +61,8 @@ func TestAtomicsAgreeWithEachOtherAndTheOwner(t *testing.T) {
 						atomic.AddInt64(&words[0], 1)
 					}
 				}
-				if r.barrier(); r.Rank() == 0 {
+				r.barrier()
+				if r.Rank() == 0 {
 					require.Equal(t, []int64{4 * each, -6 * each}, words)
 				}
 			}

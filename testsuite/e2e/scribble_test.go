@@ -31,7 +31,8 @@ func (r rank) sharedMemory(kind string, blind bool) (segments [][]byte) {
 		var start, end uintptr
 		var mode string
 		_, err := fmt.Sscanf(line, "%x-%x %s", &start, &end, &mode)
-		if r.ok(err); !strings.HasPrefix(mode, "rw") {
+		r.ok(err)
+		if !strings.HasPrefix(mode, "rw") {
 			continue
 		}
 		original, size := unsafe.Add(nil, start), end-start

@@ -130,7 +130,8 @@ func TestAStartThatFailsEndsTheOthers(t *testing.T) {
 			cancel()
 			c.fails(context.Canceled, c.Start(ctx, barrierOn))
 		}
-		if c.barrier(); c.Rank() != 2 {
+		c.barrier()
+		if c.Rank() != 2 {
 			c.fails(comm.ErrBroken, c.Start(c.ctx, barrierOn))
 		}
 		recovers(c)
@@ -253,7 +254,8 @@ func TestRevokeReachesWhatDerives(t *testing.T) {
 		row.barrier()
 		world.barrier()
 		c.ok(middle.Close())
-		switch world.barrier(); c.Rank() {
+		world.barrier()
+		switch c.Rank() {
 		case 0:
 			c.Revoke(cause)
 		case 1:
@@ -276,7 +278,8 @@ func TestRevokeReachesWhatDerives(t *testing.T) {
 	}
 	notUpwards := func(_, c rank) {
 		child := c.derive(c.Dup(c.ctx))
-		if c.barrier(); c.Rank() == 3 {
+		c.barrier()
+		if c.Rank() == 3 {
 			child.Revoke(cause)
 		}
 		revoked(receiveForever(c.ctx, child.Comm))

@@ -258,7 +258,8 @@ func TestFreedMemoryReturnsWithItsLastView(t *testing.T) {
 				r.ok(errors.Join(verify(first.Bytes(), 1), first.Close()))
 				r.notify(0)
 				r.await(0)
-				if r.ok(verify(second.Bytes(), 1)); dies {
+				r.ok(verify(second.Bytes(), 1))
+				if dies {
 					die()
 				}
 				r.ok(second.Close())

@@ -166,7 +166,8 @@ func TestPutIsInPlaceWhileTheTargetComputes(t *testing.T) {
 				for len(done) == 0 {
 					r.ok(r.ctx.Err())
 				}
-				if <-done; raceDetector {
+				<-done
+				if raceDetector {
 					r.Stats() // the detector sees order in a lock, but not in a signal
 				}
 				r.ok(verify(buf, 2))

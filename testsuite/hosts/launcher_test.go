@@ -63,7 +63,8 @@ func (r role) play(ctx context.Context, c *comm.Comm) error {
 	case fails:
 		os.Exit(failureStatus)
 	case outlives:
-		if _, err = c.Recv(ctx, last, 100, nil); errors.Is(err, comm.ErrPeerGone) {
+		_, err = c.Recv(ctx, last, 100, nil)
+		if errors.Is(err, comm.ErrPeerGone) {
 			err = exchangeWith(ctx, c, all[:last])
 			fmt.Println("survivors met:", err == nil)
 		}

@@ -117,7 +117,8 @@ func serve(ctx context.Context, pairs []string) error {
 		return err
 	}
 	c, err := comm.Init(ctx, comm.WithParams(set))
-	if tell(c, err); err != nil {
+	tell(c, err)
+	if err != nil {
 		return err
 	}
 	for orders := json.NewDecoder(os.Stdin); ; {

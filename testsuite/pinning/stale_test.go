@@ -38,7 +38,8 @@ func freeThenAlloc(t *testing.T, p *pool.Pool, old func([]byte)) []byte {
 		old(buf)
 		was := address(buf)
 		require.NoError(t, p.Free(buf))
-		if buf = alloc(); address(buf) == was {
+		buf = alloc()
+		if address(buf) == was {
 			return buf
 		}
 	}

@@ -132,7 +132,8 @@ func (d *pinning) Free(buf []byte) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.quirk == unmapsLate {
-		if buf, d.freedLast = d.freedLast, buf; buf == nil {
+		buf, d.freedLast = d.freedLast, buf
+		if buf == nil {
 			return nil
 		}
 	}

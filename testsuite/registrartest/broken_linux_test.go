@@ -43,7 +43,8 @@ func (b *broken) Register(addr, length uintptr, _ pool.Access) (any, error) {
 
 func (b *broken) Deregister(handle any) error {
 	r := handle.([2]uintptr)
-	if b.live--; b.fault != "forgetful" {
+	b.live--
+	if b.fault != "forgetful" {
 		_, _, _ = syscall.Syscall(unix.SYS_MUNLOCK, r[0], r[1], 0)
 	}
 	if b.fault == "discarding" {

@@ -56,7 +56,8 @@ var (
 
 func (b broken) Connect(link singlecopy.Link) (singlecopy.Peer, error) {
 	p, err := b.Mechanism.Connect(link)
-	switch lastPeer = p; b.fault {
+	lastPeer = p
+	switch b.fault {
 	case "credulous":
 		_ = link.Addr[3]
 	case "leaky":

@@ -47,7 +47,8 @@ func (f *hostFlags) resolve(set *params.Set) (*launch.Hosts, error) {
 		return nil, fmt.Errorf("--hosts is %d; give a number from 1 to %d", h.Count, launch.MaxRanks)
 	}
 	var err error
-	if h.Rank, err = f.hostRank(); err != nil || h.Count == 1 {
+	h.Rank, err = f.hostRank()
+	if err != nil || h.Count == 1 {
 		return nil, err
 	}
 

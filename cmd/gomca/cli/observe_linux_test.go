@@ -179,7 +179,8 @@ func TestTraceFollowsTheFormat(t *testing.T) {
 		require.True(t, e.Ph == "X" && e.TS != nil && e.Dur != nil && *e.Dur >= 0, "%+v", e)
 		require.Greater(t, *e.TS+0.001, ends[*e.Tid], "the events of a thread overlap")
 		ends[*e.Tid] = *e.TS + *e.Dur
-		if calls[names[*e.Pid]+" "+e.Name]++; e.Name == "Send" && names[*e.Pid] == "rank 1" {
+		calls[names[*e.Pid]+" "+e.Name]++
+		if e.Name == "Send" && names[*e.Pid] == "rank 1" {
 			require.Equal(t, [2]int{2, 5}, [2]int{e.Args.Peer, e.Args.Bytes})
 		}
 	}

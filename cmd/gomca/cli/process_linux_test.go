@@ -57,7 +57,8 @@ func beRank(task string) error {
 	last := strconv.Itoa(rank+1) == os.Getenv("GOMCA_SIZE")
 	reach := func(stage string, hold bool) {
 		if task == stage {
-			if fmt.Println("ready", rank, os.Getpid()); hold {
+			fmt.Println("ready", rank, os.Getpid())
+			if hold {
 				time.Sleep(time.Hour)
 			}
 		}
@@ -69,7 +70,8 @@ func beRank(task string) error {
 			return nil, registry.ErrUnavailable
 		},
 	})
-	if reach(stageArriving, last); task == "shirk" && last {
+	reach(stageArriving, last)
+	if task == "shirk" && last {
 		return nil
 	}
 	c, err := comm.Init(ctx)
@@ -86,7 +88,8 @@ func beRank(task string) error {
 		err = failInTurn(ctx, c)
 	case "follow": // each rank waits for the last, which waits for itself
 		reach(task, false)
-		if _, err = c.Recv(ctx, c.Size()-1, 0, nil); errors.Is(err, comm.ErrPeerGone) {
+		_, err = c.Recv(ctx, c.Size()-1, 0, nil)
+		if errors.Is(err, comm.ErrPeerGone) {
 			_, err = fmt.Println("rank", c.Size()-1, "is gone")
 		}
 	case "size":
@@ -108,7 +111,8 @@ func beRank(task string) error {
 		var buf []byte
 		buf, err = c.Alloc(1 << 20)
 		for round := 0; err == nil; round++ {
-			if err = c.Bcast(ctx, round%c.Size(), buf); round == c.Size() {
+			err = c.Bcast(ctx, round%c.Size(), buf)
+			if round == c.Size() {
 				reach(stageBusy, false)
 			}
 		}

@@ -169,11 +169,13 @@ func TestEvictionOrderIsExactlyLeastRecentlyUsed(t *testing.T) {
 		}
 		idle = slices.DeleteFunc(idle, func(other int) bool { return other == h })
 		refs[h]++
-		if held = append(held, r); len(held) > 8 {
+		held = append(held, r)
+		if len(held) > 8 {
 			i := rng.IntN(len(held))
 			require.NoError(t, d.Deregister(held[i]))
 			h = held[i].Handle().(int)
-			if refs[h]--; refs[h] == 0 {
+			refs[h]--
+			if refs[h] == 0 {
 				idle = append(idle, h)
 			}
 			held = slices.Delete(held, i, i+1)
@@ -203,7 +205,8 @@ func init() {
 }
 
 func (c dyingCache) or(err error) error {
-	if *c.calls--; *c.calls < 0 {
+	*c.calls--
+	if *c.calls < 0 {
 		return errCacheDied
 	}
 	return err

@@ -142,7 +142,8 @@ func (r *scriptedRegistrar) Register(addr, length uintptr, access pool.Access) (
 	if len(r.script) > 0 {
 		call.err, r.script = r.script[0], r.script[1:]
 	}
-	if r.record(call); call.err != nil {
+	r.record(call)
+	if call.err != nil {
 		return nil, call.err
 	}
 	return call.pin, nil

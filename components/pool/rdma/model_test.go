@@ -200,10 +200,12 @@ func (m *poolModel) released(t *rapid.T, ref *modelRef) {
 	if e.unowned && !slices.ContainsFunc(m.refs, func(r *modelRef) bool { return r.entry == e && !r.gone && r.span == e.pageSpan }) {
 		e.cached = false // some of its pages may now be unmapped
 	}
-	if e.refs--; e.refs > 0 {
+	e.refs--
+	if e.refs > 0 {
 		return
 	}
-	if e.cached = e.cached && e.staysIdle; e.cached {
+	e.cached = e.cached && e.staysIdle
+	if e.cached {
 		m.idle = append(m.idle, e)
 		return
 	}
@@ -328,7 +330,8 @@ func (m *poolModel) allocated(t *rapid.T, a modelAlloc, size int, reg pool.Regis
 		require.Len(t, a.buf, size)
 		span = pagesOf(a.buf)
 	}
-	if a.ref = m.registered(t, span, a.access, a.flags, reg, err); a.ref != nil {
+	a.ref = m.registered(t, span, a.access, a.flags, reg, err)
+	if a.ref != nil {
 		m.allocs = append(m.allocs, a)
 	}
 	return a.ref != nil

@@ -206,11 +206,13 @@ type completionQueue struct {
 // open leaves the rest to destroy if it fails.
 func (q *completionQueue) open(p *port, depth int) (err error) {
 	if q.channel == nil { // an earlier try may have left one
-		if q.channel, err = C.ibv_create_comp_channel(p.pd.context); q.channel == nil {
+		q.channel, err = C.ibv_create_comp_channel(p.pd.context)
+		if q.channel == nil {
 			return fmt.Errorf("ibv_create_comp_channel: %w", err)
 		}
 	}
-	if q.cq, err = C.ibv_create_cq(p.pd.context, C.int(depth), nil, q.channel, 0); q.cq == nil {
+	q.cq, err = C.ibv_create_cq(p.pd.context, C.int(depth), nil, q.channel, 0)
+	if q.cq == nil {
 		return fmt.Errorf("ibv_create_cq of %d entries: %w", depth, err)
 	}
 	if err := unix.SetNonblock(int(q.channel.fd), true); err != nil {
@@ -279,7 +281,8 @@ func (q *queuePair) open(p *port, cq *completionQueue, sends, receives int) (err
 		a := C.struct_ibv_qp_init_attr{send_cq: cq.cq, recv_cq: cq.cq, qp_type: C.IBV_QPT_RC, cap: C.struct_ibv_qp_cap{
 			max_send_wr: C.uint32_t(sends), max_recv_wr: C.uint32_t(receives), max_send_sge: 1, max_recv_sge: 1, max_inline_data: inline,
 		}}
-		if q.qp, err = C.ibv_create_qp(p.pd, &a); q.qp != nil { //nolint:gocritic // it objects to what cgo generates
+		q.qp, err = C.ibv_create_qp(p.pd, &a)
+		if q.qp != nil { //nolint:gocritic // it objects to what cgo generates
 			q.inline = int(inline)
 			return nil
 		}

@@ -103,7 +103,8 @@ func (l *listener) close() error {
 	var err error
 	if l.secretFile != "" {
 		// First, while the socket still keeps another rank 0 from writing its own.
-		if err = os.Remove(l.secretFile); errors.Is(err, os.ErrNotExist) {
+		err = os.Remove(l.secretFile)
+		if errors.Is(err, os.ErrNotExist) {
 			err = nil
 		}
 	}

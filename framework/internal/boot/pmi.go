@@ -157,7 +157,8 @@ func (p *pmiGroup) allgather(ctx context.Context, entry []byte) (entries [][]byt
 	}
 	entries = make([][]byte, p.size)
 	for rank := range entries {
-		if entries[rank], err = p.conn.getEntry(ctx, p.key(rank)); errors.Is(err, errGone) {
+		entries[rank], err = p.conn.getEntry(ctx, p.key(rank))
+		if errors.Is(err, errGone) {
 			return nil, &GoneError{Rank: rank}
 		} else if err != nil {
 			return nil, fmt.Errorf("read rank %d's address: %w", rank, err)

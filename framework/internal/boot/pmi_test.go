@@ -89,7 +89,8 @@ func (f *fakeLauncher) answer(conn net.Conn, request map[string]string) {
 		f.pending[key] = value[:min(len(value), f.values-1, 900)]
 		fmt.Fprintln(conn, "cmd=put_result rc=0 msg=success")
 	case "barrier_in":
-		if f.waiting = append(f.waiting, conn); len(f.waiting) == f.size {
+		f.waiting = append(f.waiting, conn)
+		if len(f.waiting) == f.size {
 			f.store = maps.Clone(f.pending)
 			for _, c := range f.waiting {
 				fmt.Fprintln(c, "cmd=barrier_out")

@@ -47,7 +47,8 @@ func TestReadAndZero(t *testing.T) {
 				for i := 0; i < n; i += lineSize {
 					clear(wantSrc[i : i+8])
 				}
-				if f(dst[at:][:n], src[:n]); !bytes.Equal(dst, wantDst) || !bytes.Equal(src, wantSrc) {
+				f(dst[at:][:n], src[:n])
+				if !bytes.Equal(dst, wantDst) || !bytes.Equal(src, wantSrc) {
 					t.Fatalf("function %d is wrong for %d bytes to offset %d", k, n, at)
 				}
 			}

@@ -71,7 +71,8 @@ func (l *ledger) admit(length int) (n note, ok bool) {
 		l.collectLocked()
 	}
 	d := descriptor{position: l.queue.Written(), list: s.listFor(length)}
-	if l.stalled = l.count == quota || d.list == &s.large && l.large == largeQuota; l.stalled {
+	l.stalled = l.count == quota || d.list == &s.large && l.large == largeQuota
+	if l.stalled {
 		return n, false
 	}
 	n = note{length: uint32(length), kind: inFragment}
@@ -87,7 +88,8 @@ func (l *ledger) admit(length int) (n note, ok bool) {
 		return n, false
 	}
 	l.flight[(l.first+l.count)%quota] = d
-	if l.count++; d.list == &s.large {
+	l.count++
+	if d.list == &s.large {
 		l.large++
 	}
 	return n, true

@@ -64,7 +64,8 @@ func (l *freeList) grow(n int) {
 
 func (l *freeList) take() (offset int, ok bool) {
 	if len(l.free) == 0 {
-		if l.grow(l.inc); len(l.free) == 0 {
+		l.grow(l.inc)
+		if len(l.free) == 0 {
 			return 0, false
 		}
 	}
@@ -102,7 +103,8 @@ func (s *store) listFor(length int) *freeList {
 func (s *store) takeLocked(list *freeList) (offset int, ok bool) {
 	s.taken = true
 	s.scheduleTrimLocked()
-	if offset, ok = list.take(); ok {
+	offset, ok = list.take()
+	if ok {
 		return offset, true
 	}
 	s.collectLocked()

@@ -46,7 +46,8 @@ func LineTime() (time.Duration, error) {
 		threads.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
-			if errs[side] = unix.SchedSetaffinity(0, &only); errs[side] == nil {
+			errs[side] = unix.SchedSetaffinity(0, &only)
+			if errs[side] == nil {
 				batches[side], errs[side] = line.bounce(side)
 				errs[side] = errors.Join(errs[side], unix.SchedSetaffinity(0, &allowed))
 			}

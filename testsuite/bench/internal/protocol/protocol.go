@@ -233,7 +233,8 @@ func ParseReply(line string) (Reply, error) {
 		}{{"cpu=", &reply.CPU}, {"lap=", &reply.Lap}} {
 			if rest, ok := strings.CutPrefix(text, field.prefix); ok {
 				number, text, _ = strings.Cut(rest, " ")
-				if value, err = strconv.ParseUint(number, 10, 63); err != nil || value == 0 {
+				value, err = strconv.ParseUint(number, 10, 63)
+				if err != nil || value == 0 {
 					return Reply{}, fmt.Errorf("malformed reply %q: want a positive number after %s", line, field.prefix)
 				}
 				*field.value = time.Duration(value)
