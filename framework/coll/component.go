@@ -108,6 +108,8 @@ func checkAlgorithms(component string, algorithms Algorithms) error {
 	for kind, a := range algorithms {
 		switch {
 		case a.open != nil:
+		case kind == Barrier:
+			return fmt.Errorf("coll component %s supplies Barrier, which is no algorithm: a module provides it by Module.Compare", component)
 		case kind >= Supplied:
 			return fmt.Errorf("coll component %s supplies %v, which belongs to the framework", component, kind)
 		case a.Run == nil:

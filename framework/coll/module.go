@@ -7,7 +7,8 @@ import (
 
 // A Module is a component's state for one communicator. Its functions are called one at a time.
 type Module struct {
-	// Algorithms take the place of the component's own, for this communicator.
+	// Algorithms take the place of the component's own, for this communicator. They do so in the middle of
+	// a program, so a reduction must group its operands as the one that it replaces does.
 	Algorithms Algorithms
 	// Compare, if set, takes the place of the messages in which the ranks compare their arguments,
 	// in every call. It must bring each other rank's [Comparison.Signature] to [Comparison.Add], and

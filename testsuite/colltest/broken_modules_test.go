@@ -111,6 +111,12 @@ var moduleFaults = map[string]struct {
 		copy(s.Bytes, data)
 		return nil
 	}), "ModuleMakesASeriesOfCalls", "sleeps until"},
+	"never_opens": {func(*coll.Group, coll.Algorithms) (*coll.Module, error) { return nil, nil }, "ModuleOpens", "declines every"},
+	"regroups": {func(*coll.Group, coll.Algorithms) (*coll.Module, error) {
+		return &coll.Module{Algorithms: coll.Algorithms{coll.Allreduce: {Run: allreduceBy(func(_ *coll.Group, a *coll.Args, parts [][]byte) []byte {
+			return fold(a, parts, false)
+		})}}}, nil
+	}, "ModuleKeepsTheBitsOfReductions", "grouped differently"},
 	"needs_memory": {sharing(nil), "ModuleDoesWithoutSharedMemory", "panics"},
 }
 

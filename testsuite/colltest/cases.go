@@ -82,16 +82,9 @@ func sameBits(t suite.T, supplier coll.Supplier) {
 			if supplier.HasModules() && size%3 != 0 { // a module may need one host
 				s.hosts = layouts(size)[0]
 			}
-			var first []coll.Call
-			for range 8 {
-				calls := newTrial(rand.New(rand.NewPCG(2, 0)), s).calls
-				if _, err := collsim.Run([]coll.Supplier{supplier}, s.hosts, calls); err != nil {
-					t.Fatalf("%v: %v", s, err)
-				}
-				if first == nil {
-					first = calls
-				}
-				if err := compareBits(first, calls); err != nil {
+			first := reduce(t, supplier, s)
+			for range 7 {
+				if err := compareBits(first, reduce(t, supplier, s)); err != nil {
 					t.Fatalf("%v: %v", s, err)
 				}
 			}
@@ -100,6 +93,15 @@ func sameBits(t suite.T, supplier coll.Supplier) {
 	if !supplied {
 		t.Skipf("the component supplies no reduction")
 	}
+}
+
+// reduce makes a call on operands that are the same each time, and returns each rank's buffers.
+func reduce(t suite.T, supplier coll.Supplier, s shape) []coll.Call {
+	calls := newTrial(rand.New(rand.NewPCG(2, 0)), s).calls
+	if _, err := collsim.Run([]coll.Supplier{supplier}, s.hosts, calls); err != nil {
+		t.Fatalf("%v: %v", s, err)
+	}
+	return calls
 }
 
 func compareBits(first, calls []coll.Call) error {

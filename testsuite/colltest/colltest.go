@@ -9,7 +9,8 @@
 // an operator that does not commute. A case is skipped if the component does not supply its
 // call. Parameters come from the options alone, never from files or the environment.
 //
-// A component that has modules gets one before each call, and has further cases. They make
+// A component that has modules gets one before each call, and has further cases. It must open
+// somewhere, and its reductions must keep the bits that they have without it. The others make
 // series of calls on one module, with ranks that come late, with mismatched and invalid
 // arguments, with operators that are yet to be identified, and with shared memory refused.
 package colltest

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"sync/atomic"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
-// moduleCases each make a series of calls on one module, at several numbers of ranks.
+// moduleCases are for a component that has modules. Most make a series of calls on one, at several numbers of ranks.
 func moduleCases(supplier coll.Supplier) []suite.Case {
 	each := func(name string, plan func(*series)) suite.Case {
 		return suite.Case{Name: name, Run: func(t suite.T) {
@@ -26,6 +27,8 @@ func moduleCases(supplier coll.Supplier) []suite.Case {
 		}}
 	}
 	return []suite.Case{
+		{Name: "ModuleOpens", Run: func(t suite.T) { opens(t, supplier) }},
+		{Name: "ModuleKeepsTheBitsOfReductions", Run: func(t suite.T) { keepsBits(t, supplier) }},
 		each("ModuleMakesASeriesOfCalls", func(s *series) { s.addMixture(6) }),
 		each("ModuleHoldsAllRanksInABarrier", (*series).addBarriers),
 		each("ModuleRefusesMismatchesOnEveryRank", (*series).addMismatches),
@@ -35,6 +38,45 @@ func moduleCases(supplier coll.Supplier) []suite.Case {
 			s.job.Unshared = []int{s.anyRank()}
 			s.addMixture(1)
 		}),
+	}
+}
+
+// opens fails a module that always declines, since the other cases would then test only the framework.
+func opens(t suite.T, supplier coll.Supplier) {
+	var opened atomic.Bool
+	for size := 2; size <= maxRanks && !opened.Load(); size++ {
+		for _, hosts := range layouts(size) {
+			_, err := collsim.Job{Suppliers: []coll.Supplier{supplier}, Hosts: hosts}.Run(func(p collsim.Process) error {
+				if p.HasModule {
+					opened.Store(true)
+				}
+				return nil
+			})
+			if err != nil {
+				t.Fatalf("on hosts %v: %v", hosts, err)
+			}
+		}
+	}
+	if !opened.Load() {
+		t.Fatalf("the module declines every communicator of 2 to %d ranks, so none of it is tested", maxRanks)
+	}
+}
+
+// keepsBits compares a module's reductions with those that a communicator makes before it has the module.
+// A module takes over in the middle of a program, where a sum of floats must not change.
+func keepsBits(t suite.T, supplier coll.Supplier) {
+	before := supplier
+	before.Algorithms = maps.Clone(supplier.Algorithms)
+	maps.DeleteFunc(before.Algorithms, func(kind coll.Kind, _ coll.Algorithm) bool { return kind >= coll.Supplied })
+	for kind := coll.Reduce; kind <= coll.Exscan; kind++ {
+		for size := 3; size <= maxRanks; size++ {
+			for _, hosts := range layouts(size) {
+				s := shape{kind, hosts, size / 2, []int{1, 300}[size%2], wordElement, false}
+				if err := compareBits(reduce(t, withoutInline(before), s), reduce(t, supplier, s)); err != nil {
+					t.Fatalf("%v, first without the module and then with it: %v", s, err)
+				}
+			}
+		}
 	}
 }
 
