@@ -20,6 +20,8 @@ linters:
     - depguard
     - errcheck
     - errorlint
+    - forbidigo
+    - gocognit
     - gocritic
     - govet
     - ineffassign
@@ -37,6 +39,17 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    forbidigo:
+      forbid:
+        - pattern: '(?i)(^|\.)(hasty|solvent|spared|relieving|deserted|unopposed|doomed|hopeless|unfunded|indebted)$'
+          msg: say what the state is in the field's own words, such as hasBudget or allPeersGone
+        - pattern: '(?i)(^|\.)(owed|charged|gathered)$'
+          msg: name a count by what it counts, such as bytesRead or receiveWindow
+    gocognit:
+      min-complexity: 30 # beyond this, a comment no longer makes a function plain
+    gocritic:
+      enabled-checks:
+        - initClause # a condition has no side effect
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -54,6 +67,9 @@ linters:
         - name: errorf
         - name: exported
           arguments: [disableStutteringCheck]
+        - name: file-length-limit
+          arguments: [{max: 600}]
+        - name: import-shadowing
         - name: increment-decrement
         - name: indent-error-flow
         - name: package-comments
@@ -189,3 +205,5 @@ linters:
     rules:
       - linters: [errcheck]
         source: '^\s*defer [\w.]+\.Close\(\)'
+      - linters: [gocognit]
+        path: _test\.go

@@ -162,7 +162,10 @@ func TestTheLastMentionInTheHighestSourceWins(t *testing.T) {
 			name := rapid.SampledFrom(names).Draw(t, "name")
 			if rapid.Bool().Draw(t, "code") {
 				opts, want, inCode = append(opts, With(name, fmt.Sprint(i))), i, true
-			} else if opts = append(opts, Flag(name, fmt.Sprint(i))); !inCode {
+				continue
+			}
+			opts = append(opts, Flag(name, fmt.Sprint(i)))
+			if !inCode {
 				want = i
 			}
 		}

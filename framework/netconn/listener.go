@@ -207,7 +207,7 @@ func (l *Listener) answer(sock *net.UnixConn) {
 	var taken bool
 	err = c.upgrade(ctx, l.required, func(ctx context.Context) (*stream, error) {
 		taken = true
-		return l.endpoint.handshake(ctx, sock, false, func() (string, error) { return l.endpoint.choose(sock, theirs) })
+		return l.endpoint.handshake(ctx, sock, false, func() (string, error) { return l.endpoint.choose(theirs) })
 	})
 	if !taken {
 		refuse(sock, err)

@@ -67,7 +67,7 @@ func readRequest(sock *net.UnixConn) (secret string, transports []string, err er
 }
 
 // choose answers a request with the client's best transport that we have too.
-func (e *endpoint) choose(sock *net.UnixConn, theirs []string) (string, error) {
+func (e *endpoint) choose(theirs []string) (string, error) {
 	ours := e.names()
 	i := slices.IndexFunc(theirs, func(name string) bool { return slices.Contains(ours, name) })
 	if i < 0 {

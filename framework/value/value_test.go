@@ -66,14 +66,14 @@ func TestCallsBetweenProcesses(t *testing.T) {
 				got, err = Scatter(ctx, c, 2, all)
 				require.NoError(t, err)
 				require.Equal(t, own, got)
-				gathered, err := Allgather(ctx, c, own)
+				got, err := Allgather(ctx, c, own)
 				require.NoError(t, err)
-				require.Equal(t, all, gathered)
+				require.Equal(t, all, got)
 				if c.Rank() != 2 {
 					all = nil
 				}
-				gathered, err = Gather(ctx, c, 2, own)
-				require.Equal(t, all, gathered)
+				got, err = Gather(ctx, c, 2, own)
+				require.Equal(t, all, got)
 				return err
 			}, commtest.WithParam("transport", transport))
 		})

@@ -117,7 +117,7 @@ func (r *rankConn) expect(kind protocol.Kind) (protocol.Reply, error) {
 
 // time runs a command on every rank. It returns rank 0's times, the sum of the CPU times, and
 // the last path that a rank reports, once all of them have checked their bytes.
-func (j *job) time(c protocol.Command) (m measurement, err error) {
+func (j *job) measure(c protocol.Command) (m measurement, err error) {
 	for _, r := range j.ranks {
 		_, _ = fmt.Fprintln(r, c) // a dead rank shows in the read, after any last words
 	}

@@ -10,7 +10,7 @@ import (
 // A timer runs one command of a case.
 type timer interface {
 	runs(benchCase) bool
-	time(benchCase, protocol.Command) (measurement, error)
+	measure(benchCase, protocol.Command) (measurement, error)
 }
 
 // A measurement is what one timed loop took.
@@ -51,7 +51,7 @@ func runRounds(cases []benchCase, timers []timer, rounds int, roundTime time.Dur
 	// step runs one round, and scales the next to last roundTime.
 	step := func(c benchCase, t timer, s *series) (time.Duration, error) {
 		seed++
-		m, err := t.time(c, protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: warmup(c.Workload.Op, s.iters), Seed: seed})
+		m, err := t.measure(c, protocol.Command{Workload: c.Workload, Iters: s.iters, Warmup: warmup(c.Workload.Op, s.iters), Seed: seed})
 		if err != nil {
 			return 0, fmt.Errorf("%s: %w", c.Name, err)
 		}

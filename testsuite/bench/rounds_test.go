@@ -11,7 +11,7 @@ import (
 
 type timerFunc func(protocol.Command) time.Duration
 
-func (f timerFunc) time(_ benchCase, c protocol.Command) (measurement, error) {
+func (f timerFunc) measure(_ benchCase, c protocol.Command) (measurement, error) {
 	elapsed := f(c)
 	return measurement{elapsed: elapsed, cpu: 2 * elapsed}, nil
 }

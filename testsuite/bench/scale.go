@@ -86,7 +86,7 @@ func wholeJob(ctx context.Context, name string, l launch, socket string, size in
 		{Op: protocol.Neighbours, Size: mib, Window: neighbours},
 	} {
 		start := time.Now()
-		if _, err := j.time(protocol.Command{Workload: w, Iters: 1, Seed: uint32(w.Size)}); err != nil {
+		if _, err := j.measure(protocol.Command{Workload: w, Iters: 1, Seed: uint32(w.Size)}); err != nil {
 			return cost, err
 		}
 		cost.lastStep = time.Since(start)

@@ -73,13 +73,13 @@ func startTeam(ctx context.Context, tools *toolbox, name string, cases []benchCa
 
 func (t *team) runs(c benchCase) bool { return c.includes(t.name) }
 
-func (t *team) time(c benchCase, cmd protocol.Command) (measurement, error) {
+func (t *team) measure(c benchCase, cmd protocol.Command) (measurement, error) {
 	stop, err := startStrangers(c.strangers)
 	if err != nil {
 		return measurement{}, err
 	}
 	defer stop()
-	return t.jobs[c.jobKind].time(cmd)
+	return t.jobs[c.jobKind].measure(cmd)
 }
 
 func (t *team) stop() (err error) {

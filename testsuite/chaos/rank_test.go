@@ -146,9 +146,9 @@ func (r *rank) starve() {
 		for fd, err := unix.Dup(boardFd); err == nil; fd, err = unix.Dup(boardFd) {
 			ballast = append(ballast, fd)
 		}
-		spared := d.IntN(4)
+		pauseAt := d.IntN(4)
 		for i, fd := range ballast {
-			if i == spared {
+			if i == pauseAt {
 				time.Sleep(d.upTo(100 * time.Millisecond))
 			}
 			r.must(unix.Close(fd))

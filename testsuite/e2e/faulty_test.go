@@ -171,14 +171,14 @@ func TestBadOfferCostsOnlyItsConnection(t *testing.T) {
 	}, pathSM, pathAuto)
 }
 
-// A doomed transport kills its process when it has made a connection, before the
+// A dying transport kills its process when it has made a connection, before the
 // ranks have greeted each other over it.
-type doomed struct {
+type dying struct {
 	transport.Transport
 	asDialer bool
 }
 
-func (d doomed) Dial(ctx context.Context, addr []byte) (transport.Conn, error) {
+func (d dying) Dial(ctx context.Context, addr []byte) (transport.Conn, error) {
 	conn, err := d.Transport.Dial(ctx, addr)
 	if err == nil {
 		die()
@@ -186,7 +186,7 @@ func (d doomed) Dial(ctx context.Context, addr []byte) (transport.Conn, error) {
 	return conn, err
 }
 
-func (d doomed) Accept(ctx context.Context) (transport.Conn, error) {
+func (d dying) Accept(ctx context.Context) (transport.Conn, error) {
 	if d.asDialer {
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -214,7 +214,7 @@ func TestDeathWhileConnecting(t *testing.T) {
 				open := func(env transport.Env) (transport.Transport, error) {
 					if steps[step] == nil {
 						sound, err := p.open(env)
-						return doomed{sound, asDialer}, err
+						return dying{sound, asDialer}, err
 					}
 					return transport.ListenLocal(env, "faulty", func(sock *net.UnixConn, dialer bool) (transport.Conn, error) {
 						if dialer == asDialer {

@@ -54,7 +54,8 @@ func (d *device) Deregister(handle any) error {
 	defer d.inside.Add(-1)
 	d.enter()
 	p, ok := handle.(*pin)
-	if !ok || p.undone.Swap(true) {
+	held := ok && !p.undone.Swap(true)
+	if !held {
 		d.t.Errorf("the registrar was asked to undo a registration that it does not hold")
 		return nil
 	}
@@ -66,7 +67,7 @@ func (d *device) Deregister(handle any) error {
 }
 
 func (d *device) enter() {
-	if d.inside.Add(1) > 1 {
+	if inside := d.inside.Add(1); inside > 1 {
 		d.t.Errorf("the registrar was called while another call was under way")
 	}
 	d.calls.Add(1)

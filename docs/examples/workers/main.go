@@ -80,7 +80,7 @@ func manage(ctx context.Context, c *comm.Comm, files []string) error {
 				default:
 					fmt.Printf("%x  %s\n", answer.Sum, file)
 				}
-				if answered.Add(1) == int64(len(files)) {
+				if count := answered.Add(1); count == int64(len(files)) {
 					close(queue)
 				}
 			}

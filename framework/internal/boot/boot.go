@@ -40,7 +40,7 @@ type group interface {
 }
 
 // An opener gives this rank its end of a group, and the secret that the ranks share.
-type opener func(ctx context.Context, s settings) (g group, secret []byte, err error)
+type opener func(ctx context.Context, s settings) (g group, jobSecret []byte, err error)
 
 // A Job is this process's place among the ranks. Its methods must not be
 // called concurrently.

@@ -22,17 +22,17 @@ type client struct {
 }
 
 // dialRendezvous keeps calling until rank 0 lets this rank in or refuses it.
-func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, err error) {
+func dialRendezvous(ctx context.Context, s settings) (g group, jobSecret []byte, err error) {
 	last := errors.New("no answer")
 	longestPause := 50 * time.Millisecond
 	if isHostPort(s.address) {
 		longestPause = 250 * time.Millisecond // every attempt may ask a name server
 	}
 	for pause := 500 * time.Microsecond; ; pause = min(2*pause, longestPause) {
-		conn, secret, err := call(ctx, s)
+		conn, jobSecret, err := call(ctx, s)
 		switch {
 		case err == nil:
-			return &client{conn: conn, size: s.size, terms: s.terms}, secret, nil
+			return &client{conn: conn, size: s.size, terms: s.terms}, jobSecret, nil
 		case ctx.Err() != nil:
 		case isAbsence(err), isUnreachable(err):
 			last = err
@@ -56,14 +56,14 @@ func dialRendezvous(ctx context.Context, s settings) (g group, secret []byte, er
 // listener went away or dropped us during the handshake.
 func isAbsence(err error) bool { return unixsock.NoListener(err) || unixsock.HungUp(err) }
 
-func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err error) {
+func call(ctx context.Context, s settings) (conn net.Conn, jobSecret []byte, err error) {
 	c, err := dial(ctx, s.address)
 	if err != nil {
 		return nil, nil, err
 	}
 	stop := interrupt.ByClosing(ctx, c)
 	if err = checkUser(c); err == nil {
-		secret, err = prove(c, s)
+		jobSecret, err = prove(c, s)
 	}
 	inTime := stop()
 	if !inTime {
@@ -73,7 +73,7 @@ func call(ctx context.Context, s settings) (conn net.Conn, secret []byte, err er
 		_ = c.Close()
 		return nil, nil, err
 	}
-	return c, secret, nil
+	return c, jobSecret, nil
 }
 
 // prove returns the secret, once rank 0 and this rank have proved it to each other.

@@ -29,7 +29,7 @@ func (w StateWord) Set(flags, unless uint64) bool {
 		if old>>8 != w.ID || old&unless != 0 {
 			return false
 		}
-		if w.word.CompareAndSwap(old, old|flags) {
+		if swapped := w.word.CompareAndSwap(old, old|flags); swapped {
 			return true
 		}
 	}

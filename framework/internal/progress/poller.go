@@ -76,7 +76,7 @@ func (p *Poller) Do(f func()) {
 }
 
 func (p *Poller) enter() {
-	if !p.mu.TryLock() {
+	if locked := p.mu.TryLock(); !locked {
 		p.wanted.Add(1)
 		p.mu.Lock()
 		p.wanted.Add(-1)

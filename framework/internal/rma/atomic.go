@@ -70,10 +70,10 @@ func wordAt(mem []byte) *atomic.Int64 {
 // updateWord returns the word as it was before. After a failed swap it returns some value other
 // than op.Old.
 func updateWord(word *atomic.Int64, op *wire.Access) (old int64) {
-	switch {
-	case op.Op == wire.OpAdd:
+	if op.Op == wire.OpAdd {
 		return word.Add(op.New) - op.New
-	case word.CompareAndSwap(op.Old, op.New):
+	}
+	if swapped := word.CompareAndSwap(op.Old, op.New); swapped {
 		return op.Old
 	}
 	return ^op.Old

@@ -48,7 +48,7 @@ func TestAKilledWorkersTaskGoesToAnother(t *testing.T) {
 		return cmd, bufio.NewScanner(stdout)
 	}
 
-	doomed, held := start("hold")
+	dying, held := start("hold")
 	queue, results := start("serve", strings.Fields("a b c d")...)
 	require.True(t, held.Scan())
 	require.Equal(t, "a", held.Text())
@@ -58,7 +58,7 @@ func TestAKilledWorkersTaskGoesToAnother(t *testing.T) {
 		require.True(t, results.Scan())
 		require.Equal(t, want, results.Text())
 	}
-	require.NoError(t, doomed.Process.Kill())
+	require.NoError(t, dying.Process.Kill())
 	require.True(t, results.Scan())
 	require.Equal(t, "a A", results.Text())
 	require.False(t, results.Scan(), "one result too many: %s", results.Text())
