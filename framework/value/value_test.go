@@ -66,14 +66,14 @@ func TestCallsBetweenProcesses(t *testing.T) {
 				got, err = Scatter(ctx, c, 2, all)
 				require.NoError(t, err)
 				require.Equal(t, own, got)
-				got, err := Allgather(ctx, c, own)
+				everyones, err := Allgather(ctx, c, own)
 				require.NoError(t, err)
-				require.Equal(t, all, got)
+				require.Equal(t, all, everyones)
 				if c.Rank() != 2 {
 					all = nil
 				}
-				got, err = Gather(ctx, c, 2, own)
-				require.Equal(t, all, got)
+				everyones, err = Gather(ctx, c, 2, own)
+				require.Equal(t, all, everyones)
 				return err
 			}, commtest.WithParam("transport", transport))
 		})
