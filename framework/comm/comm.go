@@ -17,8 +17,8 @@ import (
 // serves for them, even one that is broken or closed.
 type Comm struct {
 	job      *job
-	group    *collective.Group
-	members  *p2p.Group
+	group    *collective.Communicator
+	members  *p2p.Membership
 	messages messenger
 	observer *observer // the job's
 
@@ -27,8 +27,8 @@ type Comm struct {
 	ops [8]atomic.Pointer[knownOp] // the first functions of its reductions, which are slow to recognise
 }
 
-func newComm(j *job, g *collective.Group) *Comm {
-	c := &Comm{job: j, group: g, members: g.Members(), messages: g.Members().Context(p2p.Messages), observer: j.observer}
+func newComm(j *job, g *collective.Communicator) *Comm {
+	c := &Comm{job: j, group: g, members: g.Members(), messages: g.Members().TagSpace(p2p.Messages), observer: j.observer}
 	if j.observer != nil {
 		c.messages = observedMessenger{c.messages, c}
 	}

@@ -53,7 +53,7 @@ func (c *Comm) split(ctx context.Context, kind coll.Kind, color, key int) (*Comm
 	return c.derived(c.group.Split(ctx, kind, color, key))
 }
 
-func (c *Comm) derived(g *collective.Group, err error) (*Comm, error) {
+func (c *Comm) derived(g *collective.Communicator, err error) (*Comm, error) {
 	if g == nil {
 		return nil, err
 	}

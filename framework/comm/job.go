@@ -37,7 +37,7 @@ type job struct {
 	messages *p2p.Endpoint
 	windows  *rma.Table
 	groups   *collective.Job
-	world    *collective.Group
+	world    *collective.Communicator
 	poller   *progress.Poller
 	observer *observer
 

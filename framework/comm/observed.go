@@ -9,7 +9,7 @@ import (
 
 // These are the observed forms of the calls that are so short that even an unused defer would show.
 
-// A messenger is a communicator's [p2p.Context], or that under observation.
+// A messenger is a communicator's [p2p.TagSpace], or that under observation.
 type messenger interface {
 	Send(ctx context.Context, to, tag int, buf []byte) error
 	Recv(ctx context.Context, from, tag int, buf []byte) (Status, error)

@@ -17,7 +17,7 @@ import (
 //
 // F must not close its communicator, or use it after it has returned.
 func (c *Comm) Start(ctx context.Context, f func(ctx context.Context, c *Comm) error) Request {
-	return Request(c.group.Start(ctx, func(ctx context.Context, duplicate *collective.Group) error {
+	return Request(c.group.Start(ctx, func(ctx context.Context, duplicate *collective.Communicator) error {
 		if c.background == nil {
 			c.background = newComm(c.job, duplicate)
 		}

@@ -71,16 +71,16 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 	case otherCall:
 	case messageCall:
 		if !slices.ContainsFunc(pending, func(p p2p.Pending) bool {
-			return p.Moving && p.Context == c.comm.members.Context(p2p.Messages) && (p.Peer == c.peer || c.peer == AnySource)
+			return p.Moving && p.TagSpace == c.comm.members.TagSpace(p2p.Messages) && (p.Peer == c.peer || c.peer == AnySource)
 		}) {
 			d.Needs = [][]int{need(c.comm.members, c.peer)}
 		}
 	case collectiveCall:
 		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
 			if c.name == "Shrink" || c.name == "Agree" { // other elections may be running beside this one
-				return p.Context.Group() != c.comm.members || p.Election() != c.name
+				return p.TagSpace.Membership() != c.comm.members || p.Election() != c.name
 			}
-			return p.Context != c.comm.members.Context(p2p.Collectives)
+			return p.TagSpace != c.comm.members.TagSpace(p2p.Collectives)
 		})
 		d.Details, d.Needs = excerpt(own, maxDetails), needs(own)
 		for _, rank := range c.comm.group.Awaited() {
@@ -105,9 +105,9 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 func needs(pending []p2p.Pending) (all [][]int) {
 	seen := map[p2p.Pending]bool{}
 	for _, p := range pending {
-		if key := (p2p.Pending{Context: p.Context, Peer: p.Peer}); !p.Moving && !seen[key] {
+		if key := (p2p.Pending{TagSpace: p.TagSpace, Peer: p.Peer}); !p.Moving && !seen[key] {
 			seen[key] = true
-			all = append(all, need(p.Context.Group(), p.Peer))
+			all = append(all, need(p.TagSpace.Membership(), p.Peer))
 		}
 	}
 	return all
@@ -121,7 +121,7 @@ func union(needs [][]int) []int {
 }
 
 // need returns the world ranks of which one must act for a send or receive to end.
-func need(g *p2p.Group, peer int) []int {
+func need(g *p2p.Membership, peer int) []int {
 	switch {
 	case peer != AnySource:
 		return []int{peer}
@@ -133,7 +133,7 @@ func need(g *p2p.Group, peer int) []int {
 
 const worldSerial = 1
 
-func worldRanks(g *p2p.Group) []int {
+func worldRanks(g *p2p.Membership) []int {
 	list := make([]int, g.Size())
 	for i := range list {
 		list[i] = g.WorldRank(i)

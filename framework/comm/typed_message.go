@@ -67,7 +67,7 @@ func Irecv[T any](ctx context.Context, c *Comm, from, tag int, buf []T) Request 
 
 // refuse returns a request that has failed.
 func (c *Comm) refuse(err error) Request {
-	return Request(c.members.Context(p2p.Messages).Refuse(err))
+	return Request(c.members.TagSpace(p2p.Messages).Refuse(err))
 }
 
 func checkWhole[T any](status Status) error {

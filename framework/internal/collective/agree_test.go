@@ -34,7 +34,7 @@ func TestAgreeGivesOneAnswerWheneverTheCoordinatorDies(t *testing.T) {
 			ranks := newRanks(t, 3)
 			waits := []func() (bool, error){ranks[1].agree(), ranks[2].agree()}
 			script, proposal := ranks[0], element.Bytes(report{1, votesNo, votesYes, votesYes})
-			messages := script.world.members.Context(p2p.Agreements)
+			messages := script.world.members.TagSpace(p2p.Agreements)
 			receive := func(from int) {
 				_, err := messages.Recv(script.ctx, from, tag, make([]byte, len(proposal)))
 				require.NoError(t, err)

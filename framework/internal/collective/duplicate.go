@@ -5,58 +5,58 @@ import (
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
-// A group's Starts share a duplicate of it, which the members make without a word to each other. Each
-// member's serial number for it is that for the group plus [wire.DuplicateOffset], so all know them. A rank
+// A communicator's Starts share a duplicate of it, which the members make without a word to each other. Each
+// member's serial number for it is that for the communicator plus [wire.DuplicateOffset], so all know them. A rank
 // makes its own at its first Start, or sooner if a peer binds it. Until that Start, it only keeps the
 // messages that arrive and passes notices on. All functions in this file are called inside the monitor.
 
-// needDuplicate returns the duplicate, unless the group is closed.
-func (g *Group) needDuplicate() (*Group, error) {
-	if err := g.members.Context(p2p.Agreements).Err(); err != nil {
+// needDuplicate returns the duplicate, unless the communicator is closed.
+func (c *Communicator) needDuplicate() (*Communicator, error) {
+	if err := c.members.TagSpace(p2p.Agreements).Err(); err != nil {
 		return nil, err
 	}
-	if g.duplicate != nil {
-		return g.duplicate, nil
+	if c.duplicate != nil {
+		return c.duplicate, nil
 	}
-	duplicate, err := g.job.addGroup(g, g.members.Serial()+wire.DuplicateOffset)
+	duplicate, err := c.job.addCommunicator(c, c.members.Serial()+wire.DuplicateOffset)
 	if err != nil {
-		g.Hear(g.revocation(err.Error())) // there is no other way to tell the ranks that wait for this one
+		c.Hear(c.revocation(err.Error())) // there is no other way to tell the ranks that wait for this one
 		return nil, err
 	}
-	g.duplicate = duplicate
-	if g.known().Shrinking {
-		g.revokeDuplicateForShrink()
+	c.duplicate = duplicate
+	if c.known().Shrinking {
+		c.revokeDuplicateForShrink()
 	}
-	g.openDuplicate()
+	c.openDuplicate()
 	return duplicate, nil
 }
 
-// openDuplicate gives the duplicate its members, once it exists and the group has its own.
-func (g *Group) openDuplicate() {
-	d := g.duplicate
-	if d == nil || d.members.Size() == g.members.Size() {
+// openDuplicate gives the duplicate its members, once it exists and the communicator has its own.
+func (c *Communicator) openDuplicate() {
+	d := c.duplicate
+	if d == nil || d.members.Size() == c.members.Size() {
 		return
 	}
-	members := make([]p2p.Member, g.members.Size())
+	members := make([]p2p.Member, c.members.Size())
 	for rank := range members {
-		members[rank] = p2p.Member{WorldRank: g.members.WorldRank(rank), Serial: g.members.SerialOf(rank) + wire.DuplicateOffset}
+		members[rank] = p2p.Member{WorldRank: c.members.WorldRank(rank), Serial: c.members.SerialOf(rank) + wire.DuplicateOffset}
 	}
-	d.members.Open(g.members.Rank(), members)
+	d.members.Open(c.members.Rank(), members)
 	d.openDuplicate()
 }
 
-// revokeDuplicateForShrink ends the group's Starts, if it has any.
-func (g *Group) revokeDuplicateForShrink() {
-	if g.duplicate != nil {
-		g.duplicate.Hear(g.revocation("a rank has called Shrink"))
+// revokeDuplicateForShrink ends the communicator's Starts, if it has any.
+func (c *Communicator) revokeDuplicateForShrink() {
+	if c.duplicate != nil {
+		c.duplicate.Hear(c.revocation("a rank has called Shrink"))
 	}
 }
 
-// Need makes the duplicate that has a serial number, unless its group is closed. Where Starts are nested,
-// that group is itself a duplicate, and may have to be made first.
+// Need makes the duplicate that has a serial number, unless its communicator is closed. Where Starts are nested,
+// that communicator is itself a duplicate, and may have to be made first.
 func (m missingGroups) Need(serial uint64) {
-	g := m.job.groups[serial%wire.DuplicateOffset]
-	for g != nil && g.members.Serial() != serial {
-		g, _ = g.needDuplicate() // without it, the peer is told that this rank has left
+	c := m.job.communicators[serial%wire.DuplicateOffset]
+	for c != nil && c.members.Serial() != serial {
+		c, _ = c.needDuplicate() // without it, the peer is told that this rank has left
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // An election decides which members are present, and gives each of them all their entries, however many
-// die meanwhile. An entry is a member's serial number for a new group, or its vote.
+// die meanwhile. An entry is a member's serial number for a new communicator, or its vote.
 // The lowest living rank is the coordinator, and the steps are these:
 //
 //  1. Each member reports to it: the latest proposal that it has accepted, or else its
@@ -33,11 +33,11 @@ import (
 // members that are not known to have ended, or exactly half with the lowest of them. Without
 // one it announces that the election has failed.
 type election struct {
-	group    *Group
-	purpose  purpose
-	number   uint64 // among the group's elections of that purpose
-	messages *p2p.Context
-	ctx      context.Context // ends when the election has been decided
+	communicator *Communicator
+	purpose      purpose
+	number       uint64 // among the group's elections of that purpose
+	messages     *p2p.TagSpace
+	ctx          context.Context // ends when the election has been decided
 
 	own           report        // what this rank tells a coordinator; only the election's goroutine uses it
 	transientErrs chan error    // failures that may pass, for a call that is waiting
@@ -100,14 +100,14 @@ func (r report) merge(other report) {
 // startElection runs an election in a goroutine of its own. A notice that announces the decision
 // cancels its context. That notice may have come already, so it is looked for once the cancel
 // function is where Hear will find it.
-func startElection(g *Group, p purpose, number, entry uint64) *election {
-	members := g.members
+func startElection(c *Communicator, p purpose, number, entry uint64) *election {
+	members := c.members
 	ctx, stop := context.WithCancel(context.Background())
 	e := &election{
-		group: g, purpose: p, number: number, messages: members.Context(p2p.Agreements), ctx: ctx,
+		communicator: c, purpose: p, number: number, messages: members.TagSpace(p2p.Agreements), ctx: ctx,
 		own: make(report, 1+members.Size()), transientErrs: make(chan error), done: make(chan struct{}),
 	}
-	g.series[p].stop.Store(&stop)
+	c.series[p].stop.Store(&stop)
 	if e.latest().Number >= number {
 		stop()
 	}
@@ -120,7 +120,7 @@ func startElection(g *Group, p purpose, number, entry uint64) *election {
 }
 
 // latest returns the latest election of this one's purpose that is known to have been decided.
-func (e *election) latest() wire.Election { return e.group.known().Elections[e.purpose] }
+func (e *election) latest() wire.Election { return e.communicator.known().Elections[e.purpose] }
 
 func (e *election) tag() int { return int(e.number%(1<<28))*len(wire.Purposes) + int(e.purpose) }
 
@@ -132,7 +132,7 @@ func (e *election) tag() int { return int(e.number%(1<<28))*len(wire.Purposes) +
 // only a checksum of the roll. A member that has accepted no proposal, or another one, was taken for
 // gone by the coordinator that decided, and is left out.
 func (e *election) run(entry uint64) error {
-	rank, err := e.group.members.Rank(), link.ErrPeerGone
+	rank, err := e.communicator.members.Rank(), link.ErrPeerGone
 	for member := range e.own.roll() {
 		e.own.roll()[member] = e.observe(member)
 	}
@@ -159,11 +159,11 @@ func (e *election) run(entry uint64) error {
 // observe returns what this rank knows of a member: lost, ended or unknown. It may wait for a dial
 // that shows whether a member that is gone has ended. If no quorum is required, all such have.
 func (e *election) observe(rank int) uint64 {
-	fate := e.group.members.Fate(rank)
+	fate := e.communicator.members.Fate(rank)
 	if fate == nil {
 		return unknown
 	}
-	hasEnded := !e.group.job.Quorum || fate.Ended(e.ctx)
+	hasEnded := !e.communicator.job.Quorum || fate.Ended(e.ctx)
 	if hasEnded {
 		return ended
 	}
@@ -213,7 +213,7 @@ func (e *election) coordinate() error {
 		e.announce(d)
 		return nil
 	}
-	proposal[0], e.own = uint64(1+e.group.members.Rank()), proposal
+	proposal[0], e.own = uint64(1+e.communicator.members.Rank()), proposal
 
 	if err := e.forEachFollower(func(rank int) error { return e.send(rank, proposal) }); err != nil {
 		return err
@@ -258,13 +258,13 @@ func (e *election) announce(d decision) {
 	if e.ctx.Err() == nil { // otherwise observe may have given up waiting
 		notice := wire.Notice{Shrinking: e.purpose == forShrink}
 		notice.Elections[e.purpose] = wire.Election{Number: e.number, Outcome: d.outcome()}
-		e.group.members.Tell(notice)
+		e.communicator.members.Tell(notice)
 	}
 }
 
 // forEachFollower takes a step with each higher rank. It is no error for one to be gone.
 func (e *election) forEachFollower(step func(rank int) error) error {
-	for rank := e.group.members.Rank() + 1; rank < e.group.members.Size(); rank++ {
+	for rank := e.communicator.members.Rank() + 1; rank < e.communicator.members.Size(); rank++ {
 		err := step(rank)
 		if err != nil && !errors.Is(err, link.ErrPeerGone) {
 			return err

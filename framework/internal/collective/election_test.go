@@ -26,7 +26,7 @@ type testRank struct {
 	t     *testing.T
 	ctx   context.Context // ends if the test hangs
 	mesh  *link.Mesh
-	world *Group
+	world *Communicator
 }
 
 // newRanks returns a job of at most three ranks, which as neighbours are all connected.
@@ -60,7 +60,7 @@ func newRanks(t *testing.T, size int) []*testRank {
 	return ranks
 }
 
-// shrink starts a Shrink. The function that it returns waits for the new group's world ranks.
+// shrink starts a Shrink. The function that it returns waits for the new communicator's world ranks.
 func (r *testRank) shrink() (wait func() ([]int, error)) {
 	var members []int
 	done := make(chan error, 1)
@@ -90,11 +90,11 @@ func agreed(t *testing.T, shrinks ...func() ([]int, error)) (members []int) {
 	return members
 }
 
-// The methods below play a part in the group's first election.
+// The methods below play a part in the communicator's first election.
 const firstShrink = len(wire.Purposes) + int(forShrink) // its tag
 
 func (r *testRank) newReport() report {
-	child, err := r.world.job.newGroup(nil)
+	child, err := r.world.job.newCommunicator(nil)
 	require.NoError(r.t, err)
 	own := report(slices.Repeat([]uint64{unknown}, 1+r.world.members.Size()))
 	own[0], own.roll()[r.mesh.Rank] = 0, child.members.Serial()
@@ -102,12 +102,12 @@ func (r *testRank) newReport() report {
 }
 
 func (r *testRank) send(to int, message report) {
-	require.NoError(r.t, r.world.members.Context(p2p.Agreements).Send(r.ctx, to, firstShrink, element.Bytes(message)))
+	require.NoError(r.t, r.world.members.TagSpace(p2p.Agreements).Send(r.ctx, to, firstShrink, element.Bytes(message)))
 }
 
 func (r *testRank) receive(from int) report {
 	message := make(report, 1+r.world.members.Size())
-	_, err := r.world.members.Context(p2p.Agreements).Recv(r.ctx, from, firstShrink, element.Bytes(message))
+	_, err := r.world.members.TagSpace(p2p.Agreements).Recv(r.ctx, from, firstShrink, element.Bytes(message))
 	require.NoError(r.t, err)
 	return message
 }
@@ -133,7 +133,7 @@ func (r *testRank) announce(d decision) {
 	r.world.members.Tell(wire.Notice{Shrinking: true, Elections: shrinks(1, d.outcome())})
 }
 
-// die ends the rank's part in the group, in a way that shows the others that it has ended.
+// die ends the rank's part in the communicator, in a way that shows the others that it has ended.
 func (r *testRank) die() { require.NoError(r.t, r.world.Close(true)) }
 
 // cutOff ends the connections to some ranks. They still listen, so they are not known to have ended.
@@ -318,12 +318,12 @@ func TestCloseEndsAShrinkThatWaits(t *testing.T) {
 	require.ErrorIs(t, err, link.ErrClosed)
 }
 
-// Close may come just after Shrink has found the group open.
+// Close may come just after Shrink has found the communicator open.
 func TestElectionThatStartsAfterCloseFails(t *testing.T) {
 	g := newRanks(t, 2)[0].world
 	require.NoError(t, g.Close(false))
 	g.members.Tell(wire.Notice{Shrinking: true})
-	child, err := g.job.newGroup(nil)
+	child, err := g.job.newCommunicator(nil)
 	require.NoError(t, err)
 	e := startElection(g, forShrink, 1, child.members.Serial())
 	<-e.done
@@ -332,7 +332,7 @@ func TestElectionThatStartsAfterCloseFails(t *testing.T) {
 
 func TestFailureThatMayPassIsReportedAndRetried(t *testing.T) {
 	r := newRanks(t, 2)[0]
-	e := &election{ctx: r.ctx, messages: r.world.members.Context(p2p.Agreements), transientErrs: make(chan error, 1)}
+	e := &election{ctx: r.ctx, messages: r.world.members.TagSpace(p2p.Agreements), transientErrs: make(chan error, 1)}
 	shortage := errors.New("too many open files")
 	results := []error{shortage, nil}
 	require.NoError(t, e.retry(func() (err error) {

@@ -22,7 +22,7 @@ type network struct {
 	awaited      func() []int // set during Sleep, inside the monitor
 	probeTimer   *time.Timer  // runs probeAwaited during Sleep
 
-	messages        *p2p.Context
+	messages        *p2p.TagSpace
 	ctx             context.Context // the caller's
 	tag             int
 	sends, receives []pending

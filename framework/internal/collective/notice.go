@@ -36,51 +36,51 @@ func merge(known, news wire.Notice) wire.Notice {
 //
 // A failed call breaks the collective calls from that one on. A Shrink breaks them all, and the
 // program's messages too, so that every rank comes to call Shrink. A decision ends the election.
-func (g *Group) Hear(news wire.Notice) {
-	known := g.known()
-	g.record(news)
+func (c *Communicator) Hear(news wire.Notice) {
+	known := c.known()
+	c.record(news)
 	if news.Revoked && !known.Revoked {
-		g.job.revokeDescendants(g.members.Serial(), news)
+		c.job.revokeDescendants(c.members.Serial(), news)
 	}
 }
 
 // known returns what the notices so far say.
-func (g *Group) known() wire.Notice {
-	if notice := g.notice.Load(); notice != nil {
+func (c *Communicator) known() wire.Notice {
+	if notice := c.notice.Load(); notice != nil {
 		return *notice
 	}
 	return wire.Notice{}
 }
 
-// record is Hear for this group and its Starts, without the groups that derive from it.
-func (g *Group) record(news wire.Notice) {
-	known := g.known()
+// record is Hear for this communicator and its Starts, without the communicators that derive from it.
+func (c *Communicator) record(news wire.Notice) {
+	known := c.known()
 	notice := merge(known, news)
 	if notice == known {
 		return
 	}
-	g.notice.Store(&notice)
-	g.members.Announce(notice)
+	c.notice.Store(&notice)
+	c.members.Announce(notice)
 	// Unless all is to stop, an earlier call that is still running may finish.
-	s := state(g.state.Load())
+	s := state(c.state.Load())
 	if stopsAll(&notice) || notice.Call != 0 && (!s.running() || s.number() >= notice.Call) {
-		g.network.messages.Break(ErrBroken)
-		go g.closeModuleIfDone() // a component's code must not hold up the rank's messages
+		c.network.messages.Break(ErrBroken)
+		go c.closeModuleIfDone() // a component's code must not hold up the rank's messages
 	}
 	if stopsAll(&notice) {
-		g.members.Context(p2p.Messages).Break(noticeError(&notice, 0))
+		c.members.TagSpace(p2p.Messages).Break(noticeError(&notice, 0))
 	}
 	if notice.Shrinking && !notice.Revoked {
-		g.revokeDuplicateForShrink()
+		c.revokeDuplicateForShrink()
 	}
 	for p, election := range notice.Elections {
 		if election.Number > known.Elections[p].Number {
-			g.series[p].interrupt()
+			c.series[p].interrupt()
 		}
 	}
 }
 
-// stopsAll reports whether a notice ends the group's messages and every collective call.
+// stopsAll reports whether a notice ends the communicator's messages and every collective call.
 func stopsAll(notice *wire.Notice) bool { return notice.Shrinking || notice.Revoked }
 
 // noticeError returns the error of the call with this number, which a notice has failed. The call that

@@ -28,15 +28,15 @@ const (
 	votesYes
 )
 
-// A series is a group's elections of one purpose. They run in the background, one at a time, so a call
+// A series is a communicator's elections of one purpose. They run in the background, one at a time, so a call
 // that repeats a cancelled one only has to wait for the same election.
 type series struct {
 	stop atomic.Pointer[context.CancelFunc] // called when another has been decided, and by Close
 
-	mu       sync.Mutex // held by the goroutine that waits
-	returned uint64     // how many have given their outcome
-	current  *election  // under way, or not yet returned
-	child    *Group     // which a Shrink's current election opens
+	mu       sync.Mutex    // held by the goroutine that waits
+	returned uint64        // how many have given their outcome
+	current  *election     // under way, or not yet returned
+	child    *Communicator // which a Shrink's current election opens
 }
 
 func (s *series) interrupt() {
@@ -47,9 +47,9 @@ func (s *series) interrupt() {
 
 // elect returns the roll that the next election of a purpose decides on. Unless that is under way already,
 // it calls enter for this rank's entry. The caller holds the series' lock.
-func (g *Group) elect(ctx context.Context, p purpose, enter func() (uint64, error)) (roll, error) {
-	s := &g.series[p]
-	if err := g.members.Context(p2p.Agreements).Err(); err != nil {
+func (c *Communicator) elect(ctx context.Context, p purpose, enter func() (uint64, error)) (roll, error) {
+	s := &c.series[p]
+	if err := c.members.TagSpace(p2p.Agreements).Err(); err != nil {
 		return nil, err
 	}
 	if s.current == nil {
@@ -57,7 +57,7 @@ func (g *Group) elect(ctx context.Context, p purpose, enter func() (uint64, erro
 		if err != nil {
 			return nil, err
 		}
-		s.current = startElection(g, p, s.returned+1, entry)
+		s.current = startElection(c, p, s.returned+1, entry)
 	}
 	e := s.current
 	select {
@@ -71,24 +71,24 @@ func (g *Group) elect(ctx context.Context, p purpose, enter func() (uint64, erro
 	return e.own.roll(), e.err
 }
 
-func (g *Group) lockSeries(p purpose) error {
-	alone := g.series[p].mu.TryLock()
+func (c *Communicator) lockSeries(p purpose) error {
+	alone := c.series[p].mu.TryLock()
 	if !alone {
 		return fmt.Errorf("comm: another goroutine is in %v on this communicator", p)
 	}
 	return nil
 }
 
-// Shrink returns a group of the living members.
-func (g *Group) Shrink(ctx context.Context) (*Group, error) {
-	if err := g.lockSeries(forShrink); err != nil {
+// Shrink returns a communicator of the living members.
+func (c *Communicator) Shrink(ctx context.Context) (*Communicator, error) {
+	if err := c.lockSeries(forShrink); err != nil {
 		return nil, err
 	}
-	s := &g.series[forShrink]
+	s := &c.series[forShrink]
 	defer s.mu.Unlock()
-	elected, err := g.elect(ctx, forShrink, func() (serial uint64, err error) {
-		g.members.Tell(wire.Notice{Shrinking: true})
-		if s.child, err = g.job.newGroup(nil); err != nil {
+	elected, err := c.elect(ctx, forShrink, func() (serial uint64, err error) {
+		c.members.Tell(wire.Notice{Shrinking: true})
+		if s.child, err = c.job.newCommunicator(nil); err != nil {
 			return 0, err
 		}
 		return s.child.members.Serial(), nil
@@ -102,17 +102,17 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		_ = child.Close(false) // it has no sends to drop
 		return nil, err
 	}
-	g.openElected(child, elected)
+	c.openElected(child, elected)
 	return child, nil
 }
 
 // Agree returns whether every member that is present has passed true.
-func (g *Group) Agree(ctx context.Context, ok bool) (bool, error) {
-	if err := g.lockSeries(forAgree); err != nil {
+func (c *Communicator) Agree(ctx context.Context, ok bool) (bool, error) {
+	if err := c.lockSeries(forAgree); err != nil {
 		return false, err
 	}
-	defer g.series[forAgree].mu.Unlock()
-	votes, err := g.elect(ctx, forAgree, func() (uint64, error) {
+	defer c.series[forAgree].mu.Unlock()
+	votes, err := c.elect(ctx, forAgree, func() (uint64, error) {
 		if ok {
 			return votesYes, nil
 		}
@@ -121,25 +121,25 @@ func (g *Group) Agree(ctx context.Context, ok bool) (bool, error) {
 	return err == nil && !slices.Contains(votes, votesNo), err
 }
 
-// openElected opens a new group with the members that have a serial number in a roll.
-func (g *Group) openElected(child *Group, elected roll) {
+// openElected opens a new communicator with the members that have a serial number in a roll.
+func (c *Communicator) openElected(child *Communicator, elected roll) {
 	var members []p2p.Member
 	own := 0
 	for rank, serial := range elected {
-		if rank == g.members.Rank() {
+		if rank == c.members.Rank() {
 			own = len(members)
 		}
 		if serial > ended {
-			members = append(members, p2p.Member{WorldRank: g.members.WorldRank(rank), Serial: serial})
+			members = append(members, p2p.Member{WorldRank: c.members.WorldRank(rank), Serial: serial})
 		}
 	}
 	child.open(own, members)
 }
 
 // endElections ends those that are under way, and closes the result of a Shrink that was cancelled.
-func (g *Group) endElections(died bool) {
-	for p := range g.series {
-		s := &g.series[p]
+func (c *Communicator) endElections(died bool) {
+	for p := range c.series {
+		s := &c.series[p]
 		s.interrupt()
 		s.mu.Lock()
 		if s.current != nil {

@@ -47,7 +47,7 @@ func (n *network) probeAwaited() {
 		}
 	})
 	for _, rank := range awaited {
-		_, _, err := n.messages.Group().Context(p2p.Messages).Iprobe(rank, wakeTag)
+		_, _, err := n.messages.Membership().TagSpace(p2p.Messages).Iprobe(rank, wakeTag)
 		if errors.Is(err, link.ErrPeerGone) {
 			n.job.Poller.Do(func() {
 				if slices.Contains(n.awaitedRanks(), rank) {
@@ -67,8 +67,8 @@ func (n *network) awaitedRanks() []int {
 }
 
 // Awaited returns the ranks that the call under way lacks, if it is sleeping on shared memory.
-func (g *Group) Awaited() (ranks []int) {
-	g.job.Poller.Do(func() { ranks = g.network.awaitedRanks() })
+func (c *Communicator) Awaited() (ranks []int) {
+	c.job.Poller.Do(func() { ranks = c.network.awaitedRanks() })
 	return ranks
 }
 

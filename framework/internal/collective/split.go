@@ -16,20 +16,20 @@ type entry struct {
 	serial     uint64 // of its new group
 }
 
-// Split returns the group of the ranks that give the same color, or nil for a negative one.
+// Split returns the communicator of the ranks that give the same color, or nil for a negative one.
 // Kind says which of comm's calls this is.
-func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Group, error) {
-	own, entries := []entry{{color: color, key: key}}, make([]entry, g.members.Size())
+func (c *Communicator) Split(ctx context.Context, kind coll.Kind, color, key int) (*Communicator, error) {
+	own, entries := []entry{{color: color, key: key}}, make([]entry, c.members.Size())
 	call := coll.Call{Kind: kind, Send: element.Bytes(own), Recv: element.Bytes(entries)}
-	// The new group exists from here on, since a rank that finishes first may use it at once.
-	var child *Group
+	// The new communicator exists from here on, since a rank that finishes first may use it at once.
+	var child *Communicator
 	if color >= 0 {
-		child, call.Invalid = g.job.newGroup(g)
+		child, call.Invalid = c.job.newCommunicator(c)
 		if child != nil {
 			own[0].serial = child.members.Serial()
 		}
 	}
-	err := g.Run(ctx, &call)
+	err := c.Run(ctx, &call)
 	if err != nil || child == nil {
 		if child != nil {
 			_ = child.Close(false) // it has no sends to drop
@@ -37,7 +37,7 @@ func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Gro
 		return nil, err
 	}
 
-	entries[g.members.Rank()] = own[0] // whatever the others have made of it
+	entries[c.members.Rank()] = own[0] // whatever the others have made of it
 	var ranks []int
 	for rank, e := range entries {
 		if e.color == color {
@@ -47,11 +47,11 @@ func (g *Group) Split(ctx context.Context, kind coll.Kind, color, key int) (*Gro
 	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(entries[a].key, entries[b].key) })
 	members := make([]p2p.Member, len(ranks))
 	for i, rank := range ranks {
-		members[i] = p2p.Member{WorldRank: g.members.WorldRank(rank), Serial: entries[rank].serial}
+		members[i] = p2p.Member{WorldRank: c.members.WorldRank(rank), Serial: entries[rank].serial}
 	}
-	child.open(slices.Index(ranks, g.members.Rank()), members)
+	child.open(slices.Index(ranks, c.members.Rank()), members)
 	return child, nil
 }
 
 // Host returns a number that is equal for the ranks on this one's host.
-func (g *Group) Host() int { return g.job.Hosts[g.members.WorldRank(g.members.Rank())] }
+func (c *Communicator) Host() int { return c.job.Hosts[c.members.WorldRank(c.members.Rank())] }

@@ -13,10 +13,10 @@ import (
 	"github.com/gomca/gomca/framework/internal/p2p"
 )
 
-// A starter runs a group's Starts on its duplicate, one after another, in a goroutine that lasts until
-// the group closes. Any failure of a Start revokes the duplicate.
+// A starter runs a communicator's Starts on its duplicate, one after another, in a goroutine that lasts until
+// the communicator closes. Any failure of a Start revokes the duplicate.
 type starter struct {
-	duplicate *Group
+	duplicate *Communicator
 
 	mu     sync.Mutex
 	wake   sync.Cond
@@ -27,17 +27,17 @@ type starter struct {
 
 type start struct {
 	ctx     context.Context
-	f       func(context.Context, *Group) error
+	f       func(context.Context, *Communicator) error
 	task    p2p.Task
 	unwatch func() bool // nil unless its context is being watched
 }
 
 var errExited = errors.New("comm: the function of a Start has called runtime.Goexit")
 
-// Start runs f in the background on the group's duplicate, after the functions of the earlier Starts.
-func (g *Group) Start(ctx context.Context, f func(context.Context, *Group) error) p2p.Request {
-	task, request := g.members.Context(p2p.Messages).NewTask()
-	s, err := g.needStarter()
+// Start runs f in the background on the communicator's duplicate, after the functions of the earlier Starts.
+func (c *Communicator) Start(ctx context.Context, f func(context.Context, *Communicator) error) p2p.Request {
+	task, request := c.members.TagSpace(p2p.Messages).NewTask()
+	s, err := c.needStarter()
 	if err == nil {
 		err = s.enqueue(start{ctx: ctx, f: f, task: task})
 	}
@@ -65,20 +65,20 @@ func (s *starter) isWaking() bool {
 	return !s.busy && len(s.queue) > 0
 }
 
-func (g *Group) needStarter() (*starter, error) {
-	g.starterMu.Lock()
-	defer g.starterMu.Unlock()
-	if g.starter != nil {
-		return g.starter, nil
+func (c *Communicator) needStarter() (*starter, error) {
+	c.starterMu.Lock()
+	defer c.starterMu.Unlock()
+	if c.starter != nil {
+		return c.starter, nil
 	}
 	s := new(starter)
 	var err error
-	g.job.Poller.Do(func() { s.duplicate, err = g.needDuplicate() })
+	c.job.Poller.Do(func() { s.duplicate, err = c.needDuplicate() })
 	if err != nil {
 		return nil, err
 	}
 	s.duplicate.chooseAlgorithms()
-	s.wake.L, g.starter = &s.mu, s
+	s.wake.L, c.starter = &s.mu, s
 	go s.work()
 	return s, nil
 }
@@ -107,7 +107,7 @@ func (s *starter) revokeForCancel(ctx context.Context) {
 	s.duplicate.Revoke("a Start was cancelled before it began: " + ctx.Err().Error())
 }
 
-// next waits for a Start. It reports false once the group has closed and none is left.
+// next waits for a Start. It reports false once the communicator has closed and none is left.
 func (s *starter) next() (next start, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -153,21 +153,21 @@ func (s *starter) run(next *start) {
 			go s.work()
 		}
 	}()
-	result := cmp.Or(s.duplicate.members.Context(p2p.Messages).Err(), next.ctx.Err())
+	result := cmp.Or(s.duplicate.members.TagSpace(p2p.Messages).Err(), next.ctx.Err())
 	if result == nil {
 		result = next.f(next.ctx, s.duplicate)
 	}
 	err, returned = result, true
 }
 
-// endStarts closes the duplicate of a group that has been closed. That fails its Starts, and their
+// endStarts closes the duplicate of a communicator that has been closed. That fails its Starts, and their
 // goroutine then ends.
-func (g *Group) endStarts(died bool) {
-	g.starterMu.Lock()
-	s := g.starter
-	g.starterMu.Unlock()
-	var duplicate *Group
-	g.job.Poller.Do(func() { duplicate = g.duplicate })
+func (c *Communicator) endStarts(died bool) {
+	c.starterMu.Lock()
+	s := c.starter
+	c.starterMu.Unlock()
+	var duplicate *Communicator
+	c.job.Poller.Do(func() { duplicate = c.duplicate })
 	if duplicate != nil {
 		_ = duplicate.Close(died) // the Start whose sends it drops reports that
 	}

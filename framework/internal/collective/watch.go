@@ -12,7 +12,7 @@ import (
 type watch struct {
 	word     *atomic.Uint64
 	value    uint64
-	messages *p2p.Context // once that has failed, the word may never come
+	messages *p2p.TagSpace // once that has failed, the word may never come
 	over     progress.Event
 }
 

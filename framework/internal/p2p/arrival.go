@@ -8,19 +8,19 @@ import (
 
 // This file handles the frames that a message's sender sends.
 
-// resolve returns the context of a peer's message, and its source and tag. The context is nil if
+// resolve returns the tag space of a peer's message, and its source and tag. The tag space is nil if
 // nobody will ever receive it.
-func (p *peer) resolve(e wire.Envelope) (*Context, match.Pattern) {
-	id := int(e.Context / wire.GroupContexts)
+func (p *peer) resolve(e wire.Envelope) (*TagSpace, match.Pattern) {
+	id := int(e.TagSpace / wire.TagSpaces)
 	if id >= len(p.bindings) || p.bindings[id].group == nil {
 		return nil, 0
 	}
 	b := &p.bindings[id]
-	c := &b.group.contexts[e.Context%wire.GroupContexts]
-	if c.discards {
+	ts := &b.group.spaces[e.TagSpace%wire.TagSpaces]
+	if ts.discards {
 		return nil, 0
 	}
-	return c, match.NewPattern(b.source, int(e.Tag))
+	return ts, match.NewPattern(b.source, int(e.Tag))
 }
 
 // onEager handles the first frame of a message that comes unasked. It charges the message's credit, and
@@ -39,31 +39,31 @@ func (p *peer) onEager(h transport.Header, piece []byte) error {
 	if f.Credit != 0 {
 		p.onCredit(f.Credit)
 	}
-	c, envelope := p.resolve(f.Envelope)
-	if c == nil {
+	ts, envelope := p.resolve(f.Envelope)
+	if ts == nil {
 		p.freeCredit(credit)
 		return nil
 	}
 	if len(piece) < f.Size {
-		m := c.newMessage(p, envelope, f.Size)
+		m := ts.newMessage(p, envelope, f.Size)
 		m.holdsCredit, p.eager = true, m
 		m.newInbound()
-		c.announce(m)
+		ts.announce(m)
 		return p.onData(wire.Data(0, 0), piece)
 	}
 	p.countReceived(f.Size)
-	if r := c.waitingReceive(envelope); r != nil {
-		c.receives.Remove(&r.entry)
+	if r := ts.waitingReceive(envelope); r != nil {
+		ts.receives.Remove(&r.entry)
 		p.link.CopyOut(r.buffer(f.Size), piece)
 		p.notePath(byEager)
 		p.freeCredit(credit)
 		r.finishReceive(envelope, f.Size)
 		return nil
 	}
-	m := c.newMessage(p, envelope, f.Size)
+	m := ts.newMessage(p, envelope, f.Size)
 	m.holdsCredit, m.path, m.data = true, byEager, p.endpoint.buffers.get(f.Size)
 	p.link.CopyOut(m.data.bytes, piece)
-	c.announce(m)
+	ts.announce(m)
 	return nil
 }
 
@@ -76,14 +76,14 @@ func (p *peer) onOffer(h transport.Header, payload []byte) error {
 	if _, ok := p.link.PeerWord(f.Word, f.ID); !ok || p.offers.items[f.ID] != nil {
 		return wire.Violation("a malformed offer")
 	}
-	c, envelope := p.resolve(f.Envelope)
-	if c == nil || c.Err() != nil { // the sender hears of that from the group
+	ts, envelope := p.resolve(f.Envelope)
+	if ts == nil || ts.Err() != nil { // the sender hears of that from the group
 		return nil
 	}
-	m := c.newMessage(p, envelope, f.Size)
+	m := ts.newMessage(p, envelope, f.Size)
 	m.setOffer(&f)
 	p.offers.add(f.ID, m)
-	c.announce(m)
+	ts.announce(m)
 	return nil
 }
 
@@ -124,9 +124,9 @@ func (p *peer) onSenderSignal(kind wire.Kind, id uint64) error {
 	switch m := p.find(id); {
 	case m == nil:
 	case kind == wire.KindCancel:
-		c := m.context
+		ts := m.space
 		m.drop()
-		c.settle()
+		ts.settle()
 	case kind != wire.KindConfirm && m.inbound != nil:
 		m.inbound.onHalf(kind == wire.KindCopied)
 	case kind == wire.KindConfirm && m.inbound != nil && m.inbound.stage == awaitAnswer:

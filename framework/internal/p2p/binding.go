@@ -9,7 +9,7 @@ import (
 	"github.com/gomca/gomca/framework/transport"
 )
 
-// Ranks do not agree on the numbers of their contexts. Each rank gives a group a
+// Ranks do not agree on the numbers of their tag spaces. Each rank gives a group a
 // serial number, which it never uses again, and an id, which is short enough for a
 // frame's header. Before a rank first uses a group with a peer, it binds its id to the
 // peer's serial number. Frames are in order, so an id can be used again as soon as its
@@ -19,8 +19,8 @@ import (
 
 // A binding is what a peer's id for a group stands for.
 type binding struct {
-	group  *Group // nil if we had closed it, or the id has never been bound
-	source int    // the peer's rank in it
+	group  *Membership // nil if we had closed it, or the id has never been bound
+	source int         // the peer's rank in it
 }
 
 // A subscriber is a member that has bound the group, and so may be waiting for us.
@@ -37,7 +37,7 @@ var (
 )
 
 // bind returns a member's peer, and sees that it knows our id before anything else that we send it.
-func (g *Group) bind(rank int) *peer {
+func (g *Membership) bind(rank int) *peer {
 	m := &g.members[rank]
 	if !m.bound {
 		m.bound = true
@@ -100,20 +100,20 @@ func (p *peer) onBind(f wire.Bind) error {
 }
 
 // isMember reports whether a subscriber of an open group has given its true rank, and ours.
-func (g *Group) isMember(s subscriber) bool {
+func (g *Membership) isMember(s subscriber) bool {
 	return s.ourRank == g.rank && s.rank < len(g.members) && g.members[s.rank].peer == s.peer
 }
 
 // cutOffFalseRanks cuts off the peers that bound the group under a false rank before Open could check
 // that, and drops what they have sent there. It may leave the monitor.
-func (g *Group) cutOffFalseRanks() {
+func (g *Membership) cutOffFalseRanks() {
 	for _, s := range g.subscribers {
 		if g.isMember(s) {
 			continue
 		}
 		s.peer.link.CutOff(errFalseRank)
-		for i := range g.contexts {
-			for _, m := range g.contexts[i].messages.Items() {
+		for i := range g.spaces {
+			for _, m := range g.spaces[i].messages.Items() {
 				if m.peer == s.peer {
 					m.drop()
 				}
@@ -140,12 +140,12 @@ func (p *peer) onLeave(leave wire.Leave) error {
 }
 
 // Tell has the group's owner hear a notice of this rank's own.
-func (g *Group) Tell(notice wire.Notice) { g.endpoint.poller.Do(func() { g.owner.Hear(notice) }) }
+func (g *Membership) Tell(notice wire.Notice) { g.endpoint.poller.Do(func() { g.owner.Hear(notice) }) }
 
 // Announce sets the group's notice. Every member that waits for this rank gets it, now or when it
 // first does. So do our two neighbours, and if each member announces what it hears, the notice goes
 // round the whole group. It is called inside the monitor.
-func (g *Group) Announce(notice wire.Notice) {
+func (g *Membership) Announce(notice wire.Notice) {
 	g.notice = &notice
 	for _, s := range g.subscribers {
 		s.peer.notify(s.serial, notice)
@@ -159,7 +159,7 @@ func (p *peer) notify(group uint64, notice wire.Notice) {
 }
 
 // neighbours returns the nearest member on either side that is not gone, if there is any.
-func (g *Group) neighbours() (ranks []int) {
+func (g *Membership) neighbours() (ranks []int) {
 	size := len(g.members)
 	for _, step := range []int{1, size - 1} {
 		for rank := (g.rank + step) % max(size, 1); rank != g.rank; rank = (rank + step) % size {
@@ -174,7 +174,7 @@ func (g *Group) neighbours() (ranks []int) {
 
 // tellNeighbours sends the notice to the nearest living member on either side. If it revokes the group, it
 // also goes once to each member that is known to have closed that, and may still use one that derives from it.
-func (g *Group) tellNeighbours() {
+func (g *Membership) tellNeighbours() {
 	if g.notice == nil || g.endpoint.groups[g.serial] == nil {
 		return
 	}
@@ -195,7 +195,7 @@ func (g *Group) tellNeighbours() {
 // forgetIfDone removes a closed group from the endpoint. A revoked one stays until both neighbours have
 // sent the notice back, and so will pass it on. Either may instead prove to be gone, and then this rank
 // must tell the next.
-func (g *Group) forgetIfDone() {
+func (g *Membership) forgetIfDone() {
 	e := g.endpoint
 	unaware := func(rank int) bool { return !g.members[rank].knowsRevoked }
 	if !g.closed || e.groups[g.serial] == nil || g.notice != nil && g.notice.Revoked && slices.ContainsFunc(g.neighbours(), unaware) {

@@ -57,16 +57,16 @@ func (o *outbound) onShare(share wire.Share) error {
 
 // writePiece copies the next piece of the sender's half, outside the monitor. It gives up without a word if
 // the receiver has claimed that half first. When the half is in place or cannot be, it tells the receiver,
-// which has the next move in each case. A failure of the context or the peer during the copy has passed
+// which has the next move in each case. A failure of the tag space or the peer during the copy has passed
 // this send by, so the send is ended here.
 func (o *outbound) writePiece() (n int) {
-	l, c := o.peer.link, o.request.context
+	l, ts := o.peer.link, o.request.space
 	if ours := o.claim(); ours {
 		n = min(o.end-o.offset, link.CopyPiece)
 		o.copying = true
 		err := l.Copy(o.target, o.offset, o.buf[o.offset:o.offset+n], true)
 		o.offset, o.copying = o.offset+n, false
-		switch cause := cmp.Or(c.Err(), c.group.failure(o.to)); {
+		switch cause := cmp.Or(ts.Err(), ts.group.failure(o.to)); {
 		case cause != nil:
 			o.abandon(cause)
 			return n
@@ -165,7 +165,7 @@ func (in *inbound) pull(end int) {
 }
 
 // Advance implements [link.Item]. It copies the next piece from the sender, outside the monitor. The
-// receive may be cancelled, or its context fail, between any two pieces.
+// receive may be cancelled, or its tag space fail, between any two pieces.
 //
 // When our part is in place, we commit if the sender's half is too, or if it had none. Otherwise we try to
 // claim that half and copy it ourselves, and wait for it only if the sender has begun. A copy that fails
@@ -174,7 +174,7 @@ func (in *inbound) pull(end int) {
 // mechanism that the user has forced, fails both the receive and the send.
 func (in *inbound) Advance() (n int, ok bool) {
 	m := in.message
-	c := m.context
+	ts := m.space
 	if err := in.receive.ctx.Err(); err != nil {
 		in.giveBack(err)
 		return 0, true
@@ -183,9 +183,9 @@ func (in *inbound) Advance() (n int, ok bool) {
 	in.copying = true
 	err := m.peer.link.Copy(m.region(), in.have, in.buf[in.have:in.have+n], false)
 	in.copying = false
-	if c.Err() != nil && in.interruptible() {
+	if ts.Err() != nil && in.interruptible() {
 		m.drop()
-		c.settle()
+		ts.settle()
 		return n, true
 	}
 	if err == nil {
@@ -202,8 +202,8 @@ func (in *inbound) Advance() (n int, ok bool) {
 		r, source := in.receive, m.entry.Pattern().Source()
 		m.peer.link.Post(wire.Refusal(m.id, err))
 		m.drop()
-		c.failReceive(r, source, &link.PeerError{Rank: source, Err: err})
-		c.settle()
+		ts.failReceive(r, source, &link.PeerError{Rank: source, Err: err})
+		ts.settle()
 	case err != nil:
 		in.end, in.path = m.size, byPipeline
 		in.grant(false)

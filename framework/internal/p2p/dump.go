@@ -23,9 +23,9 @@ var (
 
 // A Pending is a send, receive or probe that has not ended, or a message that has no receive.
 type Pending struct {
-	Context *Context
-	Peer    int  // a world rank, or Any
-	Moving  bool // it will end whatever the peer's program does
+	TagSpace *TagSpace
+	Peer     int  // a world rank, or Any
+	Moving   bool // it will end whatever the peer's program does
 
 	request   *request
 	state     string
@@ -43,7 +43,7 @@ func PendingOf[R ~handle](all []Pending, requests []R) []Pending {
 
 // Election returns the name of the call whose election the request is part of, or "".
 func (p Pending) Election() string {
-	if p.Context.index != Agreements {
+	if p.TagSpace.index != Agreements {
 		return ""
 	}
 	return wire.Purposes[p.tag%len(wire.Purposes)]
@@ -58,27 +58,27 @@ func numbered(noun string, n int) string {
 }
 
 func (p Pending) String() string {
-	c, rank, tag := p.Context, numbered("rank", p.Peer), numbered("tag", p.tag)
-	switch c.index {
+	ts, rank, tag := p.TagSpace, numbered("rank", p.Peer), numbered("tag", p.tag)
+	switch ts.index {
 	case Collectives:
-		tag = c.group.owner.CallName(p.tag)
+		tag = ts.group.owner.CallName(p.tag)
 	case Agreements:
 		tag = p.Election()
 	}
-	if c.group.serial > 1 {
-		tag += " in " + c.group.owner.String()
+	if ts.group.serial > 1 {
+		tag += " in " + ts.group.owner.String()
 	}
-	if c.index != Messages { // the sizes are not the program's
+	if ts.index != Messages { // the sizes are not the program's
 		return fmt.Sprintf("%s: %s, %s", p.state, rank, tag)
 	}
 	return fmt.Sprintf("%s: %s, %s, %d bytes", p.state, rank, tag, p.size)
 }
 
 // pending takes a rank of the group.
-func (c *Context) pending(state string, r *request, pattern match.Pattern, size int) Pending {
-	p := Pending{Context: c, Peer: Any, request: r, state: state, tag: pattern.Tag(), size: size}
+func (ts *TagSpace) pending(state string, r *request, pattern match.Pattern, size int) Pending {
+	p := Pending{TagSpace: ts, Peer: Any, request: r, state: state, tag: pattern.Tag(), size: size}
 	if pattern.Source() != Any {
-		p.Peer = c.group.WorldRank(pattern.Source())
+		p.Peer = ts.group.WorldRank(pattern.Source())
 	}
 	return p
 }
@@ -87,28 +87,28 @@ func (c *Context) pending(state string, r *request, pattern match.Pattern, size 
 func (e *Endpoint) Pending() (requests, unmatched []Pending) {
 	e.poller.Do(func() {
 		for _, g := range e.allGroups() {
-			for i := range g.contexts {
-				requests, unmatched = append(requests, g.contexts[i].pendingRequests()...), append(unmatched, g.contexts[i].unmatched()...)
+			for i := range g.spaces {
+				requests, unmatched = append(requests, g.spaces[i].pendingRequests()...), append(unmatched, g.spaces[i].unmatched()...)
 			}
 		}
 	})
 	return requests, unmatched
 }
 
-func (c *Context) pendingRequests() (requests []Pending) {
-	for _, r := range c.receives.Items() {
-		p := c.pending("receive, waiting for a message", r, r.pattern, len(r.buf))
+func (ts *TagSpace) pendingRequests() (requests []Pending) {
+	for _, r := range ts.receives.Items() {
+		p := ts.pending("receive, waiting for a message", r, r.pattern, len(r.buf))
 		if in := r.inbound; in != nil {
-			p = c.pending(inboundTexts[in.stage], r, in.message.entry.Pattern(), in.message.size)
+			p = ts.pending(inboundTexts[in.stage], r, in.message.entry.Pattern(), in.message.size)
 			p.Moving = true
 		} else if r.op == opProbe {
 			p.state = "probe, waiting for a message"
 		}
 		requests = append(requests, p)
 	}
-	for n := c.sends.Front(); n != nil; n = n.Next() {
+	for n := ts.sends.Front(); n != nil; n = n.Next() {
 		o := n.Item
-		p := c.pending(outboundTexts[o.stage], o.request, o.request.pattern, len(o.buf))
+		p := ts.pending(outboundTexts[o.stage], o.request, o.request.pattern, len(o.buf))
 		if o.inBlocked.Listed() {
 			p.state = "send, waiting for credit or its receive"
 		}
@@ -118,11 +118,11 @@ func (c *Context) pendingRequests() (requests []Pending) {
 	return requests
 }
 
-func (c *Context) unmatched() (messages []Pending) {
-	for _, m := range c.messages.Items() {
+func (ts *TagSpace) unmatched() (messages []Pending) {
+	for _, m := range ts.messages.Items() {
 		if m.inbound == nil || m.inbound.receive == nil {
 			messages = append(messages,
-				Pending{Context: c, Peer: m.peer.link.Info().Rank, state: "message with no receive", tag: m.entry.Pattern().Tag(), size: m.size})
+				Pending{TagSpace: ts, Peer: m.peer.link.Info().Rank, state: "message with no receive", tag: m.entry.Pattern().Tag(), size: m.size})
 		}
 	}
 	return messages

@@ -1,7 +1,8 @@
 // Package p2p moves tagged messages between ranks.
 //
-// A [Group] is some of the job's ranks, numbered from 0. It has a few contexts, and
-// a message matches only receives of its own [Context]. What is shared by all groups,
+// A group is some of the job's ranks, numbered from 0, and a [Membership] is this rank's part in one.
+// A group has a few tag spaces, and
+// a message matches only receives of its own [TagSpace]. What is shared by all groups,
 // such as credit, belongs to the [Endpoint] and its peers.
 //
 // # A message
@@ -65,8 +66,8 @@ type Endpoint struct {
 	peers                []*peer // by rank in the job
 	eagerLimit, shareMin int
 
-	groups     map[uint64]*Group // by serial number
-	diedIn     map[uint64]bool   // the groups that were closed during a panic, for members that bind them later
+	groups     map[uint64]*Membership // by serial number
+	diedIn     map[uint64]bool        // the groups that were closed during a panic, for members that bind them later
 	lastSerial uint64
 	freeIDs    []int
 	closed     bool
@@ -84,7 +85,7 @@ type Endpoint struct {
 func New(set *params.Set, mesh *link.Mesh, h *heap.Heap) *Endpoint {
 	e := &Endpoint{
 		poller: mesh.Poller, heap: h, eagerLimit: eagerLimit.Get(set), shareMin: shareMin.Get(set),
-		groups: map[uint64]*Group{}, diedIn: map[uint64]bool{},
+		groups: map[uint64]*Membership{}, diedIn: map[uint64]bool{},
 	}
 	for rank := range mesh.Links {
 		e.peers = append(e.peers, &peer{endpoint: e, link: &mesh.Links[rank], maxWhole: -1, receiveWindow: receiveWindow{size: mesh.Credit}})
@@ -108,6 +109,6 @@ func (e *Endpoint) Close() error {
 }
 
 // allGroups returns a snapshot of the groups, oldest first.
-func (e *Endpoint) allGroups() []*Group {
-	return slices.SortedFunc(maps.Values(e.groups), func(a, b *Group) int { return cmp.Compare(a.serial, b.serial) })
+func (e *Endpoint) allGroups() []*Membership {
+	return slices.SortedFunc(maps.Values(e.groups), func(a, b *Membership) int { return cmp.Compare(a.serial, b.serial) })
 }

@@ -92,7 +92,7 @@ func TestCreditComesBackHoweverAMessageEnds(t *testing.T) {
 			s.arrive(wire.EagerHeader(s.envelope(1), 2, 0), "a")
 			s.control(wire.Signal(wire.KindCancel, 0))
 		},
-		"unbound": func(s scene, _ uint64) { s.arrive(wire.EagerHeader(wire.Envelope{Context: 99}, 2, 0), "ab") },
+		"unbound": func(s scene, _ uint64) { s.arrive(wire.EagerHeader(wire.Envelope{TagSpace: 99}, 2, 0), "ab") },
 		"fetched": func(s scene, id uint64) {
 			s.control(wire.Offer{Envelope: s.envelope(1), ID: id, Size: 2, Kind: wire.Short}.Encode())
 			s.arrive(wire.Data(id, cost(2)), "ab")

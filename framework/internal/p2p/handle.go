@@ -32,8 +32,8 @@ var (
 func (r *request) handle() Request { return Request{request: r, serial: r.generation} }
 
 // Refuse returns a request that has failed with err.
-func (c *Context) Refuse(err error) (h Request) {
-	c.endpoint.poller.Do(func() { h = c.finished(noStatus, err).handle() })
+func (ts *TagSpace) Refuse(err error) (h Request) {
+	ts.endpoint.poller.Do(func() { h = ts.finished(noStatus, err).handle() })
 	return h
 }
 

@@ -96,7 +96,7 @@ func (in *inbound) untie() {
 	in.unclaimed.Remove()
 	if r := in.receive; r != nil {
 		in.receive, r.inbound = nil, nil
-		r.context.contend(r)
+		r.space.contend(r)
 	}
 }
 
@@ -148,17 +148,17 @@ func (in *inbound) grant(contested bool) {
 // That is a guess, since the receive may be cancelled, or have a wildcard and take another message. The
 // pieces then go to a buffer of our own, which no credit covers. So a peer has one such message at most.
 func (in *inbound) lookAhead() {
-	m, c := in.message, in.message.context
-	if in.stage != arriving || in.provisional || c.messages.Empty() || m.peer.ahead != nil && m.peer.ahead != m {
+	m, ts := in.message, in.message.space
+	if in.stage != arriving || in.provisional || ts.messages.Empty() || m.peer.ahead != nil && m.peer.ahead != m {
 		return
 	}
-	r := c.receives.Next(&in.receive.entry)
+	r := ts.receives.Next(&in.receive.entry)
 	if r == nil || r.op == opProbe {
 		return
 	}
-	next := c.messages.Match(m.entry.Pattern())
+	next := ts.messages.Match(m.entry.Pattern())
 	if next == m {
-		next = c.messages.Next(&m.entry)
+		next = ts.messages.Next(&m.entry)
 	}
 	if next != nil && next.id != 0 && next.inbound == nil && next.kind != wire.Synchronous && !next.pullable() && r.room(next.size) == next.size {
 		m.peer.ahead = next
@@ -204,12 +204,12 @@ func (in *inbound) filled(n int) {
 	if in.have < in.end {
 		return
 	}
-	c := in.message.context
+	ts := in.message.space
 	in.message.peer.filling = nil
 	switch {
 	case in.place == discarded:
 		in.retire()
-		c.settle()
+		ts.settle()
 	case in.provisional:
 		in.commit()
 	default:
@@ -222,7 +222,7 @@ func (in *inbound) filled(n int) {
 // message's own buffer, if that is where the bytes are.
 func (in *inbound) arrive() {
 	m, r := in.message, in.receive
-	c, p := m.context, m.peer
+	ts, p := m.space, m.peer
 	p.countReceived(m.size)
 	p.offers.remove(m.id)
 	m.id, m.path = 0, in.path
@@ -230,13 +230,13 @@ func (in *inbound) arrive() {
 		in.retire()
 		return
 	}
-	c.unpost(r)
+	ts.unpost(r)
 	in.retire()
 	p.notePath(m.path)
 	envelope, size := m.entry.Pattern(), m.size
 	r.data = m.free()
 	r.finishReceive(envelope, size)
-	c.settle()
+	ts.settle()
 }
 
 // giveBack cancels the tied receive, and leaves its message for the next. What becomes of the bytes that
@@ -249,7 +249,7 @@ func (in *inbound) arrive() {
 // succeeded by now, though only this receive can take what has come.
 func (in *inbound) giveBack(cause error) {
 	m, r := in.message, in.receive
-	c := m.context
+	ts := m.space
 	switch {
 	case in.stage == awaitAnswer && in.provisional:
 		return
@@ -262,13 +262,13 @@ func (in *inbound) giveBack(cause error) {
 	case in.place == inReceive:
 		in.save()
 	}
-	if c.Err() != nil {
+	if ts.Err() != nil {
 		m.drop()
 	} else if r.inbound != nil {
 		in.untie()
 	}
-	c.failReceive(r, Any, cause) // this may break the context, which drops the message
-	c.settle()
+	ts.failReceive(r, noRank, cause) // this may break the tag space, which drops the message
+	ts.settle()
 }
 
 // save moves what has arrived from the receive's buffer to one of our own. It copies outside the monitor,

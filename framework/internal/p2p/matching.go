@@ -27,8 +27,8 @@ import (
 // waitingReceive returns the receive that a message which arrives now would pair up with, if that
 // needs no more than taking the receive out of its table. The oldest receive that matches is the first
 // of its pattern, so if it is waiting, no older message matches it.
-func (c *Context) waitingReceive(envelope match.Pattern) *request {
-	r := c.receives.Match(envelope)
+func (ts *TagSpace) waitingReceive(envelope match.Pattern) *request {
+	r := ts.receives.Match(envelope)
 	if r == nil || r.inbound != nil || r.contended.Listed() || r.op == opProbe || r.ctx.Err() != nil {
 		return nil
 	}
@@ -37,73 +37,73 @@ func (c *Context) waitingReceive(envelope match.Pattern) *request {
 
 // announce matches a message that has just been added to the table. Up to four patterns match it, and the
 // oldest receive of each is contended. If that one is tied, the message may be the next of its run.
-func (c *Context) announce(m *message) {
-	if c.receives.Match(m.entry.Pattern()) == nil {
+func (ts *TagSpace) announce(m *message) {
+	if ts.receives.Match(m.entry.Pattern()) == nil {
 		return
 	}
-	for _, r := range c.receives.Firsts(m.entry.Pattern()) {
+	for _, r := range ts.receives.Firsts(m.entry.Pattern()) {
 		if r != nil && r.inbound != nil {
 			r.inbound.lookAhead()
 		} else if r != nil {
-			c.contend(r)
+			ts.contend(r)
 		}
 	}
-	c.tryContended()
+	ts.tryContended()
 }
 
 // post adds a receive to the table, and matches it. It may be finished on return.
-func (c *Context) post(r *request) {
-	c.receives.Add(&r.entry, r, r.pattern)
-	if !c.messages.Empty() || c.group.departed > 0 || c.Err() != nil {
-		c.contend(r)
-		c.tryContended()
+func (ts *TagSpace) post(r *request) {
+	ts.receives.Add(&r.entry, r, r.pattern)
+	if !ts.messages.Empty() || ts.group.departed > 0 || ts.Err() != nil {
+		ts.contend(r)
+		ts.tryContended()
 	}
 }
 
 // unpost takes a receive out of the table. The next receive with its pattern may have a message, so that
 // one is contended, and settle must follow.
-func (c *Context) unpost(r *request) {
+func (ts *TagSpace) unpost(r *request) {
 	r.contended.Remove()
-	if next := c.receives.Next(&r.entry); next != nil {
-		c.contend(next)
+	if next := ts.receives.Next(&r.entry); next != nil {
+		ts.contend(next)
 	}
-	c.receives.Remove(&r.entry)
+	ts.receives.Remove(&r.entry)
 }
 
 // contend lists a receive to be tried, unless it is tied or has finished.
-func (c *Context) contend(r *request) {
+func (ts *TagSpace) contend(r *request) {
 	if r.inbound == nil && r.entry.Filed() {
 		r.contended.Remove()
-		c.contended.PushBack(&r.contended)
+		ts.contended.PushBack(&r.contended)
 	}
 }
 
-func (c *Context) contendHeldUp() {
-	for c.heldUp.Front() != nil {
-		c.contend(c.heldUp.Front().Item)
+func (ts *TagSpace) contendHeldUp() {
+	for ts.heldUp.Front() != nil {
+		ts.contend(ts.heldUp.Front().Item)
 	}
 }
 
 // settle pairs up or fails every receive that can be. It follows whatever takes a receive or a message
 // out of its table, or unties the two, since that may be what another receive was waiting for.
-func (c *Context) settle() {
-	c.contendHeldUp()
-	c.tryContended()
+func (ts *TagSpace) settle() {
+	ts.contendHeldUp()
+	ts.tryContended()
 }
 
 // tryContended tries receives until none is contended. A new receive or message is the youngest in its
 // table, so it changes nothing for the receives that are held up, however many they are. Those are
 // tried again only after a pass in which some receive has finished or been tied.
-func (c *Context) tryContended() {
-	for c.contended.Front() != nil {
+func (ts *TagSpace) tryContended() {
+	for ts.contended.Front() != nil {
 		changed := false
-		for n := c.contended.Front(); n != nil; n = c.contended.Front() {
+		for n := ts.contended.Front(); n != nil; n = ts.contended.Front() {
 			r := n.Item
-			c.try(r)
+			ts.try(r)
 			changed = changed || r.inbound != nil || !r.entry.Filed()
 		}
 		if changed {
-			c.contendHeldUp()
+			ts.contendHeldUp()
 		}
 	}
 }
@@ -112,24 +112,24 @@ func (c *Context) tryContended() {
 // message's oldest receive, the rival. If the receive is its own rival, the two pair up. Otherwise it
 // must wait for the rival. Only the oldest receive of a pattern is held up for that; the others go back
 // to waiting, and unpost contends each of them when the one before it leaves.
-func (c *Context) try(r *request) {
+func (ts *TagSpace) try(r *request) {
 	r.contended.Remove()
 	if err := r.ctx.Err(); err != nil {
-		c.failReceive(r, Any, err)
+		ts.failReceive(r, noRank, err)
 		return
 	}
-	m := c.messages.Match(r.pattern)
-	if m == nil || c.Err() != nil && (c.discards || !m.whole()) {
-		c.failIfUnmatchable(r)
+	m := ts.messages.Match(r.pattern)
+	if m == nil || ts.Err() != nil && (ts.discards || !m.whole()) {
+		ts.failIfUnmatchable(r)
 		return
 	}
-	rival := c.receives.Match(m.entry.Pattern())
+	rival := ts.receives.Match(m.entry.Pattern())
 	if rival == r {
-		c.pair(r, m)
+		ts.pair(r, m)
 		return
 	}
-	if c.receives.First(r.pattern) == r {
-		c.heldUp.PushBack(&r.contended)
+	if ts.receives.First(r.pattern) == r {
+		ts.heldUp.PushBack(&r.contended)
 	} else if rival.inbound != nil {
 		rival.inbound.lookAhead()
 	}
@@ -141,10 +141,10 @@ func (c *Context) try(r *request) {
 // A receive that cannot be cancelled never gives its message back, so that message leaves the table at
 // once, and holds up no other receive. The exception is a message whose pieces are being discarded,
 // because a receive has given it back. It is matched afresh after the last of them, and so must stay.
-func (c *Context) pair(r *request, m *message) {
+func (ts *TagSpace) pair(r *request, m *message) {
 	if r.op != opProbe && !m.whole() {
 		if r.ctx.Done() == nil && (m.inbound == nil || m.inbound.place != discarded) {
-			c.messages.Remove(&m.entry)
+			ts.messages.Remove(&m.entry)
 		}
 		m.tie(r)
 		return
@@ -154,7 +154,7 @@ func (c *Context) pair(r *request, m *message) {
 		m.peer.notePath(m.path)
 		r.data = m.free()
 	}
-	c.unpost(r)
+	ts.unpost(r)
 	r.finishReceive(envelope, size)
 }
 
@@ -162,24 +162,25 @@ var errAllGone = fmt.Errorf("%w, as is every other rank", link.ErrPeerGone)
 
 // failIfUnmatchable is for a contended receive that has no message. It fails the receive if none can
 // come, or if it is the one to report a death. Otherwise the receive goes back to waiting.
-func (c *Context) failIfUnmatchable(r *request) {
-	g, source := c.group, r.pattern.Source()
+func (ts *TagSpace) failIfUnmatchable(r *request) {
+	g, source := ts.group, r.pattern.Source()
 	switch {
-	case c.Err() != nil:
-		c.failReceive(r, Any, c.Err())
+	case ts.Err() != nil:
+		ts.failReceive(r, noRank, ts.Err())
 	case source != Any && g.members[source].fate != nil:
-		c.failReceive(r, source, g.failure(source))
-	case source == Any && len(c.deaths) > 0:
-		source, c.deaths = c.deaths[0], c.deaths[1:]
-		c.failReceive(r, source, g.failure(source))
+		ts.failReceive(r, source, g.failure(source))
+	case source == Any && len(ts.deaths) > 0:
+		source, ts.deaths = ts.deaths[0], ts.deaths[1:]
+		ts.failReceive(r, source, g.failure(source))
 	case source == Any && g.allOthersGone():
-		c.failReceive(r, Any, &link.PeerError{Rank: (g.rank + 1) % len(g.members), Err: errAllGone})
+		ts.failReceive(r, noRank, &link.PeerError{Rank: (g.rank + 1) % len(g.members), Err: errAllGone})
 	}
 }
 
-// failReceive finishes a receive that is not tied, because of a member or of Any. Settle must follow.
-func (c *Context) failReceive(r *request, rank int, err error) {
-	c.unpost(r)
+// failReceive finishes a receive that is not tied. Its status names the member that caused the
+// failure, or noRank. Settle must follow.
+func (ts *TagSpace) failReceive(r *request, rank int, err error) {
+	ts.unpost(r)
 	r.status.Source = rank
 	r.finish(err)
 }

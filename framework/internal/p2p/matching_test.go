@@ -87,7 +87,7 @@ func TestCancelledShortReceiveOfALongMessageLosesNothing(t *testing.T) {
 
 func TestCancelledCollectiveReceiveDropsItsMessageOnce(t *testing.T) {
 	s := newScene(t)
-	s.Context = s.group.Context(Collectives)
+	s.TagSpace = s.group.TagSpace(Collectives)
 	cancel := s.cancellable(7, make([]byte, 3))
 	s.offer(1, 7, 3)
 	cancel()

@@ -10,7 +10,7 @@ import (
 // so the fields are packed to keep one within 192 bytes.
 type message struct {
 	entry       match.Entry[message] // its pattern is the message's source and tag
-	context     *Context
+	space       *TagSpace
 	peer        *peer
 	size        int
 	data        *buffer  // nil unless its bytes go to memory of our own
@@ -41,19 +41,19 @@ func (m *message) region() transport.Region {
 	return transport.Region{Size: m.size, Mechanism: m.mechanism, Variant: m.variant, Preferred: m.preferred, Ref: m.ref}
 }
 
-// newMessage adds a message to the context's table. The caller must go on to announce it.
-func (c *Context) newMessage(from *peer, envelope match.Pattern, size int) *message {
-	m := c.endpoint.messages.get()
-	m.context, m.peer, m.size = c, from, size
-	c.messages.Add(&m.entry, m, envelope)
+// newMessage adds a message to the tag space's table. The caller must go on to announce it.
+func (ts *TagSpace) newMessage(from *peer, envelope match.Pattern, size int) *message {
+	m := ts.endpoint.messages.get()
+	m.space, m.peer, m.size = ts, from, size
+	ts.messages.Add(&m.entry, m, envelope)
 	return m
 }
 
 // free ends a message that has no inbound. It returns the buffer, which may be nil.
 func (m *message) free() *buffer {
-	c, p, data := m.context, m.peer, m.data
+	ts, p, data := m.space, m.peer, m.data
 	if m.entry.Filed() {
-		c.messages.Remove(&m.entry)
+		ts.messages.Remove(&m.entry)
 	}
 	if m.id != 0 {
 		p.offers.remove(m.id)
@@ -64,9 +64,9 @@ func (m *message) free() *buffer {
 	if m.holdsCredit {
 		p.freeCredit(cost(m.size))
 	}
-	m.context, m.data, m.id, m.holdsCredit = nil, nil, 0, false
+	m.space, m.data, m.id, m.holdsCredit = nil, nil, 0, false
 	m.kind, m.mechanism = wire.Long, 0
-	c.endpoint.messages.put(m)
+	ts.endpoint.messages.put(m)
 	return data
 }
 

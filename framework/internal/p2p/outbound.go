@@ -26,8 +26,8 @@ type outbound struct {
 	target transport.Region // the receive's buffer, if we are to copy into that
 	word   link.StateWord
 
-	slot                 link.Slot
-	inContext, inBlocked list.Node[*outbound]
+	slot               link.Slot
+	inSpace, inBlocked list.Node[*outbound]
 }
 
 type outboundStage uint8
@@ -43,10 +43,10 @@ const (
 // startOutbound queues the first frame of a send. The request may be finished on return.
 func (p *peer) startOutbound(r *request, mode sendMode) {
 	o := p.endpoint.outbounds.get()
-	o.slot.Item, o.inContext.Item, o.inBlocked.Item = o, o, o
+	o.slot.Item, o.inSpace.Item, o.inBlocked.Item = o, o, o
 	o.peer, o.request, o.to, o.buf, o.mode = p, r, r.pattern.Source(), r.buf, mode
 	o.stage, o.id, o.credit, r.outbound = queued, 0, 0, o
-	r.context.sends.PushBack(&o.inContext)
+	r.space.sends.PushBack(&o.inSpace)
 	p.link.Enqueue(&o.slot)
 }
 
@@ -78,7 +78,7 @@ func (o *outbound) Advance() (n int, ok bool) {
 // the transport prefers that the receiver copy it, as for Alloc memory.
 func (o *outbound) sendFirst() (n int, ok bool) {
 	p, size := o.peer, len(o.buf)
-	envelope := wire.Envelope{Context: o.request.context.number, Tag: int32(o.request.pattern.Tag())}
+	envelope := wire.Envelope{TagSpace: o.request.space.number, Tag: int32(o.request.pattern.Tag())}
 	short := size <= p.eagerLimit && o.mode != synchronous
 	o.export(short)
 	short = short && o.region.Size == 0
@@ -239,7 +239,7 @@ func (o *outbound) abandon(cause error) {
 func (o *outbound) retire(err error) {
 	p, r, refund := o.peer, o.request, o.credit
 	o.slot.Remove()
-	o.inContext.Remove()
+	o.inSpace.Remove()
 	o.inBlocked.Remove()
 	p.link.Unexport(&o.region)
 	p.link.ReturnWord(&o.word)

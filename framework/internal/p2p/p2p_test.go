@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A scene is rank 0 of two, whose peer is a script.
 type scene struct {
-	*Context
+	*TagSpace
 	job  meshtest.Job
 	peer meshtest.Script
 	t    *testing.T
@@ -36,14 +36,14 @@ func (silentOwner) Hear(wire.Notice)    {}
 func (silentOwner) CallName(int) string { return "a call" }
 func (silentOwner) String() string      { return "a group" }
 
-func newGroup(t *testing.T, e *Endpoint) (g *Group) {
+func newGroup(t *testing.T, e *Endpoint) (g *Membership) {
 	var err error
-	e.poller.Do(func() { g, err = e.NewGroup(silentOwner{}, 0) })
+	e.poller.Do(func() { g, err = e.NewMembership(silentOwner{}, 0) })
 	require.NoError(t, err)
 	return g
 }
 
-func openGroup(g *Group, members []Member) { g.endpoint.poller.Do(func() { g.Open(0, members) }) }
+func openGroup(g *Membership, members []Member) { g.endpoint.poller.Do(func() { g.Open(0, members) }) }
 
 func newUnconnectedScene(t *testing.T, j meshtest.Job) scene {
 	set, err := params.Load(params.Isolated(), params.With("comm_eager_limit", "4k"))
@@ -60,7 +60,7 @@ func newUnconnectedScene(t *testing.T, j meshtest.Job) scene {
 		_ = e.Close() // a test may leave sends
 		require.NoError(t, mesh.Close(context.Background(), ""))
 	})
-	return scene{Context: g.Context(Messages), job: j, t: t}
+	return scene{TagSpace: g.TagSpace(Messages), job: j, t: t}
 }
 
 func (s scene) connected() scene {
@@ -100,7 +100,7 @@ func (s scene) cancellable(tag int, buf []byte) (cancel func()) {
 }
 
 func (s scene) envelope(tag int) wire.Envelope {
-	return wire.Envelope{Context: uint32(s.index), Tag: int32(tag)}
+	return wire.Envelope{TagSpace: uint32(s.index), Tag: int32(tag)}
 }
 
 // offer has the peer offer a long message that can only be streamed.
@@ -309,10 +309,10 @@ func TestABindUnderAFalseRankCutsThePeerOff(t *testing.T) {
 		}
 		s.control(wire.Bind{ID: 1, Group: g.Serial(), SenderGroup: 2, SenderRank: 0}.Encode())
 		if !open {
-			s.arrive(wire.EagerHeader(wire.Envelope{Context: wire.GroupContexts}, 1, 0), "x")
+			s.arrive(wire.EagerHeader(wire.Envelope{TagSpace: wire.TagSpaces}, 1, 0), "x")
 			openGroup(g, members)
 		}
-		_, err := g.Context(Messages).Recv(t.Context(), Any, Any, nil)
+		_, err := g.TagSpace(Messages).Recv(t.Context(), Any, Any, nil)
 		require.ErrorIs(t, err, wire.ErrViolation)
 	}
 }
@@ -322,7 +322,7 @@ func TestARepeatedBindTakesNoMoreMemory(t *testing.T) {
 	for range 3 {
 		s.control(wire.Bind{Group: 1, SenderGroup: 1, SenderRank: 1}.Encode())
 	}
-	s.endpoint.poller.Do(func() { require.Len(t, s.Group().subscribers, 1) })
+	s.endpoint.poller.Do(func() { require.Len(t, s.Membership().subscribers, 1) })
 }
 
 func TestEachRequestIsSpentOnce(t *testing.T) {

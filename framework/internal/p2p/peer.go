@@ -105,7 +105,7 @@ func (p *peer) Sink() (transport.Header, []byte) {
 func (p *peer) Filled(n int) { p.filling.filled(n) }
 
 // inGroups calls f for each open group that has the peer, with its rank there.
-func (p *peer) inGroups(f func(g *Group, rank int)) {
+func (p *peer) inGroups(f func(g *Membership, rank int)) {
 	for _, g := range p.endpoint.allGroups() {
 		if rank := g.rankOf(p); rank >= 0 {
 			f(g, rank)
@@ -115,11 +115,11 @@ func (p *peer) inGroups(f func(g *Group, rank int)) {
 
 // Unreachable implements [link.Handler].
 func (p *peer) Unreachable(cause error) {
-	p.inGroups(func(g *Group, rank int) {
+	p.inGroups(func(g *Membership, rank int) {
 		watched := g.watchingAll
 		g.watchingAll = false
-		for i := range g.contexts {
-			g.contexts[i].unreachable(rank, &link.PeerError{Rank: rank, Err: cause}, watched)
+		for i := range g.spaces {
+			g.spaces[i].unreachable(rank, &link.PeerError{Rank: rank, Err: cause}, watched)
 		}
 	})
 }
@@ -127,23 +127,23 @@ func (p *peer) Unreachable(cause error) {
 // Gone implements [link.Handler]. Messages that have come whole can still be received.
 func (p *peer) Gone(fate link.Fate) {
 	p.dropUnfinished()
-	p.inGroups(func(g *Group, rank int) { g.lose(rank, fate) })
+	p.inGroups(func(g *Membership, rank int) { g.lose(rank, fate) })
 }
 
 // Disconnecting implements [link.Handler]. Every send has ended by now, since the peer is gone or we have closed.
 func (p *peer) Disconnecting() { p.dropUnfinished() }
 
 // dropUnfinished discards the peer's messages that are not whole, and matches their receives again. That
-// includes the receives of closed groups, which were waiting for the peer to finish its half. No context
+// includes the receives of closed groups, which were waiting for the peer to finish its half. No tag space
 // is settled until all are discarded, or a receive would be tied to the next of them.
 func (p *peer) dropUnfinished() {
-	var contexts []*Context
+	var spaces []*TagSpace
 	p.maxWhole = -1
 	drop := func(m *message) {
 		if m.inbound != nil {
 			m.inbound.interruptible() // a peer that we have cut off must at least start no copy
 		}
-		contexts = append(contexts, m.context)
+		spaces = append(spaces, m.space)
 		m.drop()
 	}
 	for _, m := range p.offers.items {
@@ -152,7 +152,7 @@ func (p *peer) dropUnfinished() {
 	if p.eager != nil {
 		drop(p.eager)
 	}
-	for _, c := range contexts {
-		c.settle()
+	for _, ts := range spaces {
+		ts.settle()
 	}
 }

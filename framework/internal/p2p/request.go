@@ -20,8 +20,8 @@ type Status struct {
 }
 
 var (
-	noStatus     = Status{Source: Any, Tag: Any}
-	nobodyStatus = Status{Source: Nobody, Tag: Any}
+	noStatus     = Status{Source: noRank, Tag: noTag}
+	nobodyStatus = Status{Source: Nobody, Tag: noTag}
 )
 
 type operation uint8
@@ -44,7 +44,7 @@ type request struct {
 	done       progress.Event
 
 	op      operation
-	context *Context
+	space   *TagSpace
 	ctx     context.Context
 	pattern match.Pattern // the rank and tag that the caller gave
 	buf     []byte
@@ -60,20 +60,20 @@ type request struct {
 	outbound  *outbound // the one that will finish a send
 }
 
-func (c *Context) newRequest(ctx context.Context, op operation, rank, tag int, buf []byte) *request {
-	e := c.endpoint
+func (ts *TagSpace) newRequest(ctx context.Context, op operation, rank, tag int, buf []byte) *request {
+	e := ts.endpoint
 	r := e.requests.get()
 	if r.endpoint == nil {
 		r.endpoint, r.contended.Item = e, r
 	}
-	r.op, r.context, r.ctx, r.pattern, r.buf, r.status = op, c, ctx, match.NewPattern(rank, tag), buf, noStatus
+	r.op, r.space, r.ctx, r.pattern, r.buf, r.status = op, ts, ctx, match.NewPattern(rank, tag), buf, noStatus
 	r.hold = e.heap.Hold(buf)
 	return r
 }
 
 // finished returns a request that has its outcome already.
-func (c *Context) finished(status Status, err error) *request {
-	r := c.newRequest(context.Background(), opSend, Any, Any, nil)
+func (ts *TagSpace) finished(status Status, err error) *request {
+	r := ts.newRequest(context.Background(), opSend, noRank, noTag, nil)
 	r.status = status
 	r.finish(err)
 	return r
@@ -100,7 +100,7 @@ func (r *request) buffer(size int) []byte {
 }
 
 // finish hands a request that is in no table back to its caller. A failure in a collective call
-// breaks that context, so that the call's other requests do not wait.
+// breaks that tag space, so that the call's other requests do not wait.
 func (r *request) finish(err error) {
 	e := r.endpoint
 	if r.hold != nil && r.data == nil {
@@ -113,15 +113,15 @@ func (r *request) finish(err error) {
 	if err == nil {
 		return
 	}
-	r.err = r.context.explainTimeout(err, r.op, r.pattern.Source(), r.pattern.Tag())
-	if r.context.index == Collectives {
-		r.context.Break(err)
+	r.err = r.space.explainTimeout(err, r.op, r.pattern.Source(), r.pattern.Tag())
+	if r.space.index == Collectives {
+		r.space.Break(err)
 	}
 }
 
 // explainTimeout says which of the program's requests has missed a deadline: a Start, or a message by its peer and tag.
-func (c *Context) explainTimeout(err error, op operation, rank, tag int) error {
-	if err != context.DeadlineExceeded || c.index != Messages { //nolint:errorlint // one that is wrapped has been explained
+func (ts *TagSpace) explainTimeout(err error, op operation, rank, tag int) error {
+	if err != context.DeadlineExceeded || ts.index != Messages { //nolint:errorlint // one that is wrapped has been explained
 		return err
 	}
 	if op == opTask {
@@ -170,7 +170,7 @@ func (r *request) wait() {
 // expect has the link polled on which the request's outcome will come, if that is known.
 func (r *request) expect() {
 	if rank := r.pattern.Source(); rank != Any {
-		r.context.group.members[rank].peer.link.Expect()
+		r.space.group.members[rank].peer.link.Expect()
 	}
 }
 
@@ -193,8 +193,8 @@ func (r *request) cancel(cause error) {
 	case r.inbound != nil:
 		r.inbound.giveBack(cause)
 	case r.entry.Filed():
-		r.context.failReceive(r, Any, cause)
-		r.context.settle()
+		r.space.failReceive(r, noRank, cause)
+		r.space.settle()
 	}
 }
 
@@ -202,7 +202,7 @@ func (r *request) cancel(cause error) {
 func (r *request) collect() (Status, error) {
 	r.wait()
 	status, err := r.status, r.err
-	r.done, r.context, r.ctx, r.buf, r.err = progress.Event{}, nil, nil, nil, nil
+	r.done, r.space, r.ctx, r.buf, r.err = progress.Event{}, nil, nil, nil, nil
 	r.endpoint.requests.put(r)
 	return status, err
 }

@@ -21,9 +21,9 @@ const (
 )
 
 // Send returns once buf may be reused.
-func (c *Context) Send(ctx context.Context, to, tag int, buf []byte) (err error) {
-	c.endpoint.poller.Do(func() {
-		if r := c.startSend(ctx, to, tag, buf, blocking); r != nil {
+func (ts *TagSpace) Send(ctx context.Context, to, tag int, buf []byte) (err error) {
+	ts.endpoint.poller.Do(func() {
+		if r := ts.startSend(ctx, to, tag, buf, blocking); r != nil {
 			_, err = r.collect()
 		}
 	})
@@ -31,36 +31,36 @@ func (c *Context) Send(ctx context.Context, to, tag int, buf []byte) (err error)
 }
 
 // Isend starts a Send.
-func (c *Context) Isend(ctx context.Context, to, tag int, buf []byte) (h Request) {
-	e := c.endpoint
+func (ts *TagSpace) Isend(ctx context.Context, to, tag int, buf []byte) (h Request) {
+	e := ts.endpoint
 	e.poller.Do(func() {
-		if r := c.startSend(ctx, to, tag, buf, immediate); r != nil {
+		if r := ts.startSend(ctx, to, tag, buf, immediate); r != nil {
 			h = r.handle()
 			return
 		}
 		e.finished++
-		h = Request{serial: e.finished, envelope: match.NewPattern(c.group.rank, tag), size: len(buf)}
+		h = Request{serial: e.finished, envelope: match.NewPattern(ts.group.rank, tag), size: len(buf)}
 	})
 	return h
 }
 
 // Issend is an Isend that finishes only when a receive has taken the message.
-func (c *Context) Issend(ctx context.Context, to, tag int, buf []byte) (h Request) {
-	c.endpoint.poller.Do(func() { h = c.startSend(ctx, to, tag, buf, synchronous).handle() })
+func (ts *TagSpace) Issend(ctx context.Context, to, tag int, buf []byte) (h Request) {
+	ts.endpoint.poller.Do(func() { h = ts.startSend(ctx, to, tag, buf, synchronous).handle() })
 	return h
 }
 
 // Exchange sends to one rank while it receives from one. A negative rank is none.
 // It returns the size of the message received, or an error and the rank that it was waiting for.
-func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size, awaited int, err error) {
-	c.endpoint.poller.Do(func() {
+func (ts *TagSpace) Exchange(ctx context.Context, tag, to int, out []byte, from int, in []byte) (size, awaited int, err error) {
+	ts.endpoint.poller.Do(func() {
 		var send *request
 		if to >= 0 {
-			send = c.startSend(ctx, to, tag, out, blocking)
+			send = ts.startSend(ctx, to, tag, out, blocking)
 		}
 		if from >= 0 {
 			var status Status
-			status, err = c.startReceive(ctx, opReceive, from, tag, in).collect()
+			status, err = ts.startReceive(ctx, opReceive, from, tag, in).collect()
 			size, awaited = status.Size, from
 		}
 		if send == nil {
@@ -78,35 +78,35 @@ func (c *Context) Exchange(ctx context.Context, tag, to int, out []byte, from in
 
 // startSend returns the send's request, or nil if the whole message has gone in one frame. That takes a
 // short message with credit, a connection with room, and nothing queued that it would overtake.
-func (c *Context) startSend(ctx context.Context, to, tag int, buf []byte, mode sendMode) *request {
-	g := c.group
-	if uint(to) >= uint(len(g.members)) || uint(tag) > maxTag || ctx.Err() != nil || c.Err() != nil || g.members[to].fate != nil {
-		return c.finished(c.skipSend(ctx, to, tag))
+func (ts *TagSpace) startSend(ctx context.Context, to, tag int, buf []byte, mode sendMode) *request {
+	g := ts.group
+	if uint(to) >= uint(len(g.members)) || uint(tag) > maxTag || ctx.Err() != nil || ts.Err() != nil || g.members[to].fate != nil {
+		return ts.finished(ts.skipSend(ctx, to, tag))
 	}
 	p := g.bind(to)
 	if len(buf) <= p.maxWhole && mode != synchronous && p.link.InTurn() && p.hasCredit(len(buf)) {
-		if sent := p.sendEager(wire.Envelope{Context: c.number, Tag: int32(tag)}, len(buf), buf); sent {
+		if sent := p.sendEager(wire.Envelope{TagSpace: ts.number, Tag: int32(tag)}, len(buf), buf); sent {
 			p.countSent(len(buf), byEager)
 			return nil
 		}
 	}
-	r := c.newRequest(ctx, opSend, to, tag, buf)
+	r := ts.newRequest(ctx, opSend, to, tag, buf)
 	r.status = Status{Source: g.rank, Tag: tag, Size: len(buf)}
 	p.startOutbound(r, mode)
 	return r
 }
 
 // skipSend returns the outcome of a send that must not start.
-func (c *Context) skipSend(ctx context.Context, to, tag int) (Status, error) {
-	switch size := len(c.group.members); {
+func (ts *TagSpace) skipSend(ctx context.Context, to, tag int) (Status, error) {
+	switch size := len(ts.group.members); {
 	case uint(to) >= uint(size) && to != Nobody:
 		return noStatus, fmt.Errorf("comm: no rank %d to send to: the ranks are 0 to %d", to, size-1)
 	case uint(tag) > maxTag:
 		return noStatus, fmt.Errorf("comm: tag %d is out of range: send with a tag from 0 to %d", tag, maxTag)
 	case to == Nobody:
-		return nobodyStatus, c.Err()
+		return nobodyStatus, ts.Err()
 	}
-	return noStatus, cmp.Or(c.explainTimeout(ctx.Err(), opSend, to, tag), c.Err(), c.group.failure(to))
+	return noStatus, cmp.Or(ts.explainTimeout(ctx.Err(), opSend, to, tag), ts.Err(), ts.group.failure(to))
 }
 
 // hasCredit reports whether a message may be sent unasked. Older ones that lack credit get it first.

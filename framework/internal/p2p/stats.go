@@ -83,7 +83,7 @@ type PeerStats struct {
 }
 
 // Stats returns the job's traffic with a member, in all groups.
-func (g *Group) Stats(rank int) (stats PeerStats) {
+func (g *Membership) Stats(rank int) (stats PeerStats) {
 	g.endpoint.poller.Do(func() {
 		p := g.members[rank].peer
 		info, counters := p.link.Info(), p.link.Counters()

@@ -7,9 +7,9 @@ import "context"
 type Task struct{ request *request }
 
 // NewTask returns a task, and the handle on which to wait for it.
-func (c *Context) NewTask() (t Task, h Request) {
-	c.endpoint.poller.Do(func() {
-		t.request = c.newRequest(context.Background(), opTask, Any, Any, nil)
+func (ts *TagSpace) NewTask() (t Task, h Request) {
+	ts.endpoint.poller.Do(func() {
+		t.request = ts.newRequest(context.Background(), opTask, noRank, noTag, nil)
 		h = t.request.handle()
 	})
 	return t, h

@@ -3,9 +3,9 @@ package wire
 import "github.com/gomca/gomca/framework/transport"
 
 const (
-	// GroupContexts is how many contexts each group has. Those of the group with
-	// id g are numbered from g*GroupContexts.
-	GroupContexts = 3
+	// TagSpaces is how many tag spaces each group has. Those of the group with
+	// id g are numbered from g*TagSpaces.
+	TagSpaces = 3
 	// MaxGroups bounds the ids of one rank's open groups.
 	MaxGroups = 1 << 16
 	// DuplicateOffset is added to a group's serial number to give that of the duplicate on which its

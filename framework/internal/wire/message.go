@@ -7,14 +7,14 @@ const MaxEager = 16 << 20
 
 // An Envelope is what a message is matched by, besides its source.
 type Envelope struct {
-	Context uint32 // as the sender numbers them, below 2^24
-	Tag     int32
+	TagSpace uint32 // as the sender numbers them, below 2^24
+	Tag      int32
 }
 
-func (e Envelope) pack() uint64 { return uint64(uint32(e.Tag))<<24 | uint64(e.Context) }
+func (e Envelope) pack() uint64 { return uint64(uint32(e.Tag))<<24 | uint64(e.TagSpace) }
 
 func unpack(number uint64) Envelope {
-	return Envelope{Context: uint32(number & (1<<24 - 1)), Tag: int32(number >> 24)}
+	return Envelope{TagSpace: uint32(number & (1<<24 - 1)), Tag: int32(number >> 24)}
 }
 
 // An Eager frame carries a message, or its first piece.

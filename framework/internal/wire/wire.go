@@ -6,7 +6,7 @@
 //
 //	63                32 31           8 7      0
 //	+-------------------+--------------+--------+
-//	|        tag        |   context    |  kind  |
+//	|        tag        |  tag space   |  kind  |
 //	+-------------------+--------------+--------+
 //
 // in frames that concern a message, and a 56-bit number above the kind in the

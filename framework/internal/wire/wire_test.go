@@ -83,7 +83,7 @@ func reparse(e encoder) (encoder, error) {
 }
 
 var (
-	envelope = Envelope{Context: 0xabcdef, Tag: 0x12345678}
+	envelope = Envelope{TagSpace: 0xabcdef, Tag: 0x12345678}
 	region   = transport.Region{Size: 0x99, Mechanism: 2, Variant: 3, Preferred: true, Ref: [3]uint64{1, 2, 3}}
 )
 
@@ -152,7 +152,7 @@ func TestEachKindHasItsLayout(t *testing.T) {
 
 func TestTheLargestValuesComeBackWhole(t *testing.T) {
 	const id, word = 1<<64 - 1, 1<<16 - 1
-	envelope := Envelope{Context: 1<<24 - 1, Tag: 1<<31 - 1}
+	envelope := Envelope{TagSpace: 1<<24 - 1, Tag: 1<<31 - 1}
 	region := transport.Region{Size: MaxSize, Mechanism: transport.Device, Variant: transport.MaxVariants - 1, Ref: [3]uint64{id, id, id}}
 	text := strings.Repeat("x", maxText)
 	for _, want := range []encoder{

@@ -10,20 +10,20 @@ import (
 	"github.com/gomca/gomca/framework/internal/wire"
 )
 
-// The contexts of a group.
+// The tag spaces of a group.
 const (
 	Messages = iota
 	Collectives
 	Agreements
 )
 
-// A Group is this rank's part in a set of ranks.
-type Group struct {
+// A Membership is this rank's part in a group: an ordered set of the job's ranks.
+type Membership struct {
 	endpoint *Endpoint
 	id       int
 	serial   uint64
 	owner    Owner
-	contexts [wire.GroupContexts]Context
+	spaces   [wire.TagSpaces]TagSpace
 
 	// These are set by Open, and then only the members' state changes.
 	rank    int
@@ -39,7 +39,7 @@ type Group struct {
 // A Member names one rank of a group.
 type Member struct {
 	WorldRank int
-	Serial    uint64 // of that rank's own Group
+	Serial    uint64 // of that rank's own Membership
 }
 
 type member struct {
@@ -53,7 +53,7 @@ type member struct {
 
 // An Owner makes a group's collective calls. Its methods are called inside the monitor.
 type Owner interface {
-	// Hear takes a notice, from another member or from [Group.Tell].
+	// Hear takes a notice, from another member or from [Membership.Tell].
 	Hear(wire.Notice)
 	// CallName describes the collective call whose messages have this tag.
 	CallName(tag int) string
@@ -70,10 +70,10 @@ type MissingGroups interface {
 	Hear(wire.Notice)
 }
 
-// NewGroup returns a group that keeps what arrives for it until Open. If serial is 0, the group gets
+// NewMembership returns a group that keeps what arrives for it until Open. If serial is 0, the group gets
 // the next serial number. It is called inside the monitor.
-func (e *Endpoint) NewGroup(owner Owner, serial uint64) (*Group, error) {
-	g := &Group{endpoint: e, id: len(e.groups), serial: serial, owner: owner, subscribers: map[*peer]subscriber{}}
+func (e *Endpoint) NewMembership(owner Owner, serial uint64) (*Membership, error) {
+	g := &Membership{endpoint: e, id: len(e.groups), serial: serial, owner: owner, subscribers: map[*peer]subscriber{}}
 	switch n := len(e.freeIDs); {
 	case e.closed:
 		return nil, link.ErrClosed
@@ -87,16 +87,16 @@ func (e *Endpoint) NewGroup(owner Owner, serial uint64) (*Group, error) {
 		g.serial = e.lastSerial
 	}
 	e.groups[g.serial] = g
-	for i := range g.contexts {
-		c := &g.contexts[i]
-		c.endpoint, c.group, c.index, c.number = e, g, i, uint32(g.id*wire.GroupContexts+i)
+	for i := range g.spaces {
+		ts := &g.spaces[i]
+		ts.endpoint, ts.group, ts.index, ts.number = e, g, i, uint32(g.id*wire.TagSpaces+i)
 	}
 	return g, nil
 }
 
 // Open says who the members are, and which of them this rank is. It is called inside the monitor, and
 // leaves that only if a peer has bound the group already.
-func (g *Group) Open(rank int, members []Member) {
+func (g *Membership) Open(rank int, members []Member) {
 	g.rank, g.members = rank, make([]member, len(members))
 	for i, m := range members {
 		g.members[i].peer, g.members[i].serial = g.endpoint.peers[m.WorldRank], m.Serial
@@ -113,34 +113,34 @@ func (g *Group) Open(rank int, members []Member) {
 // These six methods only read what is fixed, and so may be called inside the monitor or outside.
 
 // Serial returns the number that the other members need for their Open.
-func (g *Group) Serial() uint64 { return g.serial }
+func (g *Membership) Serial() uint64 { return g.serial }
 
-// Context returns one of the group's contexts.
-func (g *Group) Context(index int) *Context { return &g.contexts[index] }
+// TagSpace returns one of the group's tag spaces.
+func (g *Membership) TagSpace(index int) *TagSpace { return &g.spaces[index] }
 
 // Rank returns this process's rank in the group.
-func (g *Group) Rank() int { return g.rank }
+func (g *Membership) Rank() int { return g.rank }
 
 // Size returns the number of members.
-func (g *Group) Size() int { return len(g.members) }
+func (g *Membership) Size() int { return len(g.members) }
 
 // WorldRank returns a member's rank in the job.
-func (g *Group) WorldRank(rank int) int { return g.members[rank].peer.link.Info().Rank }
+func (g *Membership) WorldRank(rank int) int { return g.members[rank].peer.link.Info().Rank }
 
 // SerialOf returns a member's serial number for the group.
-func (g *Group) SerialOf(rank int) uint64 { return g.members[rank].serial }
+func (g *Membership) SerialOf(rank int) uint64 { return g.members[rank].serial }
 
 // Fate returns nil unless a member is known to have died or closed.
-func (g *Group) Fate(rank int) (fate *link.Fate) {
+func (g *Membership) Fate(rank int) (fate *link.Fate) {
 	g.endpoint.poller.Do(func() { fate = g.members[rank].fate })
 	return fate
 }
 
 // RankOf returns the rank in the group of a rank of the job, or -1. It too only reads what is fixed.
-func (g *Group) RankOf(worldRank int) int { return g.rankOf(g.endpoint.peers[worldRank]) }
+func (g *Membership) RankOf(worldRank int) int { return g.rankOf(g.endpoint.peers[worldRank]) }
 
 // rankOf returns a peer's rank in the group, or -1.
-func (g *Group) rankOf(p *peer) int {
+func (g *Membership) rankOf(p *peer) int {
 	if rank := p.link.Info().Rank; rank < len(g.members) && g.members[rank].peer == p {
 		return rank
 	}
@@ -153,17 +153,17 @@ func (g *Group) rankOf(p *peer) int {
 }
 
 // failure returns the error for a call that needs a member, if that is gone.
-func (g *Group) failure(rank int) error {
+func (g *Membership) failure(rank int) error {
 	if fate := g.members[rank].fate; fate != nil {
 		return &link.PeerError{Rank: rank, Err: fate.Cause}
 	}
 	return nil
 }
 
-func (g *Group) allOthersGone() bool { return g.departed > 0 && g.departed == len(g.members)-1 }
+func (g *Membership) allOthersGone() bool { return g.departed > 0 && g.departed == len(g.members)-1 }
 
 // watchAll connects to every member, which it takes to learn of each death.
-func (g *Group) watchAll() {
+func (g *Membership) watchAll() {
 	g.watchingAll = true
 	for rank := range g.members {
 		if rank != g.rank {
@@ -175,7 +175,7 @@ func (g *Group) watchAll() {
 // lose fails what waits for a member that has gone. It is called again when the member leaves the job after
 // the group, and if a departure of unknown kind proves to be a death. Only such a death counts a second
 // time, and not even that if the member had closed the group in good order.
-func (g *Group) lose(rank int, fate link.Fate) {
+func (g *Membership) lose(rank int, fate link.Fate) {
 	m := &g.members[rank]
 	switch before := m.fate; {
 	case before == nil:
@@ -187,8 +187,8 @@ func (g *Group) lose(rank int, fate link.Fate) {
 		return
 	}
 	m.fate = &fate
-	for i := range g.contexts {
-		g.contexts[i].lose(rank, fate.Died)
+	for i := range g.spaces {
+		g.spaces[i].lose(rank, fate.Died)
 	}
 	g.tellNeighbours()
 }
@@ -196,7 +196,7 @@ func (g *Group) lose(rank int, fate link.Fate) {
 // Close fails the group's calls, and tells the members that need this rank. It never
 // waits for them. If died is set, they take it for a death. The error names the sends that it
 // had to drop.
-func (g *Group) Close(died bool) (err error) {
+func (g *Membership) Close(died bool) (err error) {
 	e := g.endpoint
 	e.poller.Do(func() {
 		if g.closed {
@@ -217,15 +217,15 @@ func (g *Group) Close(died bool) (err error) {
 
 // failCalls fails every call of the group with ErrClosed. Its error names the sends that the program
 // may have counted on: those to other ranks that were neither cancelled nor committed.
-func (g *Group) failCalls() error {
+func (g *Membership) failCalls() error {
 	dropped := map[int]int{}
-	for n := g.contexts[Messages].sends.Front(); n != nil; n = n.Next() {
+	for n := g.spaces[Messages].sends.Front(); n != nil; n = n.Next() {
 		if o := n.Item; o.to != g.rank && !o.word.Has(committed) && o.request.ctx.Err() == nil {
 			dropped[o.to]++
 		}
 	}
-	for i := range g.contexts {
-		g.contexts[i].fail(link.ErrClosed, true)
+	for i := range g.spaces {
+		g.spaces[i].fail(link.ErrClosed, true)
 	}
 	var errs []error
 	for _, rank := range slices.Sorted(maps.Keys(dropped)) {

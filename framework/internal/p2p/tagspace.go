@@ -12,12 +12,15 @@ const (
 	Any = match.Any
 	// Nobody is a rank with which every call succeeds at once, and moves nothing.
 	Nobody = -2
+
+	// A Status has these where it names no rank or no tag. As in MPI's empty status, they equal the wildcard.
+	noRank, noTag = -1, -1
 )
 
-// A Context is a space of messages within a group. Ranks are the group's.
-type Context struct {
+// A TagSpace holds the messages and receives of a group that can match each other. Ranks are the group's.
+type TagSpace struct {
 	endpoint *Endpoint
-	group    *Group
+	group    *Membership
 	index    int    // in the group
 	number   uint32 // in our frames
 
@@ -32,52 +35,52 @@ type Context struct {
 	deaths    []int // members whose deaths no receive from any source has reported
 }
 
-// Group returns the group that the context belongs to.
-func (c *Context) Group() *Group { return c.group }
+// Membership returns this rank's part in the tag space's group.
+func (ts *TagSpace) Membership() *Membership { return ts.group }
 
-// Err returns why the context has failed, or nil. It may be called inside the monitor or outside.
-func (c *Context) Err() error {
-	if failure := c.failure.Load(); failure != nil {
+// Err returns why the tag space has failed, or nil. It may be called inside the monitor or outside.
+func (ts *TagSpace) Err() error {
+	if failure := ts.failure.Load(); failure != nil {
 		return *failure
 	}
 	return nil
 }
 
-// Break fails the context's calls, pending and later, unless it has failed already. In the context of
+// Break fails the tag space's calls, pending and later, unless it has failed already. In the tag space of
 // a program's messages, a receive still takes one that has come whole. It is called inside the monitor.
-func (c *Context) Break(cause error) {
-	if c.Err() == nil {
-		c.fail(cause, c.index != Messages)
+func (ts *TagSpace) Break(cause error) {
+	if ts.Err() == nil {
+		ts.fail(cause, ts.index != Messages)
 	}
 }
 
-// fail records the context's failure, and ends what is pending: every send, every message that is not
+// fail records the tag space's failure, and ends what is pending: every send, every message that is not
 // whole, and with discard the whole ones too. Then each receive takes a message that is left, or fails.
 //
 // A call must not return while its buffer is still being copied. So a transfer that is in the middle of a
 // piece is left to end itself afterwards, and one whose sender is writing its half runs to its end.
-func (c *Context) fail(cause error, discard bool) {
-	c.failure.Store(&cause)
-	c.discards = discard
-	c.abandonSends(Any, cause)
-	for _, r := range c.receives.Items() {
+func (ts *TagSpace) fail(cause error, discard bool) {
+	ts.failure.Store(&cause)
+	ts.discards = discard
+	ts.abandonSends(Any, cause)
+	for _, r := range ts.receives.Items() {
 		if r.inbound != nil && r.inbound.interruptible() {
 			r.inbound.message.drop()
 		}
-		c.contend(r)
+		ts.contend(r)
 	}
-	for _, m := range c.messages.Items() {
+	for _, m := range ts.messages.Items() {
 		if m.inbound == nil && (discard || !m.whole()) || m.inbound != nil && m.inbound.interruptible() {
 			m.drop()
 		}
 	}
-	c.settle()
+	ts.settle()
 }
 
-// abandonSends ends the sends to a member, or to Any, except one whose buffer is being copied. Ending one
-// may break the context and so end the rest, which is why the next may have no request any more.
-func (c *Context) abandonSends(to int, cause error) {
-	for n := c.sends.Front(); n != nil; {
+// abandonSends ends the sends to a member, or with Any to all, except one whose buffer is being copied. Ending one
+// may break the tag space and so end the rest, which is why the next may have no request any more.
+func (ts *TagSpace) abandonSends(to int, cause error) {
+	for n := ts.sends.Front(); n != nil; {
 		o := n.Item
 		n = n.Next()
 		if o.request != nil && !o.copying && (to == Any || o.to == to) {
@@ -89,25 +92,25 @@ func (c *Context) abandonSends(to int, cause error) {
 // lose fails what waits for a member that has gone, or has now proved to be dead. Every receive is tried
 // again, so that it takes a message which has come whole before it fails. A death is also reported to
 // one receive from any source, now or later.
-func (c *Context) lose(rank int, died bool) {
-	c.abandonSends(rank, c.group.failure(rank))
+func (ts *TagSpace) lose(rank int, died bool) {
+	ts.abandonSends(rank, ts.group.failure(rank))
 	if died {
-		c.deaths = append(c.deaths, rank)
+		ts.deaths = append(ts.deaths, rank)
 	}
-	for _, r := range c.receives.Items() {
-		c.contend(r)
+	for _, r := range ts.receives.Items() {
+		ts.contend(r)
 	}
-	c.settle()
+	ts.settle()
 }
 
 // unreachable fails what waits for a member that could not be dialled. With wildcard, that includes
 // the receives from any source, since none of them would learn of the member's death.
-func (c *Context) unreachable(rank int, err error, wildcard bool) {
-	c.abandonSends(rank, err)
-	for _, r := range c.receives.Items() {
+func (ts *TagSpace) unreachable(rank int, err error, wildcard bool) {
+	ts.abandonSends(rank, err)
+	for _, r := range ts.receives.Items() {
 		if source := r.pattern.Source(); r.entry.Filed() && r.inbound == nil && (source == rank || source == Any && wildcard) {
-			c.failReceive(r, rank, err)
+			ts.failReceive(r, rank, err)
 		}
 	}
-	c.settle()
+	ts.settle()
 }
