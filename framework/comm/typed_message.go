@@ -67,7 +67,9 @@ func Irecv[T any](ctx context.Context, c *Comm, from, tag int, buf []T) Request 
 
 // refuse returns a request that has failed.
 func (c *Comm) refuse(err error) Request {
-	return Request(c.members.TagSpace(p2p.Messages).Refuse(err))
+	task, request := c.members.TagSpace(p2p.Messages).NewTask()
+	task.Finish(err)
+	return Request(request)
 }
 
 func checkWhole[T any](status Status) error {

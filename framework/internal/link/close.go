@@ -185,11 +185,10 @@ func (l *Link) close(ctx context.Context) error {
 	case !l.goodbye.sent:
 		err = &PeerError{l.rank, errors.New("it had no room for our goodbye within comm_linger, and may take us for dead")}
 	}
+	l.goodbye.said = true
 	if l.holds > 0 {
 		l.Post(wire.Bye{Final: true, Cause: l.mesh.cause}.Encode())
-	}
-	l.goodbye.said = true
-	if l.holds == 0 {
+	} else {
 		l.disconnect()
 	}
 	return err

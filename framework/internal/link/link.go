@@ -106,14 +106,13 @@ func (l *Link) SetHandlers(messages MessageHandler, windows Handler) {
 // Info returns the link's description. Its Rank may be read outside the monitor.
 func (l *Link) Info() *Info { return &l.info }
 
-// Counters returns the transport's own figures.
+// Counters returns the transport's own figures. During a Use, and once the connection has closed, they
+// are those that were last read.
 func (l *Link) Counters() map[string]uint64 {
-	counter, ok := transport.As[transport.Counter](l.out)
-	if !ok || l.inUse {
-		return maps.Clone(l.counters)
+	if counter, ok := transport.As[transport.Counter](l.out); ok && !l.inUse {
+		l.counters = map[string]uint64{}
+		counter.Count(func(name string, value uint64) { l.counters[name] = value })
 	}
-	l.counters = map[string]uint64{}
-	counter.Count(func(name string, value uint64) { l.counters[name] = value })
 	return maps.Clone(l.counters)
 }
 

@@ -63,7 +63,7 @@ func (p *peer) onGroupFrame(h transport.Header, payload []byte) error {
 	switch g := e.groups[notice.Group]; {
 	case err != nil:
 	case g != nil:
-		if rank := g.rankOf(p); rank >= 0 && notice.Revoked {
+		if rank := g.RankOf(p.link.Info().Rank); rank >= 0 && notice.Revoked {
 			g.members[rank].knowsRevoked = true
 		}
 		g.owner.Hear(notice)

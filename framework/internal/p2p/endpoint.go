@@ -1,9 +1,8 @@
 // Package p2p moves tagged messages between ranks.
 //
 // A group is some of the job's ranks, numbered from 0, and a [Membership] is this rank's part in one.
-// A group has a few tag spaces, and
-// a message matches only receives of its own [TagSpace]. What is shared by all groups,
-// such as credit, belongs to the [Endpoint] and its peers.
+// A group has a few tag spaces, and a message matches only receives of its own [TagSpace]. What is
+// shared by all groups, such as credit, belongs to the [Endpoint] and its peers.
 //
 // # A message
 //

@@ -31,12 +31,6 @@ var (
 
 func (r *request) handle() Request { return Request{request: r, serial: r.generation} }
 
-// Refuse returns a request that has failed with err.
-func (ts *TagSpace) Refuse(err error) (h Request) {
-	ts.endpoint.poller.Do(func() { h = ts.finished(noStatus, err).handle() })
-	return h
-}
-
 // pending returns the request, unless Wait would return at once or cancel it.
 func (h Request) pending() *request {
 	if r := h.request; r != nil && r.generation == h.serial && !r.done.Done() && r.ctx.Err() == nil {

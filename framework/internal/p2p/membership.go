@@ -70,8 +70,8 @@ type MissingGroups interface {
 	Hear(wire.Notice)
 }
 
-// NewMembership returns a group that keeps what arrives for it until Open. If serial is 0, the group gets
-// the next serial number. It is called inside the monitor.
+// NewMembership returns this rank's part in a new group, which keeps what arrives for it until Open. If
+// serial is 0, it gets the next serial number. It is called inside the monitor.
 func (e *Endpoint) NewMembership(owner Owner, serial uint64) (*Membership, error) {
 	g := &Membership{endpoint: e, id: len(e.groups), serial: serial, owner: owner, subscribers: map[*peer]subscriber{}}
 	switch n := len(e.freeIDs); {
@@ -137,12 +137,10 @@ func (g *Membership) Fate(rank int) (fate *link.Fate) {
 }
 
 // RankOf returns the rank in the group of a rank of the job, or -1. It too only reads what is fixed.
-func (g *Membership) RankOf(worldRank int) int { return g.rankOf(g.endpoint.peers[worldRank]) }
-
-// rankOf returns a peer's rank in the group, or -1.
-func (g *Membership) rankOf(p *peer) int {
-	if rank := p.link.Info().Rank; rank < len(g.members) && g.members[rank].peer == p {
-		return rank
+func (g *Membership) RankOf(worldRank int) int {
+	p := g.endpoint.peers[worldRank]
+	if worldRank < len(g.members) && g.members[worldRank].peer == p {
+		return worldRank
 	}
 	for rank := range g.members { // by index: the other fields may be changing
 		if g.members[rank].peer == p {

@@ -198,16 +198,6 @@ func (o *outbound) sendPiece() (n int, ok bool) {
 	return n, true
 }
 
-// onAnswer handles the frames with which a receiver says that it has what it needs.
-func (o *outbound) onAnswer(kind wire.Kind) {
-	if kind == wire.KindTaken {
-		o.succeed(pathThrough(&o.region))
-		return
-	}
-	o.stage = confirming
-	o.peer.link.EnqueueBulk(&o.slot)
-}
-
 // succeed ends a send that will be delivered.
 func (o *outbound) succeed(by path) {
 	o.peer.countSent(len(o.buf), by)

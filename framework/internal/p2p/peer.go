@@ -87,8 +87,11 @@ func (p *peer) onReceiverFrame(h transport.Header, payload []byte) error {
 			return err
 		}
 		return o.onShare(share)
-	default:
-		o.onAnswer(kind)
+	case kind == wire.KindTaken: // it has what it needs, and has committed the message
+		o.succeed(pathThrough(&o.region))
+	default: // Pulled: it has what it needs, and asks whether the send still stands
+		o.stage = confirming
+		p.link.EnqueueBulk(&o.slot)
 	}
 	return nil
 }
@@ -107,7 +110,7 @@ func (p *peer) Filled(n int) { p.filling.filled(n) }
 // inGroups calls f for each open group that has the peer, with its rank there.
 func (p *peer) inGroups(f func(g *Membership, rank int)) {
 	for _, g := range p.endpoint.allGroups() {
-		if rank := g.rankOf(p); rank >= 0 {
+		if rank := g.RankOf(p.link.Info().Rank); rank >= 0 {
 			f(g, rank)
 		}
 	}

@@ -77,8 +77,8 @@ func (ts *TagSpace) fail(cause error, discard bool) {
 	ts.settle()
 }
 
-// abandonSends ends the sends to a member, or with Any to all, except one whose buffer is being copied. Ending one
-// may break the tag space and so end the rest, which is why the next may have no request any more.
+// abandonSends ends the sends to a member, or with Any to all, except one whose buffer is being copied.
+// Ending one may break the tag space and so end the rest, which is why the next may have no request any more.
 func (ts *TagSpace) abandonSends(to int, cause error) {
 	for n := ts.sends.Front(); n != nil; {
 		o := n.Item

@@ -27,13 +27,7 @@ type View struct {
 // Attach maps a window.
 func (t *Table) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 	k, err := parseKey(rawKey, t.job, len(t.peers))
-	if err == nil {
-		err = k.allows(pool.Read, 0, 0)
-	}
-	if err == nil {
-		err = ctx.Err()
-	}
-	switch {
+	switch err = cmp.Or(err, k.allows(pool.Read, 0, 0), ctx.Err()); {
 	case err != nil:
 		return nil, err
 	case t.closed.Load():
@@ -46,10 +40,8 @@ func (t *Table) Attach(ctx context.Context, rawKey []byte) (*View, error) {
 		return view, err
 	}
 	c := &call{request: wire.Access{Op: wire.OpView, Window: k.window}, writable: k.access&pool.Write != 0}
-	if err := t.peers[k.rank].perform(ctx, c); err != nil {
-		return nil, err
-	}
-	return c.view, nil
+	err = t.peers[k.rank].perform(ctx, c)
+	return c.view, err
 }
 
 // canAttach reports whether the connection can map memory. One that is ending counts as able, so that
