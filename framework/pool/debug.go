@@ -16,10 +16,10 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/internal/element"
 	"github.com/gomca/gomca/params"
 )
 
@@ -202,7 +202,7 @@ func (c *checker) Register(buf []byte, access Access, flags Flags) (Registration
 func (c *checker) freed(buf []byte) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.ContainsFunc(c.quarantine, func(pages []byte) bool { return overlaps(pages, address(buf), len(buf)) })
+	return slices.ContainsFunc(c.quarantine, func(pages []byte) bool { return overlaps(pages, element.Address(buf), len(buf)) })
 }
 
 func (c *checker) Find(buf []byte, access Access) (Registration, bool) {
@@ -238,7 +238,5 @@ func (c *checker) Close() error {
 
 // overlaps reports whether buf shares a byte with the size bytes at start.
 func overlaps(buf []byte, start uintptr, size int) bool {
-	return address(buf) < start+uintptr(size) && start < address(buf)+uintptr(len(buf))
+	return element.Address(buf) < start+uintptr(size) && start < element.Address(buf)+uintptr(len(buf))
 }
-
-func address(buf []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(buf))) }

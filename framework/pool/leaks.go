@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/gomca/gomca/framework/internal/element"
 )
 
 // ErrLeaked is matched by the report of [Pool.Leaks].
@@ -50,7 +52,7 @@ type origin struct {
 // note is called under c.mu.
 func (c *checker) note(kind string, buf []byte, made stack) origin {
 	c.serial++
-	return origin{kind: kind, address: address(buf), size: len(buf), serial: c.serial, made: made}
+	return origin{kind: kind, address: element.Address(buf), size: len(buf), serial: c.serial, made: made}
 }
 
 // Leaks returns an error, matching [ErrLeaked], that lists each live allocation

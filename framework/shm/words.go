@@ -4,12 +4,14 @@ import (
 	"os"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/gomca/gomca/framework/internal/element"
 )
 
 // Words views mem as 64-bit words that processes may change atomically. It
 // panics unless mem starts on an 8-byte boundary.
 func Words(mem []byte) []atomic.Uint64 {
-	if address(mem)%8 != 0 {
+	if element.Address(mem)%8 != 0 {
 		panic("shm: Words needs memory aligned to 8 bytes")
 	}
 	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/8)
@@ -27,12 +29,10 @@ func line(records []byte, offset int) *[lineSize]byte {
 
 func firstWord(line *[lineSize]byte) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(line)) }
 
-func address(mem []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(mem))) }
-
 // wholePages trims mem inward to page boundaries.
 func wholePages(mem []byte) []byte {
 	mask := os.Getpagesize() - 1
-	skip := -int(address(mem)) & mask
+	skip := -int(element.Address(mem)) & mask
 	if skip >= len(mem) {
 		return nil
 	}

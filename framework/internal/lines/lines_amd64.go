@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/gomca/gomca/framework/internal/element"
 )
 
 const pageSize = 4096
@@ -25,18 +27,16 @@ func amdBeforeZen5() bool {
 	return version>>8&0xf+version>>20&0xff < zen5Family
 }
 
-func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
-
 // apart reports whether the first n bytes of two slices have none in common.
 func apart(a, b []byte, n int) bool {
-	return address(a)-address(b) >= uintptr(n) && address(b)-address(a) >= uintptr(n)
+	return element.Address(a)-element.Address(b) >= uintptr(n) && element.Address(b)-element.Address(a) >= uintptr(n)
 }
 
 func writeLong(dst, src []byte) int {
 	n := min(len(dst), len(src))
 	// Some Zen cores copy a string byte by byte if, within a page, its destination
 	// lies just after its source.
-	if after := (address(dst) - address(src)) % pageSize; n < longWrite || 0 < after && after < 32 || !apart(dst, src, n) {
+	if after := (element.Address(dst) - element.Address(src)) % pageSize; n < longWrite || 0 < after && after < 32 || !apart(dst, src, n) {
 		return copy(dst, src)
 	}
 	copyString(&dst[0], &src[0], n)
@@ -65,7 +65,7 @@ func ReadAndZero(dst, src []byte, nonTemporal bool) {
 	switch n := len(src); {
 	case n == 0 || !cpu.X86.HasAVX2:
 		readAndZero(dst, src)
-	case nonTemporal && address(dst)%32 == 0:
+	case nonTemporal && element.Address(dst)%32 == 0:
 		copyZeroingNonTemporal(&dst[:n][0], &src[0], n)
 	case SlowToReclaim && n <= longRead:
 		// Going up, the prefetcher would also read the lines that the other core
@@ -82,7 +82,7 @@ func CopyNonTemporal(dst, src []byte) int {
 	if n < longWrite || !apart(dst, src, n) {
 		return copy(dst, src)
 	}
-	head := int(-address(dst) % lineSize)
+	head := int(-element.Address(dst) % lineSize)
 	tail := n - (n-head)%lineSize
 	copy(dst[:head], src)
 	copyStreaming(&dst[head], &src[head], tail-head)
@@ -120,7 +120,7 @@ func (h *Hint) Arrived() {
 }
 
 // Claim starts fetching whole lines for writing, and does not wait for them.
-func Claim(mem []byte) { claim(address(mem), len(mem)) }
+func Claim(mem []byte) { claim(element.Address(mem), len(mem)) }
 
 // Fetch starts fetching a line for reading.
 //
