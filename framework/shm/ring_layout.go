@@ -45,10 +45,6 @@ const (
 	// minBulk is the size from which a record, or a skip, is a bulk one.
 	minBulk = 12 << 10
 
-	// The longest payloads of records of one line, and of two.
-	oneLine  = lineSize - shortPayloadAt
-	twoLines = oneLine + lineSize
-
 	skipLength = 1<<32 - 1
 	noteFlag   = 1 << 31
 

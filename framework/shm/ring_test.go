@@ -94,7 +94,7 @@ func TestRingAgreesWithAQueue(t *testing.T) {
 		for range 400 {
 			if rapid.Bool().Draw(t, "send") {
 				most := MaxPayload(capacity)
-				lengths := rapid.OneOf(rapid.IntRange(0, twoLines+1), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
+				lengths := rapid.OneOf(rapid.IntRange(0, 2*lineSize-shortPayloadAt+1), rapid.IntRange(0, most), rapid.IntRange(most-64, most))
 				payload := mimic(c.Out, lengths.Draw(t, "length"))
 				if err := c.Send(transport.Header{A: sent, B: ^sent}, payload); err == nil {
 					queue, sent = append(queue, payload), sent+1

@@ -48,7 +48,7 @@ func (*watcher) Disarm() {}
 func (n *network) Watch(word *atomic.Uint64, value uint64) {
 	j := n.job
 	if n.pacer.Due() { // calls that never get beyond the spin must still serve the rank's peers
-		j.Poller.Tend(func() {})
+		j.Poller.DoAndServe(func() {})
 	}
 	var wait progress.Wait
 	for wait.Next(j.Policy) == progress.Spin {

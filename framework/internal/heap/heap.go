@@ -34,14 +34,14 @@ type Heap struct {
 	// An allocation of up to 2^n bytes is in size class n. It is filed under the one
 	// or two aligned blocks of 2^n bytes that it touches, so a lookup by any address
 	// takes one step for each class in use.
-	blocks  map[block][]*Allocation
-	peak    int // of len(blocks)
-	classes uint64
-	recent  *Allocation
-	live    int // allocations that the program has not freed
-	bytes   int // in those
-	taken   int // allocations that the pool has not got back
-	closed  bool
+	blocks   map[block][]*Allocation
+	peak     int // of len(blocks)
+	classes  uint64
+	recent   *Allocation
+	live     int // allocations that the program has not freed
+	bytes    int // in those
+	poolRefs int // allocations that the pool has not got back, and calls that are using it
+	closed   bool
 
 	returning sync.WaitGroup // the goroutines that are giving memory back for [Pin.Release]
 }
@@ -100,20 +100,20 @@ func (h *Heap) Alloc(size int) ([]byte, error) {
 	h.mu.Lock()
 	closed := h.closed
 	if !closed {
-		h.taken++
+		h.poolRefs++
 	}
 	h.mu.Unlock()
 	switch {
 	case closed:
 		return nil, pool.ErrClosed
 	case size < 0:
-		return nil, errors.Join(fmt.Errorf("comm: Alloc of %d bytes: the size must not be negative", size), h.untake())
+		return nil, errors.Join(fmt.Errorf("comm: Alloc of %d bytes: the size must not be negative", size), h.releasePool())
 	case size == 0:
-		return []byte{}, h.untake()
+		return []byte{}, h.releasePool()
 	}
 	buf, _, err := h.pool.Alloc(size, 64, pool.ReadWrite, 0)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("comm: %w", err), h.untake())
+		return nil, errors.Join(fmt.Errorf("comm: %w", err), h.releasePool())
 	}
 	h.file(&Allocation{buf: buf})
 	return buf, nil
@@ -177,12 +177,13 @@ func (h *Heap) Free(buf []byte) error {
 	return h.giveBack(a)
 }
 
-func (h *Heap) giveBack(a *Allocation) error { return errors.Join(h.pool.Free(a.buf), h.untake()) }
+func (h *Heap) giveBack(a *Allocation) error { return errors.Join(h.pool.Free(a.buf), h.releasePool()) }
 
-func (h *Heap) untake() error {
+// releasePool ends one use of the pool. The last after Close closes the pool.
+func (h *Heap) releasePool() error {
 	h.mu.Lock()
-	h.taken--
-	last := h.closed && h.taken == 0
+	h.poolRefs--
+	last := h.closed && h.poolRefs == 0
 	h.mu.Unlock()
 	if last {
 		return h.pool.Close()
@@ -194,7 +195,7 @@ func (h *Heap) untake() error {
 func (h *Heap) Close() error {
 	h.mu.Lock()
 	h.closed = true
-	h.taken++
+	h.poolRefs++
 	leaked := h.live > 0
 	h.mu.Unlock()
 	h.returning.Wait()
@@ -202,7 +203,7 @@ func (h *Heap) Close() error {
 	if leaked {
 		err = h.pool.Leaks()
 	}
-	return errors.Join(err, h.untake())
+	return errors.Join(err, h.releasePool())
 }
 
 // InUse returns the number of allocations that have not been freed, and their size.

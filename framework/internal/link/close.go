@@ -17,7 +17,7 @@ type goodbye struct {
 	sent     bool
 	told     int  // the size of the set of closed ranks that the peer has from us
 	flushing bool // the connection must not close yet
-	said     bool // Close has finished with the link
+	done     bool // Close has finished with the link
 }
 
 // Hold adds 1 to the link's holds, or -1. While there are any, the connection stays open and polled
@@ -25,7 +25,7 @@ type goodbye struct {
 // when that ends.
 func (l *Link) Hold(delta int) {
 	l.holds += delta
-	if l.holds == 0 && l.goodbye.said && l.in != nil {
+	if l.holds == 0 && l.goodbye.done && l.in != nil {
 		l.source.Wake() // the next poll closes the connection
 	}
 }
@@ -103,7 +103,7 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 		}
 		m.drain()
 		for rank := range m.Links {
-			done = done && !m.Links[rank].greeting // the peer would take its end for a death
+			done = done && !m.Links[rank].helloSent // the peer would take its end for a death
 		}
 		if done && changed == m.changed || ctx.Err() != nil {
 			return
@@ -185,7 +185,7 @@ func (l *Link) close(ctx context.Context) error {
 	case !l.goodbye.sent:
 		err = &PeerError{l.rank, errors.New("it had no room for our goodbye within comm_linger, and may take us for dead")}
 	}
-	l.goodbye.said = true
+	l.goodbye.done = true
 	if l.holds > 0 {
 		l.Post(wire.Bye{Final: true, Cause: l.mesh.cause}.Encode())
 	} else {

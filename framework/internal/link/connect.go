@@ -87,7 +87,7 @@ func (l *Link) dialRoutes(ctx context.Context, dial func(Route) (helloConn, erro
 // dialRoute dials on one transport and exchanges hellos. It runs outside the monitor.
 //
 // The peer starts to use the connection as soon as it has our hello, and would take a hang-up after
-// that for our death. So the hello is sent only after greeting has been set, for which Close waits,
+// that for our death. So the hello is sent only after helloSent has been set, for which Close waits,
 // and not at all if Close has finished its goodbyes already.
 func (l *Link) dialRoute(ctx context.Context, route Route) (helloConn, error) {
 	conn, err := route.Transport.Dial(ctx, route.Addrs[l.rank])
@@ -95,7 +95,7 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (helloConn, error) {
 		return helloConn{}, err
 	}
 	g := helloConn{conn: conn, route: route.Name}
-	l.mesh.Poller.Do(func() { l.greeting, err = true, ctx.Err() })
+	l.mesh.Poller.Do(func() { l.helloSent, err = true, ctx.Err() })
 	if err == nil {
 		err = l.mesh.sendHello(conn)
 	}
@@ -114,13 +114,13 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (helloConn, error) {
 // finishDial acts on the outcome of our dial, and on the peer's if that is on standby.
 //
 // A dial that was cancelled is dropped. One that succeeded is adopted. After a failure the peer's own
-// dial is adopted if there is one. Otherwise we must decide what the failure means: a peer on a doubted
+// dial is adopted if there is one. Otherwise we must decide what the failure means: a peer on a suspected
 // host is given up (cut.go), a lack of descriptors says nothing about the peer, and for anything else
 // other ranks are asked (inquiry.go).
 func (l *Link) finishDial(ctx context.Context, g helloConn, err error) {
 	m, standby := l.mesh, l.standby
 	obsolete := ctx.Err() != nil // the peer's own dial has won, or we have closed
-	l.cancelDial, l.standby, l.greeting = nil, nil, false
+	l.cancelDial, l.standby, l.helloSent = nil, nil, false
 	defer m.noteChange()
 	if standby != nil && (obsolete || err == nil) {
 		_ = standby.conn.Close()
@@ -233,7 +233,7 @@ func (l *Link) adopt(in transport.Conn, g helloConn) {
 	m.open++
 	l.findAbilities(g)
 	l.source.Start(m.Poller, l)
-	l.tellDoubts()
+	l.tellSuspicions()
 	l.messages.Connected()
 	l.windows.Connected()
 	l.advanceQueues(false)

@@ -21,8 +21,8 @@ import (
 //
 // A rank that was lost in any other way may be running on the far side of a cut, and so may
 // the other ranks of its host. They may go on without us, finish, and say goodbye over a network
-// that has healed. So from then on that host is doubted: no end of a rank there counts. The
-// doubt is passed on over every connection, ahead of any goodbye. Whoever hears of it dials
+// that has healed. So from then on that host is suspected: no end of a rank there counts. The
+// suspicion is passed on over every connection, ahead of any goodbye. Whoever hears of it dials
 // that host's ranks, and gives up those that it cannot reach.
 
 // A verdict reports whether a peer that is gone has ended. See [Fate.Ended].
@@ -36,18 +36,18 @@ func hasEnded(context.Context) bool { return true }
 func (f *Fate) Ended(ctx context.Context) bool { return f.verdict != nil && f.verdict(ctx) }
 
 // newVerdict prepares the verdict on a peer that has gone without a goodbye. It returns nil, which
-// means not known to have ended, if the peer's host has fallen silent or is doubted already.
+// means not known to have ended, if the peer's host has fallen silent or is suspected already.
 //
 // Otherwise a dial decides: a refusal shows that the peer has ended, and any other outcome makes its
-// host doubted. Another host is dialled at once, since the network may fail later. Our own can wait
+// host suspected. Another host is dialled at once, since the network may fail later. Our own can wait
 // until somebody asks. After Close there is no dial, and the verdict is negative.
 func (l *Link) newVerdict(symptom error) verdict {
 	m := l.mesh
 	if isSilence(symptom) {
-		m.doubt(l.rank)
+		m.suspect(l.rank)
 		return nil
 	}
-	if l.isDoubted() {
+	if l.isSuspected() {
 		return nil
 	}
 	ready, ended := make(chan struct{}), false
@@ -60,7 +60,7 @@ func (l *Link) newVerdict(symptom error) verdict {
 			defer close(ready)
 			ended = l.refuses()
 			if !ended {
-				m.Poller.Do(func() { m.doubt(l.rank) })
+				m.Poller.Do(func() { m.suspect(l.rank) })
 			}
 		})
 	})
@@ -112,20 +112,20 @@ func (l *Link) refuses() bool {
 
 func (m *Mesh) onOurHost(rank int) bool { return m.Hosts[rank] == m.Hosts[m.Rank] }
 
-func (l *Link) isDoubted() bool {
-	_, doubted := l.mesh.doubted[l.mesh.Hosts[l.rank]]
-	return doubted
+func (l *Link) isSuspected() bool {
+	_, suspected := l.mesh.suspected[l.mesh.Hosts[l.rank]]
+	return suspected
 }
 
-// doubt records that a rank's host may be beyond a cut, unless it is our own. The first time, it tells
+// suspect records that a rank's host may be beyond a cut, unless it is our own. The first time, it tells
 // every connected peer, and dials those ranks of that host to which we have no connection, so that
 // finishDial gives up the ones that cannot be reached.
-func (m *Mesh) doubt(rank int) {
-	if m.onOurHost(rank) || m.Links[rank].isDoubted() || m.closing {
+func (m *Mesh) suspect(rank int) {
+	if m.onOurHost(rank) || m.Links[rank].isSuspected() || m.closing {
 		return
 	}
 	host := m.Hosts[rank]
-	m.doubted[host] = rank
+	m.suspected[host] = rank
 	for r := range m.Links {
 		l := &m.Links[r]
 		if l.adopted && r != m.Rank {
@@ -137,25 +137,25 @@ func (m *Mesh) doubt(rank int) {
 	}
 }
 
-// onCut handles the peer's word that it doubts a rank's host. If that is ours, then the
+// onCut handles the peer's word that it suspects a rank's host. If that is ours, then the
 // cut lay between the peer and us.
 func (l *Link) onCut(rank int) {
 	if l.mesh.onOurHost(rank) {
 		rank = l.rank
 	}
-	l.mesh.doubt(rank)
+	l.mesh.suspect(rank)
 }
 
-// tellDoubts brings a new connection up to date.
-func (l *Link) tellDoubts() {
-	for _, rank := range l.mesh.doubted {
+// tellSuspicions brings a new connection up to date.
+func (l *Link) tellSuspicions() {
+	for _, rank := range l.mesh.suspected {
 		l.Post(wire.Signal(wire.KindCut, uint64(rank)))
 	}
 }
 
 // beyondCut returns the fate of a peer that could not be dialled, if that shows it to be lost.
 func (l *Link) beyondCut(failure error) (fate Fate, lost bool) {
-	if !l.isDoubted() || errors.Is(failure, ErrPeerGone) || rlimit.OutOfDescriptors(failure) {
+	if !l.isSuspected() || errors.Is(failure, ErrPeerGone) || rlimit.OutOfDescriptors(failure) {
 		return Fate{}, false
 	}
 	return Fate{Cause: fmt.Errorf("%w: its host has been cut off: %w", ErrPeerGone, failure), Died: true}, true

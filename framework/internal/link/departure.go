@@ -28,7 +28,7 @@ func (l *Link) Fate() *Fate { return l.fate }
 // Farewell returns the fate of a peer that has itself just said that it is leaving.
 func (l *Link) Farewell(cause error, died bool) Fate {
 	fate := Fate{Cause: cause, Died: died}
-	if !l.isDoubted() {
+	if !l.isSuspected() {
 		fate.verdict = hasEnded
 	}
 	return fate

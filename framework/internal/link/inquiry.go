@@ -122,7 +122,7 @@ type inquiry struct {
 //
 //  1. The rank has dialled us, so there is nothing to find out.
 //  2. It is gone, if it is known to have closed or died. It is also gone if it refused us and either
-//     no witness is connected to it or its host is doubted.
+//     no witness is connected to it or its host is suspected.
 //  3. It is unreachable, if the dial was no refusal or a witness has reported it alive before, once there
 //     is an answer or the time is up. It may be alive, and a later call dials again.
 //  4. It refused us, yet a witness still counts as connected when the time is up. That answer may be
@@ -137,7 +137,7 @@ func (q *inquiry) step(timedOut bool) (over bool) {
 	}
 	switch {
 	case q.adopted: // the rank has dialled us
-	case known, q.refused && answered && !connected, q.refused && connected && q.isDoubted(): // in the last case it has given us up
+	case known, q.refused && answered && !connected, q.refused && connected && q.isSuspected(): // in the last case it has given us up
 		m.drain()
 		if !q.refused {
 			q.failure = fmt.Errorf("%w, as another rank has seen", ErrPeerGone)

@@ -74,7 +74,7 @@ type Link struct {
 	goodbye goodbye
 
 	cancelDial  context.CancelFunc // nil unless we are dialling
-	greeting    bool               // the dial has sent its hello, so the peer may be using it
+	helloSent   bool               // the dial has sent its hello, so the peer may be using it
 	standby     *helloConn         // the peer's own dial, while ours may still win
 	adopted     bool               // there is or was a connection
 	ended       bool               // there will be none any more

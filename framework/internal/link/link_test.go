@@ -129,7 +129,7 @@ func TestAFrameThatBreaksTheProtocolCutsThePeerOff(t *testing.T) {
 		"a second hello":          wire.Hello{Rank: 1, Credit: meshtest.Credit}.Encode(),
 		"a question about nobody": wire.Signal(wire.KindAsk, 2),
 		"an answer about nobody":  wire.Answer{Rank: 1 << 63, State: wire.RankDied}.Encode(),
-		"a doubt about nobody":    wire.Signal(wire.KindCut, 2),
+		"a suspect about nobody":  wire.Signal(wire.KindCut, 2),
 	} {
 		r, peer := scripted(t)
 		peer.Post(frame)

@@ -50,14 +50,14 @@ type Mesh struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	changed chan struct{} // closed and replaced whenever a dial or a rank's end has news
-	closing bool
-	cause   string         // of our Abort; fixed once closing is set
-	open    int            // connections, and one more until Close returns
-	closed  rankSet        // known to have called Close
-	died    rankSet        // known to have died
-	aborted map[int]string // the causes that ranks gave as they aborted
-	doubted map[int]int    // by host, one of its ranks; see cut.go
+	changed   chan struct{} // closed and replaced whenever a dial or a rank's end has news
+	closing   bool
+	cause     string         // of our Abort; fixed once closing is set
+	open      int            // connections, and one more until Close returns
+	closed    rankSet        // known to have called Close
+	died      rankSet        // known to have died
+	aborted   map[int]string // the causes that ranks gave as they aborted
+	suspected map[int]int    // by host, one of its ranks; see cut.go
 }
 
 // New returns a mesh whose links need their handlers before Start.
@@ -65,7 +65,7 @@ func New(config Config) *Mesh {
 	size := len(config.Hosts)
 	m := &Mesh{
 		Config: config, Links: make([]Link, size), changed: make(chan struct{}), open: 1,
-		closed: newRankSet(size), died: newRankSet(size), aborted: map[int]string{}, doubted: map[int]int{},
+		closed: newRankSet(size), died: newRankSet(size), aborted: map[int]string{}, suspected: map[int]int{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	for rank := range m.Links {

@@ -61,7 +61,7 @@ func (l *Link) Poll(until *progress.Event) (worked bool) {
 			break
 		}
 	}
-	if l.queued() || l.silentAt != 0 || l.goodbye.said {
+	if l.queued() || l.silentAt != 0 || l.goodbye.done {
 		worked = l.advance(worked)
 	}
 	return worked
@@ -76,7 +76,7 @@ func (l *Link) advance(worked bool) bool {
 	worked = l.advanceQueues(true) || worked
 	switch {
 	case l.inUse:
-	case l.goodbye.said && l.holds == 0:
+	case l.goodbye.done && l.holds == 0:
 		l.disconnect()
 	case l.silentAt == 0:
 	case worked:
@@ -165,7 +165,7 @@ func (l *Link) Arm() (armed bool) {
 	l.releaseFrame()
 	// Writable is about the frame that Send last refused, so the item that is due must have been tried.
 	sending := l.queued() && !l.paused
-	if sending && !l.refused || l.silentAt != 0 || l.goodbye.said && l.holds == 0 {
+	if sending && !l.refused || l.silentAt != 0 || l.goodbye.done && l.holds == 0 {
 		return false
 	}
 	return !l.in.Arm(transport.Readable, l.wake) && (!sending || !l.out.Arm(transport.Writable, l.wake))

@@ -12,7 +12,7 @@
 //     after 50 µs, and so does a rank whose job has a smaller CPU quota than it has ranks.
 //  3. It sleeps until it is woken.
 //
-// A yield that takes a millisecond has gone to a stranger, whom a wake-up would have displaced.
+// A yield that takes a millisecond has gone to a busy process, which a wake-up would have displaced.
 // The process then skips the second stage for as long again. Each time that this recurs, the
 // pause doubles, up to 32 times the yield. And if 128 yields in a row go to other threads though
 // the job is not crowded, the wait sleeps, since the kernel wakes it on an idle processor.
@@ -43,14 +43,14 @@ func init() { params.Declare(pollLimit) }
 
 // These are all of the package's tuning constants.
 const (
-	spinTime     = 5 * time.Microsecond   // the first stage of a wait
-	serviceTime  = 50 * time.Microsecond  // the first two stages, on a host that must be shared
-	strangerTime = time.Millisecond       // a yield this long went to a stranger
-	maxPause     = 32                     // how many times that yield the second stage is skipped for, at most
-	sharePeriod  = 150 * time.Microsecond // how often a busy poller lets the process's sockets and timers run
-	stride       = 32                     // polls or calls between readings of the clock
-	firstTick    = time.Millisecond       // the period of the background poller
-	lastTick     = 8 * time.Millisecond   // which doubles up to this while it is not needed
+	spinTime       = 5 * time.Microsecond   // the first stage of a wait
+	serviceTime    = 50 * time.Microsecond  // the first two stages, on a host that must be shared
+	slowYield      = time.Millisecond       // a yield this long went to a busy process
+	maxPause       = 32                     // how many times that yield the second stage is skipped for, at most
+	fairnessPeriod = 150 * time.Microsecond // how often a busy poller lets the process's sockets and timers run
+	stride         = 32                     // polls or calls between readings of the clock
+	firstTick      = time.Millisecond       // the period of the background poller
+	lastTick       = 8 * time.Millisecond   // which doubles up to this while it is not needed
 )
 
 // Epoch is the time at which Now was 0.
@@ -164,7 +164,7 @@ func (w Wait) Yield() {
 	if !goroutines || w.crowded && !first {
 		process.yieldProcessor(w.now, w.crowded)
 	}
-	process.share(w.now)
+	process.letOthersRun(w.now)
 }
 
 // A Pacer counts the calls of a goroutine that is kept so busy that it never yields.
@@ -173,7 +173,7 @@ type Pacer uint32
 // Step counts one. Now and then it lets the rest of the process run.
 func (p *Pacer) Step() {
 	if p.Due() {
-		process.share(Now())
+		process.letOthersRun(Now())
 	}
 }
 

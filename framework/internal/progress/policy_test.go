@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // that has no history of waits. Sharing is never due there, since it sleeps in the real kernel.
 func onFakeClock(t *testing.T, test func(t *testing.T)) {
 	t.Helper()
-	reset := func(epoch time.Time, sharedAt int64) {
+	reset := func(epoch time.Time, othersRanAt int64) {
 		Epoch = epoch
 		spareSleepers = sync.Pool{New: spareSleepers.New} // a channel cannot leave its bubble
 		process.contended.Store(false)
@@ -27,7 +27,7 @@ func onFakeClock(t *testing.T, test func(t *testing.T)) {
 		process.pause.Store(0)
 		process.streak.Store(0)
 		process.fastest.Store(0)
-		process.sharedAt.Store(sharedAt)
+		process.othersRanAt.Store(othersRanAt)
 	}
 	defer reset(Epoch, 0)
 	synctest.Test(t, func(t *testing.T) {
@@ -130,7 +130,7 @@ func TestAWaitThatKeepsSharingItsProcessorSleepsOnce(t *testing.T) {
 	})
 }
 
-func TestAYieldToAStrangerPausesYielding(t *testing.T) {
+func TestAYieldToABusyProcessPausesYielding(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		yield := func(took time.Duration) {
 			start := Now()

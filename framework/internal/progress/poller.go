@@ -26,14 +26,14 @@ type Poller struct {
 	armedForSleep []*Source // those that were armed for a sleep
 	nextArmed     int       // counts the calls of pollArmed
 
-	waits    uint64              // how many have begun, Polls included
-	awake    int                 // goroutines in Await that are not asleep
-	sleepers list.List[*sleeper] // those that may still poll come first
-	waiting  stopwatch
-	tested   Wait          // the run of Polls that have found nothing
-	testedAt time.Duration // when the latest of those returned, once it has begun to yield
-	waitedAt time.Duration // when tend last found that a wait had begun
-	tended   uint64        // waits, at the latest tend
+	waits       uint64              // how many have begun, Polls included
+	awake       int                 // goroutines in Await that are not asleep
+	sleepers    list.List[*sleeper] // those that may still poll come first
+	waiting     stopwatch
+	tested      Wait          // the run of Polls that have found nothing
+	testedAt    time.Duration // when the latest of those returned, once it has begun to yield
+	waitedAt    time.Duration // when serveOthers last found that a wait had begun
+	servedWaits uint64        // waits, at the latest serveOthers
 
 	timer      *time.Timer   // runs the background poller
 	period     time.Duration // its present setting, or 0 while it is stopped
@@ -71,7 +71,7 @@ func (p *Poller) Do(f func()) {
 	defer p.mu.Unlock()
 	f()
 	if p.pacer.Due() {
-		p.tend()
+		p.serveOthers()
 	}
 }
 
@@ -90,28 +90,28 @@ func (p *Poller) Outside(f func()) {
 	f()
 }
 
-// Tend is Do for a caller that has seldom a reason to enter the monitor, and so keeps a [Pacer] of its own.
-func (p *Poller) Tend(f func()) {
+// DoAndServe is Do for a caller that has seldom a reason to enter the monitor, and so keeps a [Pacer] of its own.
+func (p *Poller) DoAndServe(f func()) {
 	p.Do(func() {
 		f()
-		p.tend()
+		p.serveOthers()
 	})
 }
 
-// tend keeps a goroutine whose calls never have to wait from starving its peers or its process. A
+// serveOthers keeps a goroutine whose calls never have to wait from starving its peers or its process. A
 // program that does wait now and then is left to do its own polling.
-func (p *Poller) tend() {
+func (p *Poller) serveOthers() {
 	now := Now()
-	if p.waits != p.tended || p.awake > 0 {
+	if p.waits != p.servedWaits || p.awake > 0 {
 		p.waitedAt = now
 	} else if now-p.waitedAt >= serviceTime {
 		p.waits++ // so the background poller leaves the sources active
 		p.round(&never)
 		p.pollArmed(&never)
 	}
-	p.tended = p.waits
-	if process.shareDue(now) {
-		p.Outside(func() { process.share(now) })
+	p.servedWaits = p.waits
+	if process.othersDue(now) {
+		p.Outside(func() { process.letOthersRun(now) })
 	}
 }
 
@@ -196,7 +196,7 @@ func (p *Poller) keepFair(othersWaiting bool) {
 		p.Outside(runtime.Gosched)
 	}
 	if p.pacer.Due() {
-		p.tend()
+		p.serveOthers()
 	}
 }
 
@@ -217,7 +217,7 @@ func (p *Poller) idle(ctx context.Context, e *Event, wait Wait, stage Stage, lat
 
 // Poll is a wait for a caller that cannot sleep. It handles what has arrived, until the event is done.
 // If nothing has, and the caller keeps asking without a pause, it yields as a wait would. In a crowded
-// job it does so even during a pause, since otherwise each rank would be the others' stranger.
+// job it does so even during a pause, since otherwise each rank would hog its processor.
 func (p *Poller) Poll(e *Event) {
 	p.waits++
 	if p.drain(e) {

@@ -27,8 +27,8 @@ type processState struct {
 	samplesMu sync.Mutex
 	samples   []metrics.Sample
 
-	sharedAt atomic.Int64
-	// NetworkMu guards what follows. It is held during share's sleep, so that other pollers sleep too.
+	othersRanAt atomic.Int64
+	// NetworkMu guards what follows. It is held while letOthersRun sleeps, so that other pollers sleep too.
 	networkMu sync.Mutex
 	users     int      // open policies
 	counter   *os.File // an eventfd; nil while there is no user, or no descriptor to be had
@@ -73,7 +73,7 @@ func (p *processState) countYield(took time.Duration, crowded bool) {
 	}
 }
 
-// yieldProcessor lets the kernel run another thread, and starts a pause if that was a stranger's. A
+// yieldProcessor lets the kernel run another thread, and starts a pause if that kept the processor. A
 // single slow yield may be a mere hiccup of the host, so a pause is long only if the last one
 // has not helped.
 func (p *processState) yieldProcessor(start time.Duration, crowded bool) {
@@ -81,7 +81,7 @@ func (p *processState) yieldProcessor(start time.Duration, crowded bool) {
 	end := Now()
 	took := end - start
 	p.countYield(took, crowded)
-	if took < strangerTime {
+	if took < slowYield {
 		return
 	}
 	factor := int64(1)
@@ -92,22 +92,22 @@ func (p *processState) yieldProcessor(start time.Duration, crowded bool) {
 	p.pausedUntil.Store(int64(end) + factor*int64(took))
 }
 
-func (p *processState) shareDue(now time.Duration) bool {
-	return now-time.Duration(p.sharedAt.Load()) >= sharePeriod
+func (p *processState) othersDue(now time.Duration) bool {
+	return now-time.Duration(p.othersRanAt.Load()) >= fairnessPeriod
 }
 
-// share lets the process's other goroutines, timers and sockets run, once in each sharePeriod.
+// letOthersRun lets the process's other goroutines, timers and sockets run, once in each fairnessPeriod.
 //
 // Go looks at its network poller only when a processor has no goroutine to run, or else every
 // 10 ms. Yielding does not count, so goroutines that poll on every processor would hold up all of
-// the process's sockets. So if no processor is idle, share asks the kernel whether the network
+// the process's sockets. So if no processor is idle, letOthersRun asks the kernel whether the network
 // poller has news. If it has, the caller sleeps on a descriptor that it has just made ready. The
 // scheduler then runs out of goroutines, polls the network, and finds the sleeper there.
-func (p *processState) share(now time.Duration) {
-	if !p.shareDue(now) {
+func (p *processState) letOthersRun(now time.Duration) {
+	if !p.othersDue(now) {
 		return
 	}
-	p.sharedAt.Store(int64(now))
+	p.othersRanAt.Store(int64(now))
 	load := p.load()
 	if load.runnable > 0 {
 		p.contended.Store(true)
@@ -128,7 +128,7 @@ func (p *processState) share(now time.Duration) {
 }
 
 func (p *processState) sleepInNetworkPollerLocked() {
-	_ = p.counter.SetReadDeadline(time.Now().Add(sharePeriod)) // other goroutines may keep the scheduler busy
+	_ = p.counter.SetReadDeadline(time.Now().Add(fairnessPeriod)) // other goroutines may keep the scheduler busy
 	calls := 0
 	_ = p.raw.Read(func(fd uintptr) (done bool) {
 		calls++

@@ -119,7 +119,7 @@ func (l *lease) try(f func(d *link.Direct) error) (err error) {
 	if l.mem != nil {
 		pollDue, err := l.whileOpen(f, nil)
 		if pollDue {
-			p.table.poller.Tend(p.link.Drain)
+			p.table.poller.DoAndServe(p.link.Drain)
 		}
 		return err
 	}

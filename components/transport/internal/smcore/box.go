@@ -57,8 +57,8 @@ func (b *box) count(length int) { b.frames, b.traffic = b.frames+1, b.traffic+le
 
 func (c *Conn) boxSize() int { return len(c.ours.box) - shm.RingSize(0) }
 
-// BoxBytes returns the size of the fast box in which the connection now sends, or 0.
-func (c *Conn) BoxBytes() int {
+// heldBoxSize returns the size of the fast box in which the connection now sends, or 0.
+func (c *Conn) heldBoxSize() int {
 	if !c.box.held {
 		return 0
 	}
@@ -194,7 +194,7 @@ func (c *Conn) followPeer(kind noteKind) error {
 		return nil
 	}
 	c.In = c.peerQueue
-	if shm.Punch(box[:cap(box)]) != nil {
+	if err := shm.Punch(box[:cap(box)]); err != nil {
 		clear(box)
 	}
 	c.ours.boxesReturned.Add(1)

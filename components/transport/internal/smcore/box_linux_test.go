@@ -62,7 +62,7 @@ func (p *pair) pass(t *testing.T, frames int) (boxed bool) {
 			p.far.Release()
 		}
 	}
-	return p.near.BoxBytes() > 0
+	return p.near.heldBoxSize() > 0
 }
 
 func TestOrderHoldsAcrossTheMoveToABox(t *testing.T) {

@@ -58,7 +58,7 @@ func (c *Conn) StateWords() (ours, theirs []atomic.Uint64) {
 
 // sendWithoutBox is Send for as long as the connection has no fast box.
 func (c *Conn) sendWithoutBox(h transport.Header, p []byte) error {
-	if c.askForBox() {
+	if moved := c.askForBox(); moved {
 		return c.Send(h, p)
 	}
 	err := c.enqueue(h, p)
@@ -120,7 +120,8 @@ func (c *Conn) ready(e transport.Events) bool {
 
 // Close implements [transport.Conn].
 func (c *Conn) Close() error {
-	if !c.Shutdown() {
+	first := c.Shutdown()
+	if !first {
 		return nil
 	}
 	s := c.store
@@ -154,7 +155,7 @@ func (c *Conn) release() error {
 // Count implements [transport.Counter].
 func (c *Conn) Count(add func(string, uint64)) {
 	add("mapped_bytes", uint64(len(c.mem)+len(c.peerFragments)+c.store.size))
-	if size := c.BoxBytes(); size > 0 {
+	if size := c.heldBoxSize(); size > 0 {
 		add("fast_box_bytes", uint64(size))
 	}
 }

@@ -171,7 +171,7 @@ func (s *store) leave(l *ledger, peerGone bool) {
 	}
 	s.abandoned = s.abandoned || l.count > 0
 	delete(s.ledgers, l)
-	s.unmapIfUnused()
+	s.unmapIfUnusedLocked()
 }
 
 func (s *store) close() {
@@ -179,12 +179,12 @@ func (s *store) close() {
 	s.closed = true
 	close(s.closing)
 	_ = s.segment.Close()
-	s.unmapIfUnused()
+	s.unmapIfUnusedLocked()
 	s.mu.Unlock()
 	s.orphans.Wait()
 }
 
-func (s *store) unmapIfUnused() {
+func (s *store) unmapIfUnusedLocked() {
 	if s.closed && len(s.ledgers) == 0 && s.mem != nil {
 		_ = shm.Unmap(s.mem)
 		s.mem = nil
