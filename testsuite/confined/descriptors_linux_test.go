@@ -3,6 +3,7 @@ package confined
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,13 +16,16 @@ const (
 )
 
 // onTransports runs a subtest with the default transports and with each alone,
-// and says which one a job with no limits would use.
+// and says which one a job with no limits would use. They mostly wait, so all run
+// at once, which t.Parallel would not allow.
 func onTransports(t *testing.T, test func(t *testing.T, selection []string, best string)) {
 	t.Parallel()
-	t.Run("default", func(t *testing.T) { test(t, nil, "vader") })
+	var subtests sync.WaitGroup
+	subtests.Go(func() { t.Run("default", func(t *testing.T) { test(t, nil, "vader") }) })
 	for _, name := range []string{"vader", "sm", "tcp"} {
-		t.Run(name, func(t *testing.T) { test(t, []string{"transport", name}, name) })
+		subtests.Go(func() { t.Run(name, func(t *testing.T) { test(t, []string{"transport", name}, name) }) })
 	}
+	subtests.Wait()
 }
 
 // sweep raises the count of free descriptors from 0 until all works.

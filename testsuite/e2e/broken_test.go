@@ -42,6 +42,7 @@ func (r rank) broken(cause string) {
 }
 
 func TestDeathInAReductionFailsEveryCollective(t *testing.T) {
+	t.Parallel()
 	const ranks, victim = 5, 3
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, ranks, p.withDeathOf(victim), func(r rank) {
@@ -94,6 +95,7 @@ func TestCancelledCollectiveBreaksTheCommunicator(t *testing.T) {
 }
 
 func TestRepeatedAllreduceNeverMixesSteps(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.with(), func(r rank) {
 			r.barrier()
@@ -113,6 +115,7 @@ func TestRepeatedAllreduceNeverMixesSteps(t *testing.T) {
 }
 
 func TestOverlappingCollectivesAreRefused(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			if r.Rank() == 1 {
@@ -137,6 +140,7 @@ func TestOverlappingCollectivesAreRefused(t *testing.T) {
 }
 
 func TestFreeRefusesTheBufferOfAWaitingCollective(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			buf := r.buffer(100*kib, true)
@@ -157,6 +161,7 @@ func TestFreeRefusesTheBufferOfAWaitingCollective(t *testing.T) {
 
 // Rank 0 cannot dial rank 4, which the barrier needs it to.
 func TestCollectiveThatCannotConnectLeavesNobodyWaiting(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 8, p.with(), func(r rank) {
 			if r.Rank() == 0 {
@@ -196,6 +201,7 @@ func TestPanicInAReductionFailsTheOtherRanks(t *testing.T) {
 }
 
 func TestCollectiveThatTimesOutNamesWhomItAwaits(t *testing.T) {
+	t.Parallel()
 	spawn(t, 4, nil, func(r rank) {
 		ctx, sum := r.ctx, make([]int64, 1)
 		switch r.Rank() {

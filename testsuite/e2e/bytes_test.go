@@ -112,6 +112,7 @@ func (r rank) checkTransfer(p path, s style, buf []byte, seed int) {
 }
 
 func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			const guard = 67 // also takes the message off alignment
@@ -148,6 +149,7 @@ func TestEverySizeAndStyleGivesTheSameBytes(t *testing.T) {
 }
 
 func TestLargestMessage(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			s := style{allocSource: p.mechanism == "attach", allocTarget: p.mechanism == "attach"}
@@ -161,6 +163,7 @@ func TestLargestMessage(t *testing.T) {
 }
 
 func TestShortBufferGetsWhatFits(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			memory := map[bool][]byte{false: r.buffer(mib, false), true: r.buffer(mib, true)}
@@ -191,6 +194,7 @@ func TestShortBufferGetsWhatFits(t *testing.T) {
 }
 
 func TestAllToAll(t *testing.T) {
+	t.Parallel()
 	sizes := []int{0, 100, 20 * kib, scaled(200*kib, 40*kib)}
 	onPaths(t, func(t *testing.T, p path) {
 		counts := []int{1, 3, scaled(16, 5)}

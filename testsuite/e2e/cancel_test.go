@@ -16,6 +16,7 @@ import (
 )
 
 func TestCancelBeforeAMatchLosesNothing(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			const filler, fillers = 8 * kib, credit/(8*kib) + 1
@@ -65,6 +66,7 @@ func TestCancelBeforeAMatchLosesNothing(t *testing.T) {
 // Each side in turn is cancelled after it has looked at its context 0, 1, 2...
 // times. Then the two compare what they were told.
 func TestCancelAtEveryStep(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			largest := scaled(1200*kib, 200*kib)
@@ -146,6 +148,7 @@ func (r rank) receiveOrCancel(buf []byte, tag, looks int, victim bool) (failures
 }
 
 func TestReceivesThatTimeOutLoseNothing(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			const blockers = 6 // with more bytes than the credit
@@ -179,6 +182,7 @@ func TestReceivesThatTimeOutLoseNothing(t *testing.T) {
 
 // The sender is stopped with its message matched, and perhaps begun.
 func TestCancelledReceiveGivesItsMessageBack(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			const size = 8 * mib
@@ -207,6 +211,7 @@ func TestCancelledReceiveGivesItsMessageBack(t *testing.T) {
 
 // The send is cancelled at each point of its transfer to the first of two receives.
 func TestCancelledSendDisturbsNoReceive(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			buf, cancelled := make([]byte, 2*mib), 0

@@ -20,6 +20,7 @@ import (
 
 // The owner has more long sends pending than there are words to settle copies with.
 func TestNothingTouchesAWindowAfterItsClose(t *testing.T) {
+	t.Parallel()
 	const size, rounds = 2 * mib, 8
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with("comm_credit", "4m"), func(r rank) {
@@ -74,6 +75,7 @@ func (r rank) accessUntilClosed(key, buf []byte, put bool) {
 
 // The viewer's goodbye finds the owner stopped, with its queue full or not.
 func TestViewLastsUntilItsProcessEnds(t *testing.T) {
+	t.Parallel()
 	for name, full := range map[string]bool{"full queue": true, "empty queue": false} {
 		t.Run(name, func(t *testing.T) {
 			opts := append(pathAuto.with(roomForOneFrame...), commtest.ExpectDeath(1), commtest.WithParam("comm_linger", "200ms"))
@@ -108,6 +110,7 @@ func TestViewLastsUntilItsProcessEnds(t *testing.T) {
 }
 
 func TestShortageOfDescriptorsLeavesAttachWorking(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		if r.Rank() == 0 {
 			buf := fill(r.buffer(mib, true), 1)

@@ -134,6 +134,7 @@ func TestCollectivesMatchSerial(t *testing.T) {
 }
 
 func TestCollectivesOnEveryPathWithTinyLimits(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		trials := []*trial{newTrial(3, 3000), newTrial(3, 70001)}
 		spawn(t, 3, p.with(tinyLimits...), func(r rank) {

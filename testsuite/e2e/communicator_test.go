@@ -106,6 +106,7 @@ func TestCollectivesOnSeveralCommunicatorsRunAtOnce(t *testing.T) {
 }
 
 func TestMakingAndClosingCommunicatorsLeaksNothing(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with(), func(r rank) {
 		cycle := func(n int) int {
 			for range n {
@@ -150,6 +151,7 @@ func TestClosingADerivedCommunicator(t *testing.T) {
 }
 
 func TestDeathFailsOnlyTheCommunicatorsThatHoldTheRank(t *testing.T) {
+	t.Parallel()
 	const ranks, victim = 6, 4
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, ranks, p.withDeathOf(victim), func(r rank) {

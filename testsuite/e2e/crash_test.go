@@ -86,6 +86,7 @@ func TestAPanicIsADeathOnlyInTheCommunicatorThatItCloses(t *testing.T) {
 
 // Rank 3 has no connection to rank 0, and must ask its neighbours.
 func TestAbortGivesItsCauseToEveryRank(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 6, p.with(), func(r rank) {
 			if r.Rank() == 0 {
@@ -157,6 +158,7 @@ func (f firewall) Dial(ctx context.Context, addr []byte) (transport.Conn, error)
 }
 
 func TestAWitnessSaysThatARefusingRankLives(t *testing.T) {
+	t.Parallel()
 	var up atomic.Bool
 	open := func(env transport.Env) (transport.Transport, error) {
 		sound, err := pathAuto.open(env)

@@ -22,6 +22,7 @@ import (
 )
 
 func TestThousandWaitersTakeNoThreads(t *testing.T) {
+	t.Parallel()
 	const waiters, processors = 1000, 2
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {

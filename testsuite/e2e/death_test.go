@@ -21,6 +21,7 @@ func (p path) withDeathOf(ranks ...int) []commtest.Option {
 }
 
 func TestDeathFailsWhatNeedsTheRankAndNothingElse(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.withDeathOf(1), func(r rank) {
 			switch r.Rank() {
@@ -70,6 +71,7 @@ func (r rank) neverContacted(peer int) {
 }
 
 func TestDeathOfARankNeverContacted(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, strangerRanks, p.withDeathOf(stranger), func(r rank) {
 			calls := []func() error{
@@ -97,6 +99,7 @@ func TestDeathOfARankNeverContacted(t *testing.T) {
 }
 
 func TestSentMessagesOutliveTheSender(t *testing.T) {
+	t.Parallel()
 	sizes := []int{mib, 100 * kib, 0, 8, 5 * kib, 3}
 	onPaths(t, func(t *testing.T, p path) {
 		awaited := 1 // how many of the sends wait for their receives
@@ -138,6 +141,7 @@ func written(buf []byte, at int) bool { return buf[at] != 0 }
 // The receiver stops the sender once the first bytes have come. If less than half has come by
 // then, it kills the sender, and otherwise it tries again with the next message.
 func TestDeathInMidStreamGivesNoHalfMessage(t *testing.T) {
+	t.Parallel()
 	const size = 32 * mib // far more than rings and sockets hold
 	onPaths(t, func(t *testing.T, p path) {
 		// A receiver that copies for itself may finish without the sender, at any moment.
@@ -179,6 +183,7 @@ func TestDeathInMidStreamGivesNoHalfMessage(t *testing.T) {
 }
 
 func TestEachDeathFailsOneWildcardReceive(t *testing.T) {
+	t.Parallel()
 	spawn(t, 5, pathAuto.withDeathOf(1, 2), func(r rank) {
 		r.barrier()
 		switch r.Rank() {
@@ -216,6 +221,7 @@ func TestEachDeathFailsOneWildcardReceive(t *testing.T) {
 }
 
 func TestCloseOfARankNeverContactedIsNoDeath(t *testing.T) {
+	t.Parallel()
 	spawn(t, strangerRanks, pathAuto.with(), func(r rank) {
 		switch r.Rank() {
 		case stranger:
@@ -240,6 +246,7 @@ func TestCloseOfARankNeverContactedIsNoDeath(t *testing.T) {
 }
 
 func TestDeathFailsTheBarrierOnEveryRank(t *testing.T) {
+	t.Parallel()
 	const ranks, victim = 7, 3
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, ranks, p.withDeathOf(victim), func(r rank) {
@@ -256,6 +263,7 @@ func TestDeathFailsTheBarrierOnEveryRank(t *testing.T) {
 }
 
 func TestStoppedRankLosesNothing(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.with(), func(r rank) {
 			switch r.Rank() {

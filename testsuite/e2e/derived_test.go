@@ -85,6 +85,7 @@ func TestAStartNeedsOnlyTheRanksThatItsFunctionDoes(t *testing.T) {
 
 // The limit has room for one communicator's memory, and the broken ones stay open.
 func TestABrokenCommunicatorGivesItsSharedMemoryBack(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with("coll_shared_limit", "1m"), func(world rank) {
 		for _, how := range []string{"revoke", "cancel", "shrink"} {
 			c := world.duplicate()

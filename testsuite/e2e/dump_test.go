@@ -22,6 +22,7 @@ import (
 )
 
 func TestDumpShowsWhyAReceiveWaits(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, []commtest.Option{commtest.WithParam("verbose", "1")}, func(r rank) {
 		if r.Rank() == 1 {
 			_, err := r.Recv(r.ctx, 0, 0, nil)
@@ -60,6 +61,7 @@ func TestDumpShowsWhyAReceiveWaits(t *testing.T) {
 }
 
 func TestQuitSignalDumpsAndEndsTheRank(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, []commtest.Option{commtest.ExpectDeath(1)}, func(r rank) {
 		if r.Rank() == 1 {
 			path, _, err := r.RecvBytes(r.ctx, 0, 0)

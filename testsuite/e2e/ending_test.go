@@ -31,6 +31,7 @@ func (r rank) sendUntilFull(to, size int) (sent int) {
 // The receiver is stopped meanwhile, and has a stream of its own for the sender. Unread
 // input, or input that comes after the exit, makes TCP reset a socket.
 func TestSendsArriveThoughTheSenderExitsWithoutClose(t *testing.T) {
+	t.Parallel()
 	const size = 30 * kib
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, append(p.with(), commtest.ExpectDeath(0)), func(r rank) {
@@ -98,6 +99,7 @@ func (r rank) closedCleanly(peer int) {
 
 // Rank 0 has never talked to rank 2, and its connection to rank 1 is full.
 func TestCloseIsNoDeathToAStoppedRank(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 4, p.with(), func(r rank) {
 			switch r.Rank() {
@@ -131,6 +133,7 @@ func TestCloseIsNoDeathToAStoppedRank(t *testing.T) {
 }
 
 func TestCloseWithoutDescriptorsIsNoDeath(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 4, p.with(), func(r rank) {
 			switch r.Rank() {
@@ -178,6 +181,7 @@ func TestManyRanksCloseAtOnce(t *testing.T) {
 }
 
 func TestCloseReportsTheSendThatItDrops(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			if r.Rank() == 1 {

@@ -117,6 +117,7 @@ func readHello(sock *net.UnixConn) (refusal string, err error) {
 
 // Rank 1 makes its offer first as the dialer, and then in answer to rank 0's dial.
 func TestBadOfferCostsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
 	const version = shm.RingVersion
 	onPaths(t, func(t *testing.T, p path) {
 		for cause, o := range map[string]offer{
@@ -199,6 +200,7 @@ func (d dying) Accept(ctx context.Context) (transport.Conn, error) {
 }
 
 func TestDeathWhileConnecting(t *testing.T) {
+	t.Parallel()
 	// The steps of a shared-memory handshake after which rank 1 dies.
 	steps := map[string]func(sock *net.UnixConn, dialer bool){
 		"proved":   func(*net.UnixConn, bool) {},

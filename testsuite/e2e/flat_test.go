@@ -106,6 +106,7 @@ func (r rank) mapReceiveBuffer(buf []byte) {
 }
 
 func TestManyMessagesLeaveResourcesFlat(t *testing.T) {
+	t.Parallel()
 	const oneLine = 40 // the payload that shares a cache line with its header
 	for name, limits := range map[string][]int{
 		"short": {oneLine, smallFragment, chunk, largeFragment, eagerLimit},
@@ -211,6 +212,7 @@ func (r rank) touchBatch(batch int, views bool) {
 }
 
 func TestPeersBuffersComeAndGoInBoundedMemory(t *testing.T) {
+	t.Parallel()
 	const maxCached, recentWindows = 8, 32
 	const maxMappings = maxCached + recentWindows
 	onPaths(t, func(t *testing.T, p path) {

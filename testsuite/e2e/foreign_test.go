@@ -65,6 +65,7 @@ func (r rank) relay(mem []byte, to, seed int) {
 }
 
 func TestAViewThatIsPassedOnHasItsOwnersBytes(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with(), func(r rank) {
 		for seed := 0; seed < 8; seed += 2 {
 			switch r.Rank() {
@@ -88,6 +89,7 @@ func TestAViewThatIsPassedOnHasItsOwnersBytes(t *testing.T) {
 }
 
 func TestAMappedFileHasWhatAnotherProcessWrote(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			file := r.sharedFile()
@@ -111,6 +113,7 @@ func TestAMappedFileHasWhatAnotherProcessWrote(t *testing.T) {
 
 // Without CMA the owner would make the store, and fault as at any other store of its program.
 func TestAPutDoesNotWriteThroughAReadOnlyMapping(t *testing.T) {
+	t.Parallel()
 	suite.Need(t, "process_vm_readv", tryCMA())
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		mem := r.mapFile(r.sharedFile(), unix.PROT_READ)
@@ -125,6 +128,7 @@ func TestAPutDoesNotWriteThroughAReadOnlyMapping(t *testing.T) {
 }
 
 func TestSendsUpToTheEagerLimitDoNotWaitOnAnyHost(t *testing.T) {
+	t.Parallel()
 	for name, settings := range map[string][]string{"default": nil, "xpmem": {"singlecopy", "xpmem"}, "xpmem or cma": {"singlecopy", "xpmem,cma"}} {
 		t.Run(name, func(t *testing.T) {
 			spawn(t, 2, pathAuto.with(settings...), func(r rank) {

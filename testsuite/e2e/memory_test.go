@@ -28,6 +28,7 @@ func allocatedSoFar() int {
 }
 
 func TestShortReceivesTakeNoMemoryForTheRest(t *testing.T) {
+	t.Parallel()
 	const count, size, room = 8, 16 * mib, 64
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
@@ -60,6 +61,7 @@ func TestShortReceivesTakeNoMemoryForTheRest(t *testing.T) {
 }
 
 func TestShortReceiveKeepsItsDeadlineAtAnySize(t *testing.T) {
+	t.Parallel()
 	const size, room = 257 * mib, 64
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -102,6 +104,7 @@ func (r rank) sendEachTag(tags, size int) {
 }
 
 func TestProbesLeaveTheBytesWithTheSender(t *testing.T) {
+	t.Parallel()
 	const size = 2 * kib
 	tags := scaled(20_000, 4000)
 	spawn(t, 2, pathAuto.with(knownLimits...), func(r rank) {
@@ -127,6 +130,7 @@ func TestProbesLeaveTheBytesWithTheSender(t *testing.T) {
 }
 
 func TestOneIprobeSeesAMessageBehindTheCredit(t *testing.T) {
+	t.Parallel()
 	const size, tags = 8 * kib, 4 * credit / (8 * kib)
 	spawn(t, 2, pathAuto.with(knownLimits...), func(r rank) {
 		if r.Rank() == 0 {
@@ -147,6 +151,7 @@ func TestOneIprobeSeesAMessageBehindTheCredit(t *testing.T) {
 }
 
 func TestBlockedSendResumesWhenCreditComesBack(t *testing.T) {
+	t.Parallel()
 	const size, fillers = 8 * kib, credit/(8*kib) + 1
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
@@ -177,6 +182,7 @@ func TestBlockedSendResumesWhenCreditComesBack(t *testing.T) {
 
 // Each communicator in turn holds 300 KiB that have no receive yet.
 func TestIdleAndClosedCommunicatorsKeepNoBuffers(t *testing.T) {
+	t.Parallel()
 	const communicators, burst = 200, 300 * kib
 	spawn(t, 2, pathAuto.with(knownLimits...), func(r rank) {
 		dups := make([]rank, communicators)

@@ -23,6 +23,7 @@ import (
 // the kernel has yet to send. So rank 1 never stops sending, and is frozen while
 // rank 0 sends it more than its socket takes, closes and exits.
 func TestMessageSentBeforeCloseArrivesDespiteUnreadInput(t *testing.T) {
+	t.Parallel()
 	const size = mib + 1
 	opts := pathTCP.with("comm_eager_limit", "2m", "comm_credit", "64m") // no send waits for its receive
 	spawn(t, 2, append(opts, commtest.ExpectDeath(0)), func(r rank) {
@@ -86,6 +87,7 @@ func init() {
 }
 
 func TestFailedDialFallsToTheNextTransport(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		opts := p.with("transport", "self,estranged,"+p.transport, "transport_estranged_use", "true")
 		spawn(t, 2, opts, func(r rank) {

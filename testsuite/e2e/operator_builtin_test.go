@@ -12,6 +12,7 @@ import (
 )
 
 func TestEachBuiltinOperatorReducesAndDiffersFromTheOthers(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with(), func(r rank) {
 		cases := []struct {
 			name string

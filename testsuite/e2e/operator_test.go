@@ -40,6 +40,7 @@ func refuseDiffering[T comm.Number](r rank, length int) {
 }
 
 func TestOperatorsNamedInGenericCodeAreCompared(t *testing.T) {
+	t.Parallel()
 	for _, ranks := range []int{2, 3} {
 		spawn(t, ranks, pathAuto.with(), func(r rank) {
 			refuseDiffering[int](r, 1)
@@ -58,6 +59,7 @@ func TestOperatorsNamedInGenericCodeAreCompared(t *testing.T) {
 // An operand is a run of ranks, as a mask. The operator joins two runs that touch, and does so by
 // calling a built-in one, for which it must not be taken.
 func TestOwnOperatorSeesOnlyRealOperands(t *testing.T) {
+	t.Parallel()
 	const ranks = 5
 	spawn(t, ranks, pathAuto.with(), func(r rank) {
 		join := func(acc, in []uint8) {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestWildcardsKeepEachSendersOrder(t *testing.T) {
+	t.Parallel()
 	const ranks, count = 4, 60
 	size := func(i int) int { return []int{0, 150 * kib, 9, 20 * kib, 3 * kib}[i%5] }
 	onPaths(t, func(t *testing.T, p path) {
@@ -69,6 +70,7 @@ func TestReceivesMatchInTheOrderPosted(t *testing.T) {
 }
 
 func TestProbeLeavesTheMessage(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			for tag, size := range []int{0, 100, 70 * kib, mib} {
@@ -88,6 +90,7 @@ func TestProbeLeavesTheMessage(t *testing.T) {
 }
 
 func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
+	t.Parallel()
 	count := scaled(100_000, 5000)
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
@@ -127,6 +130,7 @@ func TestUnaskedMessagesTakeBoundedMemory(t *testing.T) {
 }
 
 func TestReceivesInReverseOrderOutrunTheCredit(t *testing.T) {
+	t.Parallel()
 	count := scaled(300, 60)
 	size := func(tag int) int { return []int{0, 700, 5000}[tag%3] }
 	onPaths(t, func(t *testing.T, p path) {

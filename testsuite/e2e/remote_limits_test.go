@@ -65,6 +65,7 @@ func (r rank) useEachWay(remote *comm.Remote) {
 }
 
 func TestManyRemotesNeedNothingOfAStoppedPeer(t *testing.T) {
+	t.Parallel()
 	const windows = 5000
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		pid := r.swapPIDs()
@@ -99,6 +100,7 @@ func TestManyRemotesNeedNothingOfAStoppedPeer(t *testing.T) {
 }
 
 func TestRemotesTakeAddressSpaceInProportion(t *testing.T) {
+	t.Parallel()
 	const windows, size = 600, 3_000_000
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		if r.Rank() == 0 {
@@ -113,6 +115,7 @@ func TestRemotesTakeAddressSpaceInProportion(t *testing.T) {
 }
 
 func TestRemotesAndViewsLeaveMappingsForTheRuntime(t *testing.T) {
+	t.Parallel()
 	// Each window takes a mapping of its own, and the kernel cannot merge those that descend.
 	const size = 64 * kib
 	spawn(t, 2, pathAuto.with("log_attach_align", "12"), func(r rank) {
@@ -148,6 +151,7 @@ func TestRemotesAndViewsLeaveMappingsForTheRuntime(t *testing.T) {
 }
 
 func TestOneRemoteTooManyIsRefused(t *testing.T) {
+	t.Parallel()
 	if raceDetector || os.Getenv("CI_REQUIRE_ALL") == "" {
 		t.Skip("its million round trips are only for CI_REQUIRE_ALL, without the race detector")
 	}
@@ -189,6 +193,7 @@ func (r rank) briefly(call func(context.Context) error) bool {
 }
 
 func TestAFailedAccessDoesNotLandLater(t *testing.T) {
+	t.Parallel()
 	const size = 8 * mib // more than a connection holds
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -234,6 +239,7 @@ func TestAFailedAccessDoesNotLandLater(t *testing.T) {
 }
 
 func TestACancelledPutIsNotOvertakenThroughAMapping(t *testing.T) {
+	t.Parallel()
 	const size = 8 * mib
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		pid := r.swapPIDs()
@@ -266,6 +272,7 @@ func TestACancelledPutIsNotOvertakenThroughAMapping(t *testing.T) {
 // The owner sleeps as if it computed. So it never waits in the first Barrier, which would order it
 // with the background goroutine by chance, and that goroutine makes the peer's access.
 func TestBarriersFenceAWindowForTheRaceDetector(t *testing.T) {
+	t.Parallel()
 	if !raceDetector {
 		t.Skip("needs -race")
 	}

@@ -33,6 +33,7 @@ func (r rank) words(buf []byte) []int64 {
 }
 
 func TestAtomicsAgreeWithEachOtherAndTheOwner(t *testing.T) {
+	t.Parallel()
 	each := int64(scaled(500, 100))
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.with(), func(r rank) {
@@ -71,6 +72,7 @@ func TestAtomicsAgreeWithEachOtherAndTheOwner(t *testing.T) {
 }
 
 func TestRemoteRefusesMisuse(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			for _, alloc := range heapAndAlloc {
@@ -110,6 +112,7 @@ func TestRemoteRefusesMisuse(t *testing.T) {
 }
 
 func TestARemoteOnAllocMemoryNeedsNothingOfItsOwner(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with("size_limit", "1", "leave_pinned", "0"), func(r rank) {
 		pid := r.swapPIDs()
 		if r.Rank() == 0 {
@@ -131,6 +134,7 @@ func TestARemoteOnAllocMemoryNeedsNothingOfItsOwner(t *testing.T) {
 }
 
 func TestARemoteOutlivesItsOwnerOnlyAsAnError(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, append(p.with(), commtest.ExpectDeath(0)), func(r rank) {
 			pid := r.swapPIDs()
@@ -153,6 +157,7 @@ func TestARemoteOutlivesItsOwnerOnlyAsAnError(t *testing.T) {
 }
 
 func TestViewsOfOwnWindowsTakeNoMappingEach(t *testing.T) {
+	t.Parallel()
 	spawn(t, 1, pathAuto.with(), func(r rank) {
 		key := r.expose(r.buffer(64, true), pool.Read).Key()
 		for range 70_000 {
@@ -163,6 +168,7 @@ func TestViewsOfOwnWindowsTakeNoMappingEach(t *testing.T) {
 }
 
 func TestBareNamesGovernTheAttachCache(t *testing.T) {
+	t.Parallel()
 	const size = 3 * mib
 	for setting, wantKept := range map[string]bool{"rcache_name=flat": true, "size_limit=1m": false, "leave_pinned=0": false} {
 		t.Run(setting, func(t *testing.T) {
@@ -191,6 +197,7 @@ func TestBareNamesGovernTheAttachCache(t *testing.T) {
 }
 
 func TestPrintStatsNamesEachCache(t *testing.T) {
+	t.Parallel()
 	spawn(t, 1, pathAuto.with("print_stats", "1"), func(r rank) {
 		r.buffer(100, true)
 		log, err := os.CreateTemp(t.TempDir(), "")
@@ -243,6 +250,7 @@ func init() {
 var useRenamed = params.Bool("singlecopy_renamed_on", false, "let the component run")
 
 func TestAThirdPartysMechanismIsUsedAndNamed(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with("singlecopy_renamed_on", "1", "singlecopy_renamed_priority", "99"), func(r rank) {
 		if r.Rank() == 0 {
 			buf := r.buffer(mib, true)

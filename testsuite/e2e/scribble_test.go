@@ -105,6 +105,7 @@ func (r rank) chatter(peer int) error {
 // rank 1 checks that its own traffic with rank 0 stays whole. Spoilt memory can
 // also change a payload or stall a pair, so a scribbler ends by dying.
 func TestScribblingPeerCostsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
 	const ranks = 6
 	seeds := scaled(3, 1)
 	if *fullCounts {
@@ -153,6 +154,7 @@ func TestScribblingPeerCostsOnlyItsConnection(t *testing.T) {
 }
 
 func TestScribbledMemoryIsNamedAsTheCause(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		for name, messages := range map[string]int{"new pair": 1, "busy pair": 100} {
 			t.Run(name, func(t *testing.T) {

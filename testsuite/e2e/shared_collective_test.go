@@ -67,6 +67,7 @@ func (r rank) collSegments() (mapped, resident int) {
 }
 
 func TestSharedCallsMatchSerialAndCatchMismatches(t *testing.T) {
+	t.Parallel()
 	spawnShared(t, 3, pathAuto.with(), func(r rank) {
 		for i, size := range []int{24, 3000, 600 * kib} {
 			send, recv := pattern(size, 1), pattern(size, 2)
@@ -85,6 +86,7 @@ func TestSharedCallsMatchSerialAndCatchMismatches(t *testing.T) {
 
 // With no polling every wait is a sleep, and the ranks wake each other across the ends of calls.
 func TestSharedCallsLoseNoWakeUp(t *testing.T) {
+	t.Parallel()
 	spawnShared(t, 4, pathAuto.with("spin", "0"), func(r rank) {
 		for range scaled(5000, 500) {
 			r.barrier()
@@ -93,6 +95,7 @@ func TestSharedCallsLoseNoWakeUp(t *testing.T) {
 }
 
 func TestSharedCallNoticesADeathBehindALateRank(t *testing.T) {
+	t.Parallel()
 	spawnShared(t, 6, append(pathAuto.with(), commtest.ExpectDeath(3)), func(r rank) {
 		switch r.Rank() {
 		case 0:
@@ -126,6 +129,7 @@ func TestSharedCallNoticesADeathBehindALateRank(t *testing.T) {
 }
 
 func TestSharedCallEndsByContextCloseOrShrink(t *testing.T) {
+	t.Parallel()
 	spawnShared(t, 4, pathAuto.with(), func(world rank) {
 		for _, how := range []string{"time-out", "cancel", "close", "shrink"} {
 			r := world.duplicate()
@@ -252,6 +256,7 @@ func TestSharedMemoryOfCollectivesIsBoundedAndGoesBack(t *testing.T) {
 }
 
 func TestCollectivesDoWithoutSharedMemoryInSilence(t *testing.T) {
+	t.Parallel()
 	for _, lack := range []string{"transport", "budget", "descriptors"} {
 		t.Run(lack, func(t *testing.T) {
 			opts := pathAuto.with("coll_shared_limit", "1m")
@@ -278,6 +283,7 @@ func TestCollectivesDoWithoutSharedMemoryInSilence(t *testing.T) {
 }
 
 func TestSharedCallsOn64Ranks(t *testing.T) {
+	t.Parallel()
 	spawnShared(t, scaled(64, 17), pathAuto.with(), func(r rank) {
 		newTrial(r.Size(), 200*kib).check(r, 5, false, make([]uint64, 200*kib/8))
 	})

@@ -11,6 +11,7 @@ import (
 )
 
 func TestShrinkKeepsMessagesThatHaveComeWhole(t *testing.T) {
+	t.Parallel()
 	sizes := []int{0, 9, 5 * kib, 100 * kib}
 	const longTag, unusedTag = 10, 11
 	onPaths(t, func(t *testing.T, p path) {

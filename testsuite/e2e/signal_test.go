@@ -88,6 +88,7 @@ func (r rank) keepsDeadline(want error, call func(context.Context) error) {
 }
 
 func TestSignalsDisturbNoCall(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, append(p.with(knownLimits...), underSignals(t)), func(r rank) {
 			peer := 1 - r.Rank()
@@ -141,6 +142,7 @@ func (r rank) netconnPair(p path) net.Conn {
 }
 
 func TestSignalsDisturbNoConnection(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, append(p.with(), underSignals(t)), func(r rank) {
 			for seed := range scaled(4, 1) {

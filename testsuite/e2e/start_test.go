@@ -333,6 +333,7 @@ func TestAgree(t *testing.T) {
 }
 
 func TestDumpNamesStartAndAgree(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, nil, func(r rank) {
 		if r.Rank() == 1 {
 			r.await(0)
@@ -353,6 +354,7 @@ func TestDumpNamesStartAndAgree(t *testing.T) {
 }
 
 func TestStartAndAgreeOutliveADeath(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 4, append(p.with(), commtest.ExpectDeath(0)), func(r rank) {
 			unused := r.derive(r.Dup(r.ctx))

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTypedMessagesInARing(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.with(), func(r rank) {
 			ctx, c, left, right := r.ctx, r.Comm, (r.Rank()+2)%3, (r.Rank()+1)%3
@@ -68,6 +69,7 @@ func TestTypedMessagesInARing(t *testing.T) {
 }
 
 func TestTypedCollectiveCalls(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 3, p.with(), func(r rank) {
 			ctx, c, me := r.ctx, r.Comm, r.Rank()
@@ -107,6 +109,7 @@ func TestTypedCollectiveCalls(t *testing.T) {
 }
 
 func TestTypedCollectivesRefuseOnEveryRank(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with(), func(r rank) {
 		ctx, c, odd := r.ctx, r.Comm, r.Rank() == 1
 		refused := func(text string, err error) {
@@ -139,6 +142,7 @@ func TestTypedCollectivesRefuseOnEveryRank(t *testing.T) {
 }
 
 func TestTimeoutsNamePeerAndTag(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		for _, limit := range []time.Duration{0, 5 * time.Millisecond} {
 			for text, start := range map[string]func(context.Context) comm.Request{

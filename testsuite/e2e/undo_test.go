@@ -137,6 +137,7 @@ func checkRound(t *testing.T, round, sender int, delivered func(envelope) bool, 
 
 // In the last round rank 2 dies among its sends.
 func TestCancellingReordersNothing(t *testing.T) {
+	t.Parallel()
 	const victim = 2
 	last := scaled(60, 15)
 	onPaths(t, func(t *testing.T, p path) {
@@ -185,6 +186,7 @@ func TestCancellingReordersNothing(t *testing.T) {
 // The receiver is stopped, so it meets the long message and the two short ones before it
 // learns that the long one was cancelled.
 func TestCancelledSendReordersNothing(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			pid := r.swapPIDs()
@@ -256,6 +258,7 @@ func behindAStalledMessage(t *testing.T, body func(r rank, pid int), opts ...com
 }
 
 func TestCancelledReceiveReordersNothing(t *testing.T) {
+	t.Parallel()
 	behindAStalledMessage(t, func(r rank, pid int) {
 		ctx, cancel := context.WithCancel(r.ctx)
 		first, second, third := r.post(ctx, 0, 1), r.post(r.ctx, comm.AnySource, 1), r.post(r.ctx, 0, comm.AnyTag)
@@ -270,6 +273,7 @@ func TestCancelledReceiveReordersNothing(t *testing.T) {
 }
 
 func TestOtherTagsGoOnWhileAMatchCanBeUndone(t *testing.T) {
+	t.Parallel()
 	behindAStalledMessage(t, func(r rank, pid int) {
 		first, second := r.post(r.ctx, 0, 1), r.post(r.ctx, 0, 1)
 		r.expect(0, 2, 11, 3)
@@ -282,6 +286,7 @@ func TestOtherTagsGoOnWhileAMatchCanBeUndone(t *testing.T) {
 }
 
 func TestDeathUndoesAMatchAndReordersNothing(t *testing.T) {
+	t.Parallel()
 	behindAStalledMessage(t, func(r rank, pid int) {
 		ctx := context.Background()
 		first, second, third := r.post(ctx, 0, 1), r.post(ctx, 0, comm.AnyTag), r.post(ctx, 0, comm.AnyTag)

@@ -91,6 +91,7 @@ func writeFaults(buf []byte) (faulted bool) {
 }
 
 func TestViewIsTheOwnersMemory(t *testing.T) {
+	t.Parallel()
 	const skip, size = 4*kib + 3, 100 * kib
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -119,6 +120,7 @@ func TestViewIsTheOwnersMemory(t *testing.T) {
 }
 
 func TestAttachSaysWhyItCannot(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			cannot := func(owner int, alloc bool, why string) {
@@ -144,6 +146,7 @@ func TestAttachSaysWhyItCannot(t *testing.T) {
 }
 
 func TestViewOutlivesItsOwner(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(rank, []byte){
 		"free then close": func(r rank, buf []byte) { r.ok(r.Free(buf)); r.ok(r.Close()) },
 		"close then free": func(r rank, buf []byte) { r.ok(r.Close()); r.ok(r.Free(buf)) },
@@ -175,6 +178,7 @@ func TestViewOutlivesItsOwner(t *testing.T) {
 }
 
 func TestFreedMemoryUnderAViewIsNoLeak(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with("pool_debug", "on"), func(r rank) {
 		if r.Rank() == 0 {
 			buf := r.newFrame()
@@ -195,6 +199,7 @@ func TestFreedMemoryUnderAViewIsNoLeak(t *testing.T) {
 // The viewer hangs up on hearing the owner's goodbye. An owner that is still
 // saying goodbye to others must not take that for a death, and reclaim the memory.
 func TestViewOutlivesAnOwnerThatClosesSlowly(t *testing.T) {
+	t.Parallel()
 	spawn(t, 3, pathAuto.with(), func(r rank) {
 		switch r.Rank() {
 		case 0:
@@ -221,6 +226,7 @@ func TestViewOutlivesAnOwnerThatClosesSlowly(t *testing.T) {
 }
 
 func TestViewOutlivesTheViewersComm(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, pathAuto.with(roomForOneFrame...), func(r rank) {
 		pid := r.swapPIDs()
 		if r.Rank() == 0 {
@@ -246,6 +252,7 @@ func TestViewOutlivesTheViewersComm(t *testing.T) {
 }
 
 func TestFreedMemoryReturnsWithItsLastView(t *testing.T) {
+	t.Parallel()
 	spawn(t, 2, append(pathAuto.with(roomForOneFrame...), commtest.ExpectDeath(1)), func(r rank) {
 		pid := r.swapPIDs()
 		if r.Rank() == 1 {
@@ -289,6 +296,7 @@ func TestFreedMemoryReturnsWithItsLastView(t *testing.T) {
 }
 
 func TestStoppedPeerHoldsNothingUp(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(roomForOneFrame...), func(r rank) {
 			pid := r.swapPIDs()
@@ -336,6 +344,7 @@ func TestStoppedPeerHoldsNothingUp(t *testing.T) {
 }
 
 func TestFreeDuringACopyNeverTouchesTheNextOwner(t *testing.T) {
+	t.Parallel()
 	sizes := []int{8, frameSize, 8, 600 * kib}
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(roomForOneFrame...), func(r rank) {
@@ -371,6 +380,7 @@ func TestFreeDuringACopyNeverTouchesTheNextOwner(t *testing.T) {
 }
 
 func TestEndOfEitherRankDuringACopy(t *testing.T) {
+	t.Parallel()
 	const workers = 3
 	onPaths(t, func(t *testing.T, p path) {
 		for _, end := range []string{"owner closes", "owner dies", "reader closes"} {

@@ -17,6 +17,7 @@ import (
 )
 
 func TestRequestsAdvanceWhileTheProgramComputes(t *testing.T) {
+	t.Parallel()
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			const count, size = 12, 100 * kib // beyond the credit
@@ -51,6 +52,7 @@ func cpuTime(r rank) time.Duration {
 
 // Each rank is idle in its own way, all during the same second.
 func TestIdleRanksUseUnderOnePercent(t *testing.T) {
+	t.Parallel()
 	const window, waiters = time.Second, 1000
 	onPaths(t, func(t *testing.T, p path) {
 		t.Parallel()

@@ -95,6 +95,7 @@ func (p path) windowPaths(alloc bool) []string {
 }
 
 func TestPutAndGetGiveTheSameBytesOnEveryPath(t *testing.T) {
+	t.Parallel()
 	const size = 3*mib + 77
 	sizes := []int{0, 1, 7, 64, 4*kib - 1, 6 * kib, 32*kib + 1, 512 * kib, 512*kib + 1}
 	onPaths(t, func(t *testing.T, p path) {
@@ -147,6 +148,7 @@ func TestPutAndGetWithinOneWindowMoveAsCopyDoes(t *testing.T) {
 }
 
 func TestPutIsInPlaceWhileTheTargetComputes(t *testing.T) {
+	t.Parallel()
 	const size = mib + 3
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -177,6 +179,7 @@ func TestPutIsInPlaceWhileTheTargetComputes(t *testing.T) {
 }
 
 func TestRefusedAccessChangesNothing(t *testing.T) {
+	t.Parallel()
 	const size = 40 * kib
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -259,6 +262,7 @@ func TestEmptyWindowAndBadExpose(t *testing.T) {
 }
 
 func TestCancelledPutAndGetSpareLaterOnes(t *testing.T) {
+	t.Parallel()
 	const size = mib + 100*kib
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
@@ -290,6 +294,7 @@ func TestCancelledPutAndGetSpareLaterOnes(t *testing.T) {
 }
 
 func TestManyWindowsAndGoroutines(t *testing.T) {
+	t.Parallel()
 	const windows, workers, slot = 150, 8, 1001
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(tinyLimits...), func(r rank) {
@@ -326,6 +331,7 @@ func TestManyWindowsAndGoroutines(t *testing.T) {
 }
 
 func TestRecvBytesTakesEachMessageOnceAndWhole(t *testing.T) {
+	t.Parallel()
 	const workers, each = 4, 8
 	sizes := []int{0, 1, 100, 4 * kib, 5 * kib, 40 * kib, 300 * kib, mib + 1}
 	onPaths(t, func(t *testing.T, p path) {

@@ -67,6 +67,7 @@ func TestVaderWithinAHostAndTCPBetween(t *testing.T) {
 }
 
 func TestCutLinkFailsIdleReceiversAndSenders(t *testing.T) {
+	t.Parallel()
 	const (
 		timeout = 2 * time.Second
 		slack   = 8 * time.Second // for a busy machine; the default time-out is a minute

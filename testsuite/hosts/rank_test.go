@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -98,6 +99,8 @@ func TestMain(m *testing.M) {
 	case len(os.Args) > 2 && os.Args[1] == launchedArg:
 		err = comm.Run(context.Background(), role(os.Args[2]).play)
 	default:
+		// The parallel tests mostly wait for links and time-outs, so they need not take turns for the processors.
+		_ = flag.Set("test.parallel", "32") // the command line overrides it
 		os.Exit(m.Run())
 	}
 	if err != nil {

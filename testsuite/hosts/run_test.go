@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -19,12 +18,10 @@ import (
 )
 
 func TestOneLauncherOnEachHost(t *testing.T) {
+	t.Parallel()
 	gomca := filepath.Join(t.TempDir(), "gomca")
 	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", gomca, "../../cmd/gomca").CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	// The cases mostly wait for their links, so all run at once, which t.Parallel would not allow.
-	var cases sync.WaitGroup
-	defer cases.Wait()
 	for _, c := range []struct {
 		name  string
 		hosts int
@@ -49,8 +46,9 @@ func TestOneLauncherOnEachHost(t *testing.T) {
 		{"DumpFindsADeadlock", 3, dumpFindsADeadlock},
 		{"ReportAndTrace", 2, reportAndTrace},
 	} {
-		cases.Go(func() {
-			t.Run(c.name, func(t *testing.T) { c.run(cluster{t, gomca, bridgedHosts(t, c.hosts)}) })
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.run(cluster{t, gomca, bridgedHosts(t, c.hosts)})
 		})
 	}
 }

@@ -12,9 +12,13 @@ import (
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
-func TestConformance(t *testing.T) { transporttest.Run(t, "self") }
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	transporttest.Run(t, "self")
+}
 
 func TestConformanceWithAnOddSmallRing(t *testing.T) {
+	t.Parallel()
 	transporttest.Run(t, "self", params.With("transport_self_ring_size", "4200"))
 }
 

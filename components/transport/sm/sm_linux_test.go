@@ -11,9 +11,13 @@ import (
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
-func TestConformance(t *testing.T) { transporttest.Run(t, "sm") }
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	transporttest.Run(t, "sm")
+}
 
 func TestConformanceWithOneFragment(t *testing.T) {
+	t.Parallel()
 	transporttest.Run(t, "sm",
 		params.With("transport_sm_free_list_max", "1"),
 		params.With("transport_sm_eager_limit", "100"),

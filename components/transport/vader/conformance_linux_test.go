@@ -1,6 +1,7 @@
 package vader
 
 import (
+	"flag"
 	"os"
 	"testing"
 
@@ -13,6 +14,12 @@ import (
 	"github.com/gomca/gomca/testsuite/transporttest"
 )
 
+// The six runs of the suite mostly wait, so they need not take turns for the processors.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the command line overrides it
+	m.Run()
+}
+
 func needCMA(t *testing.T) {
 	set, err := params.Load(params.Isolated(), params.With("single_copy_mechanism", "cma"))
 	require.NoError(t, err)
@@ -24,11 +31,16 @@ func needCMA(t *testing.T) {
 	require.NoError(t, mechanisms.Close())
 }
 
-func TestConformance(t *testing.T) { transporttest.Run(t, "vader") }
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	transporttest.Run(t, "vader")
+}
 
 func TestConformanceWithEachMechanism(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"attach", "cma", "none"} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			if name == "cma" {
 				needCMA(t)
 			}
@@ -38,10 +50,12 @@ func TestConformanceWithEachMechanism(t *testing.T) {
 }
 
 func TestConformanceWithoutFastBoxes(t *testing.T) {
+	t.Parallel()
 	transporttest.Run(t, "vader", params.With("transport_vader_fbox_budget", "0"))
 }
 
 func TestConformanceWithSmallFastBoxesAtOnce(t *testing.T) {
+	t.Parallel()
 	transporttest.Run(t, "vader",
 		params.With("transport_vader_fbox_threshold", "0"),
 		params.With("transport_vader_fbox_budget", "8k"), // connections compete for two boxes

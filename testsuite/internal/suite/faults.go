@@ -41,7 +41,7 @@ func Catch(t *testing.T, faults []Fault, cases func(component string) []Case, al
 		})
 	}
 	var together sync.WaitGroup
-	turns := make(chan struct{}, 4)
+	turns := make(chan struct{}, 8)
 	for _, f := range faults {
 		if !slices.Contains(alone, f.Case) {
 			turns <- struct{}{}
