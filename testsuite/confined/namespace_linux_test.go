@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/internal/testprogram"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -95,15 +96,13 @@ func TestAbsentHardwareIsSilent(t *testing.T) {
 
 func TestCommandPrintsNothingOnStderr(t *testing.T) {
 	t.Parallel()
-	goTool, err := exec.LookPath("go")
+	_, err := exec.LookPath("go")
 	suite.Need(t, "the go command", err)
-	bin := t.TempDir()
-	out, err := exec.Command(goTool, "build", "-buildvcs=false", "-ldflags=-s", "-o", bin, "../../cmd/gomca", "../../docs/examples/hello").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	for _, args := range [][]string{{"info"}, {"info", "--json"}, {"run", "-n", "2", bin + "/hello"}} {
+	gomca, hello := testprogram.Build(t, testprogram.Gomca), testprogram.Build(t, "github.com/gomca/gomca/docs/examples/hello")
+	for _, args := range [][]string{{"info"}, {"info", "--json"}, {"run", "-n", "2", hello}} {
 		var stderr strings.Builder
-		cmd := exec.CommandContext(t.Context(), bin+"/gomca", args...)
-		cmd.Env, cmd.Stderr = []string{"HOME=" + bin, "TMPDIR=" + os.TempDir()}, &stderr
+		cmd := exec.CommandContext(t.Context(), gomca, args...)
+		cmd.Env, cmd.Stderr = []string{"HOME=" + t.TempDir(), "TMPDIR=" + os.TempDir()}, &stderr
 		out, err := cmd.Output()
 		require.Empty(t, stderr.String(), "gomca %s", args)
 		require.NoError(t, err)

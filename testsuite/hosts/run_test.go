@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -15,13 +14,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/internal/testprogram"
 )
 
 func TestOneLauncherOnEachHost(t *testing.T) {
 	t.Parallel()
-	gomca := filepath.Join(t.TempDir(), "gomca")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", gomca, "../../cmd/gomca").CombinedOutput()
-	require.NoError(t, err, "%s", out)
+	gomca := testprogram.Build(t, testprogram.Gomca)
 	for _, c := range []struct {
 		name  string
 		hosts int

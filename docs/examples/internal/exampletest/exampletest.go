@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/internal/testprogram"
 )
 
 // timeout is how long a process may run before it is killed.
@@ -23,16 +24,12 @@ const timeout = time.Minute
 // An Example is the program in the test's folder, built, and the launcher.
 type Example struct{ program, launcher string }
 
-// Build compiles both into a folder that goes with the test.
+// Build builds both, to last as long as the test.
 func Build(t *testing.T) Example {
 	t.Helper()
 	source, err := os.Getwd()
 	require.NoError(t, err)
-	bin := t.TempDir()
-	out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", bin,
-		".", "github.com/gomca/gomca/cmd/gomca").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return Example{filepath.Join(bin, filepath.Base(source)), filepath.Join(bin, "gomca")}
+	return Example{testprogram.Build(t, source), testprogram.Build(t, testprogram.Gomca)}
 }
 
 // Start starts the program by itself, with extra NAME=value variables.
