@@ -9,10 +9,10 @@ import (
 	"slices"
 	"testing"
 	"time"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
-	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
 var (
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestChaos(t *testing.T) {
-	noCMA := tryCMA()
+	noCMA := suite.TryCMA()
 	if noCMA != nil && (*same || os.Getenv("CI_REQUIRE_ALL") != "") {
 		t.Fatalf("needs process_vm_readv: %v", noCMA)
 	}
@@ -84,12 +84,4 @@ func TestChaos(t *testing.T) {
 
 func repeatCommand(seed uint64) string {
 	return fmt.Sprintf("to repeat: go test ./testsuite/chaos -run TestChaos -timeout 0 -chaos.seed %d -chaos.same -chaos.kills 500", seed)
-}
-
-var cmaWord byte
-
-func tryCMA() error {
-	_, err := unix.ProcessVMReadv(os.Getpid(), []unix.Iovec{{Base: new(byte), Len: 1}},
-		[]unix.RemoteIovec{{Base: uintptr(unsafe.Pointer(&cmaWord)), Len: 1}}, 0)
-	return err
 }

@@ -153,9 +153,9 @@ func TestLargestMessage(t *testing.T) {
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(knownLimits...), func(r rank) {
 			s := style{allocSource: p.mechanism == "attach", allocTarget: p.mechanism == "attach"}
-			size := scaled(256*mib, 4*mib)
-			if p == pathTCP {
-				size = min(size, 32*mib) // still more than the kernel buffers
+			size := scaled(32*mib, 4*mib) // more than any ring, or the kernel's buffers
+			if *fullCounts || p == pathAuto {
+				size = scaled(256*mib, 4*mib)
 			}
 			r.checkTransfer(p, s, r.buffer(size, r.allocates(s)), 1)
 		})

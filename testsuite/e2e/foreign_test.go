@@ -114,7 +114,7 @@ func TestAMappedFileHasWhatAnotherProcessWrote(t *testing.T) {
 // Without CMA the owner would make the store, and fault as at any other store of its program.
 func TestAPutDoesNotWriteThroughAReadOnlyMapping(t *testing.T) {
 	t.Parallel()
-	suite.Need(t, "process_vm_readv", tryCMA())
+	suite.Need(t, "process_vm_readv", suite.TryCMA())
 	spawn(t, 2, pathAuto.with(), func(r rank) {
 		mem := r.mapFile(r.sharedFile(), unix.PROT_READ)
 		if r.Rank() == 1 {

@@ -16,7 +16,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -83,23 +82,14 @@ func onPaths(t *testing.T, test func(*testing.T, path), paths ...path) {
 	for _, p := range paths {
 		t.Run(p.name, func(t *testing.T) {
 			if p.mechanism == "cma" {
-				suite.Need(t, "process_vm_readv", tryCMA())
+				suite.Need(t, "process_vm_readv", suite.TryCMA())
 			}
-			if err := unix.Access("/dev/xpmem", unix.W_OK); p.mechanism == "xpmem" && err != nil {
-				t.Skipf("needs /dev/xpmem, whose module no package has: %v", err)
+			if p.mechanism == "xpmem" && !hasXPMEM() {
+				t.Skip("needs to write to /dev/xpmem, whose module no package has")
 			}
 			test(t, p)
 		})
 	}
-}
-
-var cmaWord [1]byte
-
-func tryCMA() error {
-	local := []unix.Iovec{{Base: new(byte), Len: 1}}
-	remote := []unix.RemoteIovec{{Base: uintptr(unsafe.Pointer(&cmaWord)), Len: 1}}
-	_, err := unix.ProcessVMReadv(os.Getpid(), local, remote, 0)
-	return err
 }
 
 // A rank is a Comm whose shorthands stop the test on an error. They are for the

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -34,12 +35,27 @@ func (r rank) keysFrom(from, n int) [][]byte {
 	return keys
 }
 
+// inStretches calls f for each number below n, and stops a stretch at its first error. Each of many
+// goroutines counts up through a stretch of its own, so that their round trips overlap.
+func (r rank) inStretches(n int, f func(i int) error) {
+	const workers = 256
+	r.together(workers, func(worker int) (err error) {
+		for i := worker * n / workers; i < (worker+1)*n/workers && err == nil; i++ {
+			err = f(i)
+		}
+		return err
+	})
+}
+
+// openAll opens the last key after all the others.
 func (r rank) openAll(keys [][]byte) []*comm.Remote {
-	remotes := make([]*comm.Remote, len(keys))
-	for i, key := range keys {
-		remotes[i] = r.open(key)
-	}
-	return remotes
+	last := len(keys) - 1
+	remotes := make([]*comm.Remote, last, last+1)
+	r.inStretches(last, func(i int) (err error) {
+		remotes[i], err = r.Open(r.ctx, keys[i])
+		return err
+	})
+	return append(remotes, r.open(keys[last]))
 }
 
 // procNumber returns the first number in a file of /proc.
@@ -137,13 +153,13 @@ func TestRemotesAndViewsLeaveMappingsForTheRuntime(t *testing.T) {
 		thaw := r.freeze(pid)
 		r.useEachWay(remotes[windows-1])
 		thaw()
-		for _, key := range keys {
-			if _, err := r.Attach(r.ctx, key); err != nil {
-				require.ErrorIs(t, err, comm.ErrNoAttach)
-				require.ErrorContains(t, err, "max_map_count")
-				break
+		r.inStretches(windows, func(i int) error {
+			_, err := r.Attach(r.ctx, keys[i])
+			if errors.Is(err, comm.ErrNoAttach) && strings.Contains(err.Error(), "max_map_count") {
+				return nil
 			}
-		}
+			return err
+		})
 		checkRoom()
 		r.useEachWay(remotes[windows-1])
 		r.notify(0)
@@ -161,21 +177,14 @@ func TestOneRemoteTooManyIsRefused(t *testing.T) {
 			r.await(1)
 			return
 		}
-		const workers = 256 // which share the wake-ups of a busy host
 		key := r.keyFrom(0)
-		var remotes [workers][1 << 20 / workers]*comm.Remote
-		r.together(workers, func(worker int) (err error) {
-			for i := 0; i < len(remotes[worker]) && err == nil; i++ {
-				remotes[worker][i], err = r.Open(r.ctx, key)
-			}
-			return err
-		})
+		remotes := r.openAll(slices.Repeat([][]byte{key}, 1<<20))
 		_, err := r.Open(r.ctx, key)
 		require.ErrorContains(t, err, "limit")
 		_, err = r.Attach(r.ctx, key)
 		require.ErrorContains(t, err, "limit")
 		r.fetch(key, 8)
-		r.ok(remotes[0][0].Close())
+		r.ok(remotes[0].Close())
 		r.useEachWay(r.open(key))
 		r.notify(0)
 	})
