@@ -4,16 +4,28 @@ import "github.com/gomca/gomca/framework/internal/wire"
 
 // A lineage is the serial numbers of a communicator and of all that it derives from, by a split or for their
 // Starts, but not by Shrink. It outlasts those that are closed, since another member may yet revoke them.
+// They are kept as runs, newest first, so a chain in which each replaces its parent takes no more as it grows.
 type lineage struct {
-	serial uint64
-	parent *lineage
+	first, last uint64
+	older       *lineage
 }
 
-func (l *lineage) has(serial uint64) bool {
-	for l != nil && l.serial != serial {
-		l = l.parent
+// with returns the lineage of a child.
+func (l *lineage) with(serial uint64) *lineage {
+	if l.last+1 == serial {
+		return &lineage{l.first, serial, l.older}
 	}
-	return l != nil
+	return &lineage{serial, serial, l}
+}
+
+// has looks no further back than the communicator's own number, since ancestors have lower ones.
+func (l *lineage) has(serial uint64) bool {
+	for ; l != nil && l.last%wire.DuplicateOffset >= serial%wire.DuplicateOffset; l = l.older {
+		if l.first <= serial && serial <= l.last {
+			return true
+		}
+	}
+	return false
 }
 
 // Revoke breaks the communicator and its descendants, on every member.
@@ -31,21 +43,22 @@ func inherited(notice wire.Notice) wire.Notice {
 // deriveFrom gives a new communicator its lineage, and revokes it if its parent has been. The parent may be nil.
 // It is called inside the monitor.
 func (c *Communicator) deriveFrom(parent *Communicator) {
-	c.lineage = &lineage{serial: c.members.Serial()}
+	serial := c.members.Serial()
 	if parent == nil {
+		c.lineage = &lineage{first: serial, last: serial}
 		return
 	}
-	c.lineage.parent = parent.lineage
+	c.lineage = parent.lineage.with(serial)
 	if notice := parent.known(); notice.Revoked {
 		c.record(inherited(notice))
 	}
 }
 
-// revokeDescendants revokes the communicators that derive from one, each of which tells its own members. It is
-// called inside the monitor.
+// revokeDescendants revokes the communicators that derive from one, each of which tells its own members. That
+// one is already revoked or closed. It is called inside the monitor.
 func (j *Job) revokeDescendants(serial uint64, notice wire.Notice) {
 	for _, c := range j.communicators {
-		if c.lineage.parent.has(serial) {
+		if c.lineage.has(serial) {
 			c.record(inherited(notice))
 		}
 	}
