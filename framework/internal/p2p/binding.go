@@ -174,12 +174,14 @@ func (g *Membership) neighbours() (ranks []int) {
 
 // tellNeighbours sends the notice to the nearest living member on either side. If it revokes the group, it
 // also goes once to each member that is known to have closed that, and may still use one that derives from it.
+// A rank that is leaving the job will not learn whether its neighbours have closed, so it tells every member.
+// That makes no new connection, and so reaches only those that have one.
 func (g *Membership) tellNeighbours() {
 	if g.notice == nil || g.endpoint.groups[g.serial] == nil {
 		return
 	}
 	for rank := range g.members {
-		if m := &g.members[rank]; g.notice.Revoked && m.fate != nil && !m.knowsRevoked && m.peer.link.Fate() == nil {
+		if m := &g.members[rank]; g.notice.Revoked && (m.fate != nil || g.endpoint.closed) && !m.knowsRevoked && m.peer.link.Fate() == nil {
 			m.knowsRevoked = true
 			m.peer.notify(m.serial, *g.notice)
 		}

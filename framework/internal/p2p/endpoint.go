@@ -102,6 +102,7 @@ func (e *Endpoint) Close() error {
 		e.closed = true
 		for _, g := range e.allGroups() {
 			errs = append(errs, g.failCalls())
+			g.tellNeighbours()
 		}
 	})
 	return errors.Join(errs...)
