@@ -16,11 +16,12 @@ const boardSize = 4096
 
 // A board is one rank's view of the memory through which a communicator broadcasts.
 type board struct {
-	shared *coll.Shared
-	bytes  []byte
-	steps  []*atomic.Uint64 // how often each rank has called meet
-	step   uint64
-	long   coll.Algorithm // for what does not fit
+	shared     *coll.Shared
+	bytes      []byte
+	signatures []*coll.Signature // by rank
+	steps      []*atomic.Uint64  // how often each rank has called meet
+	step       uint64
+	long       coll.Algorithm // for what does not fit
 }
 
 func openBoard(g *coll.Group, others coll.Algorithms) (*coll.Module, error) {
@@ -30,9 +31,11 @@ func openBoard(g *coll.Group, others coll.Algorithms) (*coll.Module, error) {
 	}
 	b := &board{shared: shared, bytes: shared.Bytes[:boardSize], long: others[coll.Bcast]}
 	for rank := range g.Size() {
-		b.steps = append(b.steps, shared.Word(boardSize+64*rank))
+		line := boardSize + 64*rank
+		b.steps = append(b.steps, shared.Word(line))
+		b.signatures = append(b.signatures, (*coll.Signature)(shared.Bytes[line+8:]))
 	}
-	return &coll.Module{Algorithms: coll.Algorithms{coll.Bcast: {Run: b.bcast}}}, nil
+	return &coll.Module{Algorithms: coll.Algorithms{coll.Bcast: {Run: b.bcast}}, Compare: b.compare}, nil
 }
 
 // meet returns when all ranks have called it.
@@ -42,6 +45,20 @@ func (b *board) meet(g *coll.Group) error {
 		return err
 	}
 	return b.shared.Await(b.steps, b.step)
+}
+
+// compare shows each rank the others' arguments, and so is the barrier too.
+func (b *board) compare(g *coll.Group, c *coll.Comparison) error {
+	*b.signatures[g.Rank()] = c.Signature
+	if err := b.meet(g); err != nil {
+		return err
+	}
+	for rank, theirs := range b.signatures {
+		if rank != g.Rank() {
+			c.Add(theirs)
+		}
+	}
+	return b.meet(g)
 }
 
 func (b *board) bcast(g *coll.Group, a *coll.Args) error {
@@ -68,11 +85,13 @@ func init() {
 
 // The component board has a module that broadcasts through shared memory.
 func ExampleModules() {
-	ctx := conformance.Only(context.Background(), regexp.MustCompile("Bcast|Series"))
+	ctx := conformance.Only(context.Background(), regexp.MustCompile("Bcast|Series|Barrier|Mismatches"))
 	err := colltest.Check(ctx, "board", func(r conformance.Result) { fmt.Println(r.Name, "failed:", r.Failed) })
 	fmt.Println(err)
 	// Output:
 	// BcastMatchesTheReference failed: false
 	// ModuleMakesASeriesOfCalls failed: false
+	// ModuleHoldsAllRanksInABarrier failed: false
+	// ModuleRefusesMismatchesOnEveryRank failed: false
 	// <nil>
 }

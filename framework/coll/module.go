@@ -34,12 +34,23 @@ type Opener func(g *Group, others Algorithms) (*Module, error)
 //
 // A communicator is offered to the openers only once it has made 16 calls, of which those with long
 // data count fourfold, so one that is hardly used costs nothing. It gets the module of the first
-// component, by priority, that no rank declines. If there is none, it is offered again each time that
+// component, by priority, that no rank declines and that comes before every component which supplies all
+// calls. If there is none, it is offered again each time that
 // it has made four times as many calls.
 func Modules(open Opener) Algorithms { return Algorithms{opener: {open: open}} }
 
 // HasModules reports whether the component's algorithms came from [Modules].
 func (s Supplier) HasModules() bool { return s.Algorithms[opener].open != nil }
+
+// suppliesAll reports whether the component has an algorithm of its own for every call.
+func (s Supplier) suppliesAll() bool {
+	for kind := range Kind(Supplied) {
+		if s.Algorithms[kind].Run == nil {
+			return false
+		}
+	}
+	return true
+}
 
 const (
 	// opener is the key under which Algorithms hold an Opener.
@@ -134,6 +145,9 @@ func (d *Driver) OpenModule() (opened bool, err error) {
 
 func (d *Driver) offer() error {
 	for i, s := range d.suppliers {
+		if i > 0 && d.suppliers[i-1].suppliesAll() {
+			break // no call would reach a later module, so the user has not selected it
+		}
 		open := s.Algorithms[opener].open
 		if open == nil || d.size == 1 {
 			continue

@@ -116,7 +116,7 @@ var moduleFaults = map[string]struct {
 		return &coll.Module{Algorithms: coll.Algorithms{coll.Allreduce: {Run: allreduceBy(func(_ *coll.Group, a *coll.Args, parts [][]byte) []byte {
 			return fold(a, parts, false)
 		})}}}, nil
-	}, "ModuleKeepsTheBitsOfReductions", "grouped differently"},
+	}, "ModuleKeepsTheBitsOfReductions", "groups the operands differently"},
 	"needs_memory": {sharing(nil), "ModuleDoesWithoutSharedMemory", "panics"},
 }
 
@@ -139,6 +139,19 @@ func TestEachFaultOfAModuleIsCaught(t *testing.T) {
 		assert.NoError(t, err)
 		return moduleCases(supplier)
 	})
+}
+
+func TestAModuleBehindACompleteComponentIsNotOpened(t *testing.T) {
+	module := coll.Supplier{Name: "module", Algorithms: coll.Modules(comparing(func(*coll.Group, *coll.Comparison) {}))}
+	complete := coll.Supplier{Name: "complete", Algorithms: coll.Basic()}
+	partial := coll.Supplier{Name: "partial", Algorithms: coll.Algorithms{coll.Bcast: coll.Basic()[coll.Bcast]}}
+	for _, suppliers := range [][]coll.Supplier{{complete, module}, {complete, partial, module}, {partial, module, complete}} {
+		_, err := collsim.Job{Suppliers: suppliers, Hosts: make([]int, 2)}.Run(func(p collsim.Process) error {
+			assert.Equal(t, suppliers[0].Name == "partial", p.HasModule)
+			return nil
+		})
+		require.NoError(t, err)
+	}
 }
 
 func TestAModuleIsClosedOnceAndUsedOnlyIfNoRankDeclines(t *testing.T) {

@@ -72,8 +72,8 @@ func keepsBits(t suite.T, supplier coll.Supplier) {
 		for size := 3; size <= maxRanks; size++ {
 			for _, hosts := range layouts(size) {
 				s := shape{kind, hosts, size / 2, []int{1, 300}[size%2], wordElement, false}
-				if err := compareBits(reduce(t, withoutInline(before), s), reduce(t, supplier, s)); err != nil {
-					t.Fatalf("%v, first without the module and then with it: %v", s, err)
+				if compareBits(reduce(t, withoutInline(before), s), reduce(t, supplier, s)) != nil {
+					t.Fatalf("%v: the module groups the operands differently from the algorithm that it replaces; coll.Cube describes the built-in grouping", s)
 				}
 			}
 		}

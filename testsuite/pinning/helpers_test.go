@@ -46,27 +46,10 @@ func locked(t *testing.T) int {
 	return kib << 10
 }
 
-// openRings holds the descriptor of every open device.
-var openRings = map[int]struct{}{}
-
-// pinned returns the bytes held by mlock and in the rings' buffer tables, as
-// the kernel lists them. VmPin will not do: it may leave out root's buffers.
+// pinned returns the bytes held by mlock and in the rings' buffer tables.
 func pinned(t *testing.T) int {
 	t.Helper()
-	total := locked(t)
-	for fd := range openRings {
-		text, err := os.ReadFile(fmt.Sprintf("/proc/self/fdinfo/%d", fd))
-		require.NoError(t, err)
-		_, table, found := strings.Cut(string(text), "UserBufs:")
-		require.True(t, found, "no buffer table in %s", text)
-		for line := range strings.Lines(table) {
-			var index, addr, length int
-			if _, err := fmt.Sscanf(line, "%d: 0x%x/%d", &index, &addr, &length); err == nil {
-				total += length
-			}
-		}
-	}
-	return total
+	return locked(t) + suite.RingBuffers()
 }
 
 func address(buf []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(buf))) }
@@ -129,11 +112,7 @@ func openDevice(t *testing.T, slots int) device {
 	t.Helper()
 	ring, err := miniring.New()
 	suite.Need(t, "io_uring", err)
-	openRings[ring.Fd()] = struct{}{}
-	t.Cleanup(func() {
-		delete(openRings, ring.Fd())
-		require.NoError(t, ring.Close())
-	})
+	t.Cleanup(func() { require.NoError(t, ring.Close()) })
 	r, err := iouring.New(ring.Fd(), slots)
 	if errors.Is(err, errors.ErrUnsupported) {
 		suite.Need(t, "sparse buffer tables", err)

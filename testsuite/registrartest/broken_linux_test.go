@@ -7,11 +7,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/pool"
 	"github.com/gomca/gomca/framework/registrar"
 	"github.com/gomca/gomca/params"
+	"github.com/gomca/gomca/testsuite/conformance"
 	"github.com/gomca/gomca/testsuite/internal/suite"
 )
 
@@ -37,7 +39,9 @@ func (b *broken) Register(addr, length uintptr, _ pool.Access) (any, error) {
 	if b.fault == "oneway" && b.ever > 1<<14 || b.fault == "vague" && b.live > 100 {
 		return nil, errors.New("the table is full")
 	}
-	_, _, _ = syscall.Syscall(unix.SYS_MLOCK, addr, length, 0)
+	if b.fault != "idle" {
+		_, _, _ = syscall.Syscall(unix.SYS_MLOCK, addr, length, 0)
+	}
 	return [2]uintptr{addr, length}, nil
 }
 
@@ -62,8 +66,18 @@ func TestEachCaseCatchesItsFault(t *testing.T) {
 	suite.Catch(t, all, func(name string) []suite.Case { return cases(name, nil) }, slices.Collect(maps.Values(faults))...)
 }
 
+func TestARegistrarThatPinsNothingDoesNotPassForOneThatUnpins(t *testing.T) {
+	var skipped []string
+	require.NoError(t, Check(t.Context(), "idle", func(r conformance.Result) {
+		if r.Skipped {
+			skipped = append(skipped, r.Name)
+		}
+	}))
+	require.Equal(t, []string{"DeregisterUnpins", "OverlappingRegistrationsAreIndependent", "RegistrarsAreIndependent"}, skipped)
+}
+
 func init() {
-	for fault := range faults {
+	for _, fault := range append(slices.Collect(maps.Keys(faults)), "idle") {
 		registrar.Register(registrar.Component{Name: fault, New: func(*params.Set) (pool.Registrar, error) {
 			if fault == "leaky" {
 				go func() { select {} }()

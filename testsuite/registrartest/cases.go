@@ -60,17 +60,27 @@ func (f *fixture) register(r pool.Registrar, mem []byte, access pool.Access) (de
 }
 
 // pinnedPages is the kernel's count for this process, or 0 if it keeps none.
-func pinnedPages() (pages int) {
+func pinnedPages() int {
 	status, _ := os.ReadFile("/proc/self/status")
+	bytes := map[string]int{}
 	for line := range strings.Lines(string(status)) {
 		var name string
 		var kib int
 		_, _ = fmt.Sscan(line, &name, &kib)
-		if name == "VmLck:" || name == "VmPin:" {
-			pages += kib << 10 / page
-		}
+		bytes[name] = kib << 10
 	}
-	return pages
+	return (bytes["VmLck:"] + max(bytes["VmPin:"], suite.RingBuffers())) / page
+}
+
+// needCount skips a case that has registered memory, if the kernel's count has not risen by that.
+func (f *fixture) needCount(before int, deregister ...func()) {
+	if pinnedPages() > before {
+		return
+	}
+	for _, undo := range deregister {
+		undo()
+	}
+	f.Skipf("the kernel counts no page as locked or pinned after Register, so the registrar may pin nothing")
 }
 
 func everyAccess(f *fixture) {
@@ -86,7 +96,8 @@ func everyAccess(f *fixture) {
 func deregisterUnpins(f *fixture) {
 	r, before := f.registrar(), pinnedPages()
 	deregister := f.register(r, f.pages(8), pool.ReadWrite)
-	if n := pinnedPages() - before; 0 < n && n < 8 {
+	f.needCount(before, deregister)
+	if n := pinnedPages() - before; n < 8 {
 		f.Fatalf("Register of 8 pages pinned only %d", n)
 	}
 	deregister()
@@ -98,9 +109,9 @@ func deregisterUnpins(f *fixture) {
 func (f *fixture) overlap(a, b pool.Registrar) {
 	mem, before := f.pages(6), pinnedPages()
 	first, second := f.register(a, mem[:4*page], pool.ReadWrite), f.register(b, mem[2*page:], pool.ReadWrite)
-	counted := pinnedPages() > before
+	f.needCount(before, first, second)
 	first()
-	if n := pinnedPages() - before; counted && n < 4 {
+	if n := pinnedPages() - before; n < 4 {
 		f.Fatalf("a registration of 4 pages has only %d pinned, after one that overlapped it was undone", n)
 	}
 	second()

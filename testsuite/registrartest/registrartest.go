@@ -3,8 +3,8 @@
 //
 //	func TestConformance(t *testing.T) { registrartest.Run(t, "mine") }
 //
-// Linux counts each process's locked and pinned memory. If a registrar's work shows there, the
-// cases hold it to those counts, so nothing else in the process may pin memory meanwhile.
+// Linux counts each process's locked and pinned memory. The cases hold a registrar to those counts, so
+// nothing else in the process may pin memory meanwhile. They are skipped if its work does not show there.
 // Parameters come from the options alone.
 package registrartest
 

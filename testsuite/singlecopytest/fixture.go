@@ -53,7 +53,7 @@ func (p *pair) do(o order) reply {
 	p.owner.Begin(o)
 	got := p.owner.Answer()
 	if got.Err != "" {
-		p.Fatalf("in the second process, at the order to %s: %s", o.Verb, got.Err)
+		p.Fatalf("in the process that owns the memory, at the step %q: %s", o.Verb, got.Err)
 	}
 	return got
 }

@@ -220,7 +220,7 @@ func (n *network) stopLocked() {
 		}
 	}
 	if len(stuck) > 0 {
-		n.failLocked("deadlock, since a send may wait for its receive: %s", strings.Join(stuck, "; "))
+		n.failLocked("deadlock: %s (a send may wait for its receive, and the framework sends messages too if the ranks' signatures differ)", strings.Join(stuck, "; "))
 	}
 }
 
