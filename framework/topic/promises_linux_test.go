@@ -2,6 +2,7 @@ package topic_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -309,6 +310,28 @@ func TestRestart(t *testing.T) {
 	require.Equal(t, run(2, 4), s.receive(3))
 	require.Equal(t, []receipt{{Seq: 8, Lost: 7, Restarted: true}, {Seq: 9}, {Seq: 10}}, s.receive(3))
 	s.Do(order{Verb: "release"})
+	s.leavesNothing()
+}
+
+func TestABusySubscriberFindsTheNextPublisher(t *testing.T) {
+	address := newAddress(t)
+	p := startWith(t, order{Verb: "listen", Address: address})
+	s := startWith(t, order{Verb: "subscribe", Address: address})
+	p.Do(order{Verb: "send", N: 2, Size: 100})
+	p.Kill()
+
+	second, err := topic.Listen(address)
+	require.NoError(t, err)
+	await(t, func() error {
+		if len(second.Subscribers()) == 0 {
+			return errors.New("the subscriber has not come back")
+		}
+		return nil
+	})
+	require.NoError(t, second.Send(t.Context(), fill(make([]byte, 100), 1)))
+	require.NoError(t, second.Close())
+	require.Equal(t, []receipt{{Seq: 1}, {Seq: 2}, {Seq: 1, Restarted: true}}, s.receive(3))
+	s.atEOF()
 	s.leavesNothing()
 }
 

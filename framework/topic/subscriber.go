@@ -22,6 +22,7 @@ type Subscriber struct {
 
 	monitor   monitor     // its lock guards what follows
 	conn      *connection // nil between publishers, and after the end
+	next      *connection // to a later publisher, while conn still has a dead one's messages
 	end       error       // what every Receive returns from now on
 	dialing   bool
 	dialErr   error  // for the next Receive
@@ -116,7 +117,7 @@ func (s *Subscriber) tryReceiveLocked(ctx context.Context, message *Message) (ok
 			return false, wrap("receive", s.address, ctx.Err())
 		case s.inUse == 1<<maxHolds-1:
 			return false, wrap("receive", s.address, errTooManyHolds)
-		case s.dialErr != nil:
+		case s.conn == nil && s.dialErr != nil:
 			err, s.dialErr = s.dialErr, nil
 			return false, wrap("receive", s.address, err)
 		case s.conn == nil:
@@ -140,6 +141,7 @@ func (s *Subscriber) tryReceiveLocked(ctx context.Context, message *Message) (ok
 		case errDied:
 			s.restarted = true
 			s.leaveLocked(nil)
+			s.advanceLocked()
 		case io.EOF:
 			s.leaveLocked(io.EOF)
 		default:
@@ -186,8 +188,25 @@ func (s *Subscriber) watch(c *connection) {
 		default:
 			c.updateSegments()
 			_ = c.bell.Post(nil) // a full socket has a post in it already
+			s.redialIfDiedLocked()
 		}
 		s.monitor.mu.Unlock()
+	}
+}
+
+// redialIfDiedLocked looks for the next publisher as soon as ours has died, so that a program which is busy, or
+// has yet to receive the dead one's messages, misses as little as one that waits.
+func (s *Subscriber) redialIfDiedLocked() {
+	if c := s.conn; c != nil && s.next == nil && c.bell.Gone() && c.header.closed.Load() == 0 {
+		s.redialLocked()
+	}
+}
+
+// advanceLocked goes on to the next publisher, if there is one and the last has been left.
+func (s *Subscriber) advanceLocked() {
+	if s.conn == nil && s.next != nil {
+		s.conn, s.next, s.lost = s.next, nil, s.lost+s.next.cursor-firstSeq
+		s.redialIfDiedLocked()
 	}
 }
 
@@ -208,7 +227,8 @@ func (s *Subscriber) redialLocked() {
 		case s.end != nil:
 			c.leave()
 		default:
-			s.conn, s.lost = c, s.lost+c.cursor-firstSeq
+			s.next = c
+			s.advanceLocked()
 			go s.watch(c)
 		}
 		s.monitor.wake()
@@ -220,6 +240,10 @@ func (s *Subscriber) leaveLocked(end error) {
 	if s.conn != nil {
 		s.lost += s.conn.skipped
 		s.conn.leave()
+	}
+	if s.next != nil && end != nil {
+		s.next.leave()
+		s.next = nil
 	}
 	s.conn, s.end = nil, end
 	s.monitor.wake()
