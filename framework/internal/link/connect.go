@@ -167,7 +167,7 @@ func (m *Mesh) awaitHello(ctx context.Context, conn transport.Conn) (wire.Hello,
 			defer conn.Release()
 			return wire.ParseHello(h, payload, len(m.Links))
 		}
-		if !conn.Arm(transport.Readable, woken.Notify) && !woken.Await(ctx.Done()) {
+		if ready := conn.Arm(transport.Readable, woken.Notify) || woken.Await(ctx.Done()); !ready {
 			return wire.Hello{}, ctx.Err()
 		}
 	}

@@ -103,8 +103,7 @@ func (m *message) stateWord() link.StateWord {
 
 // startPull copies the message into its receive's buffer, with the sender's help if that can be had.
 func (in *inbound) startPull() {
-	m := in.message
-	in.buf, in.place = in.receive.buffer(m.size), inReceive
+	in.buf, in.place = in.receive.buffer(in.message.size), inReceive
 	in.pull(in.invite())
 }
 
@@ -132,9 +131,9 @@ func (in *inbound) invite() (ours int) {
 // claim takes the sender's part of the message, unless the sender has claimed it.
 func (in *inbound) claim() bool { return in.message.stateWord().Set(receiverClaimed, senderClaimed) }
 
-// interruptible reports whether nobody is writing into the receive's buffer. If the sender has been
-// invited to, it first makes sure that the sender will not start.
-func (in *inbound) interruptible() bool { return !in.copying && (in.shared.Size == 0 || in.claim()) }
+// stopWriters keeps a sender that was invited to write into the receive's buffer from starting. It reports
+// whether nobody is writing there.
+func (in *inbound) stopWriters() bool { return !in.copying && (in.shared.Size == 0 || in.claim()) }
 
 // watchSender has a message with a contested Grant copied if its sender stays silent.
 func (in *inbound) watchSender() {
@@ -183,7 +182,7 @@ func (in *inbound) Advance() (n int, ok bool) {
 	in.copying = true
 	err := m.peer.link.Copy(m.region(), in.have, in.buf[in.have:in.have+n], false)
 	in.copying = false
-	if ts.Err() != nil && in.interruptible() {
+	if stopped := ts.Err() != nil && in.stopWriters(); stopped {
 		m.drop()
 		ts.settle()
 		return n, true
@@ -195,10 +194,11 @@ func (in *inbound) Advance() (n int, ok bool) {
 		return n, true
 	}
 	in.slot.Remove()
-	switch {
-	case errors.Is(err, link.ErrPeerGone) || err != nil && m.stateWord().Has(revoked):
+	cancelled := errors.Is(err, link.ErrPeerGone) || err != nil && m.stateWord().Has(revoked)
+	switch stopped := err != nil && !cancelled && !errors.Is(err, transport.ErrIndirect) && in.stopWriters(); {
+	case cancelled:
 		in.stage = awaitCancel
-	case err != nil && !errors.Is(err, transport.ErrIndirect) && in.interruptible():
+	case stopped:
 		r, source := in.receive, m.entry.Pattern().Source()
 		m.peer.link.Post(wire.Refusal(m.id, err))
 		m.drop()
@@ -209,10 +209,11 @@ func (in *inbound) Advance() (n int, ok bool) {
 		in.grant(false)
 	case in.have == m.size || in.halfCopied:
 		in.commit()
-	case in.claim():
-		in.pull(m.size)
 	default:
 		in.stage = awaitHalf
+		if ours := in.claim(); ours {
+			in.pull(m.size)
+		}
 	}
 	return n, true
 }

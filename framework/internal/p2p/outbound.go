@@ -142,11 +142,11 @@ func (o *outbound) offer(envelope wire.Envelope, short bool) (sent bool) {
 // onGrant streams the range that the receiver asks for. A contested Grant is ignored if the receiver has
 // since claimed the message, and is copying it.
 func (o *outbound) onGrant(grant wire.Grant) error {
-	switch {
-	case grant.To > len(o.buf) || o.stage == confirming:
+	if grant.To > len(o.buf) || o.stage == confirming {
 		return wire.Violation("a grant of %d bytes of %d, or out of turn", grant.To, len(o.buf))
-	case o.stage == streaming: // the grant has crossed pieces that went unasked
-	case !grant.Contested || o.claim():
+	}
+	// If we are streaming already, the grant has crossed pieces that went unasked.
+	if ours := o.stage != streaming && (!grant.Contested || o.claim()); ours {
 		o.stream(grant.From, grant.To)
 	}
 	return nil
@@ -171,8 +171,7 @@ const (
 // sendPiece sends the next piece. The last piece of the whole message commits the send, unless that is
 // synchronous. Otherwise the receiver decides what follows.
 func (o *outbound) sendPiece() (n int, ok bool) {
-	l := o.peer.link
-	info := l.Info()
+	info := o.peer.link.Info()
 	n = o.end - o.offset
 	if n > info.Short && o.end <= maxShortFramed {
 		n = info.Short
@@ -182,7 +181,7 @@ func (o *outbound) sendPiece() (n int, ok bool) {
 	if o.offset == 0 {
 		n = min(n, firstPiece)
 	}
-	ok = l.Send(wire.Data(o.id, o.credit), o.buf[o.offset:o.offset+n])
+	ok = o.peer.link.Send(wire.Data(o.id, o.credit), o.buf[o.offset:o.offset+n])
 	if !ok {
 		return 0, false
 	}

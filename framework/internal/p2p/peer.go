@@ -144,7 +144,7 @@ func (p *peer) dropUnfinished() {
 	p.maxWhole = -1
 	drop := func(m *message) {
 		if m.inbound != nil {
-			m.inbound.interruptible() // a peer that we have cut off must at least start no copy
+			m.inbound.stopWriters() // a peer that we have cut off must at least start no copy
 		}
 		spaces = append(spaces, m.space)
 		m.drop()

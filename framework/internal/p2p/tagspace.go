@@ -64,13 +64,13 @@ func (ts *TagSpace) fail(cause error, discard bool) {
 	ts.discards = discard
 	ts.abandonSends(Any, cause)
 	for _, r := range ts.receives.Items() {
-		if r.inbound != nil && r.inbound.interruptible() {
+		if stopped := r.inbound != nil && r.inbound.stopWriters(); stopped {
 			r.inbound.message.drop()
 		}
 		ts.contend(r)
 	}
 	for _, m := range ts.messages.Items() {
-		if m.inbound == nil && (discard || !m.whole()) || m.inbound != nil && m.inbound.interruptible() {
+		if stopped := m.inbound != nil && m.inbound.stopWriters(); stopped || m.inbound == nil && (discard || !m.whole()) {
 			m.drop()
 		}
 	}

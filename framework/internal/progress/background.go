@@ -40,7 +40,7 @@ func (p *Poller) serve() (worked bool) {
 	var wait Wait
 	for waits := p.waits; p.awake == 0 && p.waits == waits && !p.closing.Load(); {
 		stage := Sleep
-		if p.round(&never) {
+		if found := p.round(&never); found {
 			worked, wait, stage = true, Wait{}, Spin
 			p.keepFair(p.wanted.Load() > 0)
 		} else if worked {
@@ -53,7 +53,7 @@ func (p *Poller) serve() (worked bool) {
 			continue
 		}
 		mustArm := p.waits == p.waitsSince[0] || p.sleepers.Front() != nil && !p.busy()
-		if !mustArm || p.armAll() || !p.round(&never) { // if arming has failed, the timer brings us back
+		if found := mustArm && !p.armAll() && p.round(&never); !found { // if arming has failed, the timer brings us back
 			break
 		}
 	}

@@ -220,7 +220,7 @@ func (p *Poller) idle(ctx context.Context, e *Event, wait Wait, stage Stage, lat
 // job it does so even during a pause, since otherwise each rank would hog its processor.
 func (p *Poller) Poll(e *Event) {
 	p.waits++
-	if p.drain(e) {
+	if worked := p.drain(e); worked {
 		p.tested = Wait{}
 		return
 	}
@@ -239,7 +239,7 @@ func (p *Poller) Poll(e *Event) {
 // drain makes rounds until there is no more work or the event is done, and reports whether there was any.
 func (p *Poller) drain(e *Event) (worked bool) {
 	for range stride { // a peer that keeps sending must not keep us here
-		if e.done || !p.round(e) {
+		if found := !e.done && p.round(e); !found {
 			break
 		}
 		worked = true

@@ -72,8 +72,10 @@ func (p *Poller) handOver() {
 	case p.awake > 0:
 	case first.mayPoll:
 		p.wake(first)
-	case !p.busy() && !p.armAll():
-		p.kick.Notify()
+	case !p.busy():
+		if armed := p.armAll(); !armed {
+			p.kick.Notify()
+		}
 	}
 }
 
