@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/gomca/gomca/framework/comm"
 	"github.com/gomca/gomca/framework/pool"
@@ -67,20 +66,7 @@ func TestThousandWaitersTakeNoThreads(t *testing.T) {
 }
 
 // onOneCore confines every rank to the same core, and to one running goroutine.
-func onOneCore(int) error {
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
-	}
-	for cpu := 0; one.Count() == 0; cpu++ {
-		if allowed.IsSet(cpu) {
-			one.Set(cpu)
-		}
-	}
-	runtime.GOMAXPROCS(1)
-	forEachThread(func(tid int) { _ = unix.SchedSetaffinity(tid, &one) }) // it may have ended
-	return nil
-}
+func onOneCore(int) error { return bindToOneProcessor(0) }
 
 // The ranks pass messages without a pause until, in each of them, a bystander has
 // been woken often enough by a timer and the network poller, and has collected garbage.

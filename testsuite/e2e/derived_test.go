@@ -5,8 +5,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -103,11 +101,7 @@ func TestABrokenCommunicatorGivesItsSharedMemoryBack(t *testing.T) {
 			case how == "cancel" && c.Rank() == 1:
 				require.ErrorIs(t, c.Barrier(c.ctx), comm.ErrAborted)
 			}
-			world.eventually("the segment is unmapped after "+how, func() bool {
-				maps, err := os.ReadFile("/proc/self/maps")
-				world.ok(err)
-				return !strings.Contains(string(maps), "gomca-coll")
-			})
+			world.eventually("the segment is unmapped after "+how, func() bool { return len(world.mappings("gomca-coll")) == 0 })
 		}
 	})
 }

@@ -4,10 +4,9 @@ package e2e
 
 import (
 	"context"
-	"os"
+	"errors"
 	"runtime"
 	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,20 +58,14 @@ func bindToOneProcessor(rank int) error {
 	}
 	own.Set(processors[rank%len(processors)])
 	runtime.GOMAXPROCS(1)
-	threads, err := os.ReadDir("/proc/self/task")
-	if err != nil {
-		return err
-	}
-	for _, thread := range threads {
-		id, err := strconv.Atoi(thread.Name())
-		if err != nil {
-			return err
+	var failure error
+	forEachThread(func(tid int) {
+		err := unix.SchedSetaffinity(tid, &own)
+		if !errors.Is(err, unix.ESRCH) { // the thread has not ended meanwhile
+			failure = errors.Join(failure, err)
 		}
-		if err := unix.SchedSetaffinity(id, &own); err != nil {
-			return err
-		}
-	}
-	return nil
+	})
+	return failure
 }
 
 // The window is ordinary memory, so each of the peer's additions needs the owner. An owner that

@@ -142,11 +142,7 @@ func TestRemotesAndViewsLeaveMappingsForTheRuntime(t *testing.T) {
 			r.await(1)
 			return
 		}
-		checkRoom := func() {
-			maps, err := os.ReadFile("/proc/self/maps")
-			r.ok(err)
-			require.Less(t, strings.Count(string(maps), "\n"), limit*7/8)
-		}
+		checkRoom := func() { require.Less(t, len(r.mappings("")), limit*7/8) }
 		keys := r.keysFrom(0, windows)
 		remotes := r.openAll(keys)
 		checkRoom()

@@ -32,11 +32,7 @@ func (r rank) changeOver() string {
 	return r.Stats().Collectives["Allreduce"]
 }
 
-func (r rank) duplicate() rank {
-	c, err := r.Dup(r.ctx)
-	r.ok(err)
-	return rank{c, r.t, r.ctx}
-}
+func (r rank) duplicate() rank { return r.derive(r.Dup(r.ctx)) }
 
 // spawnShared is spawn for ranks whose collective calls are made in shared memory.
 func spawnShared(t *testing.T, ranks int, opts []commtest.Option, body func(rank)) {
@@ -49,12 +45,7 @@ func spawnShared(t *testing.T, ranks int, opts []commtest.Option, body func(rank
 
 // collSegments returns the bytes of coll's segments that this process maps, and how many of them have pages.
 func (r rank) collSegments() (mapped, resident int) {
-	maps, err := os.ReadFile("/proc/self/maps")
-	r.ok(err)
-	for line := range strings.Lines(string(maps)) {
-		if !strings.Contains(line, "gomca-coll") {
-			continue
-		}
+	for _, line := range r.mappings("gomca-coll") {
 		var start, end uintptr
 		_, err := fmt.Sscanf(line, "%x-%x", &start, &end)
 		r.ok(err)

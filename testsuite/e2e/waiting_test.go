@@ -92,9 +92,7 @@ func TestIdleRanksUseUnderOnePercent(t *testing.T) {
 				used = cpuTime(r) - before
 			}
 			require.Less(t, used, window/100)
-			threads, err := os.ReadDir("/proc/self/task")
-			r.ok(err)
-			require.Less(t, len(threads), runtime.GOMAXPROCS(0)+20)
+			require.Less(t, len(r.entries("/proc/self/task")), runtime.GOMAXPROCS(0)+20)
 			cancel()
 			for range waits {
 				require.ErrorIs(t, <-results, context.Canceled)
