@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/gomca/gomca/internal/testprogram"
 	"github.com/gomca/gomca/testsuite/internal/suite"
+	"github.com/gomca/gomca/testsuite/testprogram"
 )
 
 const container = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS

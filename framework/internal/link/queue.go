@@ -89,9 +89,7 @@ func (l *Link) Enqueue(slot *Slot) {
 		l.schedule()
 		l.advanceQueues(false)
 	}
-	if l.in == nil {
-		l.connect()
-	}
+	l.connect()
 }
 
 // EnqueueBulk puts an item at the end of the bulk queue, even if it is queued already.

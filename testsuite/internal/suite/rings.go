@@ -14,7 +14,7 @@ var inodeLine = regexp.MustCompile(`(?m)^ino:.*`)
 // will not do for those, since it may leave out root's.
 func RingBuffers() (total int) {
 	files, _ := filepath.Glob("/proc/self/fdinfo/*") // it fails only for a bad pattern
-	counted := map[string]bool{} // by inode, since a ring may have several descriptors
+	counted := map[string]bool{}                     // by inode, since a ring may have several descriptors
 	for _, file := range files {
 		text, _ := os.ReadFile(file) // a descriptor may have closed since
 		head, table, _ := strings.Cut(string(text), "UserBufs:")

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/gomca/gomca/internal/testprogram"
+	"github.com/gomca/gomca/testsuite/testprogram"
 )
 
 // timeout is how long a process may run before it is killed.

@@ -1,4 +1,4 @@
-// Package testprogram builds the programs that tests run.
+// Package testprogram builds the programs that gomca's own tests run, in this folder and in docs.
 package testprogram
 
 import (
