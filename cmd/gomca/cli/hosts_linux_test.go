@@ -3,23 +3,25 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
-func freeAddress(t *testing.T) string {
-	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+var addresses atomic.Uint32
+
+// freeAddress returns one that nothing else will take. The host is a loopback address of this process's own, and
+// the port lies below those that the kernel hands out, any of which might be gone before a launcher binds it.
+func freeAddress() string {
+	pid := os.Getpid()
+	return fmt.Sprintf("127.%d.%d.%d:%d", 1+pid>>16, byte(pid>>8), byte(pid), 20000+addresses.Add(1)%10000)
 }
 
 func newLauncher(t *testing.T, address string, host, hosts, n int, rest ...string) *process {
@@ -30,7 +32,7 @@ func newLauncher(t *testing.T, address string, host, hosts, n int, rest ...strin
 
 // startHosts starts a launcher for each count of ranks, host 0 last.
 func startHosts(t *testing.T, counts []int, rest ...string) []*process {
-	address, all := freeAddress(t), make([]*process, len(counts))
+	address, all := freeAddress(), make([]*process, len(counts))
 	for host, n := range slices.Backward(counts) {
 		all[host] = newLauncher(t, address, host, len(counts), n, rest...)
 		all[host].start()
@@ -108,7 +110,7 @@ func TestHostsPassOnSignalsThatRanksHandle(t *testing.T) {
 
 func TestHostsKeepGoing(t *testing.T) {
 	t.Parallel()
-	address := freeAddress(t)
+	address := freeAddress()
 	survivor := newLauncher(t, address, 0, 3, 1, "--keep-going", "sh", "-c", "echo up; cat; echo survived")
 	input, err := survivor.StdinPipe()
 	require.NoError(t, err)
@@ -150,7 +152,7 @@ func TestHostsThatCannotStart(t *testing.T) {
 	} {
 		t.Run(text, func(t *testing.T) {
 			t.Parallel()
-			address := freeAddress(t)
+			address := freeAddress()
 			var all []*process
 			for _, l := range c.launchers {
 				p := newLauncher(t, address, l.host, l.hosts, 1, strings.Fields(l.rest)...)
@@ -172,7 +174,7 @@ func TestRunRefusesSeparateJobs(t *testing.T) {
 
 func TestHostZeroNamesADeadlockAcrossHosts(t *testing.T) {
 	t.Parallel()
-	address, args := freeAddress(t), append([]string{"--dump-after", "100ms"}, self(t, "rank", "deadlock")...)
+	address, args := freeAddress(), append([]string{"--dump-after", "100ms"}, self(t, "rank", "deadlock")...)
 	all := []*process{newLauncher(t, address, 0, 2, 1, args...), newLauncher(t, address, 1, 2, 2, args...)}
 	input, err := all[0].StdinPipe()
 	require.NoError(t, err)
