@@ -238,13 +238,12 @@ func (in *inbound) onHalf(copied bool) {
 // answers with Confirm or Cancel.
 func (in *inbound) commit() {
 	m := in.message
-	l := m.peer.link
 	in.have, in.end = len(in.buf), len(in.buf)
 	if m.word == 0 {
 		in.stage = awaitAnswer
-		l.Post(wire.Signal(wire.KindPulled, m.id))
+		m.peer.link.Post(wire.Signal(wire.KindPulled, m.id))
 	} else if won := m.stateWord().Set(committed, revoked); won {
-		l.Post(wire.Signal(wire.KindTaken, m.id))
+		m.peer.link.Post(wire.Signal(wire.KindTaken, m.id))
 		in.arrive()
 	} else {
 		in.stage = awaitCancel

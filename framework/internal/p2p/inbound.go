@@ -171,15 +171,14 @@ func (in *inbound) onPiece(piece []byte) error {
 	if in.stage != arriving || len(piece) > in.end-in.have {
 		return wire.Violation("a piece of %d bytes that nobody asked for", len(piece))
 	}
-	p := in.message.peer
 	if in.place == undecided {
 		in.choosePlace()
 	}
 	in.contested = false
 	in.unclaimed.Remove()
 	if in.place != discarded {
-		p.filling = in
-		p.link.CopyOut(in.buf[in.have:in.end], piece)
+		in.message.peer.filling = in
+		in.message.peer.link.CopyOut(in.buf[in.have:in.end], piece)
 	}
 	in.filled(len(piece))
 	return nil

@@ -33,7 +33,8 @@ type processState struct {
 	users     int      // open policies
 	counter   *os.File // an eventfd; nil while there is no user, or no descriptor to be had
 	raw       syscall.RawConn
-	epoll     int // the descriptor of Go's network poller, or -1 if that is not known
+	signalled bool // in the present sleep
+	epoll     int  // the descriptor of Go's network poller, or -1 if that is not known
 }
 
 // A schedulerLoad counts goroutines, and the processors that Go has for them.
@@ -129,15 +130,19 @@ func (p *processState) letOthersRun(now time.Duration) {
 
 func (p *processState) sleepInNetworkPollerLocked() {
 	_ = p.counter.SetReadDeadline(time.Now().Add(fairnessPeriod)) // other goroutines may keep the scheduler busy
-	calls := 0
-	_ = p.raw.Read(func(fd uintptr) (done bool) {
-		calls++
-		if calls == 1 {
-			increment(fd)
-		}
-		return calls > 1
-	})
+	p.signalled = false
+	_ = p.raw.Read(signalAndWait)
 	_ = p.counter.SetReadDeadline(time.Time{})
+}
+
+// signalAndWait makes the counter ready at its first call, and ends the read at its second. It is no closure, which
+// would be allocated for every sleep.
+func signalAndWait(fd uintptr) (done bool) {
+	done, process.signalled = process.signalled, true
+	if !done {
+		increment(fd)
+	}
+	return done
 }
 
 func (p *processState) openLocked() {
