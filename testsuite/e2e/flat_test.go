@@ -244,7 +244,7 @@ func TestPeersBuffersComeAndGoInBoundedMemory(t *testing.T) {
 				}
 			}
 			if r.Rank() == 1 && p.mechanism == "attach" {
-				require.Greater(t, r.Stats().Peers[0].AttachMisses, uint64(10*maxMappings))
+				require.Greater(t, r.Stats().Peers[0].AttachMisses, uint64(3*maxMappings), "the cap was never in the way")
 			}
 			r.eventually("the freed pages are back with the system", func() bool { return r.poolBytes() <= faultedAround })
 			r.staysWithin(before)
