@@ -167,7 +167,7 @@ func TestOneRemoteTooManyIsRefused(t *testing.T) {
 	if raceDetector || os.Getenv("CI_REQUIRE_ALL") == "" {
 		t.Skip("its million round trips are only for CI_REQUIRE_ALL, without the race detector")
 	}
-	spawn(t, 2, pathAuto.with(), func(r rank) {
+	spawn(t, 2, patient(pathAuto.with()), func(r rank) {
 		if r.Rank() == 0 {
 			r.exposeMany(1, 8)
 			r.await(1)
