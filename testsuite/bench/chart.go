@@ -17,7 +17,7 @@ import (
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
 
-const overPeer = "'s time over the fastest peer's (below 1 is ahead)"
+const overPeer = "'s time over the fastest rival's (below 1 is ahead)"
 
 // A curve is one line of a chart. Its X is the size's logarithm to base 2.
 type curve struct {
