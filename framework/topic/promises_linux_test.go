@@ -58,11 +58,18 @@ func (s *source) send(n, size int) {
 	}
 }
 
-// blocked checks that a Send waits until its context ends, and returns the error.
-func (s *source) blocked(size int) error {
+// blocked checks that a Send waits until its context ends, and returns the error. On a busy machine
+// the context may end before the Send has begun, and then it tries again.
+func (s *source) blocked(size int) (err error) {
 	s.t.Helper()
-	err := s.try(within(s.t, 30*time.Millisecond), size)
-	require.ErrorIs(s.t, err, context.DeadlineExceeded)
+	await(s.t, func() error {
+		err = s.try(within(s.t, 30*time.Millisecond), size)
+		require.ErrorIs(s.t, err, context.DeadlineExceeded)
+		if errors.Is(err, topic.ErrFull) {
+			return nil
+		}
+		return err
+	})
 	return err
 }
 
