@@ -103,6 +103,9 @@ func TestIdleRanksUseUnderOnePercent(t *testing.T) {
 }
 
 func TestSendAndRecvAllocateNothing(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector makes sync.Pool drop what it is given")
+	}
 	onPaths(t, func(t *testing.T, p path) {
 		spawn(t, 2, p.with(), func(r rank) {
 			runs := scaled(30, 20) // more than the allocations of a thread that the runtime starts
