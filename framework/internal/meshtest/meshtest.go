@@ -113,7 +113,15 @@ func (l *listener) Close() error {
 // A Script is a connection to a mesh, after the hellos.
 type Script struct {
 	transport.Conn
-	t testing.TB
+	t      testing.TB
+	sender *sync.Mutex
+}
+
+// Send may be called from several goroutines, as a test's hooks are run by whichever polls.
+func (s Script) Send(h transport.Header, payload []byte) error {
+	s.sender.Lock()
+	defer s.sender.Unlock()
+	return s.Conn.Send(h, payload)
 }
 
 // Answer plays a rank that is dialled.
@@ -123,7 +131,7 @@ func (j Job) Answer(t testing.TB, rank int) Script { return j.answerAs(t, rank, 
 func (j Job) Misanswer(t testing.TB, rank int) { j.answerAs(t, rank, (rank+1)%len(j)) }
 
 func (j Job) answerAs(t testing.TB, rank, claimed int) Script {
-	s := Script{<-j[rank].backlog, t}
+	s := Script{<-j[rank].backlog, t, new(sync.Mutex)}
 	s.Expect(wire.KindHello)
 	s.Post(wire.Hello{Rank: claimed, Credit: Credit}.Encode())
 	return s
