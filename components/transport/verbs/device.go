@@ -281,8 +281,8 @@ func (q *queuePair) open(p *port, cq *completionQueue, sends, receives int) (err
 		a := C.struct_ibv_qp_init_attr{send_cq: cq.cq, recv_cq: cq.cq, qp_type: C.IBV_QPT_RC, cap: C.struct_ibv_qp_cap{
 			max_send_wr: C.uint32_t(sends), max_recv_wr: C.uint32_t(receives), max_send_sge: 1, max_recv_sge: 1, max_inline_data: inline,
 		}}
-		q.qp, err = C.ibv_create_qp(p.pd, &a)
-		if q.qp != nil { //nolint:gocritic // it objects to what cgo generates
+		q.qp, err = C.ibv_create_qp(p.pd, &a) //nolint:gocritic // it objects to what cgo generates
+		if q.qp != nil {
 			q.inline = int(inline)
 			return nil
 		}
