@@ -86,12 +86,12 @@ func init() {
 // The component board has a module that broadcasts through shared memory.
 func ExampleModules() {
 	ctx := conformance.Only(context.Background(), regexp.MustCompile("Bcast|Series|Barrier|Mismatches"))
-	err := colltest.Check(ctx, "board", func(r conformance.Result) { fmt.Println(r.Name, "failed:", r.Failed) })
+	err := colltest.Check(ctx, "board", func(r conformance.Result) { fmt.Println(r.Name, "failed:", r.Failed, r.Messages) })
 	fmt.Println(err)
 	// Output:
-	// BcastMatchesTheReference failed: false
-	// ModuleMakesASeriesOfCalls failed: false
-	// ModuleHoldsAllRanksInABarrier failed: false
-	// ModuleRefusesMismatchesOnEveryRank failed: false
+	// BcastMatchesTheReference failed: false []
+	// ModuleMakesASeriesOfCalls failed: false []
+	// ModuleHoldsAllRanksInABarrier failed: false []
+	// ModuleRefusesMismatchesOnEveryRank failed: false []
 	// <nil>
 }
