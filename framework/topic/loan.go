@@ -3,7 +3,6 @@ package topic
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/gomca/gomca/framework/shm"
 )
@@ -26,7 +25,7 @@ type Loan struct {
 	publisher *Publisher
 	bytes     []byte
 	extent    extent
-	serial    uint64 // no other loan has it, so a copy of one that has ended can do no harm
+	id        loanID
 }
 
 // Loan lends size bytes, which are aligned to 64 and not zeroed. Several loans may be open at a time,
@@ -42,9 +41,7 @@ func (p *Publisher) Loan(ctx context.Context, size int) (Loan, error) {
 	if err != nil {
 		return Loan{}, wrap("loan", p.address, err)
 	}
-	p.lastLoan++
-	p.loans = append(p.loans, p.lastLoan)
-	return Loan{p, p.arena.bytes(e), e, p.lastLoan}, nil
+	return Loan{p, p.arena.bytes(e), e, p.loans.add()}, nil
 }
 
 // Bytes returns the loan's memory, which must not be used after Publish or Discard.
@@ -81,13 +78,11 @@ func (l Loan) Discard() {
 
 // endLoanLocked frees all but the first n bytes of a loan, and returns those.
 func (p *Publisher) endLoanLocked(l Loan, n int) (extent, error) {
-	i := slices.Index(p.loans, l.serial)
-	if i < 0 {
+	if wasOpen := p.loans.remove(l.id); !wasOpen {
 		return extent{}, errLoanEnded
 	}
-	p.loans = append(p.loans[:i], p.loans[i+1:]...)
 	if p.closed {
-		if len(p.loans) == 0 {
+		if p.loans.count() == 0 {
 			p.arena.close()
 		}
 		return extent{}, ErrClosed

@@ -46,7 +46,7 @@ func (p *Publisher) publishLocked(e extent) {
 }
 
 // recordsInUseLocked includes one for each open loan, so that Publish never waits.
-func (p *Publisher) recordsInUseLocked() int { return int(p.head-p.horizon) + len(p.loans) }
+func (p *Publisher) recordsInUseLocked() int { return int(p.head-p.horizon) + p.loans.count() }
 
 func (p *Publisher) hasRecordLocked() bool {
 	return p.recordsInUseLocked() < len(p.log.data)/recordSize

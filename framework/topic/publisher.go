@@ -31,8 +31,7 @@ type Publisher struct {
 	headerMem     []byte
 	head, horizon uint64 // copies of the header's
 
-	loans    []uint64 // the serials of those that are open
-	lastLoan uint64
+	loans loanTable
 
 	held      []heldMessage // behind the horizon, and not yet released
 	holds     []uint64      // scratch space for advanceLocked
@@ -154,7 +153,7 @@ func (p *Publisher) Close() (err error) {
 
 // unmapLocked gives up the shared memory. If loans are open, the last of them closes the arena.
 func (p *Publisher) unmapLocked() error {
-	if len(p.loans) == 0 {
+	if p.loans.count() == 0 {
 		p.arena.close()
 	}
 	return errors.Join(shm.Unmap(p.headerMem), p.headerFile.Close())

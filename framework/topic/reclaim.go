@@ -152,8 +152,8 @@ func (p *Publisher) fullErrorLocked() error {
 				info.PID, info.UID, info.Held, info.Lag))
 		}
 	}
-	if len(p.loans) > 0 {
-		causes = append(causes, fmt.Sprintf("%d loans await Publish or Discard", len(p.loans)))
+	if p.loans.count() > 0 {
+		causes = append(causes, fmt.Sprintf("%d loans await Publish or Discard", p.loans.count()))
 	}
 	if len(causes) == 0 { // they have moved on since the last try
 		return ErrFull
@@ -189,7 +189,7 @@ func (p *Publisher) trim() {
 		p.supplyLocked(m)
 	}
 	inUse := p.recordsInUseLocked()
-	if more || len(p.held) > 0 || len(p.loans) > 0 || inUse > p.options.history || logSizeFor(inUse) < len(p.log.data) {
+	if more || len(p.held) > 0 || p.loans.count() > 0 || inUse > p.options.history || logSizeFor(inUse) < len(p.log.data) {
 		p.scheduleTrimLocked()
 	}
 }
