@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gomca/gomca/framework/internal/childtest"
 	"github.com/gomca/gomca/framework/netconn"
 	"github.com/gomca/gomca/params"
 )
@@ -64,14 +64,7 @@ func eachCarrier(t *testing.T, check func(t *testing.T, carrier string)) {
 	}
 }
 
-// newPath returns a short socket path in a folder that any user may enter.
-func newPath(t *testing.T) string {
-	dir, err := os.MkdirTemp("", "netconn")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	require.NoError(t, os.Chmod(dir, 0o755))
-	return filepath.Join(dir, "s")
-}
+var newPath = childtest.SocketPath
 
 func listen(t *testing.T, address string, opts ...netconn.Option) net.Listener {
 	t.Helper()

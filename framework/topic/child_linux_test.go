@@ -9,7 +9,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -66,14 +65,7 @@ func intact(b []byte, seq uint64) error {
 	return nil
 }
 
-// newAddress returns a short socket path in a folder that any user may enter.
-func newAddress(t *testing.T) string {
-	dir, err := os.MkdirTemp("", "topic")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	require.NoError(t, os.Chmod(dir, 0o755))
-	return filepath.Join(dir, "s")
-}
+var newAddress = childtest.SocketPath
 
 // An order is one step for a child: this executable, started again.
 type order struct {
