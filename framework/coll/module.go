@@ -34,9 +34,8 @@ type Opener func(g *Group, others Algorithms) (*Module, error)
 //
 // A communicator is offered to the openers only once it has made 16 calls, of which those with long
 // data count fourfold, so one that is hardly used costs nothing. It gets the module of the first
-// component, by priority, that no rank declines and that comes before every component which supplies all
-// calls. If there is none, it is offered again each time that
-// it has made four times as many calls.
+// component, by priority, that no rank declines. Components behind one that supplies all calls are not
+// asked. If it gets none, it is offered again each time that it has made four times as many calls.
 func Modules(open Opener) Algorithms { return Algorithms{opener: {open: open}} }
 
 // HasModules reports whether the component's algorithms came from [Modules].
