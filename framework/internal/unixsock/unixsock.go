@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/spare"
 )
 
 // A Listener is a listening socket that owns its file, if it has one.
@@ -205,12 +207,13 @@ func connect(ctx context.Context, name, address string) (*net.UnixConn, error) {
 		defer release()
 		address = short
 	}
-	var d net.Dialer
 	var from *net.UnixAddr
 	if name != "" {
 		from = &net.UnixAddr{Name: name, Net: "unix"}
 	}
-	c, err := d.DialUnix(ctx, "unix", from, &net.UnixAddr{Name: address, Net: "unix"})
+	c, err := spare.Dial(net.Dialer{}, func(d *net.Dialer) (*net.UnixConn, error) {
+		return d.DialUnix(ctx, "unix", from, &net.UnixAddr{Name: address, Net: "unix"})
+	})
 	return c, cause(err)
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/internal/spare"
 	"github.com/gomca/gomca/framework/transport"
 	"github.com/gomca/gomca/framework/transport/internal/listener"
 )
@@ -236,8 +237,8 @@ func (t *network) noteWorked(addr netip.Addr) {
 }
 
 func (t *network) dialOne(ctx context.Context, addr []byte, to netip.AddrPort) (transport.Conn, error) {
-	dialer := net.Dialer{Timeout: t.timeout}
-	conn, err := t.Connect(ctx, addr, func() (*net.TCPConn, error) { return listener.DialTCP(ctx, dialer, to) })
+	dial := func(d *net.Dialer) (*net.TCPConn, error) { return d.DialTCP(ctx, "tcp", netip.AddrPort{}, to) }
+	conn, err := t.Connect(ctx, addr, func() (*net.TCPConn, error) { return spare.Dial(net.Dialer{Timeout: t.timeout}, dial) })
 	if err != nil && (ctx.Err() != nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)) {
 		// It must not pass for the end of the caller's own context.
 		err = fmt.Errorf("%s: no answer from %v", t.Name, to)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/gomca/gomca/framework/internal/interrupt"
 	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/internal/secret"
+	"github.com/gomca/gomca/framework/internal/spare"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 )
 
@@ -51,27 +53,32 @@ type Listener[S net.Conn, C io.Closer] struct {
 	ErrGone, ErrClosed error
 
 	acceptor *accept.Acceptor[C]
-	spare    *spare
+	release  func() // of the spare descriptors, once
 }
 
 // Open starts serving a listening socket, or closes it.
 func (l *Listener[S, C]) Open(socket net.Listener) error {
-	var err error
-	if l.spare, err = newSpare(socket.(syscall.Conn)); err != nil {
+	raw, err := socket.(syscall.Conn).SyscallConn()
+	if err == nil {
+		err = spare.Retain()
+	}
+	if err != nil {
 		_ = socket.Close()
 		return fmt.Errorf("%s: %w", l.Name, err)
 	}
+	l.release = sync.OnceFunc(spare.Release)
 	limit := unix.Rlimit{Cur: MaxUnproven * unprovenShare}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	l.acceptor = accept.Start(socket, accept.Config[C]{
-		Handshake: l.answer, Discard: func(c C) { _ = c.Close() }, Failed: l.spare.refuse,
+		Handshake: l.answer, Discard: func(c C) { _ = c.Close() },
+		Failed:  func(err error) bool { return refuseDialers(raw, err) },
 		Timeout: HandshakeTimeout, Limit: int(min(MaxUnproven, max(minUnproven, limit.Cur/unprovenShare))), Backlog: maxBacklog,
 	})
 	return nil
 }
 
 func (l *Listener[S, C]) answer(sock net.Conn, trusted func()) (none C, _ error) {
-	l.spare.regain()
+	spare.Refill()
 	if err := l.Admit(sock.(S)); err != nil {
 		return none, err
 	}
@@ -152,6 +159,6 @@ func (l *Listener[S, C]) Accept(ctx context.Context) (none C, _ error) {
 
 // Close stops listening and ends calls to Accept.
 func (l *Listener[S, C]) Close() error {
-	defer l.spare.close()
+	defer l.release()
 	return l.acceptor.Close()
 }
