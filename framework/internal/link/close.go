@@ -102,9 +102,7 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 			done = done && (told || !l.connected())
 		}
 		m.drain()
-		for rank := range m.Links {
-			done = done && !m.Links[rank].helloSent // the peer would take its end for a death
-		}
+		done = done && !m.betweenHellos() // the peer would take that dial's end for a death
 		if done && changed == m.changed || ctx.Err() != nil {
 			return
 		}

@@ -111,6 +111,17 @@ func (l *Link) dialRoute(ctx context.Context, route Route) (helloConn, error) {
 	return g, err
 }
 
+// betweenHellos reports whether a dial of ours has sent its hello and is not finished, so that the
+// peer may be using a connection that we do not poll yet.
+func (m *Mesh) betweenHellos() bool {
+	for rank := range m.Links {
+		if m.Links[rank].helloSent {
+			return true
+		}
+	}
+	return false
+}
+
 // finishDial acts on the outcome of our dial, and on the peer's if that is on standby.
 //
 // A dial that was cancelled is dropped. One that succeeded is adopted. After a failure the peer's own

@@ -111,7 +111,7 @@ func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 	case rank >= uint64(len(m.Links)):
 		return wire.Violation("a frame about rank %d", rank)
 	case kind == wire.KindAsk:
-		go m.Poller.Do(func() { l.answer(int(rank)) }) // it polls every link, which a handler may not
+		go l.answer(int(rank)) // it polls every link, which a handler may not
 	case kind == wire.KindAnswer:
 		l.noteAnswer(wire.ParseAnswer(h, payload))
 	case kind == wire.KindCut:
@@ -128,11 +128,10 @@ func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 func (l *Link) onBye(bye wire.Bye) {
 	m := l.mesh
 	m.closed.merge(bye.Closed)
-	_, aborted := m.aborted[l.rank]
 	switch {
 	case bye.Cause != "":
 		m.aborted[l.rank] = bye.Cause
-	case !aborted:
+	case m.aborted[l.rank] == "":
 		m.closed.add(l.rank)
 	}
 	l.finished = l.finished || bye.Final

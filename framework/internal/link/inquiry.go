@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,21 +41,26 @@ func (m *Mesh) keepNeighbours() []*Link {
 	return m.nearest(m.Rank, func(l *Link) bool { return l.fate == nil && !m.closed.has(l.rank) })
 }
 
-// answer tells the peer what we know of a rank.
+// answer tells the peer what we know of a rank. It runs outside the monitor.
+//
+// Whatever the missing rank said, it said before it stopped listening, so we first read every connection.
+// It may have said it on a dial of ours that we have yet to adopt, so before that we wait for those.
 func (l *Link) answer(rank int) {
 	m := l.mesh
-	m.drain() // whatever the missing rank said, it said before it stopped listening
-	cause, aborted := m.aborted[rank]
-	answer := wire.Answer{Rank: uint64(rank), Cause: cause}
-	switch {
-	case m.closed.has(rank):
-		answer.State = wire.RankClosed
-	case aborted || m.died.has(rank):
-		answer.State = wire.RankDied
-	case m.Links[rank].connected():
-		answer.State = wire.RankConnected
-	}
-	l.Post(answer.Encode())
+	_ = m.await(m.ctx, func() bool { return !m.betweenHellos() }) // after our Close, none will be adopted
+	m.Poller.Do(func() {
+		m.drain()
+		answer := wire.Answer{Rank: uint64(rank), Cause: m.aborted[rank]}
+		switch {
+		case m.closed.has(rank):
+			answer.State = wire.RankClosed
+		case answer.Cause != "" || m.died.has(rank):
+			answer.State = wire.RankDied
+		case m.Links[rank].connected():
+			answer.State = wire.RankConnected
+		}
+		l.Post(answer.Encode())
+	})
 }
 
 // noteAnswer records what a witness says of a rank. A Close or a death is final, so the mesh keeps it.
@@ -86,25 +92,11 @@ const inquiryPatience = 500 * time.Millisecond
 // rank went, and the inquiry goes on.
 func (l *Link) inquire(failure error) {
 	q := inquiry{Link: l, failure: failure, refused: errors.Is(failure, ErrPeerGone)}
-	timeout, timedOut := time.After(inquiryPatience), false
-	for {
-		var changed <-chan struct{}
-		l.mesh.Poller.Do(func() {
-			if over := q.step(timedOut); !over {
-				changed = l.mesh.changed
-			}
-		})
-		if changed == nil {
-			return
-		}
-		select {
-		case <-changed:
-			timedOut = false
-		case <-timeout:
-			timeout, timedOut = time.After(inquiryPatience), true
-		case <-l.mesh.ctx.Done():
-			return
-		}
+	for over := false; !over; q.timedOut = true {
+		ctx, cancel := context.WithTimeout(l.mesh.ctx, inquiryPatience)
+		err := l.mesh.await(ctx, q.step)
+		cancel()
+		over = err == nil || l.mesh.ctx.Err() != nil
 	}
 }
 
@@ -115,10 +107,11 @@ type inquiry struct {
 	refused       bool
 	asked         []*Link // the witnesses
 	reportedAlive bool    // one said that the rank lives, before the pause
+	timedOut      bool    // inquiryPatience has passed since the last step
 }
 
-// step looks at what is known by now, and reports whether the inquiry is over. TimedOut says that
-// inquiryPatience has just passed. The first of these that applies decides:
+// step looks at what is known by now, and reports whether the inquiry is over. The first of these
+// that applies decides:
 //
 //  1. The rank has dialled us, so there is nothing to find out.
 //  2. It is gone, if it is known to have closed or died. It is also gone if it refused us and either
@@ -129,8 +122,9 @@ type inquiry struct {
 //     stale, so the witnesses are asked once more.
 //  5. The time is up and answers are missing. The handlers hear that it has either closed or died,
 //     and the inquiry goes on.
-func (q *inquiry) step(timedOut bool) (over bool) {
-	m := q.mesh
+func (q *inquiry) step() (over bool) {
+	m, timedOut := q.mesh, q.timedOut
+	q.timedOut = false
 	known, connected, answered := m.closed.has(q.rank) || m.died.has(q.rank), false, false
 	if !known && !q.adopted {
 		connected, answered = q.ask()
@@ -147,7 +141,7 @@ func (q *inquiry) step(timedOut bool) (over bool) {
 		q.concludeUnreachable(q.failure)
 	case timedOut && connected:
 		q.reportedAlive, q.asked = true, nil
-		return q.step(false)
+		return q.step()
 	case timedOut && q.fate == nil:
 		q.concludeGone(Fate{Cause: errUnsure, verdict: q.newVerdict(q.failure)})
 		return false

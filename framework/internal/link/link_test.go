@@ -110,6 +110,28 @@ func TestARefusedDiallerLearnsHowTheRankWent(t *testing.T) {
 	}
 }
 
+// A rank may answer a dial, say goodbye on it and be gone, all before the dialer runs again.
+func TestAWitnessAnswersOnlyWhenItsDialsHaveEnded(t *testing.T) {
+	for range 20 {
+		j := meshtest.NewJob(3)
+		witness := newRank(j, 0)
+		witness.on(1, (*link.Link).Expect)
+		witness.on(2, (*link.Link).Expect)
+		asker, leaver := j.Answer(t, 1), j.Accept(t, 2)
+		asker.Post(wire.Signal(wire.KindAsk, 2))
+		for range 3 { // which gives a wrong answer time to be sent
+			asker.Post(wire.Signal(wire.KindCredit, 0))
+			<-witness.from[1].numbers
+		}
+		witness.Poller.Do(func() {
+			leaver.Hello(2)
+			leaver.Post(wire.Bye{}.Encode())
+		})
+		require.Equal(t, wire.RankClosed, wire.ParseAnswer(asker.Expect(wire.KindAnswer)).State)
+		closeAll(t, witness)
+	}
+}
+
 // scripted returns rank 0 of two, connected to a script that plays rank 1.
 func scripted(t *testing.T) (rank, meshtest.Script) {
 	j := meshtest.NewJob(2)

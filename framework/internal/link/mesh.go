@@ -15,6 +15,7 @@ package link
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/gomca/gomca/framework/internal/progress"
@@ -56,7 +57,7 @@ type Mesh struct {
 	open      int            // connections, and one more until Close returns
 	closed    rankSet        // known to have called Close
 	died      rankSet        // known to have died
-	aborted   map[int]string // the causes that ranks gave as they aborted
+	aborted   map[int]string // the causes that ranks gave as they aborted, none of them empty
 	suspected map[int]int    // by host, one of its ranks; see cut.go
 }
 
@@ -81,13 +82,18 @@ func (m *Mesh) Start(ctx context.Context) error {
 	for _, route := range m.Routes {
 		m.workers.Go(func() { m.accept(route) })
 	}
+	return m.await(ctx, func() bool {
+		return !slices.ContainsFunc(m.keepNeighbours(), func(l *Link) bool { return l.cancelDial != nil })
+	})
+}
+
+// await calls step inside the monitor, at once and after each change, until it reports true.
+func (m *Mesh) await(ctx context.Context, step func() (over bool)) error {
 	for {
 		var changed <-chan struct{}
 		m.Poller.Do(func() {
-			for _, l := range m.keepNeighbours() {
-				if l.cancelDial != nil {
-					changed = m.changed
-				}
+			if over := step(); !over {
+				changed = m.changed
 			}
 		})
 		if changed == nil {

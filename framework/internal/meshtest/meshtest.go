@@ -110,7 +110,7 @@ func (l *listener) Close() error {
 	return nil
 }
 
-// A Script is a connection to a mesh, after the hellos.
+// A Script is a connection to a mesh.
 type Script struct {
 	transport.Conn
 	t      testing.TB
@@ -131,11 +131,20 @@ func (j Job) Answer(t testing.TB, rank int) Script { return j.answerAs(t, rank, 
 func (j Job) Misanswer(t testing.TB, rank int) { j.answerAs(t, rank, (rank+1)%len(j)) }
 
 func (j Job) answerAs(t testing.TB, rank, claimed int) Script {
-	s := Script{<-j[rank].backlog, t, new(sync.Mutex)}
-	s.Expect(wire.KindHello)
-	s.Post(wire.Hello{Rank: claimed, Credit: Credit}.Encode())
+	s := j.Accept(t, rank)
+	s.Hello(claimed)
 	return s
 }
+
+// Accept plays a rank that has the hello of a dial, and has yet to answer it.
+func (j Job) Accept(t testing.TB, rank int) Script {
+	s := Script{<-j[rank].backlog, t, new(sync.Mutex)}
+	s.Expect(wire.KindHello)
+	return s
+}
+
+// Hello answers a dial as the given rank.
+func (s Script) Hello(rank int) { s.Post(wire.Hello{Rank: rank, Credit: Credit}.Encode()) }
 
 // Post sends a control frame.
 func (s Script) Post(f wire.Frame) { require.NoError(s.t, s.Send(f.Header, f.AppendPayload(nil))) }
