@@ -44,7 +44,7 @@ func newShared(g *Group, mapping []byte, size int) *Shared {
 	return s
 }
 
-// Word returns the word at an offset in Bytes, which is a multiple of 8.
+// Word returns the word at an offset in Bytes, which is a multiple of 8. It is one of [shm.Words].
 func (s *Shared) Word(offset int) *atomic.Uint64 { return &shm.Words(s.Bytes[offset : offset+8])[0] }
 
 // Publish stores a value in a word, and wakes the ranks that wait for this one. Whoever finds the value
@@ -52,6 +52,7 @@ func (s *Shared) Word(offset int) *atomic.Uint64 { return &shm.Words(s.Bytes[off
 func (s *Shared) Publish(word *atomic.Uint64, value uint64) error {
 	raceedge.Release()
 	word.Store(value)
+	raceedge.Fence()
 	sleepers := s.sleepers[s.group.rank]
 	for i := range sleepers {
 		if sleepers[i].Load() != 0 {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/internal/rlimit"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/pool"
@@ -127,6 +128,7 @@ func (d *Doorbell) Disarm(e transport.Events) { d.ours.waiting.And(^uint64(e)) }
 // Ring wakes the peer if it is armed for the event. Call it after the atomic
 // store that made the event true. It makes no system call otherwise.
 func (d *Doorbell) Ring(e transport.Events) {
+	raceedge.Fence()
 	if d.theirs.waiting.Load()&uint64(e) != 0 {
 		d.ring(e)
 	}

@@ -1,8 +1,12 @@
 package shm
 
 import (
+	"math"
 	"net"
 	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -138,4 +142,48 @@ func TestBadOffersCostOnlyThemselves(t *testing.T) {
 	require.Error(t, err)
 	require.Equal(t, before, descriptors(t))
 	require.False(t, d.Gone())
+}
+
+// In each round one end stores and rings, while the other arms and looks. One of them must see the other.
+// The words are in mapped memory, since the race detector gives only those a weaker store.
+func TestARingAndAnArmNeverMissEachOther(t *testing.T) {
+	mem, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, Unmap(mem)) }()
+	ringer, sleeper := newDoorbell(mem[:BellSize], mem[128:]), newDoorbell(mem[128:], mem[:BellSize])
+	ringer.local = sleeper
+	word := func(line int) *atomic.Uint64 { return &Words(mem[line*128:])[0] }
+	event, begun, rung := word(2), word(3), word(4)
+	await := func(w *atomic.Uint64, round uint64) {
+		for polls := 0; w.Load() < round; polls++ {
+			if polls > 1000 {
+				runtime.Gosched()
+			}
+		}
+	}
+	var ringing sync.WaitGroup
+	defer ringing.Wait()
+	defer begun.Store(math.MaxUint64)
+	ringing.Go(func() {
+		for round := uint64(1); begun.Load() != math.MaxUint64; round++ {
+			await(begun, round)
+			for range round % 64 { // which moves the two ends past each other
+				begun.Load()
+			}
+			event.Store(round)
+			ringer.Ring(transport.Readable)
+			rung.Store(round)
+		}
+	})
+	for round, end := uint64(1), time.Now().Add(300*time.Millisecond); time.Now().Before(end); round++ {
+		event.Load() // so that the ringer's store has to wait for the line
+		begun.Store(round)
+		sleeper.Arm(transport.Readable, func() {})
+		found := event.Load() == round
+		await(rung, round)
+		if !found && sleeper.ours.waiting.Load() != 0 {
+			t.Fatalf("in round %d the sleeper neither found the event nor was rung", round)
+		}
+		sleeper.Disarm(transport.Readable)
+	}
 }

@@ -10,6 +10,9 @@ import (
 
 // Words views mem as 64-bit words that processes may change atomically. It
 // panics unless mem starts on an 8-byte boundary.
+//
+// Under the race detector, a Load may overtake an earlier Store to mapped memory. Use Swap where that
+// order matters. [Doorbell.Ring] sees to it by itself.
 func Words(mem []byte) []atomic.Uint64 {
 	if element.Address(mem)%8 != 0 {
 		panic("shm: Words needs memory aligned to 8 bytes")

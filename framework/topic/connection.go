@@ -77,6 +77,7 @@ func (c *connection) take(slot int, message *Message) (*mapping, error) {
 	}
 	e := r.load()
 	c.control.holds[slot].Store(c.cursor)
+	raceedge.Fence()
 	bytes, m, err := c.locate(seq, e, gone)
 	if err != nil {
 		c.clearHold(slot)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/gomca/gomca/framework/internal/raceedge"
 	"github.com/gomca/gomca/framework/internal/unixsock"
 	"github.com/gomca/gomca/framework/shm"
 	"github.com/gomca/gomca/framework/transport"
@@ -156,6 +157,7 @@ func (p *Publisher) detachLocked(m *member) {
 	}
 	m.detached = true
 	m.control.disconnected.Store(1)
+	raceedge.Fence()
 	for i := range m.lastHolds {
 		m.lastHolds[i] = m.control.holds[i].Load()
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gomca/gomca/framework/internal/raceedge"
 )
 
 // Memory is reused by this protocol. The messages from the horizon up to the head are intact, and so
@@ -73,6 +75,7 @@ func (p *Publisher) advanceLocked(horizon uint64) {
 	if horizon > from {
 		p.horizon = horizon
 		p.header.horizon.Store(horizon)
+		raceedge.Fence()
 	} else if len(p.held) == 0 {
 		return
 	}

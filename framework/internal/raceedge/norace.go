@@ -7,3 +7,6 @@ func Release() {}
 
 // Acquire does nothing without the race detector.
 func Acquire() {}
+
+// Fence does nothing without the race detector.
+func Fence() {}
