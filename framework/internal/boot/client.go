@@ -34,6 +34,8 @@ func dialRendezvous(ctx context.Context, s settings) (g group, jobSecret []byte,
 		case err == nil:
 			return &client{conn: conn, size: s.size, terms: s.terms}, jobSecret, nil
 		case ctx.Err() != nil:
+		case isUnreachable(err) && needsLoopback(err):
+			return nil, nil, fmt.Errorf("rendezvous %q: %w", s.address, errLoopbackDown)
 		case isAbsence(err), isUnreachable(err):
 			last = err
 		default:
