@@ -13,12 +13,14 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
+	"github.com/gomca/gomca/framework/monitor"
 	"github.com/gomca/gomca/params"
 )
 
@@ -171,16 +173,49 @@ func TestRanksThatDisagree(t *testing.T) {
 	}
 }
 
+// An entryWatcher is rank 0's connection to another rank. Rank 0 reads on only when it has collected
+// that rank's entry, and then collected is called.
+type entryWatcher struct {
+	net.Conn
+	unread    int
+	collected func()
+}
+
+func (w *entryWatcher) Read(b []byte) (int, error) {
+	if w.unread == 0 {
+		w.collected()
+	}
+	n, err := w.Conn.Read(b)
+	w.unread -= n
+	return n, err
+}
+
+// Of three ranks two arrive. The time of one of them is up as soon as they have met.
 func TestMissingRankIsNamed(t *testing.T) {
 	for impatient := range 2 {
-		address := socketPath(t)
-		for _, err := range together(2, func(rank int) error {
-			var more []string
-			if rank == impatient {
-				more = []string{"init_timeout=500ms"}
+		address, ctx := socketPath(t), expiry{context.Background(), make(chan struct{})}
+		watcher := &entryWatcher{
+			unread:    len(protocol.Encode(kindEntry, new(place).encode())),
+			collected: sync.OnceFunc(func() { close(ctx.done) }),
+		}
+		serve := func(ctx context.Context, s settings) (group, []byte, error) {
+			g, secret, err := serveRendezvous(ctx, s)
+			if err != nil {
+				return nil, nil, err
 			}
-			_, err := joinAt(t.Context(), address, rank, 3, more...)
-			return err
+			a := <-g.(*server).listener.acceptor.Results()
+			watcher.Conn, a.conn = a.conn, watcher
+			return g, secret, g.(*server).admit(a)
+		}
+		for _, err := range together(2, func(rank int) error {
+			own := t.Context()
+			if rank == impatient {
+				own = ctx
+			}
+			s := settings{rank: rank, size: 3, address: address, terms: monitor.TermsOf(own)}
+			j := &Job{Rank: rank, Size: s.size, Timeout: time.Minute}
+			defer j.Close()
+			return j.join(own, s, []opener{serve, dialRendezvous}[rank])
 		}) {
 			assert.ErrorContains(t, err, "rank 2 did not arrive")
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
