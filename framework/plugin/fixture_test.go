@@ -31,6 +31,9 @@ import (
 // hostVariable makes the binary a host that opens the cache it names, then waits.
 const hostVariable = "FIXTURE_HOST"
 
+// patience is how long a plugin may take over what must succeed.
+const patience = 20 * time.Second
+
 // fixtureBinary is a copy of the test binary that only its owner can write.
 var fixtureBinary string
 
@@ -167,7 +170,7 @@ func install(t testing.TB, file string) string {
 
 // finding returns parameters that find the plugin at path, and the given "name=value" ones.
 func finding(t testing.TB, path string, settings ...string) *params.Set {
-	opts := []params.Option{params.Isolated(), params.With("plugin_path", filepath.Dir(path))}
+	opts := []params.Option{params.Isolated(), params.With("plugin_path", filepath.Dir(path)), params.With("plugin_timeout", patience.String())}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
 		opts = append(opts, params.With(name, value))
@@ -188,6 +191,19 @@ func lastPid(t testing.TB, path string) int {
 
 func requireReaped(t testing.TB, path string) {
 	require.ErrorIs(t, syscall.Kill(lastPid(t, path), 0), syscall.ESRCH)
+}
+
+// requireNoChild is requireReaped for a plugin that may have been killed before it could note its id.
+// No other test may be running.
+func requireNoChild(t testing.TB) {
+	_, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+	require.ErrorIs(t, err, syscall.ECHILD)
+}
+
+// setTimeout changes the timeout of a plugin that was found with the usual one, and has no call under way.
+func setTimeout(path string, timeout time.Duration) {
+	o, _ := offers.Load(offerKey{path: path, timeout: patience})
+	o.(*offer).timeout = timeout
 }
 
 func closeAtEnd(t testing.TB, c io.Closer) { t.Cleanup(func() { require.NoError(t, c.Close()) }) }

@@ -116,7 +116,7 @@ func TestPluginThatCannotStart(t *testing.T) {
 			_, err := cache.Open(finding(t, path, settings...), name)
 			require.ErrorContains(t, err, path)
 			require.ErrorContains(t, err, want)
-			requireReaped(t, path)
+			requireNoChild(t)
 
 			_, err = cache.Open(finding(t, path, append(settings, "cache=vb,"+name)...), "")
 			require.ErrorContains(t, err, want, "a list that asks for it fails")
@@ -129,21 +129,25 @@ func TestPluginThatCannotStart(t *testing.T) {
 }
 
 func TestPluginThatFailsInACall(t *testing.T) {
-	for mode, want := range map[string]string{"die": "died (exit status 9)", "hang": "did not answer within 2s"} {
+	for mode, want := range map[string]string{"die": "died (exit status 9)", "hang": "did not answer within 100ms"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			path := install(t, "gomca-cache-frail")
-			c, err := cache.Open(finding(t, path, "plugin_timeout=2s", "cache_frail_mode="+mode), "frail")
+			c, err := cache.Open(finding(t, path, "cache_frail_mode="+mode), "frail")
 			require.NoError(t, err)
 			closeAtEnd(t, c)
 			require.NoError(t, c.Insert(sample))
+			if mode == "hang" {
+				setTimeout(path, 100*time.Millisecond)
+			}
 			_, found, err := c.Cover(sample.Range)
+			setTimeout(path, patience)
 			require.False(t, found)
 			require.ErrorIs(t, err, cache.ErrFailed)
 			require.ErrorContains(t, err, path+": it "+want)
 			requireReaped(t, path)
 
-			next, err := cache.Open(finding(t, path, "plugin_timeout=2s"), "frail")
+			next, err := cache.Open(finding(t, path), "frail")
 			require.NoError(t, err)
 			closeAtEnd(t, next)
 			require.NoError(t, next.Insert(sample))
@@ -163,11 +167,11 @@ func TestPluginExitsWithItsHost(t *testing.T) {
 			require.NoError(t, err)
 			closeAtEnd(t, r)
 			host := exec.Command(fixtureBinary)
-			host.Env = []string{hostVariable + "=" + name, "GOMCA_PLUGIN_PATH=" + filepath.Dir(path), "TMPDIR=" + tmp}
+			host.Env = []string{hostVariable + "=" + name, "GOMCA_PLUGIN_PATH=" + filepath.Dir(path), "GOMCA_PLUGIN_TIMEOUT=1m", "TMPDIR=" + tmp}
 			host.Stdout, host.Stderr = w, w
 			require.NoError(t, host.Start())
 			require.NoError(t, w.Close())
-			require.NoError(t, r.SetReadDeadline(time.Now().Add(20*time.Second)))
+			require.NoError(t, r.SetReadDeadline(time.Now().Add(patience)))
 			output := bufio.NewReader(r)
 			line, _ := output.ReadString('\n')
 			require.NoError(t, host.Process.Kill())
