@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -69,7 +70,10 @@ func counter(c *conn, name string) (value uint64) {
 	return value
 }
 
-func TestFastBoxFollowsTheParameters(t *testing.T) {
+// The clock stands still, since a box that carries so little is taken back after a second.
+func TestFastBoxFollowsTheParameters(t *testing.T) { synctest.Test(t, fastBoxFollowsTheParameters) }
+
+func fastBoxFollowsTheParameters(t *testing.T) {
 	near, far := link(t, start(t), start(t))
 	pass(t, near, far, 50)
 	require.EqualValues(t, 256<<10, counter(near, "fast_box_bytes"))

@@ -23,6 +23,7 @@ type pair struct {
 
 func pairs(t *testing.T, n, boxes, threshold int) (*endpoint, []*pair) {
 	e := openWith(t, "256", Extension{BoxSize: testBox, BoxBudget: boxes * testBox, BoxThreshold: threshold})
+	stopTrims(e.store)
 	all := make([]*pair, n)
 	lock := new(sync.Mutex)
 	for i := range all {
@@ -33,6 +34,15 @@ func pairs(t *testing.T, n, boxes, threshold int) (*endpoint, []*pair) {
 		all[i] = p
 	}
 	return e, all
+}
+
+// stopTrims keeps the store's timer from taking a box back while a test is slow. It leaves a stopped
+// timer in place, which the store takes for a trim that is due.
+func stopTrims(s *store) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.scheduleTrimLocked()
+	s.trimTimer.Stop()
 }
 
 func (p *pair) locked(f func()) {
@@ -102,8 +112,10 @@ func TestIdleAndClosedConnectionsGiveTheirBoxesBack(t *testing.T) {
 	p[0].Unlock()
 	require.EqualValues(t, testBox, e.store.boxBytes.Load())
 
-	e.store.trim()
-	e.store.trim()
+	for range 2 {
+		e.store.trim()
+		stopTrims(e.store)
+	}
 	require.Zero(t, e.store.boxBytes.Load())
 	require.True(t, p[1].pass(t, 50), "it gets a box again")
 }
