@@ -59,6 +59,11 @@ func atOnce(list string) []netconn.Option {
 
 func eachCarrier(t *testing.T, check func(t *testing.T, carrier string)) {
 	t.Parallel()
+	eachCarrierAlone(t, check)
+}
+
+// eachCarrierAlone is eachCarrier while no other test runs.
+func eachCarrierAlone(t *testing.T, check func(t *testing.T, carrier string)) {
 	for _, carrier := range []string{"vader", "sm", "socket"} {
 		t.Run(carrier, func(t *testing.T) { check(t, carrier) })
 	}

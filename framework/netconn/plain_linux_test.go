@@ -71,8 +71,9 @@ func checkIdle(t *testing.T, c *netconn.Conn) (err error) {
 	return err
 }
 
+// A child that another test is starting holds a copy of every socket until its exec, and would delay the end.
 func TestTheDescriptorShowsWhetherThePeerHasClosed(t *testing.T) {
-	eachCarrier(t, func(t *testing.T, carrier string) {
+	eachCarrierAlone(t, func(t *testing.T, carrier string) {
 		a, b := pair(t, carrier)
 		for range 3 {
 			require.ErrorIs(t, checkIdle(t, a), syscall.EAGAIN)

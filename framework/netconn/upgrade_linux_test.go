@@ -159,7 +159,9 @@ func TestATrickleKeepsLittleSharedMemory(t *testing.T) {
 	for range 4 {
 		talk(t, c, server)
 	}
-	require.Greater(t, server.usage().Shared, 256<<10)
+	for server.usage().Shared <= 256<<10 { // a pause has let the rings be trimmed already
+		talk(t, c, server)
+	}
 	for small := 0; small < 25; time.Sleep(100 * time.Millisecond) { // the pace is the subject
 		require.NoError(t, send(c, 2<<10))
 		server.Do(order{Verb: "receive", N: 2 << 10})
