@@ -157,6 +157,9 @@ func startWith(t *testing.T, o order) *child {
 
 func (c *child) pid() int { return c.Process.Pid }
 
+// named is how an error names the child. The bare number could also be part of the random address.
+func (c *child) named() string { return fmt.Sprintf("pid %d ", c.pid()) }
+
 func (c *child) usage() usage { return c.Do(order{Verb: "measure"}).Usage }
 
 func (c *child) receive(n int) []receipt {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"strconv"
 	"testing"
 	"time"
 	"unsafe"
@@ -135,8 +134,8 @@ func TestFullMemoryWaitsAndNamesTheSubscriber(t *testing.T) {
 	p.send(1, mib)
 	quick.receive(1)
 	err := p.blocked(mib)
-	require.ErrorContains(t, err, strconv.Itoa(slow.pid()))
-	require.NotContains(t, err.Error(), strconv.Itoa(quick.pid()))
+	require.ErrorContains(t, err, slow.named())
+	require.NotContains(t, err.Error(), quick.named())
 
 	slow.Begin(order{Verb: "receive", N: 2})
 	p.send(1, mib)
@@ -198,7 +197,7 @@ func TestHeldBytesAreNotReused(t *testing.T) {
 				p.send(1, mib)
 				s.Do(order{Verb: "hold", N: 1})
 				leave(p, s)
-				require.ErrorContains(t, p.blocked(mib), strconv.Itoa(s.pid()))
+				require.ErrorContains(t, p.blocked(mib), s.named())
 				end(s)
 				p.send(1, mib)
 			})
@@ -214,8 +213,8 @@ func TestPublisherWithDepthNamesTheHolders(t *testing.T) {
 	ctx := within(t, patience)
 	err := p.try(ctx, mib)
 	require.NoError(t, ctx.Err(), "the publisher waited")
-	require.ErrorContains(t, err, strconv.Itoa(holder.pid()))
-	require.NotContains(t, err.Error(), strconv.Itoa(idle.pid()))
+	require.ErrorContains(t, err, holder.named())
+	require.NotContains(t, err.Error(), idle.named())
 	holder.Do(order{Verb: "release"})
 	p.send(1, mib)
 	require.Equal(t, []receipt{{Seq: 4, Lost: 3}}, idle.receive(1))
