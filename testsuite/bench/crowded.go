@@ -31,9 +31,7 @@ func crowdedCases(sizes []int) (cases []benchCase) {
 	for _, size := range sizes {
 		add(protocol.Ring, size, "", 4, 8, 16)
 		add(protocol.Ring, size, overTCP, 4, 8)
-		add(protocol.Ring, size, "", 4)
-		beside := &cases[len(cases)-1]
-		beside.Name, beside.strangers = beside.Name+"/strangers", 2
+		add(protocol.Ring, size, withStrangers, 4)
 		for _, op := range []protocol.Op{protocol.RingRecv, protocol.RingTest, protocol.RingIprobe} {
 			add(op, size, "", 6)
 		}
@@ -50,9 +48,9 @@ func crowdedCases(sizes []int) (cases []benchCase) {
 	return cases
 }
 
-// startStrangers starts processes that belong to no job and never sleep. They run until stop is
+// startStrangers starts two processes that belong to no job and never sleep. They run until stop is
 // called, or until the driver has gone.
-func startStrangers(count int) (stop func(), err error) {
+func startStrangers() (stop func(), err error) {
 	var started []*exec.Cmd
 	stop = func() {
 		for _, cmd := range started {
@@ -60,7 +58,7 @@ func startStrangers(count int) (stop func(), err error) {
 			_ = cmd.Wait()         // reports the signal
 		}
 	}
-	for range count {
+	for range 2 {
 		cmd := exec.Command("sh", "-c", "while kill -0 $PPID; do :; done")
 		if err := cmd.Start(); err != nil {
 			stop()

@@ -33,7 +33,10 @@ func launchIntelMPI(ctx context.Context, t *toolbox) (launch, error) {
 	} else {
 		l.env = append(l.env, "I_MPI_PIN=off")
 	}
-	if t.crowded() {
+	switch {
+	case t.setting == withStrangers:
+		l.env = append(l.env, "I_MPI_SPIN_COUNT=1", "I_MPI_THREAD_YIELD=3", "I_MPI_THREAD_SLEEP=0") // the shortest sleep instead
+	case t.crowded():
 		l.env = append(l.env, "I_MPI_SPIN_COUNT=1", "I_MPI_THREAD_YIELD=2") // sched_yield after each empty poll
 	}
 	return l, nil

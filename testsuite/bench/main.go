@@ -22,7 +22,7 @@
 //	topics       a publisher and its subscribers beside iceoryx, ZeroMQ and Unix sockets
 //	rcache       the rdma pool's hits beside UCX's, and leave_pinned on beside off
 //	tcp          a ping-pong and a long Allreduce on loopback beside Open MPI's tcp
-//	crowded      rings, collective calls and a solver on 4 to 16 unbound ranks, beside Open MPI yielding
+//	crowded      rings, collective calls and a solver on 4 to 16 unbound ranks, beside Open MPI yielding or sleeping
 //	nas          the kernels CG and FT on 2 and 4 ranks, by the default coll components beside tuned alone
 //	scale        whole jobs of up to 256 ranks, once each, for their time and shared memory
 //

@@ -126,6 +126,7 @@ func (m *openMPI) sm() mpiPath {
 }
 
 // launch starts a job. The ranks of a crowded one yield the processor after each empty poll.
+// Beside busy processes they sleep briefly instead, since a yield would give away a whole time slice.
 func (m *openMPI) launch(kind jobKind, path mpiPath) launch {
 	placement := []string{"--bind-to", "none"}
 	if kind.binds() {
@@ -133,6 +134,9 @@ func (m *openMPI) launch(kind jobKind, path mpiPath) launch {
 	}
 	if kind.crowded() {
 		placement = append(placement, "--oversubscribe", "--mca", "mpi_yield_when_idle", "1")
+	}
+	if kind.setting == withStrangers {
+		placement = append(placement, "--mca", "threads_pthreads_yield_strategy", "nanosleep")
 	}
 	mpirun := []string{filepath.Join(m.bin, "mpirun"), "-n", strconv.Itoa(kind.ranks), "-x", protocol.SocketEnv}
 	return launch{

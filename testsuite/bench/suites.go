@@ -185,10 +185,9 @@ type benchCase struct {
 	Name     string            `json:"name"`
 	Workload protocol.Workload `json:"workload"`
 
-	units     int      // an iteration's time is divided by this
-	only      []string // the contenders that can run it; nil means all
-	limits    []string // those that show what the machine allows, and count in no ratio
-	strangers int      // busy processes that run beside the job
+	units  int      // an iteration's time is divided by this
+	only   []string // the contenders that can run it; nil means all
+	limits []string // those that show what the machine allows, and count in no ratio
 	jobKind
 }
 

@@ -27,6 +27,7 @@ const (
 	withWaiter     setting = "1waiting"    // another goroutine waits for a message that never comes
 	withThreads    setting = "threads"     // many goroutines call at once
 	withReceives   setting = "10000posted" // receives for other tags are posted
+	withStrangers  setting = "strangers"   // busy processes run beside the job
 )
 
 // A jobKind is what cases must have in common to run in the same job.
@@ -74,11 +75,13 @@ func startTeam(ctx context.Context, tools *toolbox, name string, cases []benchCa
 func (t *team) runs(c benchCase) bool { return c.includes(t.name) }
 
 func (t *team) measure(c benchCase, cmd protocol.Command) (measurement, error) {
-	stop, err := startStrangers(c.strangers)
-	if err != nil {
-		return measurement{}, err
+	if c.setting == withStrangers {
+		stop, err := startStrangers()
+		if err != nil {
+			return measurement{}, err
+		}
+		defer stop()
 	}
-	defer stop()
 	return t.jobs[c.jobKind].measure(cmd)
 }
 
