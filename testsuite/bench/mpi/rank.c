@@ -626,8 +626,9 @@ static void measure(const struct command *c)
 	if (!loop)
 		fail("unknown operation");
 	int sending = !loop->one_way || rank == 0, receiving = !loop->one_way || rank == 1;
+	size_t send_slots = loop->run == neighbours ? 1 : c->window;
 	if (sending)
-		sendbuf = reserve(&sends[c->alloc], c->window * stride(c), c->alloc);
+		sendbuf = reserve(&sends[c->alloc], send_slots * stride(c), c->alloc);
 	if (receiving)
 		recvbuf = reserve(&recvs[c->alloc], c->window * stride(c), c->alloc);
 	if (!(requests = realloc(requests, 2 * c->window * sizeof *requests)))

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -102,7 +103,8 @@ func (r *runner) before(places int) int { return (r.rank + r.comm.Size() - place
 
 // neighboursTrial has all of an iteration's requests in flight at once.
 func (r *runner) neighboursTrial(ctx context.Context, c protocol.Command) (trial, error) {
-	send, recv := make([]byte, c.Size), make([]byte, c.Window*stride(c.Size))
+	send, sendErr := r.heap.send.reserve(c.Size, nil)
+	recv, recvErr := r.heap.recv.reserve(c.Window*stride(c.Size), nil)
 	requests := make([]comm.Request, 0, 2*c.Window)
 	return trial{
 		run: func(iters int) (err error) {
@@ -128,5 +130,5 @@ func (r *runner) neighboursTrial(ctx context.Context, c protocol.Command) (trial
 			}
 			return nil
 		},
-	}, nil
+	}, errors.Join(sendErr, recvErr)
 }
