@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"embed"
 	"errors"
 	"fmt"
 	"os"
@@ -80,6 +81,19 @@ func (t *toolbox) build(ctx context.Context, pkg string) (string, error) {
 	}
 	_, err = output(ctx, filepath.Join(root, pkg), nil, "go", "build", "-buildvcs=false", "-o", program)
 	return program, err
+}
+
+//go:embed mpi peers ucx internal/protocol/driver.h
+var rivalSources embed.FS
+
+// source returns the path of one of rivalSources, which it writes out at its first call.
+func (t *toolbox) source(name string) (string, error) {
+	dir := filepath.Join(t.dir, "sources")
+	_, err := os.Stat(dir)
+	if err != nil {
+		err = os.CopyFS(dir, rivalSources)
+	}
+	return filepath.Join(dir, name), err
 }
 
 // bound starts any program under gomca run, which gives the same rank of every job the same core,

@@ -57,5 +57,5 @@ func (t *toolbox) buildForIntelMPI(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("%w: pass the folder of Intel MPI's or MPICH's mpi.h as -impi-include", err)
 	}
 	lib := filepath.Join(t.intelDir, "lib")
-	return program, compileMPIRank(ctx, program, nil, "cc", "-I", include, "-L", lib, "-Wl,-rpath,"+lib, "-lmpi")
+	return program, t.compileMPIRank(ctx, program, nil, "cc", "-I", include, "-L", lib, "-Wl,-rpath,"+lib, "-lmpi")
 }

@@ -22,7 +22,7 @@ const (
 	maxRoundTime = 5 * time.Second
 )
 
-// A job is a contender's running ranks. Between calls of time they sleep.
+// A job is a contender's running ranks. Between calls of measure they sleep.
 type job struct {
 	name, about string
 	ranks       []*rankConn
@@ -115,7 +115,7 @@ func (r *rankConn) expect(kind protocol.Kind) (protocol.Reply, error) {
 	return reply, err
 }
 
-// time runs a command on every rank. It returns rank 0's times, the sum of the CPU times, and
+// measure runs a command on every rank. It returns rank 0's times, the sum of the CPU times, and
 // the last path that a rank reports, once all of them have checked their bytes.
 func (j *job) measure(c protocol.Command) (m measurement, err error) {
 	for _, r := range j.ranks {

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -14,9 +12,6 @@ import (
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
-
-//go:embed mpi/rank.c
-var mpiSource string
 
 // launchOB1 starts Open MPI with its own transports: shared memory, or tcp if that is the setting.
 func launchOB1(ctx context.Context, t *toolbox) (launch, error) {
@@ -94,7 +89,7 @@ func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
 			env = []string{"OMPI_CC=cc"}
 		}
 	}
-	if err := compileMPIRank(ctx, mpi.program, env, mpicc); err != nil {
+	if err := t.compileMPIRank(ctx, mpi.program, env, mpicc); err != nil {
 		return nil, err
 	}
 	t.mpi = mpi
@@ -102,12 +97,12 @@ func (t *toolbox) openMPI(ctx context.Context) (*openMPI, error) {
 }
 
 // compileMPIRank makes a program of mpi/rank.c.
-func compileMPIRank(ctx context.Context, program string, env []string, compiler string, flags ...string) error {
-	source := program + ".c"
-	if err := os.WriteFile(source, []byte(mpiSource), 0o600); err != nil {
+func (t *toolbox) compileMPIRank(ctx context.Context, program string, env []string, compiler string, flags ...string) error {
+	source, err := t.source("mpi/rank.c")
+	if err != nil {
 		return err
 	}
-	_, err := output(ctx, "", env, append([]string{compiler, "-std=c11", "-O2", "-o", program, source}, flags...)...)
+	_, err = output(ctx, "", env, append([]string{compiler, "-std=c11", "-O2", "-o", program, source}, flags...)...)
 	return err
 }
 

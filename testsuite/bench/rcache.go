@@ -2,16 +2,12 @@ package main
 
 import (
 	"context"
-	_ "embed"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
-
-//go:embed ucx/rcache.c
-var rcacheSource string
 
 // rcacheCases lists hits on 4 KiB buffers, then each registrar with one buffer of each size.
 func rcacheCases(sizes []int) []benchCase {
@@ -59,7 +55,7 @@ func launchRcacheLRU(ctx context.Context, t *toolbox) (launch, error) { return t
 func (t *toolbox) launchUCS(ctx context.Context, args ...string) (launch, error) {
 	program := filepath.Join(t.dir, "ucx-rcache")
 	if _, err := os.Stat(program); err != nil {
-		if err := compileRcache(ctx, t.mpiDir, program); err != nil {
+		if err := t.compileRcache(ctx, program); err != nil {
 			return launch{}, fmt.Errorf("install UCX with its headers and pass its folder as -mpi, or use -peers unpinned: %w", err)
 		}
 	}
@@ -72,15 +68,15 @@ func (t *toolbox) launchUCS(ctx context.Context, args ...string) (launch, error)
 	return l, err
 }
 
-// compileRcache builds ucx/rcache.c against the UCX under prefix, or the system's if that is empty.
-func compileRcache(ctx context.Context, prefix, program string) error {
-	source := program + ".c"
-	if err := os.WriteFile(source, []byte(rcacheSource), 0o600); err != nil {
+// compileRcache builds ucx/rcache.c against the UCX in the folder of -mpi, or else the system's.
+func (t *toolbox) compileRcache(ctx context.Context, program string) error {
+	source, err := t.source("ucx/rcache.c")
+	if err != nil {
 		return err
 	}
 	cc := []string{"cc", "-std=gnu11", "-O2", "-o", program, source}
-	if prefix != "" {
-		prefix, err := filepath.Abs(prefix)
+	if t.mpiDir != "" {
+		prefix, err := filepath.Abs(t.mpiDir)
 		if err != nil {
 			return err
 		}
@@ -91,6 +87,6 @@ func compileRcache(ctx context.Context, prefix, program string) error {
 		}
 		cc = append(cc, "-I"+include, "-L"+lib, "-Wl,-rpath,"+lib)
 	}
-	_, err := output(ctx, "", nil, append(cc, "-lucs", "-lucm")...)
+	_, err = output(ctx, "", nil, append(cc, "-lucs", "-lucm")...)
 	return err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -16,9 +15,6 @@ import (
 
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )
-
-//go:embed peers
-var peerSources embed.FS
 
 // topicCases lists a ping-pong at each size, and then short messages in one direction.
 func topicCases(sizes []int) (cases []benchCase) {
@@ -81,18 +77,20 @@ func launchIceoryx(ctx context.Context, t *toolbox) (launch, error) {
 }
 
 // buildPeer compiles peers/NAME.cpp, which needs the given Debian package.
-func (t *toolbox) buildPeer(ctx context.Context, name, debian string, flags ...string) (program string, err error) {
-	dir := filepath.Join(t.dir, name)
-	if _, err := os.Stat(dir); err != nil {
-		if err := os.CopyFS(dir, peerSources); err != nil {
-			return "", err
-		}
-		cxx := []string{"c++", "-std=c++17", "-O2", "-o", name, "peers/" + name + ".cpp"}
-		if _, err := output(ctx, dir, nil, append(cxx, flags...)...); err != nil {
-			return "", fmt.Errorf("install g++ and %s, or use -peers socket: %w", debian, err)
-		}
+func (t *toolbox) buildPeer(ctx context.Context, name, debian string, flags ...string) (string, error) {
+	program := filepath.Join(t.dir, name)
+	if _, err := os.Stat(program); err == nil {
+		return program, nil
 	}
-	return filepath.Join(dir, name), nil
+	source, err := t.source("peers/" + name + ".cpp")
+	if err != nil {
+		return "", err
+	}
+	cxx := []string{"c++", "-std=c++17", "-O2", "-o", program, source}
+	if _, err := output(ctx, "", nil, append(cxx, flags...)...); err != nil {
+		return "", fmt.Errorf("install g++ and %s, or use -peers socket: %w", debian, err)
+	}
+	return program, nil
 }
 
 // startRouDi starts iceoryx's daemon and waits until it is ready. A host can have only one,

@@ -1,24 +1,12 @@
-/* One rank of an MPI contender. It mirrors ../rank, loop for loop, and speaks the
- * lines that ../internal/protocol describes. MPI's default error handler aborts the job. */
+/* One rank of an MPI contender. It mirrors ../rank, loop for loop, and ../internal/protocol says
+ * what each loop does. MPI's default error handler aborts the job, so no call's result is checked. */
 #define _POSIX_C_SOURCE 200809L
-#include <inttypes.h>
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "../internal/protocol/driver.h"
 
 enum { LINE = 64, PAGE = 4096, MIN_ARENA = 64 << 10, TAG_DATA = 1, TAG_SYNC = 2, FIRST_SLOT_TAG = 10 };
 enum { LINE_ELEMENTS = LINE / sizeof(double), SOLVER_CELLS = 4096 };
-
-struct command {
-	char op[32];
-	int size, iters, warmup, window, alloc, touch;
-	uint32_t seed;
-};
 
 /* An arena is page-aligned memory that only grows, so that rounds take no page faults. */
 struct arena {
@@ -27,21 +15,13 @@ struct arena {
 	size_t size;
 };
 
-static int rank, ranks, peer, driver = -1;
-static struct arena sends[2], recvs[2], scratch; /* indexed by command.alloc */
+static int rank, ranks, peer; /* the peer is the next rank */
+static struct arena sends[2], recvs[2]; /* indexed by command.alloc */
+static struct arena scratch, lap_arena;
 static unsigned char *sendbuf, *recvbuf;
 static MPI_Request *requests;
-static struct arena lap_arena;
 static int64_t *laps; /* of each iteration, if the operation is tail */
 static uint64_t touched; /* the sum of the bytes that read_lines has seen */
-
-static _Noreturn void fail(const char *why)
-{
-	if (driver < 0 || dprintf(driver, "fail %s\n", why) < 0)
-		fprintf(stderr, "rank %d: %s\n", rank, why);
-	MPI_Abort(MPI_COMM_WORLD, 1);
-	exit(1);
-}
 
 static void release(struct arena *a, int alloc)
 {
@@ -52,6 +32,7 @@ static void release(struct arena *a, int alloc)
 	*a = (struct arena){0};
 }
 
+/* reserve returns size bytes from MPI_Alloc_mem if alloc is set, or else from malloc. */
 static unsigned char *reserve(struct arena *a, size_t size, int alloc)
 {
 	if (size <= a->size)
@@ -60,12 +41,15 @@ static unsigned char *reserve(struct arena *a, size_t size, int alloc)
 	a->size = size < MIN_ARENA ? MIN_ARENA : size;
 	if (alloc)
 		MPI_Alloc_mem(a->size + PAGE, MPI_INFO_NULL, &a->base);
-	else if (!(a->base = malloc(a->size + PAGE)))
+	else
+		a->base = malloc(a->size + PAGE);
+	if (!a->base)
 		fail("out of memory");
 	a->bytes = (unsigned char *)a->base + (-(uintptr_t)a->base & (PAGE - 1));
 	return memset(a->bytes, 1, a->size);
 }
 
+/* stride is the distance between a window's messages, which share no cache line. */
 static size_t stride(const struct command *c) { return ((size_t)c->size + LINE - 1) / LINE * LINE; }
 
 /* fill writes the bytes that a sender puts in one slot of the window. */
@@ -105,8 +89,6 @@ static void meet(void)
 	for (int turn = rank; turn < rank + 4; turn++)
 		turn % 2 == 0 ? send_empty() : recv_empty();
 }
-
-static int is(const struct command *c, const char *op) { return strcmp(c->op, op) == 0; }
 
 static void pingpong_from(int source, const struct command *c, int iters)
 {
@@ -161,6 +143,7 @@ static void burst(const struct command *c, int iters)
 	}
 }
 
+/* exchange also runs the operation tags, which gives each slot its own tag and posts the receives in reverse. */
 static void exchange(const struct command *c, int iters)
 {
 	size_t step = stride(c);
@@ -194,13 +177,6 @@ static void late(const struct command *c, int iters)
 			MPI_Recv(recvbuf + w * step, c->size, MPI_BYTE, peer, TAG_DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		MPI_Waitall(c->window, requests, MPI_STATUSES_IGNORE);
 	}
-}
-
-static int64_t now(void)
-{
-	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
 }
 
 static void timed_pingpong(const struct command *c, int iters)
@@ -245,6 +221,7 @@ static void stream(const struct command *c, int iters)
 	}
 }
 
+/* before returns the rank that is so many places before this one in the ring. */
 static int before(int places) { return (rank + ranks - places) % ranks; }
 
 static void neighbours(const struct command *c, int iters)
@@ -386,6 +363,8 @@ static void bcast(const struct command *c, int iters)
 /* neighbour returns the rank before this one for side 0, and the one after it for side 1. */
 static int neighbour(int side) { return side == 0 ? before(1) : peer; }
 
+static double solver_cells[SOLVER_CELLS]; /* all 1 */
+
 /* smooth makes each cell the mean of itself and the one before, and returns the last. */
 static double smooth(double *cells)
 {
@@ -414,12 +393,9 @@ static void receive_by(int tests, int probes, int from, int tag, unsigned char *
  * The solver then computes, and sums one number over all ranks. */
 static void ring(const struct command *c, int iters)
 {
-	static double cells[SOLVER_CELLS];
 	int solves = is(c, "solver"), posts_first = solves || is(c, "ring");
 	int tests = is(c, "ring-test"), probes = is(c, "ring-iprobe");
 	size_t step = stride(c);
-	for (int i = 0; solves && i < SOLVER_CELLS; i++)
-		cells[i] = 1;
 	for (int i = 0; i < iters; i++) {
 		int started = 0;
 		for (int side = 0; posts_first && side < 2; side++)
@@ -436,7 +412,7 @@ static void ring(const struct command *c, int iters)
 		read_lines(recvbuf, 2 * step);
 		if (solves) {
 			double ours, sum;
-			sum_lines(&ours, &sum, 1, i * smooth(cells));
+			sum_lines(&ours, &sum, 1, i * smooth(solver_cells));
 		}
 	}
 }
@@ -479,6 +455,7 @@ static void check_messages(const struct command *c)
 	check_stamps(c);
 }
 
+/* cube returns this rank's block with its halo. */
 static double *cube(const struct command *c)
 {
 	static struct arena cells;
@@ -492,7 +469,7 @@ static double *cube(const struct command *c)
 static void halo(const struct command *c, int iters)
 {
 	static MPI_Datatype faces[3];
-	static int side;
+	static int side; /* of the cube that faces describes, so that only a warm-up makes datatypes */
 	double *cells = cube(c);
 	int n = c->size + 2, strides[3] = {n * n, n, 1};
 	for (int d = 0; side != c->size && d < 3; d++) {
@@ -546,6 +523,7 @@ static void check_cube(const struct command *c) { visit_cube(c, 1); }
 static MPI_Win window = MPI_WIN_NULL;
 static unsigned char *window_word;
 
+/* access_word has rank 0 use rank 1's word. Each access is complete before the next begins. */
 static void access_word(const struct command *c, int iters)
 {
 	if (c->size != 8)
@@ -576,10 +554,24 @@ static void fill_word(const struct command *c)
 
 static void check_word(const struct command *c)
 {
-	if (is(c, "put") && rank == 1)
-		memcpy(recvbuf, window_word, 8);
-	if (rank == is(c, "put"))
+	if (is(c, "get") && rank == 0)
 		check_messages(c);
+	if (is(c, "put") && rank == 1)
+		check_slot(c, window_word, peer, 0);
+}
+
+static void clear_counter(const struct command *c)
+{
+	(void)c;
+	memset(window_word, 0, 8);
+}
+
+static void check_counter(const struct command *c)
+{
+	int64_t count;
+	memcpy(&count, window_word, 8);
+	if (rank == 1 && count != c->iters)
+		fail("the counter has missed additions");
 }
 
 static const struct loop {
@@ -614,9 +606,10 @@ static const struct loop {
 	{"bcast", bcast, fill_messages, check_messages, 0},
 	{"put", access_word, fill_word, check_word, 0},
 	{"get", access_word, fill_word, check_word, 0},
-	{"fetchadd", access_word, NULL, NULL, 0},
+	{"fetchadd", access_word, clear_counter, check_counter, 0},
 };
 
+/* measure warms up, times the command's loop, checks what arrived and replies. */
 static void measure(const struct command *c)
 {
 	const struct loop *loop = NULL;
@@ -631,7 +624,8 @@ static void measure(const struct command *c)
 		sendbuf = reserve(&sends[c->alloc], send_slots * stride(c), c->alloc);
 	if (receiving)
 		recvbuf = reserve(&recvs[c->alloc], c->window * stride(c), c->alloc);
-	if (!(requests = realloc(requests, 2 * c->window * sizeof *requests)))
+	requests = realloc(requests, 2 * c->window * sizeof *requests);
+	if (!requests)
 		fail("out of memory");
 
 	if (loop->run == timed_pingpong)
@@ -657,43 +651,24 @@ static void measure(const struct command *c)
 	}
 }
 
-static FILE *dial(void)
-{
-	const char *path = getenv("BENCH_SOCKET");
-	struct sockaddr_un addr = {.sun_family = AF_UNIX};
-	if (!path || strlen(path) >= sizeof addr.sun_path)
-		fail("BENCH_SOCKET is unset or too long");
-	strcpy(addr.sun_path, path);
-	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-	FILE *in = NULL;
-	if (fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof addr) != 0 || !(in = fdopen(fd, "r")))
-		fail("cannot connect to the driver");
-	driver = fd;
-	return in;
-}
-
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	peer = (rank + 1) % ranks;
-	FILE *in = dial();
+	for (int i = 0; i < SOLVER_CELLS; i++)
+		solver_cells[i] = 1;
+	connect_to_driver();
 
-	char version[MPI_MAX_LIBRARY_VERSION_STRING], line[256];
+	char version[MPI_MAX_LIBRARY_VERSION_STRING];
 	int length;
 	MPI_Get_library_version(version, &length);
 	meet();
 	dprintf(driver, "ready %d %.*s\n", rank, (int)strcspn(version, ",\n"), version);
 
-	while (fgets(line, sizeof line, in)) {
-		struct command c;
-		if (sscanf(line, "%31s size=%d iters=%d warmup=%d window=%d alloc=%d touch=%d seed=%" SCNu32, c.op,
-			   &c.size, &c.iters, &c.warmup, &c.window, &c.alloc, &c.touch, &c.seed) != 8 ||
-		    c.size < 1 || c.iters < 1 || c.window < 1 || (c.alloc != 0 && c.alloc != 1))
-			fail("malformed command");
+	for (struct command c; next_command(&c);)
 		measure(&c);
-	}
 	if (window != MPI_WIN_NULL) {
 		MPI_Win_unlock_all(window);
 		MPI_Win_free(&window);

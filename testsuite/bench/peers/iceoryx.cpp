@@ -47,11 +47,13 @@ public:
 		out->publish(loan.value());
 	}
 
-	Header receive(size_t source, int)
+	Header receive(size_t source, int size)
 	{
 		for (;;) {
 			auto taken = in[source]->take();
 			if (!taken.has_error()) {
+				if (mepoo::ChunkHeader::fromUserPayload(taken.value())->userPayloadSize() != (uint32_t)size)
+					fail("a message has the wrong size");
 				Header h;
 				memcpy(&h, taken.value(), sizeof h);
 				in[source]->release(taken.value());
@@ -63,4 +65,4 @@ public:
 	}
 };
 
-int main() { return obey<Iceoryx>(); }
+int main() { obey<Iceoryx>(); }

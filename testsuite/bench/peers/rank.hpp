@@ -1,126 +1,105 @@
-// The loops of the suite topics, for libraries in C and C++. They mirror ../pubsub, and speak the
-// lines that ../internal/protocol describes. A Bus has a constructor, about, send and receive.
+// The loops of the suite topics, for libraries in C and C++. They mirror ../pubsub.
+//
+// A Bus carries rank 0's messages to all the others, and theirs to rank 0. It has these members:
+//
+//	Bus(const Member &)                       returns when no message would be missed
+//	std::string about()                       names the library and its version
+//	void send(int size, Header)               sends to every subscriber
+//	Header receive(size_t source, int size)   waits for a message from one of the member's sources
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <string>
 #include <vector>
 
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "../internal/protocol/driver.h"
+
+// A Header begins each message. The loops write and read no other byte.
 struct Header {
 	uint64_t number;
-	int64_t nanos;
+	int64_t nanos; // when a paced message was sent, or in the answer the median delay
 };
 
+// A Member is one process of the job.
 struct Member {
 	std::string socket; // the driver's, whose path no other job has
 	int rank, ranks;
-	std::vector<int> sources;
+	std::vector<int> sources; // the ranks whose messages it receives
 };
 
-struct Command {
-	bool pingpong;
-	int size;
-	uint64_t seed;
-	long pause;
-};
+static uint64_t number(const command &c, int i) { return (uint64_t{c.seed} << 32) + i; }
 
-static int driver = -1;
-
-[[noreturn]] static void fail(const char *why)
+// expect receives message i of a loop.
+template <class Bus> Header expect(Bus &bus, size_t source, const command &c, int i)
 {
-	if (driver < 0 || dprintf(driver, "fail %s\n", why) < 0)
-		fprintf(stderr, "%s\n", why);
-	exit(1);
+	Header h = bus.receive(source, c.size);
+	if (h.number != number(c, i))
+		fail("a message arrived with wrong bytes");
+	return h;
 }
 
-static const char *variable(const char *name)
+// publish sends iters messages, and waits for every subscriber's answer to each message of a
+// ping-pong, or else to the last. After pauses it returns the delay that the answer reports.
+template <class Bus> int64_t publish(Bus &bus, const Member &m, const command &c, int iters)
 {
-	const char *value = getenv(name);
-	if (!value)
-		fail("only the benchmark's driver can start this program");
-	return value;
+	bool pingpong = is(&c, "pingpong");
+	int64_t delay = 0;
+	for (int i = 0; i < iters; i++) {
+		Header h{number(c, i), 0};
+		if (c.pause) {
+			usleep(c.pause / 1000);
+			h.nanos = read_clock(CLOCK_REALTIME);
+		}
+		bus.send(c.size, h);
+		if (!pingpong && i < iters - 1)
+			continue;
+		for (size_t source = 0; source < m.sources.size(); source++)
+			delay = expect(bus, source, c, i).nanos;
+	}
+	return delay;
 }
 
-static int64_t now(clockid_t clock)
+// subscribe is the other side of publish. After pauses it answers with the messages' median delay.
+template <class Bus> int64_t subscribe(Bus &bus, const Member &, const command &c, int iters)
 {
-	timespec t;
-	clock_gettime(clock, &t);
-	return t.tv_sec * 1000000000LL + t.tv_nsec;
-}
-
-// loop runs either side, and returns the median delay of paced messages.
-template <class Bus> int64_t loop(Bus &bus, const Member &m, const Command &c, int iters)
-{
+	bool pingpong = is(&c, "pingpong");
 	std::vector<int64_t> delays;
 	int64_t median = 0;
 	for (int i = 0; i < iters; i++) {
-		uint64_t number = (c.seed << 32) + i;
-		bool answered = c.pingpong || i == iters - 1;
-		auto expect = [&](size_t source) {
-			Header h = bus.receive(source, c.size);
-			if (h.number != number)
-				fail("a message arrived with wrong bytes");
-			return h.nanos;
-		};
-		if (m.rank == 0) {
-			if (c.pause)
-				usleep(c.pause / 1000);
-			bus.send(c.size, {number, c.pause ? now(CLOCK_REALTIME) : 0});
-			for (size_t source = 0; answered && source < m.sources.size(); source++)
-				median = expect(source);
-			continue;
-		}
-		int64_t sent = expect(0);
+		Header h = expect(bus, 0, c, i);
 		if (c.pause)
-			delays.push_back(now(CLOCK_REALTIME) - sent);
-		if (answered && c.pause) {
+			delays.push_back(read_clock(CLOCK_REALTIME) - h.nanos);
+		if (!pingpong && i < iters - 1)
+			continue;
+		if (c.pause) {
 			std::sort(delays.begin(), delays.end());
 			median = delays[delays.size() / 2];
 		}
-		if (answered)
-			bus.send(c.size, {number, median});
+		bus.send(c.size, {h.number, median});
 	}
 	return median;
 }
 
 // obey runs the driver's commands until it hangs up.
-template <class Bus> int obey()
+template <class Bus> void obey()
 {
 	Member m{variable("BENCH_SOCKET"), atoi(variable("GOMCA_RANK")), atoi(variable("GOMCA_SIZE")), {}};
 	for (int other = 0; other < m.ranks; other++)
 		if ((other == 0) != (m.rank == 0))
 			m.sources.push_back(other);
-	sockaddr_un addr{AF_UNIX, {}};
-	m.socket.copy(addr.sun_path, sizeof addr.sun_path - 1);
-	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-	FILE *in = nullptr;
-	if (fd < 0 || connect(fd, (sockaddr *)&addr, sizeof addr) != 0 || !(in = fdopen(fd, "r")))
-		fail("cannot connect to the driver");
-	driver = fd;
-
+	connect_to_driver();
 	Bus bus(m);
 	dprintf(driver, "ready %d %s\n", m.rank, bus.about().c_str());
-	char line[256], op[32];
-	while (fgets(line, sizeof line, in)) {
-		Command c{};
-		int iters, warmup;
-		if (sscanf(line, "%31s size=%d iters=%d warmup=%d window=%*d alloc=%*d touch=%*d seed=%" SCNu64 " pause=%ld",
-			   op, &c.size, &iters, &warmup, &c.seed, &c.pause) < 5 || c.size < (int)sizeof(Header))
-			fail("malformed command, or a size under 16 bytes");
-		c.pingpong = strcmp(op, "pingpong") == 0;
-		loop(bus, m, c, warmup);
-		int64_t cpu = now(CLOCK_PROCESS_CPUTIME_ID), start = now(CLOCK_MONOTONIC);
-		int64_t delay = loop(bus, m, c, iters);
-		int64_t elapsed = c.pause ? delay * iters : now(CLOCK_MONOTONIC) - start;
-		cpu = std::max<int64_t>(now(CLOCK_PROCESS_CPUTIME_ID) - cpu, 1);
+
+	auto loop = m.rank == 0 ? publish<Bus> : subscribe<Bus>;
+	for (command c; next_command(&c);) {
+		if (c.size < (int)sizeof(Header))
+			fail("a message needs at least 16 bytes");
+		loop(bus, m, c, c.warmup);
+		int64_t cpu_before = read_clock(CLOCK_PROCESS_CPUTIME_ID), start = now();
+		int64_t delay = loop(bus, m, c, c.iters);
+		int64_t elapsed = c.pause ? delay * c.iters : now() - start;
+		int64_t cpu = std::max<int64_t>(read_clock(CLOCK_PROCESS_CPUTIME_ID) - cpu_before, 1);
 		dprintf(driver, "done %" PRId64 " cpu=%" PRId64 "\n", elapsed, cpu);
 	}
-	return 0;
 }

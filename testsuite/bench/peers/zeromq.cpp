@@ -65,4 +65,4 @@ public:
 	}
 };
 
-int main() { return obey<ZeroMQ>(); }
+int main() { obey<ZeroMQ>(); }

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"time"
 
-	_ "github.com/gomca/gomca/components/all"
 	"github.com/gomca/gomca/testsuite/bench/internal/host"
 	"github.com/gomca/gomca/testsuite/bench/internal/protocol"
 )

@@ -1,17 +1,12 @@
-/* The contender that times hits in UCX's registration cache. It mirrors ../rcache, and speaks the
- * lines that ../internal/protocol describes. With the argument "lru" the cache has a limit. */
+/* The contender that times hits in UCX's registration cache. It mirrors ../rcache.
+ * With the argument "lru" the cache has a limit. */
 #define _GNU_SOURCE
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
 #include <ucm/api/ucm.h>
 #include <ucs/memory/rcache.h>
 #include <unistd.h>
+
+#include "../internal/protocol/driver.h"
 
 /* A fixture is a cache and its buffers. It is kept from round to round. */
 struct fixture {
@@ -23,15 +18,8 @@ struct fixture {
 };
 
 static struct fixture *fixtures;
-static int lru, driver = -1;
+static int lru;
 static size_t page;
-
-static _Noreturn void fail(const char *why)
-{
-	if (driver < 0 || dprintf(driver, "fail %s\n", why) < 0)
-		fprintf(stderr, "rcache: %s\n", why);
-	exit(1);
-}
 
 static void *need(void *memory)
 {
@@ -77,6 +65,7 @@ static void scatter(void **buffers, int n)
 	}
 }
 
+/* visit is the timed loop. */
 static void visit(const struct fixture *f, int count)
 {
 	for (int i = 0; count > 0; count--) {
@@ -85,11 +74,14 @@ static void visit(const struct fixture *f, int count)
 		if (status != UCS_OK)
 			fail(ucs_status_string(status));
 		ucs_rcache_region_put(f->cache, region);
-		if (++i == f->entries)
+		i++;
+		if (i == f->entries)
 			i = 0;
 	}
 }
 
+/* find_fixture makes a fixture at its first use. A page lies between mapped buffers, so that the cache
+ * cannot join their entries. */
 static struct fixture *find_fixture(int heap, int size, int entries)
 {
 	struct fixture *f;
@@ -123,13 +115,6 @@ static struct fixture *find_fixture(int heap, int size, int entries)
 	return f;
 }
 
-static int64_t now(void)
-{
-	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * INT64_C(1000000000) + t.tv_nsec;
-}
-
 static int64_t measure(const struct fixture *f, int warmup, int iters)
 {
 	visit(f, warmup > f->entries ? warmup : f->entries);
@@ -142,38 +127,18 @@ static int64_t measure(const struct fixture *f, int warmup, int iters)
 	return elapsed;
 }
 
-static FILE *dial(void)
-{
-	const char *path = getenv("BENCH_SOCKET");
-	struct sockaddr_un addr = {.sun_family = AF_UNIX};
-	if (!path || strlen(path) >= sizeof addr.sun_path)
-		fail("BENCH_SOCKET is unset or too long");
-	strcpy(addr.sun_path, path);
-	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-	FILE *in = NULL;
-	if (fd < 0 || connect(fd, (struct sockaddr *)&addr, sizeof addr) != 0 || !(in = fdopen(fd, "r")))
-		fail("cannot connect to the driver");
-	driver = fd;
-	return in;
-}
-
 int main(int argc, char **argv)
 {
 	lru = argc > 1 && strcmp(argv[1], "lru") == 0;
 	page = sysconf(_SC_PAGESIZE);
-	FILE *in = dial();
+	connect_to_driver();
 	dprintf(driver, "ready 0 ucs_rcache, %s\n", lru ? "limited, with a locked LRU list" : "no limit (its default)");
 
-	char line[256], op[32];
-	while (fgets(line, sizeof line, in)) {
-		int size, iters, warmup, entries;
-		if (sscanf(line, "%31s size=%d iters=%d warmup=%d window=%d", op, &size, &iters, &warmup, &entries) != 5 ||
-		    size < 1 || iters < 1 || entries < 1)
-			fail("malformed command");
-		int heap = strcmp(op, "heap") == 0;
-		if (!heap && strcmp(op, "mapped") != 0)
+	for (struct command c; next_command(&c);) {
+		if (!is(&c, "heap") && !is(&c, "mapped"))
 			fail("unknown operation");
-		dprintf(driver, "done %" PRId64 " hit\n", measure(find_fixture(heap, size, entries), warmup, iters));
+		const struct fixture *f = find_fixture(is(&c, "heap"), c.size, c.window);
+		dprintf(driver, "done %" PRId64 " hit\n", measure(f, c.warmup, c.iters));
 	}
 	for (struct fixture *f = fixtures; f; f = f->next)
 		ucs_rcache_destroy(f->cache);

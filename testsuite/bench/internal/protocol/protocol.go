@@ -1,5 +1,5 @@
 // Package protocol defines the lines that pass between the benchmark's driver and a contender's
-// ranks. mpi/rank.c, ucx/rcache.c and peers/rank.hpp speak the same lines.
+// ranks. The contenders in C and C++ speak them through driver.h.
 //
 // Every rank connects to the Unix socket named by [SocketEnv] and, between commands, sleeps in a
 // read of it, so a contender that is not being measured uses no CPU. End of file tells it to exit.
