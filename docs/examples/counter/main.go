@@ -4,7 +4,7 @@
 //	gomca run -n 4 go run ./docs/examples/counter
 //	gomca run -n 4 --mca transport self,tcp go run ./docs/examples/counter
 //
-// The job finds the number below a million whose Collatz sequence is longest.
+// The job finds the number up to a million whose Collatz sequence is longest.
 package main
 
 import (
@@ -28,6 +28,7 @@ func main() {
 	}
 }
 
+// A record is a number and the length of its sequence.
 type record struct{ Start, Steps int64 }
 
 func run(ctx context.Context, c *comm.Comm) error {
@@ -81,6 +82,7 @@ func openCounter(ctx context.Context, c *comm.Comm) (*comm.Remote, error) {
 	return c.Open(ctx, key)
 }
 
+// keepLonger is the reduction's operator, for one record from each rank.
 func keepLonger(acc, in []record) {
 	if in[0].Steps > acc[0].Steps {
 		acc[0] = in[0]

@@ -37,6 +37,7 @@ func (s span) overlap(other span) span {
 	return span{clamp(other.start), clamp(other.end)}
 }
 
+// An entry is one nonzero element of a sparse vector, or of a row of the matrix.
 type entry struct {
 	index int
 	value float64
@@ -48,8 +49,8 @@ type block struct {
 	*grid
 	rows, columns span
 	entries       [][]entry // for each row
-	product       []float64
-	counts        []int // how much of a product each rank in our column of the grid supplies
+	product       []float64 // for each row, its entries times a vector
+	counts        []int     // how much of a product each rank in our column of the grid supplies
 }
 
 // newBlock builds the matrix as a weighted sum of the outer products of sparse random vectors.
@@ -66,7 +67,7 @@ func (p cg) newBlock(g *grid) *block {
 			b.entries[i-b.rows.start] = append(b.entries[i-b.rows.start], entry{j - b.columns.start, value})
 		}
 	}
-	generator, weight := after(1), 1.0
+	generator, weight := randomAfter(1), 1.0
 	for i := range p.n {
 		vector := p.sparseVector(&generator, i)
 		for _, u := range vector {
@@ -85,7 +86,8 @@ func (p cg) sparseVector(generator *random, i int) (vector []entry) {
 	at := func(index int) func(entry) bool { return func(e entry) bool { return e.index == index } }
 	for places := 1 << bits.Len(uint(p.n-1)); len(vector) < p.nonzeros; {
 		value := generator.next()
-		if index := int(float64(places) * generator.next()); index < p.n && !slices.ContainsFunc(vector, at(index)) {
+		index := int(float64(places) * generator.next())
+		if index < p.n && !slices.ContainsFunc(vector, at(index)) {
 			vector = append(vector, entry{index, value})
 		}
 	}
@@ -117,17 +119,17 @@ func (b *block) dot(ctx context.Context, x, y []float64) (float64, error) {
 	return comm.AllreduceValue(ctx, b.row, sum, comm.Sum)
 }
 
-// divide returns z such that the matrix times z is nearly x, by 25 steps of conjugate gradients.
-func (b *block) divide(ctx context.Context, x []float64) ([]float64, error) {
+// conjugateGradients returns z such that the matrix times z is nearly x, after 25 steps.
+func (b *block) conjugateGradients(ctx context.Context, x []float64) ([]float64, error) {
 	z, q, r, p := make([]float64, len(x)), make([]float64, len(x)), slices.Clone(x), make([]float64, len(x))
-	previous := 1.0
+	previousRho := 1.0
 	for range 25 {
 		rho, err := b.dot(ctx, r, r)
 		if err != nil {
 			return nil, err
 		}
 		for i := range p {
-			p[i] = r[i] + rho/previous*p[i]
+			p[i] = r[i] + rho/previousRho*p[i]
 		}
 		if err := b.multiply(ctx, q, p); err != nil {
 			return nil, err
@@ -136,11 +138,12 @@ func (b *block) divide(ctx context.Context, x []float64) ([]float64, error) {
 		if err != nil {
 			return nil, err
 		}
+		alpha := rho / pq
 		for i := range p {
-			z[i] += rho / pq * p[i]
-			r[i] -= rho / pq * q[i]
+			z[i] += alpha * p[i]
+			r[i] -= alpha * q[i]
 		}
-		previous = rho
+		previousRho = rho
 	}
 	return z, nil
 }
@@ -151,7 +154,7 @@ func (p cg) solve(ctx context.Context, g *grid) (string, error) {
 	x := slices.Repeat([]float64{1}, b.columns.end-b.columns.start)
 	var zeta float64
 	for range 15 {
-		z, err := b.divide(ctx, x)
+		z, err := b.conjugateGradients(ctx, x)
 		if err != nil {
 			return "", err
 		}

@@ -33,13 +33,16 @@ var (
 // elements lie next to each other.
 type pencil struct {
 	*grid
-	n      [3]int
+	n      [3]int // this part's length along each axis
 	values []complex128
 }
 
+// line returns the elements along axis 2, at places i and j of the other axes.
 func (p *pencil) line(i, j int) []complex128 { return p.values[(i*p.n[1]+j)*p.n[2]:][:p.n[2]] }
 
-// transpose lets axis 0 or 1 change places with axis 2.
+// transpose lets axis 0 or 1 change places with axis 2. The ranks that share that axis each cut
+// their lines into one piece for every rank, and exchange the pieces. A piece that arrives lies
+// across the new lines, and gives one element to each.
 func (p *pencil) transpose(ctx context.Context, axis int) error {
 	c := [...]*comm.Comm{p.column, p.row}[axis]
 	old, width := p.n, p.n[2]/c.Size()
@@ -53,10 +56,11 @@ func (p *pencil) transpose(ctx context.Context, axis int) error {
 		return err
 	}
 	p.n[axis], p.n[2] = width, old[axis]*c.Size()
-	for row := range len(blocks) / width {
-		at := [2]int{row / old[1] % old[0], row % old[1]}
-		along := row/(old[0]*old[1])*old[axis] + at[axis]
-		for k, value := range blocks[row*width:][:width] {
+	for piece := range len(blocks) / width {
+		sender := piece / (old[0] * old[1])
+		at := [2]int{piece / old[1] % old[0], piece % old[1]} // its line's place at the sender
+		along := sender*old[axis] + at[axis]
+		for k, value := range blocks[piece*width:][:width] {
 			at[axis] = k
 			p.line(at[0], at[1])[along] = value
 		}
@@ -64,7 +68,8 @@ func (p *pencil) transpose(ctx context.Context, axis int) error {
 	return nil
 }
 
-// transform does a Fourier transform along each axis, as it becomes the whole one.
+// transform does a Fourier transform along each axis, as it becomes the whole one. It starts with
+// axis 2, and then transposes the given axes in turn. The sign is that of the exponent.
 func (p *pencil) transform(ctx context.Context, sign float64, transposes ...int) error {
 	for _, axis := range transposes {
 		fft(p.values, p.n[2], sign)
@@ -104,7 +109,7 @@ func (p ft) start(g *grid) *pencil {
 	u := &pencil{grid: g, n: [3]int{p.nz / g.column.Size(), p.ny / g.row.Size(), p.nx}}
 	for i := range u.n[0] {
 		z, y := g.column.Rank()*u.n[0]+i, g.row.Rank()*u.n[1]
-		generator := after(2 * p.nx * (z*p.ny + y))
+		generator := randomAfter(2 * p.nx * (z*p.ny + y))
 		for range u.n[1] * u.n[2] {
 			u.values = append(u.values, complex(generator.next(), generator.next()))
 		}

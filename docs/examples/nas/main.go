@@ -72,27 +72,3 @@ func newGrid(ctx context.Context, c *comm.Comm) (*grid, error) {
 	column, err := c.Split(ctx, c.Rank()%width, c.Rank())
 	return &grid{c, row, column}, err
 }
-
-// A random is the specification's generator: x becomes 5^13 x, modulo 2^46.
-type random uint64
-
-const (
-	seed       random = 314159265
-	multiplier random = 1220703125
-)
-
-func (x *random) next() float64 {
-	*x = *x * multiplier % (1 << 46)
-	return float64(*x) / (1 << 46)
-}
-
-// after returns the generator as it is after n numbers.
-func after(n int) random {
-	x := seed
-	for a := multiplier; n > 0; n, a = n/2, a*a {
-		if n%2 == 1 {
-			x *= a
-		}
-	}
-	return x % (1 << 46)
-}

@@ -40,6 +40,7 @@ func main() {
 // progress is the count after some rounds.
 type progress struct{ Rounds, Primes int }
 
+// keepFurther is a reduction's operator, for one value from each rank.
 func keepFurther(acc, in []progress) {
 	if in[0].Rounds > acc[0].Rounds {
 		acc[0] = in[0]
