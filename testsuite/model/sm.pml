@@ -36,7 +36,7 @@ byte finished[RANKS];
 
 byte wakes[RANKS * RANKS]; /* messages on their way */
 
-/* Rank 0's own. */
+/* Rank 0's own. One lock stands for the timer's claim on entered, and the mutex that a call then waits for. */
 byte entered;
 bool locked;
 
