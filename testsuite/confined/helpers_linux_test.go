@@ -201,7 +201,8 @@ func (j job) apart() (init func(pairs ...string)) {
 			require.NoError(t, wait())
 		}
 		// Neighbours dial each other at once, and the losing dial must have let go of its descriptors.
-		for _, p := range j {
+		// The bystanders come first, since a dial of theirs may have yet to arrive.
+		for _, p := range slices.Concat(bystanders[:], j[:]) {
 			eventually(t, "no dial is under way", func() bool { return !ask[bool](p, "Jail.Dialling", nil) })
 		}
 	}

@@ -133,31 +133,12 @@ func (j *Jail) LeaveDescriptors(n int, _ *None) error {
 	if err := j.Limit(Limit{unix.RLIMIT_NOFILE, fewDescriptors}, nil); err != nil {
 		return err
 	}
-	for {
-		fd, err := unix.Dup(0)
-		if errors.Is(err, unix.EMFILE) {
-			if allOpen() {
-				break
-			}
-			runtime.Gosched()
-			continue
-		} else if err != nil {
-			return err
-		}
-		j.ballast = append(j.ballast, fd)
+	taken, err := suite.TakeDescriptors(fewDescriptors)
+	j.ballast = append(j.ballast, taken...)
+	if err != nil {
+		return err
 	}
 	return j.drop(n)
-}
-
-// allOpen reports whether every descriptor under the limit is open. One may only be
-// reserved, by an accept that is about to find nobody.
-func allOpen() bool {
-	for fd := range uintptr(fewDescriptors) {
-		if _, err := unix.FcntlInt(fd, unix.F_GETFD, 0); err != nil {
-			return false
-		}
-	}
-	return true
 }
 
 // Dialling reports whether a goroutine is at either end of a handshake.

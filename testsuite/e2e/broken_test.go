@@ -203,19 +203,17 @@ func TestPanicInAReductionFailsTheOtherRanks(t *testing.T) {
 func TestCollectiveThatTimesOutNamesWhomItAwaits(t *testing.T) {
 	t.Parallel()
 	spawn(t, 4, nil, func(r rank) {
-		ctx, sum := r.ctx, make([]int64, 1)
+		sum := make([]int64, 1)
 		switch r.Rank() {
 		case 0:
-			var cancel context.CancelFunc
-			r.await(1) // so its part is on the way, or soon will be
-			ctx, cancel = context.WithTimeout(ctx, time.Second)
-			defer cancel()
+			r.awaitPending("message with no receive: rank 1, collective call")
+			ctx, stop := r.timeoutWhenPending("waiting for a message: rank 2, Allreduce", 0)
+			defer stop()
 			err := comm.Allreduce(ctx, r.Comm, sum, sum, comm.Sum)
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			require.EqualError(t, err, "comm: Allreduce: context deadline exceeded while waiting for rank 2, and through it for rank 3")
 		case 1:
-			r.notify(0)
-			require.ErrorContains(t, comm.Allreduce(ctx, r.Comm, sum, sum, comm.Sum), "while waiting for rank 2")
+			require.ErrorContains(t, comm.Allreduce(r.ctx, r.Comm, sum, sum, comm.Sum), "while waiting for rank 2")
 		}
 		r.meet()
 	})

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -48,11 +47,7 @@ func TestThousandWaitersTakeNoThreads(t *testing.T) {
 			for i := range waiters {
 				go func() { results <- calls[i%len(calls)]() }()
 			}
-			r.eventually("all are waiting", func() bool {
-				var dump strings.Builder
-				r.ok(r.Dump(&dump))
-				return strings.Contains(dump.String(), fmt.Sprintf(" %d pending", waiters))
-			})
+			r.awaitPending(fmt.Sprintf(" %d pending", waiters))
 			// The runtime starts a few threads whenever it pleases.
 			require.LessOrEqual(t, len(r.entries("/proc/self/task")), before+processors+8)
 			cancel()

@@ -18,7 +18,7 @@ import (
 // sendUntilFull sends to a stopped rank until a Send has to wait, and counts the others.
 func (r rank) sendUntilFull(to, size int) (sent int) {
 	for ; ; sent++ {
-		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+		ctx, cancel := r.timeoutWhenPending("send, ", 50*time.Millisecond)
 		err := r.Send(ctx, to, 1, pattern(size, sent))
 		cancel()
 		if err != nil {

@@ -195,23 +195,51 @@ func (r rank) eventually(what string, done func() bool) {
 // awaitPending waits until the rank's dump shows a call that another goroutine is making.
 func (r rank) awaitPending(text string) {
 	r.t.Helper()
-	r.eventually("the dump shows "+text, func() bool {
-		var dump strings.Builder
-		r.ok(r.Dump(&dump))
-		return strings.Contains(dump.String(), text)
-	})
+	r.eventually("the dump shows "+text, func() bool { return r.dumpShows(text) })
 }
+
+func (r rank) dumpShows(text string) bool {
+	var dump strings.Builder
+	_ = r.Dump(&dump) // a Builder takes every write
+	return strings.Contains(dump.String(), text)
+}
+
+// timeoutWhenPending returns a context that times out once the given time has passed and the rank's
+// dump shows a text. A plain deadline may pass before a call has begun, or has got that far.
+func (r rank) timeoutWhenPending(text string, least time.Duration) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(r.ctx)
+	timer := time.AfterFunc(least, func() {
+		for ctx.Err() == nil && !r.dumpShows(text) {
+			time.Sleep(time.Millisecond)
+		}
+		cancel(context.DeadlineExceeded)
+	})
+	return causeAsErr{ctx}, func() { timer.Stop(); cancel(nil) }
+}
+
+// causeAsErr is a context whose error is the cause of its end.
+type causeAsErr struct{ context.Context }
+
+func (c causeAsErr) Err() error { return context.Cause(c.Context) }
 
 // useUpDescriptors leaves this process none to open, until restore is called.
 func (r rank) useUpDescriptors() (restore func()) {
+	const few = 256
 	var limit unix.Rlimit
 	r.ok(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 256, Max: limit.Max}))
-	r.eventually("the dials that lost have closed their sockets", func() bool { return !suite.Dialling() })
+	r.ok(unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: few, Max: limit.Max}))
+	// A dial that has lost may be accepted at any moment, and gives its descriptors back later. So
+	// this goes on until no dial is under way and there is still nothing to take.
 	var ballast []int
-	for fd, err := unix.Dup(2); err == nil; fd, err = unix.Dup(2) {
-		ballast = append(ballast, fd)
-	}
+	r.eventually("no descriptor comes free", func() bool {
+		if suite.Dialling() {
+			return false
+		}
+		taken, err := suite.TakeDescriptors(few)
+		r.ok(err)
+		ballast = append(ballast, taken...)
+		return len(taken) == 0
+	})
 	return func() {
 		for _, fd := range ballast {
 			r.ok(unix.Close(fd))

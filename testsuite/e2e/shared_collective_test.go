@@ -139,7 +139,7 @@ func TestSharedCallEndsByContextCloseOrShrink(t *testing.T) {
 			}[how]
 			switch {
 			case how == "time-out" && r.Rank() == 1:
-				soon, stop := context.WithTimeout(ctx, 100*time.Millisecond)
+				soon, stop := r.timeoutWhenPending("which lacks rank 3", 0)
 				require.ErrorContains(t, r.Bcast(soon, 0, make([]byte, mib)), "deadline exceeded while waiting for rank 3")
 				stop()
 			case how == "cancel" && r.Rank() == 0:

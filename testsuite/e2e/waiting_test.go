@@ -169,12 +169,13 @@ func TestLongSendAdvancesBesideReceivesThatNeverWait(t *testing.T) {
 			ctx, buf := context.Background(), make([]byte, scaled(48, 4)*mib)
 			if r.Rank() == 0 {
 				receiver := r.pidFrom(1)
+				fill(buf, 1) // now, so that it takes none of the time that the short ones last
 				for range short {
 					r.ok(r.Send(ctx, 1, 1, nil))
 				}
 				r.notify(1)
 				r.await(1)
-				r.ok(r.Send(ctx, 1, 2, fill(buf, 1)))
+				r.ok(r.Send(ctx, 1, 2, buf))
 				r.ok(syscall.Kill(receiver, syscall.SIGUSR1))
 				return
 			}
