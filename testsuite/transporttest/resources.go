@@ -59,7 +59,9 @@ func idleSleeps(f *fixture) {
 		func() error {
 			defer stop()
 			const window = 100 * time.Millisecond
-			for deadline := time.Now().Add(f.Patience() / 2); ; {
+			// Any transport is quiet while its process is kept from running. That can fill one window,
+			// but what has come due meanwhile runs in the next, so two in a row must be quiet.
+			for quiet, deadline := 0, time.Now().Add(f.Patience()/2); quiet < 2; {
 				cpuBefore, sleepsBefore := f.spent()
 				armsBefore := b.arms.Load() + full.arms.Load()
 				time.Sleep(window)
@@ -67,12 +69,15 @@ func idleSleeps(f *fixture) {
 				cpu, sleeps := f.spent()
 				cpu, sleeps = cpu-cpuBefore, sleeps-sleepsBefore
 				if cpu < window/20 && sleeps < 30 && wakes == 0 {
-					return nil
+					quiet++
+					continue
 				}
+				quiet = 0
 				if time.Now().After(deadline) {
 					return fmt.Errorf("in %v with nothing to do, wake was called %d times, threads woke %d times, and the process used %v of processor time", window, wakes, sleeps, cpu)
 				}
 			}
+			return nil
 		})
 }
 

@@ -63,7 +63,12 @@ func TestCleanupsRunInReverseAfterTheContextEnds(t *testing.T) {
 	assert.Equal(t, []string{"<nil>", "second", "context canceled"}, order)
 }
 
+// The clock of synctest moves only when every goroutine is blocked, so the time is up only at the hang.
 func TestHangFailsOneCaseAndIsCleanedUp(t *testing.T) {
+	synctest.Test(t, hangsAreCaught)
+}
+
+func hangsAreCaught(t *testing.T) {
 	stuck := make(chan struct{})
 	defer close(stuck)
 	for what, hang := range map[string]func(suite.T){
