@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -154,17 +155,19 @@ func TestARanksChildIsAJobOfItsOwn(t *testing.T) {
 }
 
 func TestASignalSentTwiceLeavesRanksTheirGrace(t *testing.T) {
-	job := newProcess(t, "run", "-n", "1", "sh", "-c", `trap 'echo asked; read -r line; echo tidy; exit 0' TERM; echo up; while :; do sleep 1 & wait; done`)
+	job := newProcess(t, "run", "-n", "1", "sh", "-c", `trap 'echo asked; read -r line; echo tidy; exit 0' TERM QUIT; echo up; while :; do sleep 1 & wait; done`)
 	input, err := job.StdinPipe()
 	require.NoError(t, err)
 	job.start()
 	require.Equal(t, "up", job.line())
-	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGQUIT} { // two of one kind might merge
+	// The launcher is stopped meanwhile, so that it gets them together however slowly they are sent.
+	// They differ, since two of one kind would merge.
+	require.NoError(t, job.Process.Signal(syscall.SIGSTOP))
+	awaitState(t, strconv.Itoa(job.Process.Pid), true)
+	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGCONT} {
 		require.NoError(t, job.Process.Signal(sig))
-		if sig == syscall.SIGTERM {
-			require.Equal(t, "asked", job.line())
-		}
 	}
+	require.Equal(t, "asked", job.line())
 	require.NoError(t, input.Close())
 	lines, status := job.finish()
 	require.Equal(t, []string{"tidy"}, lines)

@@ -37,6 +37,9 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 		case 1:
 			err = errors.Join(c.Send(ctx, 0, 8, nil), comm.Allreduce(ctx, pair, sum, sum, comm.Sum))
 		case 2:
+			if task == "chain" {
+				return receiveInSpells(ctx, c)
+			}
 			_, err = c.Recv(ctx, comm.AnySource, 0, nil)
 		}
 	case "shared", "behind": // the second until rank 0's input ends
@@ -78,6 +81,19 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 		both.Wait()
 	}
 	return err
+}
+
+// receiveInSpells waits for a message in one call after another. Each causes a dump, whereas a rank
+// that merely stops waiting causes none, and may have been in its last call at the time of the others.
+func receiveInSpells(ctx context.Context, c *comm.Comm) error {
+	for {
+		spell, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		_, err := c.Recv(spell, comm.AnySource, 0, nil)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
 }
 
 // dumpUntil returns the last dump up to a line with the text, and then lets the job end.

@@ -60,9 +60,9 @@ func (c *console) enter(keys, pattern string) []string {
 	}
 }
 
-func (c *console) awaitState(pid string, stopped bool) {
-	c.Helper()
-	require.Eventually(c, func() bool {
+func awaitState(t *testing.T, pid string, stopped bool) {
+	t.Helper()
+	require.Eventually(t, func() bool {
 		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
 		return strings.Contains(string(stat), ") T ") == stopped
 	}, time.Minute, time.Millisecond, "process "+pid+" stopped: "+strconv.FormatBool(stopped))
@@ -92,11 +92,13 @@ func TestOnlyAJobInTheForegroundRunsAfterCtrlZOrReadsTheTerminal(t *testing.T) {
 			c.enter("second\n", "got second")
 			c.enter("\x04echo status $?\n", "status 0")
 
-			pid := c.enter(run+` sh -c 'echo pid $$; exec sleep 100'`+"\n", `pid (\d+)\s`)[1]
+			pids := c.enter(run+` sh -c 'echo pids $$ $PPID; exec sleep 100'`+"\n", `pids (\d+) (\d+)\s`)
+			rank, launcher := pids[1], pids[2]
 			c.enter("\x1a", "Stopped")
-			c.awaitState(pid, true)
+			awaitState(t, rank, true)
+			awaitState(t, launcher, true) // an inner one stops last, and would miss an earlier SIGCONT
 			c.enter("bg\n", "&")
-			c.awaitState(pid, false)
+			awaitState(t, rank, false)
 			c.enter("kill %%; wait $!; echo status $?\n", "status 143")
 		})
 	}
