@@ -370,7 +370,7 @@ func (c oracleCase) connect(test *testing.T, t *trial, way string) func() rpc.St
 		t.server.RegisterService(c.service(t), nil)
 	}
 	serve(netconn.Listen(path))
-	conn, err := rpc.Dial(t.ctx, "unix://"+path, rpc.WithUnaryClientInterceptors(inClient), rpc.WithStatsHandlers(&t.clientEvents))
+	conn, err := rpc.DialPatiently(t.ctx, "unix://"+path, rpc.WithUnaryClientInterceptors(inClient), rpc.WithStatsHandlers(&t.clientEvents))
 	require.NoError(test, err)
 	t.conn = conn.GRPC()
 	return conn.Stats

@@ -99,7 +99,7 @@ func (f *fixture) serve(opts ...rpc.Option) {
 
 func (f *fixture) start(opts ...rpc.Option) {
 	f.serve(opts...)
-	conn, err := rpc.Dial(f.Context(), f.path, append(opts, f.dialing)...)
+	conn, err := rpc.DialPatiently(f.Context(), f.path, append(opts, f.dialing)...)
 	require.NoError(f, err)
 	f.Cleanup(func() { assert.NoError(f, conn.Close()) })
 	f.conn, f.TestServiceClient = conn, pb.NewTestServiceClient(conn)
@@ -174,11 +174,13 @@ func TestCancellationAndDeadlinesReachTheHandler(t *testing.T) {
 		f.fails(codes.Canceled, <-done)
 		require.ErrorIs(f, <-ended, context.Canceled)
 
-		for len(started) == 0 { // on a slow machine the deadline may pass before the call is sent
+		for sent := false; !sent; { // on a slow machine the deadline may pass first
 			f.callUntilShortCut()
+			before := f.conn.Stats().ShortCut
 			ctx, cancel = context.WithTimeout(f.Context(), 20*time.Millisecond)
 			f.fails(codes.DeadlineExceeded, f.call(ctx, slow))
 			cancel()
+			sent = f.conn.Stats().ShortCut > before
 		}
 		<-started
 		require.ErrorIs(f, <-ended, context.DeadlineExceeded)
@@ -326,11 +328,15 @@ func TestCallsBeyondEitherEndsLimitWaitTheirTurn(t *testing.T) {
 	}
 }
 
-// callUntilShortCut returns when a call has gone that way.
+// callUntilShortCut returns when a call has succeeded that way. One that fails counts in Stats too,
+// and may have gone to a server that has stopped.
 func (f *fixture) callUntilShortCut() {
-	for before := f.conn.Stats().ShortCut; f.conn.Stats().ShortCut == before; {
+	for {
+		before := f.conn.Stats().ShortCut
 		if err := f.call(f.Context(), nil, grpc.WaitForReady(true)); err != nil {
 			f.fails(codes.Unavailable, err) // as in gRPC, a call may meet a connection that has just ended
+		} else if f.conn.Stats().ShortCut > before {
+			return
 		}
 	}
 }
@@ -341,7 +347,11 @@ func TestTheClientReconnectsAndRepeatsNoCall(t *testing.T) {
 		f.start()
 		for range 10 {
 			done := background(func() error { return f.call(f.Context(), slow, grpc.WaitForReady(true)) })
-			<-started
+			select {
+			case <-started:
+			case err := <-done:
+				f.Fatalf("the call did not reach the server: %v", err)
+			}
 			f.server.Stop()
 			f.serve()
 			f.fails(codes.Unavailable, <-done)
