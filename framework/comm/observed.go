@@ -27,37 +27,37 @@ type observedMessenger struct {
 }
 
 func (m observedMessenger) Send(ctx context.Context, to, tag int, buf []byte) error {
-	defer m.comm.beginMessage("Send", to, tag, len(buf)).end()
+	defer m.comm.beginMessage("Send", messageCall, to, tag, len(buf)).end()
 	return m.messenger.Send(ctx, to, tag, buf)
 }
 
 func (m observedMessenger) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
-	defer m.comm.beginMessage("Recv", from, tag, len(buf)).end()
+	defer m.comm.beginMessage("Recv", messageCall, from, tag, len(buf)).end()
 	return m.messenger.Recv(ctx, from, tag, buf)
 }
 
 func (m observedMessenger) RecvNew(ctx context.Context, from, tag int) ([]byte, Status, error) {
-	defer m.comm.beginMessage("RecvBytes", from, tag, 0).end()
+	defer m.comm.beginMessage("RecvBytes", messageCall, from, tag, 0).end()
 	return m.messenger.RecvNew(ctx, from, tag)
 }
 
 func (m observedMessenger) Probe(ctx context.Context, from, tag int) (Status, error) {
-	defer m.comm.beginMessage("Probe", from, tag, 0).end()
+	defer m.comm.beginMessage("Probe", messageCall, from, tag, 0).end()
 	return m.messenger.Probe(ctx, from, tag)
 }
 
 func (m observedMessenger) Isend(ctx context.Context, to, tag int, buf []byte) p2p.Request {
-	defer m.comm.beginMessage("Isend", to, tag, len(buf)).end()
+	defer m.comm.beginMessage("Isend", requestCall, to, tag, len(buf)).end()
 	return m.messenger.Isend(ctx, to, tag, buf)
 }
 
 func (m observedMessenger) Issend(ctx context.Context, to, tag int, buf []byte) p2p.Request {
-	defer m.comm.beginMessage("Issend", to, tag, len(buf)).end()
+	defer m.comm.beginMessage("Issend", requestCall, to, tag, len(buf)).end()
 	return m.messenger.Issend(ctx, to, tag, buf)
 }
 
 func (m observedMessenger) Irecv(ctx context.Context, from, tag int, buf []byte) p2p.Request {
-	defer m.comm.beginMessage("Irecv", from, tag, len(buf)).end()
+	defer m.comm.beginMessage("Irecv", requestCall, from, tag, len(buf)).end()
 	return m.messenger.Irecv(ctx, from, tag, buf)
 }
 

@@ -50,14 +50,17 @@ type callKind uint8
 
 const (
 	otherCall      callKind = iota // it needs nothing of another rank's program
-	messageCall                    // it needs its peer
+	requestCall                    // likewise, but it has a peer and a tag
+	messageCall                    // it needs its peer, until its send or receive has ended
 	collectiveCall                 // it needs what its communicator's pending collective messages do
 	waitAllCall                    // it needs what all its requests do
 	waitAnyCall                    // it needs what one of its requests does
 )
 
-func (c *Comm) beginMessage(name string, peer, tag, size int) *call {
-	return c.observer.begin(&call{name: name, comm: c, kind: messageCall, peer: c.WorldRank(peer), tag: tag, size: size})
+func (c *call) hasPeer() bool { return c.kind == requestCall || c.kind == messageCall }
+
+func (c *Comm) beginMessage(name string, kind callKind, peer, tag, size int) *call {
+	return c.observer.begin(&call{name: name, comm: c, kind: kind, peer: c.WorldRank(peer), tag: tag, size: size})
 }
 
 func (c *Comm) beginCollective(name string, size int) *call {
@@ -117,7 +120,7 @@ func (c *call) event(end time.Time) monitor.Event {
 	if c.comm != nil {
 		e.Communicator = c.comm.group.Number()
 	}
-	e.HasPeer, e.Peer, e.Tag = c.kind == messageCall, c.peer, c.tag
+	e.HasPeer, e.Peer, e.Tag = c.hasPeer(), c.peer, c.tag
 	return e
 }
 

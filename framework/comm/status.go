@@ -22,6 +22,9 @@ const (
 )
 
 // status says what the rank is doing. The job is nil during Init.
+//
+// It first takes in what has arrived, since a call that has had no processor for a while would
+// otherwise seem to wait for a message that is there.
 func (o *observer) status(j *job) *monitor.Status {
 	o.mu.Lock()
 	calls := slices.DeleteFunc(slices.Clone(o.lanes), func(c *call) bool { return c == nil })
@@ -30,6 +33,7 @@ func (o *observer) status(j *job) *monitor.Status {
 
 	var pending, unmatched []p2p.Pending
 	if j != nil {
+		j.mesh.Drain()
 		pending, unmatched = j.messages.Pending()
 	}
 	status := &monitor.Status{MoreCalls: max(len(calls)-maxCalls, 0), Unmatched: excerpt(unmatched, maxDetails)}
@@ -37,6 +41,10 @@ func (o *observer) status(j *job) *monitor.Status {
 		status.Calls = append(status.Calls, c.describe(pending))
 	}
 	accountForStarts(calls, status.Calls, int(o.starts.Load()))
+	if j != nil {
+		totals := j.summary()
+		status.Messages = totals.MessagesSent + totals.MessagesReceived
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	status.Quiet = time.Since(o.changed)
@@ -68,13 +76,11 @@ func accountForStarts(calls []*call, described []monitor.Call, running int) {
 func (c *call) describe(pending []p2p.Pending) monitor.Call {
 	d := monitor.Call{ID: c.id, Text: c.text(), Caller: c.caller(), Waited: time.Since(c.start)}
 	switch c.kind {
-	case otherCall:
+	case otherCall, requestCall:
 	case messageCall:
-		if !slices.ContainsFunc(pending, func(p p2p.Pending) bool {
-			return p.Moving && p.TagSpace == c.comm.members.TagSpace(p2p.Messages) && (p.Peer == c.peer || c.peer == AnySource)
-		}) {
-			d.Needs = [][]int{need(c.comm.members, c.peer)}
-		}
+		d.Needs = needs(slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
+			return p.TagSpace != c.comm.members.TagSpace(p2p.Messages) || p.Peer != c.peer || p.Tag != c.tag
+		}))
 	case collectiveCall:
 		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
 			if c.name == "Shrink" || c.name == "Agree" { // other elections may be running beside this one
@@ -143,7 +149,7 @@ func worldRanks(g *p2p.Membership) []int {
 
 func (c *call) text() string {
 	var args []string
-	if c.kind == messageCall {
+	if c.hasPeer() {
 		peer, tag := ranks.Text([]int{c.peer}), fmt.Sprint("tag ", c.tag)
 		if c.peer == AnySource {
 			peer = "any rank"

@@ -57,6 +57,8 @@ type Status struct {
 	MoreCalls int
 	// Unmatched describes the messages that have no receive.
 	Unmatched []string
+	// Messages counts those that the rank has sent and received so far.
+	Messages uint64
 }
 
 // A Call is a call of package comm that has not returned.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,9 +93,16 @@ func TestRankStoppedForLongerThanTheTCPTimeoutLives(t *testing.T) {
 // closedCleanly asserts that a rank is known to be gone, and not taken for dead.
 func (r rank) closedCleanly(peer int) {
 	r.t.Helper()
-	_, err := r.Recv(r.ctx, peer, 5, nil)
-	r.gone(err, peer)
-	require.ErrorContains(r.t, err, "it called Close")
+	for {
+		_, err := r.Recv(r.ctx, peer, 5, nil)
+		r.gone(err, peer)
+		// While the witnesses are slow to answer, a call fails without knowing how the peer went.
+		if !strings.Contains(err.Error(), "either called Close or died") || r.ctx.Err() != nil {
+			require.ErrorContains(r.t, err, "it called Close")
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // Rank 0 has never talked to rank 2, and its connection to rank 1 is full.

@@ -54,11 +54,11 @@ func (l *Link) judge(symptom error) Fate {
 }
 
 // depart records that the peer has gone, and tells the handlers. The first fate stands, unless it left
-// open how the peer went and this one is a death. If the peer was our neighbour, the next rank on that
-// side is dialled in its place. The connection stays open.
+// open how the peer went. If the peer was our neighbour, the next rank on that side
+// is dialled in its place. The connection stays open.
 func (l *Link) depart(fate Fate) {
 	m, before := l.mesh, l.fate
-	if before != nil && (!fate.Died || before.Cause != errUnsure) { //nolint:errorlint // as it was stored
+	if before != nil && before.Cause != errUnsure { //nolint:errorlint // as it was stored
 		return
 	}
 	l.Log("peer gone", "cause", fate.Cause.Error())
@@ -138,7 +138,10 @@ func (l *Link) onBye(bye wire.Bye) {
 	l.depart(l.judge(nil))
 }
 
-// drain handles whatever has arrived on any link. It may leave the monitor.
+// Drain handles whatever has arrived on any link.
+func (m *Mesh) Drain() { m.Poller.Do(m.drain) }
+
+// drain is Drain inside the monitor, which it may leave.
 func (m *Mesh) drain() {
 	for rank := range m.Links {
 		m.Links[rank].Drain()

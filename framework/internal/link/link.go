@@ -19,8 +19,8 @@ type Handler interface {
 	Frame(h transport.Header, payload []byte) error
 	// Unreachable says that a dial failed, though the peer may be alive.
 	Unreachable(cause error)
-	// Gone says that the peer has closed or died. It is called again if a departure
-	// of unknown kind proves to be a death.
+	// Gone says that the peer has closed or died. If it left open which, it is called
+	// again once that is known.
 	Gone(fate Fate)
 	// Disconnecting says that the connection is about to close.
 	Disconnecting()

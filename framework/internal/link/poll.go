@@ -114,11 +114,10 @@ func (l *Link) fill() (n int, idle bool) {
 
 // Drain handles whatever has arrived by now. It may leave the monitor.
 func (l *Link) Drain() {
-	var never progress.Event
 	// A peer that keeps sending must not keep us here. No connection holds this much.
 	for worked, polls := true, 0; worked && polls < 1024; polls++ {
 		l.awaitUnused()
-		worked = l.Poll(&never)
+		worked = l.Poll(new(progress.Event))
 	}
 }
 

@@ -23,13 +23,13 @@ var (
 
 // A Pending is a send, receive or probe that has not ended, or a message that has no receive.
 type Pending struct {
-	TagSpace *TagSpace
-	Peer     int  // a world rank, or Any
-	Moving   bool // it will end whatever the peer's program does
+	TagSpace  *TagSpace
+	Peer, Tag int  // a world rank and a tag, either of which may be Any
+	Moving    bool // it goes on whatever the peer's program does
 
-	request   *request
-	state     string
-	tag, size int
+	request *request
+	state   string
+	size    int
 }
 
 // PendingOf returns those of all that belong to the requests.
@@ -46,7 +46,7 @@ func (p Pending) Election() string {
 	if p.TagSpace.index != Agreements {
 		return ""
 	}
-	return wire.Purposes[p.tag%len(wire.Purposes)]
+	return wire.Purposes[p.Tag%len(wire.Purposes)]
 }
 
 // numbered names a rank or a tag, which may be Any.
@@ -58,10 +58,10 @@ func numbered(noun string, n int) string {
 }
 
 func (p Pending) String() string {
-	ts, rank, tag := p.TagSpace, numbered("rank", p.Peer), numbered("tag", p.tag)
+	ts, rank, tag := p.TagSpace, numbered("rank", p.Peer), numbered("tag", p.Tag)
 	switch ts.index {
 	case Collectives:
-		tag = ts.group.owner.CallName(p.tag)
+		tag = ts.group.owner.CallName(p.Tag)
 	case Agreements:
 		tag = p.Election()
 	}
@@ -76,7 +76,7 @@ func (p Pending) String() string {
 
 // pending takes a rank of the group.
 func (ts *TagSpace) pending(state string, r *request, pattern match.Pattern, size int) Pending {
-	p := Pending{TagSpace: ts, Peer: Any, request: r, state: state, tag: pattern.Tag(), size: size}
+	p := Pending{TagSpace: ts, Peer: Any, request: r, state: state, Tag: pattern.Tag(), size: size}
 	if pattern.Source() != Any {
 		p.Peer = ts.group.WorldRank(pattern.Source())
 	}
@@ -112,7 +112,7 @@ func (ts *TagSpace) pendingRequests() (requests []Pending) {
 		if o.inBlocked.Listed() {
 			p.state = "send, waiting for credit or its receive"
 		}
-		p.Moving = o.stage != offered && o.peer.maxWhole >= 0
+		p.Moving = o.stage != offered
 		requests = append(requests, p)
 	}
 	return requests
@@ -122,7 +122,7 @@ func (ts *TagSpace) unmatched() (messages []Pending) {
 	for _, m := range ts.messages.Items() {
 		if m.inbound == nil || m.inbound.receive == nil {
 			messages = append(messages,
-				Pending{TagSpace: ts, Peer: m.peer.link.Info().Rank, state: "message with no receive", tag: m.entry.Pattern().Tag(), size: m.size})
+				Pending{TagSpace: ts, Peer: m.peer.link.Info().Rank, state: "message with no receive", Tag: m.entry.Pattern().Tag(), size: m.size})
 		}
 	}
 	return messages

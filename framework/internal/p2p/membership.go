@@ -171,8 +171,8 @@ func (g *Membership) watchAll() {
 }
 
 // lose fails what waits for a member that has gone. It is called again when the member leaves the job after
-// the group, and if a departure of unknown kind proves to be a death. Only such a death counts a second
-// time, and not even that if the member had closed the group in good order.
+// the group, and once it is known whether a departure was a Close or a death. The later fate
+// replaces the earlier, unless that was a death, or the member had closed the group in good order.
 func (g *Membership) lose(rank int, fate link.Fate) {
 	m := &g.members[rank]
 	switch before := m.fate; {
@@ -181,7 +181,7 @@ func (g *Membership) lose(rank int, fate link.Fate) {
 			g.members[g.rank].peer.link.Drain() // what we have sent to ourselves still counts; that link copies nothing outside
 		}
 		g.departed++
-	case !fate.Died || before.Died || before.Cause == errLeftGroup: //nolint:errorlint // as it was stored
+	case before.Died || before.Cause == errLeftGroup: //nolint:errorlint // as it was stored
 		return
 	}
 	m.fate = &fate

@@ -27,8 +27,8 @@ func (w *watcher) dumpUntil(ctx context.Context, period time.Duration, write fun
 			return
 		case <-time.After(pause):
 		}
-		elapsed := time.Since(start)
-		if text := dumper.Dump(elapsed, w.ask(ctx)); text != "" && ctx.Err() == nil {
+		text := dumper.Dump(time.Since(start), func() []observe.Rank { return w.ask(ctx) })
+		if text != "" && ctx.Err() == nil {
 			write(text)
 		}
 	}

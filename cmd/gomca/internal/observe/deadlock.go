@@ -15,8 +15,7 @@ type waitGraph struct {
 	all   []int
 }
 
-// newWaitGraph takes a rank to be waiting only if none of its calls has begun or ended for a
-// while, since the ranks answer at different moments.
+// newWaitGraph takes a rank to be waiting only if none of its calls has begun or ended for a while.
 func newWaitGraph(ranks []Rank, quiet time.Duration) waitGraph {
 	g := waitGraph{calls: make([][]monitor.Call, len(ranks))}
 	for rank, r := range ranks {
@@ -26,6 +25,22 @@ func newWaitGraph(ranks []Rank, quiet time.Duration) waitGraph {
 		}
 	}
 	return g
+}
+
+// keepUnchanged leaves only the ranks whose statuses are the same in two looks, one after the other.
+//
+// The ranks answer at different moments, so one look can show a rank waiting for a message that
+// another has sent by the time that it answers. A rank that has the same calls in both looks, and has
+// sent and received nothing between them, was waiting at the moment when the first look ended. So
+// a cycle of such ranks existed all at once.
+func (g waitGraph) keepUnchanged(first, second []Rank) {
+	same := func(a, b monitor.Call) bool { return a.ID == b.ID && slices.EqualFunc(a.Needs, b.Needs, slices.Equal) }
+	for rank := range g.calls {
+		a, b := first[rank].Status, second[rank].Status
+		if a == nil || b == nil || a.Messages != b.Messages || !slices.EqualFunc(a.Calls, b.Calls, same) {
+			g.calls[rank] = nil
+		}
+	}
 }
 
 // stuck returns the ranks that no rank can ever free. It leaves only their calls in the graph.

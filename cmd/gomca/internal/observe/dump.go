@@ -37,9 +37,17 @@ type callID struct {
 // maxShown bounds the calls of one rank that a dump shows.
 const maxShown = 8
 
-// Dump returns the text for a job that has run for some time, or nothing.
-func (d *Dumper) Dump(elapsed time.Duration, ranks []Rank) string {
-	graph := newWaitGraph(ranks, min(d.After/4, time.Second))
+// Dump returns the text for a job that has run for some time, or nothing. Look asks the ranks what they
+// are doing. It is called a second time if there seems to be a deadlock.
+func (d *Dumper) Dump(elapsed time.Duration, look func() []Rank) string {
+	ranks, quiet := look(), min(d.After/4, time.Second)
+	graph := newWaitGraph(ranks, quiet)
+	if suspects := graph.stuck(); len(suspects) > 0 {
+		first := ranks
+		ranks = look()
+		graph = newWaitGraph(ranks, quiet)
+		graph.keepUnchanged(first, ranks)
+	}
 	stuck := graph.stuck()
 	news := d.shown == nil || len(stuck) > 0 && !slices.Equal(stuck, d.deadlocked)
 	shown := map[callID]bool{}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,11 +58,33 @@ func TestDeadlocks(t *testing.T) {
 func TestOnlyNewsIsDumped(t *testing.T) {
 	d := Dumper{After: time.Second}
 	ranks := []Rank{waiting(on(1)), {Absence: "has not called Init"}}
-	assert.Contains(t, d.Dump(time.Second, ranks), "rank 1 has not called Init")
-	assert.Empty(t, d.Dump(2*time.Second, ranks))
+	look := func() []Rank { return ranks }
+	assert.Contains(t, d.Dump(time.Second, look), "rank 1 has not called Init")
+	assert.Empty(t, d.Dump(2*time.Second, look))
 	ranks[1] = waiting(on(0))
-	assert.Contains(t, d.Dump(3*time.Second, ranks), "deadlock")
-	assert.Empty(t, d.Dump(4*time.Second, ranks))
+	assert.Contains(t, d.Dump(3*time.Second, look), "deadlock")
+	assert.Empty(t, d.Dump(4*time.Second, look))
+}
+
+func TestACycleMustLastFromOneLookToTheNext(t *testing.T) {
+	for name, change := range map[string]func(*Rank){
+		"nothing changes": nil,
+		"another call":    func(r *Rank) { r.Status.Calls[0].ID++ },
+		"another need":    func(r *Rank) { r.Status.Calls[0].Needs = on(0, 1) },
+		"a message":       func(r *Rank) { r.Status.Messages++ },
+		"no answer":       func(r *Rank) { r.Status = nil },
+	} {
+		looks := 0
+		dump := (&Dumper{After: time.Second}).Dump(time.Second, func() []Rank {
+			ranks := []Rank{waiting(on(1)), waiting(on(0))}
+			if looks == 0 && change != nil {
+				change(&ranks[1])
+			}
+			looks++
+			return ranks
+		})
+		assert.Equal(t, change == nil, strings.Contains(dump, "deadlock"), name)
+	}
 }
 
 func TestEvenRanksAreNotCalledSlow(t *testing.T) {
