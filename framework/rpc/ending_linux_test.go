@@ -139,3 +139,62 @@ func TestAStatsHandlerThatIsSlowAfterOneCallDelaysNoOther(t *testing.T) {
 		require.EqualValues(f, 4, exporter.ends.Load())
 	})
 }
+
+// An answerWatch is a listener that notes any attempt to write on a connection that has had a slow call.
+type answerWatch struct {
+	net.Listener
+	answered atomic.Bool
+}
+
+type watchedConn struct {
+	net.Conn
+	watch  *answerWatch
+	called atomic.Bool
+}
+
+func (w *answerWatch) Accept() (net.Conn, error) {
+	conn, err := w.Listener.Accept()
+	return &watchedConn{Conn: conn, watch: w}, err
+}
+
+func (c *watchedConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if bytes.Contains(b[:n], slow) {
+		c.called.Store(true)
+	}
+	return n, err
+}
+
+func (c *watchedConn) Write(b []byte) (int, error) {
+	if c.called.Load() {
+		c.watch.answered.Store(true)
+	}
+	return c.Conn.Write(b)
+}
+
+// The client would repeat a call that it took for refused. That the connection is being closed
+// is not enough, since a write can still get through while another goroutine does that.
+func TestNoRefusalFollowsACallThatStopInterrupts(t *testing.T) {
+	f := &fixture{T: t, path: filepath.Join(shortTempDir(t), "s"), service: &service{}}
+	started, _, _ := f.holdSlowCalls()
+	l, err := net.Listen("unix", f.path)
+	require.NoError(t, err)
+	server, watch := rpc.NewServer(), &answerWatch{Listener: l}
+	pb.RegisterTestServiceServer(server, f.service)
+	served := background(func() error { return server.Serve(watch) })
+	f.conn, err = rpc.DialPatiently(t.Context(), f.path, rpc.WithDialer(func(ctx context.Context, path string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", path)
+	}))
+	require.NoError(t, err)
+	defer f.conn.Close()
+	f.TestServiceClient = pb.NewTestServiceClient(f.conn)
+	f.callUntilShortCut()
+
+	done := background(func() error { return f.call(watchdog(t), slow) })
+	<-started
+	server.Stop()
+	server.GracefulStop() // which waits until the connections have been served
+	require.NoError(t, <-served)
+	f.fails(codes.Unavailable, <-done)
+	require.False(t, watch.answered.Load())
+}

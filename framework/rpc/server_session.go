@@ -128,6 +128,7 @@ type serverConnection struct {
 	ctx     context.Context // ends with the session, or when the client cancels its call; that closes the connection
 	cancel  context.CancelFunc
 	busy    sync.Mutex // held while a call runs or a refusal is sent
+	broken  bool       // a call has ended without a status, so a refusal would have it repeated; guarded by busy
 }
 
 // serve runs calls until the connection ends or the server stops.
@@ -152,18 +153,18 @@ func (c *serverConnection) serveCall() bool {
 		return false
 	}
 	call.run()
-	if call.broken {
-		_ = c.Close() // at once, since a refusal in place of the status would have the call repeated
-	}
-	return !call.broken
+	c.broken = call.broken
+	return !c.broken
 }
 
 // refuse waits for the present call, tells the client that no later one has started, and hangs up.
 func (c *serverConnection) refuse() {
 	c.busy.Lock()
 	defer c.busy.Unlock()
-	c.out.Refusal()
-	_ = c.SetWriteDeadline(time.Now().Add(time.Second))
-	_ = c.out.Flush()
+	if !c.broken {
+		c.out.Refusal()
+		_ = c.SetWriteDeadline(time.Now().Add(time.Second))
+		_ = c.out.Flush()
+	}
 	_ = c.Close()
 }
