@@ -147,9 +147,6 @@ func TestBadOffersCostOnlyThemselves(t *testing.T) {
 // In each round one end stores and rings, while the other arms and looks. One of them must see the other.
 // The words are in mapped memory, since the race detector gives only those a weaker store.
 func TestARingAndAnArmNeverMissEachOther(t *testing.T) {
-	if os.Getenv("GOMCATEST_EXEC") != "" {
-		t.Skip("needs a real processor: QEMU lets a load-acquire overtake a store-release, which arm64 forbids")
-	}
 	mem, err := unix.Mmap(-1, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, Unmap(mem)) }()

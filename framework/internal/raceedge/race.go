@@ -12,5 +12,6 @@ func Release() { edge.Add(1) }
 // Acquire comes after the load that finds it.
 func Acquire() { edge.Load() }
 
-// Fence comes between a store to mapped memory and a load that must not overtake it.
-func Fence() { edge.Add(1) }
+// Fence comes between a store to mapped memory and a load that must not overtake it. Its word
+// is its own, so that it hides no race.
+func Fence() { new(atomic.Uint32).Add(1) }
