@@ -199,8 +199,8 @@ func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 				rank, theirs, c.Rank, ours)
 		}
 	}
-	neighbours, crowded := processors.Compare(descriptions, c.Rank)
-	s.crowding = progress.Crowding{Processors: crowded, Quota: float64(neighbours) > processors.Quota()}
+	neighbours, sharers := processors.Compare(descriptions, c.Rank)
+	s.crowding = progress.Crowding{Sharers: sharers, Quota: float64(neighbours) > processors.Quota()}
 	return nil
 }
 

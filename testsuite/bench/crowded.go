@@ -36,6 +36,9 @@ func crowdedCases(sizes []int) (cases []benchCase) {
 			add(op, size, "", 6)
 		}
 	}
+	add(protocol.Ring, 256*kib, withStrangers, 4)
+	add(protocol.Allreduce, 8, withStrangers, 8)
+	add(protocol.Solver, kib, withStrangers, 4)
 	add(protocol.Allreduce, 8, overTCP, 4, 8)
 	for _, s := range []setting{byTuned, ""} {
 		add(protocol.Allreduce, 8, s, 4, 8, 16)

@@ -29,8 +29,9 @@ func Describe() []byte {
 }
 
 // Compare takes every rank's description. It returns how many ranks run under one rank's kernel, and
-// whether those that may run on its processors are more than all the processors that they may use.
-func Compare(descriptions [][]byte, rank int) (neighbours int, crowded bool) {
+// with how many others it must share a processor. For that, the ranks that may run on its processors are
+// spread evenly over all the processors that they may use.
+func Compare(descriptions [][]byte, rank int) (neighbours, sharers int) {
 	ours, rivals := descriptions[rank], 0
 	var usable []byte
 	for _, theirs := range descriptions {
@@ -46,10 +47,11 @@ func Compare(descriptions [][]byte, rank int) (neighbours int, crowded bool) {
 			}
 		}
 	}
+	count := 0
 	for _, b := range usable {
-		rivals -= bits.OnesCount8(b)
+		count += bits.OnesCount8(b)
 	}
-	return neighbours, rivals > 0
+	return neighbours, max(0, rivals-1) / max(1, count)
 }
 
 func overlap(a, b []byte) bool {

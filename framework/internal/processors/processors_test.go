@@ -21,22 +21,24 @@ func TestAJobIsCrowdedWhereRanksOutnumberTheirProcessors(t *testing.T) {
 	for name, c := range map[string]struct {
 		ranks      [][]byte
 		neighbours int
-		crowded    bool
+		sharers    int
 	}{
-		"a core each, unbound":  {on("a", 3, 3), 2, false},
-		"a core each, bound":    {on("a", 1, 2), 2, false},
-		"three on two":          {on("a", 3, 3, 3), 3, true},
-		"two bound to one":      {on("a", 1, 1, 6), 3, true},
-		"others bound to one":   {on("a", 1, 2, 2), 3, false},
-		"the rest on elsewhere": {slices.Concat(on("a", 3, 3), on("b", 3, 3), [][]byte{nil}), 2, false},
+		"a core each, unbound":  {on("a", 3, 3), 2, 0},
+		"a core each, bound":    {on("a", 1, 2), 2, 0},
+		"three on two":          {on("a", 3, 3, 3), 3, 1},
+		"four on two":           {on("a", 3, 3, 3, 3), 4, 1},
+		"five on two":           {on("a", 3, 3, 3, 3, 3), 5, 2},
+		"two bound to one":      {on("a", 1, 1, 6), 3, 1},
+		"others bound to one":   {on("a", 1, 2, 2), 3, 0},
+		"the rest on elsewhere": {slices.Concat(on("a", 3, 3), on("b", 3, 3), [][]byte{nil}), 2, 0},
 	} {
-		neighbours, crowded := Compare(c.ranks, 0)
-		require.Equal(t, []any{c.neighbours, c.crowded}, []any{neighbours, crowded}, name)
+		neighbours, sharers := Compare(c.ranks, 0)
+		require.Equal(t, []int{c.neighbours, c.sharers}, []int{neighbours, sharers}, name)
 	}
 	ranks := slices.Repeat([][]byte{Describe()}, runtime.NumCPU()+1)
 	_, full := Compare(ranks[1:], 0)
 	_, overfull := Compare(ranks, 0)
-	require.Equal(t, []bool{false, true}, []bool{full, overfull})
+	require.Equal(t, []int{0, 1}, []int{full, overfull})
 }
 
 func cgroups(t testing.TB) string {

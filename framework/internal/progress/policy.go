@@ -14,9 +14,13 @@
 //
 // A yield that takes a millisecond has gone to a busy process, which a wake-up would have displaced.
 // The process then skips the second stage for as long again. Each time that this recurs, the
-// pause doubles, up to 32 times the yield. And if 128 yields in a row go to other threads though
-// the job is not crowded, the wait sleeps, since the kernel wakes it on an idle processor.
-// A [Wait] is those rules, for any code that polls.
+// pause doubles, up to 32 times the yield. Ranks that share processors keep the stage during a pause, but
+// nap in place of each yield. A nap is a sleep that a timer ends, which costs far less than being woken
+// by a peer. It lasts 10 µs for each other rank on the processor, and the kernel's timer slack, so that
+// the naps of many ranks leave time for those that have work.
+//
+// If 128 yields in a row go to other threads though the job is not crowded, the wait sleeps, since the
+// kernel wakes it on an idle processor. A [Wait] is those rules, for any code that polls.
 //
 // # A rank
 //
@@ -47,6 +51,7 @@ const (
 	serviceTime    = 50 * time.Microsecond  // the first two stages, on a host that must be shared
 	slowYield      = time.Millisecond       // a yield this long went to a busy process
 	maxPause       = 32                     // how many times that yield the second stage is skipped for, at most
+	napPerRank     = 10 * time.Microsecond  // the length of a nap, for each other rank on the processor
 	fairnessPeriod = 150 * time.Microsecond // how often a busy poller lets the process's sockets and timers run
 	stride         = 32                     // polls or calls between readings of the clock
 	firstTick      = time.Millisecond       // the period of the background poller
@@ -61,21 +66,21 @@ func Now() time.Duration { return time.Since(Epoch) }
 
 // Crowding says what a job's ranks on one host are short of.
 type Crowding struct {
-	Processors bool // their affinity masks have fewer processors than there are ranks
-	Quota      bool // their cgroup's quota has fewer
+	Sharers int  // how many other ranks a rank shares its processor with, by their affinity masks
+	Quota   bool // their cgroup's quota has fewer processors than there are ranks
 }
 
 // A Policy holds the lengths of the stages.
 type Policy struct {
-	spin, limit time.Duration
-	crowded     bool
+	spin, limit, nap time.Duration
+	crowded          bool
 }
 
 // OpenRank returns a rank's policy. Close must follow.
 func OpenRank(set *params.Set, crowding Crowding) Policy {
 	process.retain()
 	limit := pollLimit.Get(set)
-	p := Policy{spin: min(limit, spinTime), limit: limit, crowded: crowding != Crowding{}}
+	p := Policy{spin: min(limit, spinTime), limit: limit, nap: time.Duration(crowding.Sharers) * napPerRank, crowded: crowding != Crowding{}}
 	if crowding.Quota { // a yield returns at once if a processor is idle, and only uses the quota up
 		p.limit = min(p.limit, serviceTime)
 	}
@@ -111,6 +116,7 @@ type Wait struct {
 	spins         int // how many polls are left before it looks at the clock again
 	spun, crowded bool
 	yields        int
+	nap           time.Duration // the policy's
 	began, now    time.Duration // its first and its latest reading of the clock, or 0
 }
 
@@ -130,7 +136,7 @@ func (w *Wait) decide(p Policy) Stage {
 		w.spins, w.spun = stride, true
 		return Spin
 	}
-	w.now, w.crowded = Now(), p.crowded
+	w.now, w.crowded, w.nap = Now(), p.crowded, p.nap
 	if w.began == 0 {
 		w.began = w.now
 	}
@@ -141,7 +147,7 @@ func (w *Wait) decide(p Policy) Stage {
 	case !p.crowded && process.streak.Load() >= 4*stride:
 		process.streak.Store(1)
 		return Sleep
-	case elapsed >= p.limit || process.paused(w.now):
+	case elapsed >= p.limit || p.nap == 0 && process.paused(w.now):
 		return Sleep
 	}
 	w.yields++
@@ -150,7 +156,8 @@ func (w *Wait) decide(p Policy) Stage {
 
 // Yield lets another goroutine run if one is runnable, and otherwise another process. A crowded job
 // yields so often that it asks for runnable goroutines only while the process has been finding some.
-// It also needs other ranks to run, so from the second time on it yields to both.
+// It also needs other ranks to run, so from the second time on it yields to both. During a pause, a
+// nap takes the place of the yield to another process.
 func (w Wait) Yield() {
 	first, contended := w.yields <= 1, process.contended.Load()
 	goroutines := (contended || !w.crowded) && process.load().runnable > 0
@@ -161,7 +168,11 @@ func (w Wait) Yield() {
 		runtime.Gosched()
 		w.now = Now()
 	}
-	if !goroutines || w.crowded && !first {
+	switch {
+	case goroutines && (first || !w.crowded):
+	case w.nap > 0 && process.paused(w.now):
+		nap(w.nap)
+	default:
 		process.yieldProcessor(w.now, w.crowded)
 	}
 	process.letOthersRun(w.now)

@@ -74,7 +74,7 @@ func TestTheStagesOfAWait(t *testing.T) {
 		"a rank with very little spin": {policy: rank("2us", Crowding{}), spin: 2 * us},
 		"a rank with no spin":          {policy: rank("0", Crowding{})},
 		"a rank beside goroutines":     {policy: rank("1ms", Crowding{}), contended: true, yield: 1000 * us},
-		"a rank short of processors":   {policy: rank("1ms", Crowding{Processors: true}), yield: 1000 * us},
+		"a rank short of processors":   {policy: rank("1ms", Crowding{Sharers: 1}), yield: 1000 * us},
 		"a rank short of quota":        {policy: rank("1ms", Crowding{Quota: true}), yield: 50 * us},
 		"a service":                    {policy: service("1ms", 1), spin: 5 * us, yield: 45 * us},
 		"a service with little spin":   {policy: service("20us", 2), spin: 5 * us, yield: 15 * us},
@@ -159,6 +159,28 @@ func TestAYieldToABusyProcessPausesYielding(t *testing.T) {
 		require.Equal(t, [Sleep]time.Duration{spinTime, 0}, stages(t, Policy{spin: spinTime, limit: time.Second}), "a pause leaves the spin")
 		require.Equal(t, took, pause(), "after a quiet time the pause is short again")
 	})
+}
+
+func TestOnlyRanksThatShareProcessorsNapDuringAPause(t *testing.T) {
+	sharing, limited := OpenRank(new(params.Set), Crowding{Sharers: 300}), OpenRank(new(params.Set), Crowding{Quota: true})
+	defer sharing.Close()
+	defer limited.Close()
+	process.pausedUntil.Store(math.MaxInt64)
+	defer process.pausedUntil.Store(0)
+	process.streak.Store(1)
+	defer process.streak.Store(0)
+	require.Equal(t, Sleep, new(Wait).Next(limited))
+
+	var wait Wait
+	require.Equal(t, Yield, wait.Next(sharing))
+	wait.yields++                       // so that it gives up the core even if a goroutine is runnable
+	require.Eventually(t, func() bool { // a signal may cut a nap short
+		start := Now()
+		wait.Yield()
+		return Now()-start >= 300*napPerRank
+	}, time.Minute, time.Millisecond)
+	require.EqualValues(t, 1, process.streak.Load(), "it has yielded instead")
+	require.Equal(t, Sleep, wait.Next(sharing), "naps count towards the limit")
 }
 
 func TestTheLastPolicyClosesTheDescriptor(t *testing.T) {

@@ -216,20 +216,19 @@ func (p *Poller) idle(ctx context.Context, e *Event, wait Wait, stage Stage, lat
 }
 
 // Poll is a wait for a caller that cannot sleep. It handles what has arrived, until the event is done.
-// If nothing has, and the caller keeps asking without a pause, it yields as a wait would. In a crowded
-// job it does so even during a pause, since otherwise each rank would hog its processor.
+// If nothing has, and the caller keeps asking without a pause, it yields as a wait would.
 func (p *Poller) Poll(e *Event) {
 	p.waits++
 	if worked := p.drain(e); worked {
 		p.tested = Wait{}
 		return
 	}
-	stage := p.tested.Next(Policy{p.policy.spin, math.MaxInt64, p.policy.crowded})
+	stage := p.tested.Next(Policy{p.policy.spin, math.MaxInt64, p.policy.nap, p.policy.crowded})
 	if stage == Spin {
 		return
 	}
 	p.pollArmed(e)
-	if wait := p.tested; wait.now-p.testedAt < spinTime && (stage == Yield || p.policy.crowded) && !e.done {
+	if wait := p.tested; wait.now-p.testedAt < spinTime && stage == Yield && !e.done {
 		p.Outside(wait.Yield)
 		p.drain(e)
 	}

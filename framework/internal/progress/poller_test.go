@@ -90,7 +90,7 @@ func newPoller(t *testing.T, spin string, crowding Crowding) *Poller {
 // which ends the test.
 func withIdlePoller(t *testing.T, spin string, test func(t *testing.T, p *Poller, box *mailbox)) {
 	t.Helper()
-	policy := OpenRank(withSpin(t, spin), Crowding{Processors: true})
+	policy := OpenRank(withSpin(t, spin), Crowding{Sharers: 1})
 	onFakeClock(t, func(t *testing.T) {
 		p := NewPoller(policy)
 		defer p.Close()
@@ -359,7 +359,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 	for name, p := range map[string]*Poller{
 		"sleeping": newPoller(t, "0", Crowding{}),
 		"spinning": newPoller(t, "20us", Crowding{}),
-		"crowded":  newPoller(t, "20us", Crowding{Processors: true}),
+		"crowded":  newPoller(t, "20us", Crowding{Sharers: 1}),
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		lasting := []*mailbox{startMailbox(p), startMailbox(p), startMailbox(p)}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -48,3 +49,9 @@ func Resumed() { _, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0) }
 
 // schedYield lets the kernel run another thread on this core.
 func schedYield() { _, _, _ = syscall.RawSyscall6(unix.SYS_SCHED_YIELD, 0, 0, 0, 0, 0, 0) }
+
+// nap gives up the core for a moment, or until a signal comes. Like schedYield it does not tell Go's
+// scheduler, which would wake another thread to take over.
+func nap(d time.Duration) {
+	_, _, _ = syscall.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(new(unix.NsecToTimespec(int64(d))))), 0, 0)
+}

@@ -2,7 +2,10 @@
 
 package progress
 
-import "os"
+import (
+	"os"
+	"time"
+)
 
 func openCounter() (counter *os.File, epoll int) { return nil, -1 }
 
@@ -14,3 +17,5 @@ func increment(uintptr) {}
 func Resumed() {}
 
 func schedYield() {}
+
+func nap(d time.Duration) { time.Sleep(d) }
