@@ -27,22 +27,22 @@ type observedMessenger struct {
 }
 
 func (m observedMessenger) Send(ctx context.Context, to, tag int, buf []byte) error {
-	defer m.comm.beginMessage("Send", messageCall, to, tag, len(buf)).end()
+	defer m.comm.beginMessage("Send", sendCall, to, tag, len(buf)).end()
 	return m.messenger.Send(ctx, to, tag, buf)
 }
 
 func (m observedMessenger) Recv(ctx context.Context, from, tag int, buf []byte) (Status, error) {
-	defer m.comm.beginMessage("Recv", messageCall, from, tag, len(buf)).end()
+	defer m.comm.beginMessage("Recv", receiveCall, from, tag, len(buf)).end()
 	return m.messenger.Recv(ctx, from, tag, buf)
 }
 
 func (m observedMessenger) RecvNew(ctx context.Context, from, tag int) ([]byte, Status, error) {
-	defer m.comm.beginMessage("RecvBytes", messageCall, from, tag, 0).end()
+	defer m.comm.beginMessage("RecvBytes", receiveCall, from, tag, 0).end()
 	return m.messenger.RecvNew(ctx, from, tag)
 }
 
 func (m observedMessenger) Probe(ctx context.Context, from, tag int) (Status, error) {
-	defer m.comm.beginMessage("Probe", messageCall, from, tag, 0).end()
+	defer m.comm.beginMessage("Probe", receiveCall, from, tag, 0).end()
 	return m.messenger.Probe(ctx, from, tag)
 }
 

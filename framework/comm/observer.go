@@ -51,13 +51,16 @@ type callKind uint8
 const (
 	otherCall      callKind = iota // it needs nothing of another rank's program
 	requestCall                    // likewise, but it has a peer and a tag
-	messageCall                    // it needs its peer, until its send or receive has ended
+	sendCall                       // it needs its peer, until its send has ended
+	receiveCall                    // likewise, for a receive or a probe
 	collectiveCall                 // it needs what its communicator's pending collective messages do
 	waitAllCall                    // it needs what all its requests do
 	waitAnyCall                    // it needs what one of its requests does
 )
 
-func (c *call) hasPeer() bool { return c.kind == requestCall || c.kind == messageCall }
+func (c *call) hasPeer() bool {
+	return c.kind == requestCall || c.kind == sendCall || c.kind == receiveCall
+}
 
 func (c *Comm) beginMessage(name string, kind callKind, peer, tag, size int) *call {
 	return c.observer.begin(&call{name: name, comm: c, kind: kind, peer: c.WorldRank(peer), tag: tag, size: size})

@@ -37,10 +37,7 @@ func (o *observer) status(j *job) *monitor.Status {
 		pending, unmatched = j.messages.Pending()
 	}
 	status := &monitor.Status{MoreCalls: max(len(calls)-maxCalls, 0), Unmatched: excerpt(unmatched, maxDetails)}
-	for _, c := range calls[:len(calls)-status.MoreCalls] {
-		status.Calls = append(status.Calls, c.describe(pending))
-	}
-	accountForStarts(calls, status.Calls, int(o.starts.Load()))
+	status.Calls = describeCalls(calls[:len(calls)-status.MoreCalls], pending, int(o.starts.Load()))
 	if j != nil {
 		totals := j.summary()
 		status.Messages = totals.MessagesSent + totals.MessagesReceived
@@ -49,6 +46,21 @@ func (o *observer) status(j *job) *monitor.Status {
 	defer o.mu.Unlock()
 	status.Quiet = time.Since(o.changed)
 	return status
+}
+
+// describeCalls describes the calls of a rank with so many running Starts. While any of its transfers is
+// moving, no call is known to need another rank, since the rank at the other end may go on when that ends.
+func describeCalls(calls []*call, pending []p2p.Pending, starts int) (described []monitor.Call) {
+	for _, c := range calls {
+		described = append(described, c.describe(pending))
+	}
+	accountForStarts(calls, described, starts)
+	if slices.ContainsFunc(pending, func(p p2p.Pending) bool { return p.Moving }) {
+		for i := range described {
+			described[i].Needs = nil
+		}
+	}
+	return described
 }
 
 // accountForStarts corrects the needs of the described calls, in a rank with so many running Starts.
@@ -77,10 +89,10 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 	d := monitor.Call{ID: c.id, Text: c.text(), Caller: c.caller(), Waited: time.Since(c.start)}
 	switch c.kind {
 	case otherCall, requestCall:
-	case messageCall:
-		d.Needs = needs(slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
-			return p.TagSpace != c.comm.members.TagSpace(p2p.Messages) || p.Peer != c.peer || p.Tag != c.tag
-		}))
+	case sendCall, receiveCall:
+		if slices.ContainsFunc(pending, c.mayOwn) {
+			d.Needs = [][]int{need(c.comm.members, c.peer)}
+		}
 	case collectiveCall:
 		own := slices.DeleteFunc(slices.Clone(pending), func(p p2p.Pending) bool {
 			if c.name == "Shrink" || c.name == "Agree" { // other elections may be running beside this one
@@ -100,18 +112,23 @@ func (c *call) describe(pending []p2p.Pending) monitor.Call {
 	case waitAnyCall:
 		own := p2p.PendingOf(pending, c.requests)
 		d.Details = excerpt(own, maxDetails)
-		if len(own) > 0 && !slices.ContainsFunc(own, func(p p2p.Pending) bool { return p.Moving }) {
+		if len(own) > 0 {
 			d.Needs = [][]int{union(needs(own))}
 		}
 	}
 	return d
 }
 
+// mayOwn reports whether a request is like the one that a sendCall or receiveCall has made.
+func (c *call) mayOwn(p p2p.Pending) bool {
+	return p.TagSpace == c.comm.members.TagSpace(p2p.Messages) && p.IsSend() == (c.kind == sendCall) && p.Peer == c.peer && p.Tag == c.tag
+}
+
 // needs returns one need for each peer that must act.
 func needs(pending []p2p.Pending) (all [][]int) {
 	seen := map[p2p.Pending]bool{}
 	for _, p := range pending {
-		if key := (p2p.Pending{TagSpace: p.TagSpace, Peer: p.Peer}); !p.Moving && !seen[key] {
+		if key := (p2p.Pending{TagSpace: p.TagSpace, Peer: p.Peer}); !seen[key] {
 			seen[key] = true
 			all = append(all, need(p.TagSpace.Membership(), p.Peer))
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/gomca/gomca/framework/internal/p2p"
 	"github.com/gomca/gomca/framework/monitor"
 	"github.com/gomca/gomca/params"
 )
@@ -23,9 +24,15 @@ func TestOnlyACallThatWaitsForItsOwnRequestNeedsItsPeer(t *testing.T) {
 		kind  callKind
 		tag   int
 		needs [][]int
-	}{{"Recv", messageCall, 1, [][]int{{0}}}, {"Recv", messageCall, 2, nil}, {"Irecv", requestCall, 1, nil}} {
+	}{{"Recv", receiveCall, 1, [][]int{{0}}}, {"Recv", receiveCall, 2, nil}, {"Send", sendCall, 1, nil}, {"Irecv", requestCall, 1, nil}} {
 		call := c.beginMessage(want.name, want.kind, 0, want.tag, 0)
 		require.Equal(t, want.needs, c.observer.status(c.job).Calls[0].Needs, "%s with tag %d", want.name, want.tag)
 		call.end()
 	}
+
+	pending, _ := c.job.messages.Pending()
+	calls := []*call{c.beginMessage("Recv", receiveCall, 0, 1, 0)}
+	defer calls[0].end()
+	require.NotEmpty(t, describeCalls(calls, pending, 0)[0].Needs)
+	require.Empty(t, describeCalls(calls, append(pending, p2p.Pending{Moving: true}), 0)[0].Needs, "another transfer is moving")
 }

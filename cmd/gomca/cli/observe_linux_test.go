@@ -38,7 +38,7 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 			err = errors.Join(c.Send(ctx, 0, 8, nil), comm.Allreduce(ctx, pair, sum, sum, comm.Sum))
 		case 2:
 			if task == "chain" {
-				return receiveInSpells(ctx, c)
+				return receiveRepeatedly(ctx, c)
 			}
 			_, err = c.Recv(ctx, comm.AnySource, 0, nil)
 		}
@@ -83,12 +83,13 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 	return err
 }
 
-// receiveInSpells waits for a message in one call after another. Each causes a dump, whereas a rank
-// that merely stops waiting causes none, and may have been in its last call at the time of the others.
-func receiveInSpells(ctx context.Context, c *comm.Comm) error {
+// receiveRepeatedly waits for a message in one call after another, so that dumps keep coming. The
+// launcher prints one only when a new call has waited, and an early one may show another rank in a
+// call that it is about to leave.
+func receiveRepeatedly(ctx context.Context, c *comm.Comm) error {
 	for {
-		spell, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
-		_, err := c.Recv(spell, comm.AnySource, 0, nil)
+		attempt, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		_, err := c.Recv(attempt, comm.AnySource, 0, nil)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return err

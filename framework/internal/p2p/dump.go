@@ -41,6 +41,9 @@ func PendingOf[R ~handle](all []Pending, requests []R) []Pending {
 	return slices.DeleteFunc(slices.Clone(all), func(p Pending) bool { return p.request == nil || !wanted[p.request] })
 }
 
+// IsSend reports whether it is a send.
+func (p Pending) IsSend() bool { return p.request != nil && p.request.op == opSend }
+
 // Election returns the name of the call whose election the request is part of, or "".
 func (p Pending) Election() string {
 	if p.TagSpace.index != Agreements {
