@@ -23,7 +23,7 @@ type client struct {
 
 // dialRendezvous keeps calling until rank 0 lets this rank in or refuses it.
 func dialRendezvous(ctx context.Context, s settings) (g group, jobSecret []byte, err error) {
-	last := errors.New("no answer")
+	start, last := time.Now(), errors.New("no answer")
 	longestPause := 50 * time.Millisecond
 	if isHostPort(s.address) {
 		longestPause = 250 * time.Millisecond // every attempt may ask a name server
@@ -34,7 +34,7 @@ func dialRendezvous(ctx context.Context, s settings) (g group, jobSecret []byte,
 		case err == nil:
 			return &client{conn: conn, size: s.size, terms: s.terms}, jobSecret, nil
 		case ctx.Err() != nil:
-		case isUnreachable(err) && needsLoopback(err):
+		case isUnreachable(err) && time.Since(start) > loopbackGrace && needsLoopback(err):
 			return nil, nil, fmt.Errorf("rendezvous %q: %w", s.address, errLoopbackDown)
 		case isAbsence(err), isUnreachable(err):
 			last = err
