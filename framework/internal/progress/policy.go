@@ -147,7 +147,7 @@ func (w *Wait) decide(p Policy) Stage {
 	case !p.crowded && process.streak.Load() >= 4*stride:
 		process.streak.Store(1)
 		return Sleep
-	case elapsed >= p.limit || p.nap == 0 && process.paused(w.now):
+	case elapsed >= p.limit || process.paused(w.now) && (p.nap == 0 || elapsed+p.nap > p.limit):
 		return Sleep
 	}
 	w.yields++

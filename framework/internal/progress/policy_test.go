@@ -162,7 +162,7 @@ func TestAYieldToABusyProcessPausesYielding(t *testing.T) {
 }
 
 func TestOnlyRanksThatShareProcessorsNapDuringAPause(t *testing.T) {
-	sharing, limited := OpenRank(new(params.Set), Crowding{Sharers: 300}), OpenRank(new(params.Set), Crowding{Quota: true})
+	sharing, limited := OpenRank(new(params.Set), Crowding{Sharers: 90}), OpenRank(new(params.Set), Crowding{Quota: true})
 	defer sharing.Close()
 	defer limited.Close()
 	process.pausedUntil.Store(math.MaxInt64)
@@ -177,10 +177,10 @@ func TestOnlyRanksThatShareProcessorsNapDuringAPause(t *testing.T) {
 	require.Eventually(t, func() bool { // a signal may cut a nap short
 		start := Now()
 		wait.Yield()
-		return Now()-start >= 300*napPerRank
+		return Now()-start >= 90*napPerRank
 	}, time.Minute, time.Millisecond)
 	require.EqualValues(t, 1, process.streak.Load(), "it has yielded instead")
-	require.Equal(t, Sleep, wait.Next(sharing), "naps count towards the limit")
+	require.Equal(t, Sleep, wait.Next(sharing), "another nap would pass the limit")
 }
 
 func TestTheLastPolicyClosesTheDescriptor(t *testing.T) {

@@ -216,19 +216,21 @@ func (p *Poller) idle(ctx context.Context, e *Event, wait Wait, stage Stage, lat
 }
 
 // Poll is a wait for a caller that cannot sleep. It handles what has arrived, until the event is done.
-// If nothing has, and the caller keeps asking without a pause, it yields as a wait would.
+// If nothing has, and the caller keeps asking without a pause, it yields as a wait would. In a crowded
+// job it does so even during a pause, since otherwise each rank would hog its processor. It never naps,
+// since the caller may have work of its own between its calls.
 func (p *Poller) Poll(e *Event) {
 	p.waits++
 	if worked := p.drain(e); worked {
 		p.tested = Wait{}
 		return
 	}
-	stage := p.tested.Next(Policy{p.policy.spin, math.MaxInt64, p.policy.nap, p.policy.crowded})
+	stage := p.tested.Next(Policy{spin: p.policy.spin, limit: math.MaxInt64, crowded: p.policy.crowded})
 	if stage == Spin {
 		return
 	}
 	p.pollArmed(e)
-	if wait := p.tested; wait.now-p.testedAt < spinTime && stage == Yield && !e.done {
+	if wait := p.tested; wait.now-p.testedAt < spinTime && (stage == Yield || p.policy.crowded) && !e.done {
 		p.Outside(wait.Yield)
 		p.drain(e)
 	}
