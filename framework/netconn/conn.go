@@ -28,6 +28,7 @@ type Conn struct {
 	upgraded      chan error // for a listener that requires shared memory
 	clientName    string     // under which the listener knows us
 
+	closing         sync.Once
 	readMu, writeMu sync.Mutex // held for a call on the socket, and taken before mu
 
 	mu                          sync.Mutex // guards what follows, and polling the stream until peerSwitched
@@ -127,18 +128,22 @@ func (c *Conn) CloseWrite() error {
 	return c.wrap("close", err)
 }
 
-// Close ends the connection. Blocked calls return [net.ErrClosed].
+// Close ends the connection. Blocked calls return [net.ErrClosed]. So does a second Close, once the
+// first has finished.
 func (c *Conn) Close() error {
+	err := net.ErrClosed
+	c.closing.Do(func() { err = c.close() })
+	return c.wrap("close", err)
+}
+
+func (c *Conn) close() error {
 	c.mu.Lock()
-	again, s, shared := c.closed, c.stream, c.peerReady
+	s, shared := c.stream, c.peerReady
 	c.closed = true
 	if c.upgrading {
 		c.abortUpgrade()
 	}
 	c.mu.Unlock()
-	if again {
-		return c.wrap("close", net.ErrClosed)
-	}
 	if c.listener != nil {
 		c.listener.forget(c, shared)
 	}
@@ -146,7 +151,7 @@ func (c *Conn) Close() error {
 	if s != nil {
 		err = errors.Join(err, s.Close())
 	}
-	return c.wrap("close", err)
+	return err
 }
 
 // LocalAddr returns the socket's path at the listener's end, and "@" at the other.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -164,6 +165,14 @@ func background(step func() error) <-chan error {
 // blocked starts a step, and returns once its goroutine is asleep.
 func blocked(t *testing.T, step func() error) <-chan error {
 	t.Helper()
+	done := settled(t, step, "chan receive", "select", "IO wait")
+	require.Empty(t, done, "the call did not block")
+	return done
+}
+
+// settled starts a step, and returns once it has ended or its goroutine is in one of the states.
+func settled(t *testing.T, step func() error, states ...string) <-chan error {
+	t.Helper()
 	id := make(chan string, 1)
 	done := background(func() error {
 		own := make([]byte, 64)
@@ -174,10 +183,8 @@ func blocked(t *testing.T, step func() error) <-chan error {
 	name, dump := <-id, make([]byte, 1<<20)
 	require.Eventually(t, func() bool {
 		all := dump[:runtime.Stack(dump, true)]
-		return len(done) > 0 || bytes.Contains(all, []byte(name+"[chan receive")) ||
-			bytes.Contains(all, []byte(name+"[select")) || bytes.Contains(all, []byte(name+"[IO wait"))
+		return len(done) > 0 || slices.ContainsFunc(states, func(state string) bool { return bytes.Contains(all, []byte(name+"["+state)) })
 	}, patience, time.Millisecond)
-	require.Empty(t, done, "the call did not block")
 	return done
 }
 

@@ -46,6 +46,7 @@ type Listener struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	closing sync.Once
 
 	handshakes                           atomic.Int64
 	open, shared                         atomic.Int64
@@ -53,7 +54,6 @@ type Listener struct {
 
 	mu      sync.Mutex
 	clients map[string]*Conn // those that may ask for an upgrade, by their socket's name
-	closed  bool
 }
 
 func listen(path string, o options) (*Listener, error) {
@@ -254,15 +254,15 @@ func (l *Listener) Accept() (net.Conn, error) {
 func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
 
 // Close stops listening and removes the socket file. Connections that Accept has returned stay
-// open, but can no longer move to shared memory.
+// open, but can no longer move to shared memory. A second Close returns [net.ErrClosed], once the
+// first has finished.
 func (l *Listener) Close() error {
-	l.mu.Lock()
-	again := l.closed
-	l.closed = true
-	l.mu.Unlock()
-	if again {
-		return l.wrap("close", net.ErrClosed)
-	}
+	err := net.ErrClosed
+	l.closing.Do(func() { err = l.close() })
+	return l.wrap("close", err)
+}
+
+func (l *Listener) close() error {
 	l.cancel()
 	err := l.socket.Close()
 	if l.beacon != nil {
@@ -274,7 +274,7 @@ func (l *Listener) Close() error {
 		case c := <-l.ready:
 			_ = c.Close()
 		default:
-			return l.wrap("close", err)
+			return err
 		}
 	}
 }
