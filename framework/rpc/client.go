@@ -27,7 +27,8 @@ type ClientConn struct {
 	handshaker handshaker
 	turns      turns // unused without a limit
 
-	session atomic.Pointer[clientSession] // the latest, which may have ended
+	session  atomic.Pointer[clientSession] // the latest, which may have ended
+	adopting sync.Mutex                    // held while a session is checked and stored there
 	// The value of handshaker.dials for which a session was last asked. Each connection is asked once.
 	asked atomic.Uint64
 }
@@ -97,16 +98,8 @@ func exceptSessions(intercept grpc.StreamClientInterceptor) grpc.StreamClientInt
 const shortCutPatience = time.Second
 
 func (c *ClientConn) connect(ctx context.Context, failures <-chan error) error {
-	for state := connectivity.Idle; state != connectivity.Ready; state = c.grpc.GetState() {
-		c.grpc.Connect()
-		switch {
-		case state == connectivity.TransientFailure && len(failures) > 0:
-			return <-failures
-		case state == connectivity.TransientFailure:
-			return errors.New("the server hung up, or does not speak gRPC without TLS")
-		case !c.grpc.WaitForStateChange(ctx, state):
-			return ctx.Err()
-		}
+	if err := awaitReady(ctx, c.grpc, failures); err != nil {
+		return err
 	}
 	select {
 	case <-c.askForSession():
@@ -116,19 +109,52 @@ func (c *ClientConn) connect(ctx context.Context, failures <-chan error) error {
 	return nil
 }
 
+// A channel is the part of a [grpc.ClientConn] that makes its connection.
+type channel interface {
+	Connect()
+	GetState() connectivity.State
+	WaitForStateChange(ctx context.Context, from connectivity.State) bool
+}
+
+// awaitReady returns when the channel has a connection, or has failed to make one.
+//
+// gRPC shows only the present state. So a channel that is idle after Connect may have made a connection
+// and lost it already, and would then stay idle. Each wait is therefore short, and Connect is called again.
+func awaitReady(ctx context.Context, cc channel, failures <-chan error) error {
+	for state := connectivity.Idle; state != connectivity.Ready; state = cc.GetState() {
+		cc.Connect()
+		switch {
+		case state == connectivity.TransientFailure && len(failures) > 0:
+			return <-failures
+		case state == connectivity.TransientFailure:
+			return errors.New("the server hung up, or does not speak gRPC without TLS")
+		}
+		wait, cancel := context.WithTimeout(ctx, reconnection.Backoff.MaxDelay)
+		changed := cc.WaitForStateChange(wait, state)
+		cancel()
+		if !changed && ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // askForSession opens a session in the background, unless the present HTTP/2 connection has been
 // asked for one. It returns a channel that is closed when the attempt is over, or else nil.
+//
+// The caller has found a connection ready, but that may have been an earlier one. The attempt would fail
+// on one that is not ready yet, so the state is read again after the connection's number.
 func (c *ClientConn) askForSession() <-chan struct{} {
-	dials := c.handshaker.dials.Load()
-	asked := c.asked.Load()
-	if asked != dials { // the usual call writes nothing
-		asked = c.asked.Swap(dials)
+	dials, asked := c.handshaker.dials.Load(), c.asked.Load()
+	if asked >= dials || c.grpc.GetState() != connectivity.Ready { // the usual call writes nothing
+		return nil
 	}
-	if asked == dials {
+	first := c.asked.CompareAndSwap(asked, dials)
+	if !first {
 		return nil
 	}
 	tried := make(chan struct{})
-	go c.runSession(sync.OnceFunc(func() { close(tried) }))
+	go c.runSession(dials, sync.OnceFunc(func() { close(tried) }))
 	return tried
 }
 

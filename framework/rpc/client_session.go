@@ -27,6 +27,9 @@ type clientSession struct {
 	ctx    context.Context // ends with the stream
 	ended  chan struct{}   // closed when it has dealt with its connections after that
 
+	drained context.Context // ends when the stream has ended and no connection is left
+	drain   context.CancelFunc
+
 	// What the server has said, and who that is.
 	id         string
 	methods    map[string]bool
@@ -55,9 +58,9 @@ type clientConnection struct {
 // idleLimit is how long a connection stays open unused, at least.
 const idleLimit = 30 * time.Second
 
-// runSession asks the server for a session, and sees it through. It calls tried once calls can take
-// the short cut, or it is clear that they cannot.
-func (c *ClientConn) runSession(tried func()) {
+// runSession asks the server for a session for the HTTP/2 connection with a number, and sees it through.
+// It calls tried once calls can take the short cut, or it is clear that they cannot.
+func (c *ClientConn) runSession(number uint64, tried func()) {
 	defer tried()
 	if logsEveryCall() {
 		return
@@ -71,7 +74,11 @@ func (c *ClientConn) runSession(tried func()) {
 		return
 	}
 	defer close(s.ended)
-	c.session.Store(s)
+	defer s.drain()
+	adopted := c.adopt(s, number)
+	if !adopted {
+		return
+	}
 	go func() {
 		s.join()
 		tried()
@@ -87,13 +94,36 @@ func (c *ClientConn) runSession(tried func()) {
 		}
 	}
 	s.closeIdle(progress.Now())
-	// Otherwise the calls in flight end by themselves: with their replies, or when the server hangs up.
-	if c.grpc.GetState() == connectivity.Shutdown {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for conn := range s.all {
-			_ = conn.Close()
+	s.awaitCalls()
+}
+
+// adopt makes s the client's session, unless there has been another HTTP/2 connection since the one
+// with this number. The stream may then be on the later one, which is asked for a session of its own
+// and has room for only one beside its calls.
+func (c *ClientConn) adopt(s *clientSession, number uint64) bool {
+	c.adopting.Lock()
+	defer c.adopting.Unlock()
+	if c.handshaker.dials.Load() != number {
+		return false
+	}
+	c.session.Store(s)
+	return true
+}
+
+// awaitCalls follows the end of the stream. The calls in flight end by themselves, with their replies or
+// when the server hangs up. If the client is closed before that, it fails them.
+func (s *clientSession) awaitCalls() {
+	cc := s.client.grpc
+	for state := cc.GetState(); state != connectivity.Shutdown; state = cc.GetState() {
+		changed := cc.WaitForStateChange(s.drained, state)
+		if !changed {
+			return
 		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for conn := range s.all {
+		_ = conn.Close()
 	}
 }
 
@@ -111,6 +141,7 @@ func (c *ClientConn) openSession(ctx context.Context) *clientSession {
 		client: c, ctx: ctx, ended: make(chan struct{}), stream: stream, id: header[idKey][0],
 		methods: map[string]bool{}, all: map[*clientConnection]bool{}, joining: true,
 	}
+	s.drained, s.drain = context.WithCancel(context.Background())
 	s.maxMessage, _ = strconv.Atoi(header[maxMessageKey][0]) // with 0, only empty requests take the short cut
 	s.peer, _ = peer.FromContext(stream.Context())
 	for _, method := range header[methodKey] {
@@ -209,6 +240,13 @@ func (s *clientSession) discard(conn *clientConnection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.all, conn)
+	s.checkDrainedLocked()
+}
+
+func (s *clientSession) checkDrainedLocked() {
+	if len(s.all) == 0 && s.ctx.Err() != nil {
+		s.drain()
+	}
 }
 
 // cancel tells the server to cancel the call on a connection. It waits while the server is stopped.
@@ -225,4 +263,5 @@ func (s *clientSession) closeIdle(usedBefore time.Duration) {
 		_ = s.idle[0].Close()
 		delete(s.all, s.idle[0])
 	}
+	s.checkDrainedLocked()
 }

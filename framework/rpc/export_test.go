@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -27,4 +28,21 @@ func (c *ClientConn) hasTriedToJoin() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.idle) > 0 || s.joinAfter != 0
+}
+
+// AwaitReady is the part of Dial that waits for the HTTP/2 connection.
+var AwaitReady = awaitReady
+
+// TrySession does what a call does once it has found the connection ready, and waits for the outcome.
+func (c *ClientConn) TrySession() {
+	if tried := c.askForSession(); tried != nil {
+		<-tried
+	}
+}
+
+// TryFirstSession starts the goroutine that was to open the first connection's session, and waits for the outcome.
+func (c *ClientConn) TryFirstSession() {
+	tried := make(chan struct{})
+	go c.runSession(1, sync.OnceFunc(func() { close(tried) }))
+	<-tried
 }
