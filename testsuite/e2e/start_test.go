@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -222,16 +224,27 @@ func TestShrinkRevokeAndCloseEndStarts(t *testing.T) {
 }
 
 func TestAStartHasBegunOnOneProcessor(t *testing.T) {
+	// The runtime preempts a goroutine for the collector, or once its time slice is over, even if the
+	// process was not running for most of that. The slice may have begun in the round before. So the
+	// collector is off, and a round counts only if it and that one together took less than a slice.
+	const timeSlice = 10 * time.Millisecond
 	spawn(t, 1, nil, func(r rank) {
 		runtime.GOMAXPROCS(1)
 		r.wait(r.Start(r.ctx, barrierOn))
+		debug.SetGCPercent(-1)
 		late := 0
-		for range 2000 {
+		for rounds, previous := 0, (time.Time{}); rounds < 2000; {
 			var begun atomic.Bool
+			start := time.Now()
 			request := r.Start(r.ctx, func(context.Context, *comm.Comm) error { begun.Store(true); return nil })
-			if !begun.Load() {
-				late++
+			inTime := begun.Load()
+			if time.Since(previous) < timeSlice {
+				rounds++
+				if !inTime {
+					late++
+				}
 			}
+			previous = start
 			r.wait(request)
 		}
 		require.Less(t, late, 5, "only a preemption may hold one back")

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
@@ -146,10 +147,21 @@ func deathOf(host int) func(cluster) {
 	}
 }
 
+// missingHost needs host 1 to arrive before host 0 gives up. If host 0 says that it has not, both start
+// again with more time.
 func missingHost(c cluster) {
-	second := c.launch(1, 1, finishes.command())
-	first := c.launch(0, 1, finishes.command(), "--mca", "init_timeout", "2s")
-	first.ends(1, `host 2\b`)
+	var first, second *launcher
+	for _, timeout := range []string{"2s", "6s", "15s"} {
+		second = c.launch(1, 1, finishes.command())
+		first = c.launch(0, 1, finishes.command(), "--mca", "init_timeout", timeout)
+		first.ends(1, "did not arrive")
+		if !regexp.MustCompile(`hosts 1\b`).MatchString(first.output()) {
+			break
+		}
+		_ = second.cmd.Process.Kill() // it may have ended
+		_ = second.cmd.Wait()
+	}
+	require.Regexp(c, `host 2\b`, first.output())
 	second.ends(1, `host 2\b`)
 }
 

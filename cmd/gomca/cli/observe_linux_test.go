@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,6 +19,9 @@ import (
 
 	"github.com/gomca/gomca/framework/comm"
 )
+
+// workVariable says for how long the slow rank is busy.
+const workVariable = "SLOW_RANKS_WORK"
 
 // beObserved is the task of three ranks.
 func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
@@ -60,10 +64,17 @@ func beObserved(ctx context.Context, c *comm.Comm, task string) (err error) {
 		}
 		err = errors.Join(err, c.Barrier(ctx))
 	case "slow":
-		go func() { _, _ = c.Recv(ctx, c.Rank(), 0, nil) }() // a listener, until Close
+		work, _ := time.ParseDuration(os.Getenv(workVariable))
+		listening := make(chan struct{})
+		go func() { // a listener, until Close
+			close(listening)
+			_, _ = c.Recv(ctx, c.Rank(), 0, nil)
+		}()
+		<-listening
+		err = c.Barrier(ctx) // so that a pause before this adds to the job's length
 		for i := 0; i < 5 && err == nil; i++ {
 			if c.Rank() == 1 {
-				time.Sleep(200 * time.Millisecond) // its work
+				time.Sleep(work / 5)
 			}
 			err = c.Bcast(ctx, 0, make([]byte, 1<<20))
 		}
@@ -153,12 +164,28 @@ func TestReportNamesTheCollComponent(t *testing.T) {
 	}
 }
 
+// The report compares times, so it can name the rank only if its work is nearly all of the job. A job
+// that the machine has drawn out is repeated with more work.
 func TestReportNamesASlowRank(t *testing.T) {
 	t.Parallel()
-	p := newJob(t, "slow", "--report", "--mca", "coll", "^sm")
-	p.start()
-	lines, status := p.finish()
-	require.Zero(t, status, lines)
+	var lines []string
+	for work := time.Second; work < time.Minute; work *= 3 {
+		p := newJob(t, "slow", "--report", "--mca", "coll", "^sm")
+		p.Env = append(p.Env, workVariable+"="+work.String())
+		p.start()
+		var status int
+		lines, status = p.finish()
+		require.Zero(t, status, lines)
+		require.GreaterOrEqual(t, len(lines), 4, lines)
+		drawnOut := slices.ContainsFunc(lines[1:4], func(row string) bool {
+			elapsed, err := time.ParseDuration(strings.Fields(row)[1])
+			require.NoError(t, err, row)
+			return elapsed > work+work/20
+		})
+		if !drawnOut || strings.Contains(lines[len(lines)-1], "rank 1 is slow") {
+			break
+		}
+	}
 	require.Len(t, lines, 5)
 	assert.Regexp(t, `^RANK +ELAPSED +WAITING +SENT +RECEIVED +COLLECTIVES +COPY PATHS`, lines[0])
 	assert.Regexp(t, `^2 +\S+ +\S+ \(\d+%\) .* \d+ \(5 MiB\) +tuned +.*vader/eager`, lines[3])
