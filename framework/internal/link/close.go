@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +14,9 @@ import (
 // A goodbye is the state of our Close on one link.
 type goodbye struct {
 	sent     bool
-	told     int  // the size of the set of closed ranks that the peer has from us
-	flushing bool // the connection must not close yet
-	done     bool // Close has finished with the link
+	told     string // the set of closed ranks that the peer has from us, as in [wire.Bye]
+	flushing bool   // the connection must not close yet
+	done     bool   // Close has finished with the link
 }
 
 // Hold adds 1 to the link's holds, or -1. While there are any, the connection stays open and polled
@@ -90,7 +89,7 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 	m.drain()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
 		neighbours := m.keepNeighbours()
-		changed, closed, done := m.changed, slices.Clone(m.closed), len(neighbours) == 0
+		changed, closed, done := m.changed, string(m.closed.Bytes()), len(neighbours) == 0
 		for _, l := range neighbours {
 			if told := l.sayGoodbye(closed); told && !done {
 				done = l.flush(ctx) == nil
@@ -98,7 +97,7 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 		}
 		for rank := range m.Links {
 			l := &m.Links[rank]
-			told := l.in == nil || l.sayGoodbye(nil)
+			told := l.in == nil || l.sayGoodbye("")
 			done = done && (told || !l.connected())
 		}
 		m.drain()
@@ -116,27 +115,27 @@ func (m *Mesh) sayGoodbyes(ctx context.Context) {
 }
 
 // sayGoodbye sends our goodbye with a set of closed ranks, and reports whether the peer now has both.
-// It may be called again, and then sends only if the last try found no room or the set has grown. The
-// set never loses a rank, so its size shows that.
+// It may be called again, and then sends only if the last try found no room or the set has grown. An
+// empty set asks for the goodbye alone.
 //
 // Queued frames go first as far as there is room, and the goodbye overtakes the rest. One frame holds
 // either a cause or a set, so a rank that aborts sends the cause first. It may leave the monitor.
-func (l *Link) sayGoodbye(closed rankSet) bool {
+func (l *Link) sayGoodbye(closed string) bool {
 	l.awaitUnused()
-	if l.rank == l.mesh.Rank || l.goodbye.sent && l.goodbye.told >= closed.count() {
+	if l.rank == l.mesh.Rank || l.goodbye.sent && (closed == "" || closed == l.goodbye.told) {
 		return true
 	}
 	l.advanceQueues(false)
 	if cause := l.mesh.cause; cause != "" && !l.goodbye.sent {
 		l.goodbye.sent = l.sendAhead(wire.Bye{Cause: cause}.Encode())
-		if !l.goodbye.sent || closed.count() == 0 {
+		if !l.goodbye.sent || closed == "" {
 			return l.goodbye.sent
 		}
 	}
-	if sent := l.sendAhead(wire.Bye{Closed: string(closed)}.Encode()); !sent {
+	if sent := l.sendAhead(wire.Bye{Closed: closed}.Encode()); !sent {
 		return false
 	}
-	l.goodbye.sent, l.goodbye.told = true, closed.count()
+	l.goodbye.sent, l.goodbye.told = true, closed
 	return true
 }
 

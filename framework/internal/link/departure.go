@@ -3,6 +3,7 @@ package link
 import (
 	"errors"
 	"fmt"
+	"math/big"
 
 	"github.com/gomca/gomca/framework/internal/wire"
 	"github.com/gomca/gomca/framework/transport"
@@ -25,6 +26,11 @@ type Fate struct {
 // Fate returns nil unless the peer is gone.
 func (l *Link) Fate() *Fate { return l.fate }
 
+// hasClosed reports whether the peer is known to have called Close, if only from other ranks.
+func (l *Link) hasClosed() bool { return l.mesh.closed.Bit(l.rank) == 1 }
+
+func (l *Link) noteClosed() { l.mesh.closed.SetBit(&l.mesh.closed, l.rank, 1) }
+
 // Farewell returns the fate of a peer that has itself just said that it is leaving.
 func (l *Link) Farewell(cause error, died bool) Fate {
 	fate := Fate{Cause: cause, Died: died}
@@ -39,11 +45,10 @@ func (l *Link) Farewell(cause error, died bool) Fate {
 // is the symptom, which is the error by which we noticed. A symptom that does not match ErrPeerGone
 // means that we gave the peer up, as for a violation of the protocol.
 func (l *Link) judge(symptom error) Fate {
-	m := l.mesh
-	if cause, aborted := m.aborted[l.rank]; aborted {
-		return l.Farewell(fmt.Errorf("%w: it aborted: %q", ErrPeerGone, cause), true)
+	if l.abortCause != "" {
+		return l.Farewell(fmt.Errorf("%w: it aborted: %q", ErrPeerGone, l.abortCause), true)
 	}
-	if m.closed.has(l.rank) {
+	if l.hasClosed() {
 		return l.Farewell(errLeft, false)
 	}
 	fate := Fate{Cause: symptom, Died: true, verdict: l.newVerdict(symptom)}
@@ -85,7 +90,7 @@ func (l *Link) CutOff(cause error) {
 func (l *Link) end(cause error) {
 	fate := l.judge(cause)
 	if fate.Died && !fate.CutOff {
-		l.mesh.died.add(l.rank)
+		l.died = true
 	}
 	l.depart(fate)
 	l.disconnect()
@@ -126,13 +131,12 @@ func (l *Link) onDepartureFrame(h transport.Header, payload []byte) error {
 // onBye records that the peer has closed or aborted, and which other ranks it knows to have closed.
 // The later Byes of a rank that aborts have no cause, and must not turn that into a Close.
 func (l *Link) onBye(bye wire.Bye) {
-	m := l.mesh
-	m.closed.merge(bye.Closed)
+	l.mesh.closed.Or(&l.mesh.closed, new(big.Int).SetBytes([]byte(bye.Closed)))
 	switch {
 	case bye.Cause != "":
-		m.aborted[l.rank] = bye.Cause
-	case m.aborted[l.rank] == "":
-		m.closed.add(l.rank)
+		l.abortCause = bye.Cause
+	case l.abortCause == "":
+		l.noteClosed()
 	}
 	l.finished = l.finished || bye.Final
 	l.depart(l.judge(nil))

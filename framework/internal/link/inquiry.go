@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (m *Mesh) nearest(rank int, wanted func(*Link) bool) (links []*Link) {
 
 // keepNeighbours returns the links to our nearest living rank on each side, and dials them if need be.
 func (m *Mesh) keepNeighbours() []*Link {
-	return m.nearest(m.Rank, func(l *Link) bool { return l.fate == nil && !m.closed.has(l.rank) })
+	return m.nearest(m.Rank, func(l *Link) bool { return l.fate == nil && !l.hasClosed() })
 }
 
 // answer tells the peer what we know of a rank. It runs outside the monitor.
@@ -50,32 +51,30 @@ func (l *Link) answer(rank int) {
 	_ = m.await(m.ctx, func() bool { return !m.betweenHellos() }) // after our Close, none will be adopted
 	m.Poller.Do(func() {
 		m.drain()
-		answer := wire.Answer{Rank: uint64(rank), Cause: m.aborted[rank]}
+		missing := &m.Links[rank]
+		answer := wire.Answer{Rank: uint64(rank), Cause: missing.abortCause}
 		switch {
-		case m.closed.has(rank):
+		case missing.hasClosed():
 			answer.State = wire.RankClosed
-		case answer.Cause != "" || m.died.has(rank):
+		case missing.died || missing.abortCause != "":
 			answer.State = wire.RankDied
-		case m.Links[rank].connected():
+		case missing.connected():
 			answer.State = wire.RankConnected
 		}
 		l.Post(answer.Encode())
 	})
 }
 
-// noteAnswer records what a witness says of a rank. A Close or a death is final, so the mesh keeps it.
-// Any other answer is only that witness's present view, and is kept with its link.
+// noteAnswer records what a witness says of a rank. A Close or a death is final, so it is kept with
+// that rank. Any other answer is only this witness's present view, and is kept with the witness.
 func (l *Link) noteAnswer(answer wire.Answer) {
-	switch m, rank := l.mesh, int(answer.Rank); answer.State {
+	switch missing := &l.mesh.Links[answer.Rank]; answer.State {
 	case wire.RankClosed:
-		m.closed.add(rank)
+		missing.noteClosed()
 	case wire.RankDied:
-		m.died.add(rank)
-		if answer.Cause != "" {
-			m.aborted[rank] = answer.Cause
-		}
+		missing.died, missing.abortCause = true, cmp.Or(answer.Cause, missing.abortCause)
 	default:
-		l.answers[rank] = answer.State
+		l.answers[missing.rank] = answer.State
 	}
 }
 
@@ -125,7 +124,7 @@ type inquiry struct {
 func (q *inquiry) step() (over bool) {
 	m, timedOut := q.mesh, q.timedOut
 	q.timedOut = false
-	known, connected, answered := m.closed.has(q.rank) || m.died.has(q.rank), false, false
+	known, connected, answered := q.hasClosed() || q.died, false, false
 	if !known && !q.adopted {
 		connected, answered = q.ask()
 	}

@@ -69,6 +69,10 @@ type Link struct {
 	unused     chan struct{}      // closed when that ends, if anybody waits for it
 	unexported []transport.Region // to be unexported then
 
+	// What is known of the peer's end, from itself or from other ranks. A Close is in the mesh's set.
+	died       bool
+	abortCause string // empty unless it has aborted
+
 	fate    *Fate
 	holds   int // see Hold
 	goodbye goodbye

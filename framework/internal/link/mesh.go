@@ -15,6 +15,7 @@ package link
 import (
 	"context"
 	"log/slog"
+	"math/big"
 	"slices"
 	"sync"
 
@@ -53,21 +54,15 @@ type Mesh struct {
 
 	changed   chan struct{} // closed and replaced whenever a dial or a rank's end has news
 	closing   bool
-	cause     string         // of our Abort; fixed once closing is set
-	open      int            // connections, and one more until Close returns
-	closed    rankSet        // known to have called Close
-	died      rankSet        // known to have died
-	aborted   map[int]string // the causes that ranks gave as they aborted, none of them empty
-	suspected map[int]int    // by host, one of its ranks; see cut.go
+	cause     string      // of our Abort; fixed once closing is set
+	open      int         // connections, and one more until Close returns
+	closed    big.Int     // a bit for each rank that is known to have called Close
+	suspected map[int]int // by host, one of its ranks; see cut.go
 }
 
 // New returns a mesh whose links need their handlers before Start.
 func New(config Config) *Mesh {
-	size := len(config.Hosts)
-	m := &Mesh{
-		Config: config, Links: make([]Link, size), changed: make(chan struct{}), open: 1,
-		closed: newRankSet(size), died: newRankSet(size), aborted: map[int]string{}, suspected: map[int]int{},
-	}
+	m := &Mesh{Config: config, Links: make([]Link, len(config.Hosts)), changed: make(chan struct{}), open: 1, suspected: map[int]int{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	for rank := range m.Links {
 		l := &m.Links[rank]

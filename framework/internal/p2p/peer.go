@@ -2,7 +2,6 @@ package p2p
 
 import (
 	"fmt"
-
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/internal/link"

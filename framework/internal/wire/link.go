@@ -8,7 +8,7 @@ import (
 
 const (
 	// Version numbers this protocol.
-	Version = 6
+	Version = 7
 	magic   = 0x61636d6f67 // "gomca"
 )
 
@@ -44,7 +44,7 @@ func ParseHello(h transport.Header, payload []byte, ranks int) (Hello, error) {
 type Bye struct {
 	// Cause is set in the first Bye of a rank that aborts, and then Closed is empty.
 	Cause string
-	// Closed has a bit for each rank that the sender knows to have closed.
+	// Closed is a big-endian number, with bit r set for each rank r that the sender knows to have closed.
 	Closed string
 	// Final says that no Bye follows, though the connection may stay open.
 	Final bool

@@ -94,7 +94,7 @@ var layouts = []struct {
 	words []uint64
 	text  string
 }{
-	{Hello{7, 0x2000}, 0x7_01, 0x61636d6f67_0006, []uint64{0x2000}, ""},
+	{Hello{7, 0x2000}, 0x7_01, 0x61636d6f67_0007, []uint64{0x2000}, ""},
 	{Bye{Closed: "\x81", Final: true}, 0x1_02, 0, nil, "\x81"},
 	{Bye{Cause: "why"}, 0x02, 1, nil, "why"},
 	{signal{KindAsk, 9}, 0x03, 9, nil, ""},
