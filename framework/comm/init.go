@@ -68,6 +68,7 @@ type startup struct {
 	hosts         []int
 	sharesMemory  []bool          // by rank: whether the transport that will reach it does
 	sharingRoutes map[string]bool // the same by transport
+	quota         float64         // of processors
 	crowding      progress.Crowding
 	identity      uint64 // of the job, for its keys
 	timeout       time.Duration
@@ -88,6 +89,9 @@ func (s *startup) run(ctx context.Context) error {
 	if s.memory, err = pool.Open(s.set, pool.WithComponent(poolName.Get(s.set))); err != nil {
 		return err
 	}
+	if s.quota, err = processors.Quota(); err != nil {
+		return err
+	}
 	job, err := s.join(ctx)
 	if err != nil {
 		return err
@@ -100,7 +104,7 @@ func (s *startup) run(ctx context.Context) error {
 		job.GiveUp(rlimit.Explain(err))
 		return err
 	}
-	ours := addressList(nil).add(suppliersField, describeSuppliers(s.suppliers)).add(processorsField, processors.Describe())
+	ours := addressList(nil).add(suppliersField, describeSuppliers(s.suppliers)).add(processorsField, processors.Describe(job.Kernel))
 	for _, route := range s.mesh.Routes {
 		ours = ours.add(route.Name, route.Transport.Addr())
 	}
@@ -200,7 +204,7 @@ func (s *startup) readAddresses(job *boot.Job, lists [][]byte) error {
 		}
 	}
 	neighbours, sharers := processors.Compare(descriptions, c.Rank)
-	s.crowding = progress.Crowding{Sharers: sharers, Quota: float64(neighbours) > processors.Quota()}
+	s.crowding = progress.Crowding{Sharers: sharers, Quota: float64(neighbours) > s.quota}
 	return nil
 }
 

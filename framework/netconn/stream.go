@@ -57,7 +57,8 @@ func newStream(name string, conn transport.Conn, set *params.Set, cost charge) *
 	if t, ok := transport.As[transport.Trimmer](conn); ok {
 		t.ShareSender(s.asWriter, false)
 	}
-	s.policy = progress.OpenService(set, processors.Quota())
+	quota, _ := processors.Quota() // at worst this one connection polls for longer
+	s.policy = progress.OpenService(set, quota)
 	s.reader.init(s, transport.Readable)
 	s.writer.init(s, transport.Writable)
 	return s

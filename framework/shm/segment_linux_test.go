@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/internal/childtest"
 )
 
 func segment(t *testing.T, size int) *Segment {
@@ -107,12 +109,10 @@ func TestSegmentsPassOverASocket(t *testing.T) {
 func TestDroppedDescriptorNamesTheLimit(t *testing.T) {
 	a, b := sockets(t)
 	require.NoError(t, SendSegments(a, []byte("x"), segment(t, 1)))
-	var limit unix.Rlimit
-	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	allow := childtest.DenyDescriptors(t)
 	_, refusal, err := ReceiveSegments(b, make([]byte, 1), 1)
 	_, newErr := NewSegment("test", 1)
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+	allow()
 	require.NoError(t, err)
 	require.ErrorContains(t, refusal, "RLIMIT_NOFILE")
 	require.ErrorContains(t, newErr, "RLIMIT_NOFILE")

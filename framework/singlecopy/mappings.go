@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gomca/gomca/framework/cache"
+	"github.com/gomca/gomca/framework/internal/sysfile"
 	"github.com/gomca/gomca/framework/transport"
 )
 
@@ -148,17 +149,15 @@ func (m *Mappings) mapLocked(want, bounds cache.Range) (*cache.Item[[]byte], err
 var mapped atomic.Int64
 
 // maxMapped leaves a quarter of the kernel's limit to the Go runtime, which dies without a mapping.
-var maxMapped = sync.OnceValue(func() int64 {
-	limit := int64(65530) // Linux's default
-	if text, err := os.ReadFile("/proc/sys/vm/max_map_count"); err == nil {
-		_, _ = fmt.Sscan(string(text), &limit) // a failure leaves the default
-	}
+var maxMapped = sysfile.Once(func(files *sysfile.Reader) int64 {
+	limit := int64(65530) // Linux's default, which a failure leaves
+	_, _ = fmt.Sscan(files.Read("/proc/sys/vm/max_map_count"), &limit)
 	return limit / 4 * 3
 })
 
 func (m *Mappings) mapCounted(r cache.Range) ([]byte, error) {
-	if mapped.Load() >= maxMapped() {
-		return nil, fmt.Errorf("singlecopy: peers' memory has %d mappings, which is its share of vm.max_map_count; close some views", maxMapped())
+	if limit, _ := maxMapped(); mapped.Load() >= limit { // the default will do until a descriptor is free
+		return nil, fmt.Errorf("singlecopy: peers' memory has %d mappings, which is its share of vm.max_map_count; close some views", limit)
 	}
 	mem, err := m.mapper.Map(r)
 	if err == nil {

@@ -29,7 +29,8 @@ func (m *monitor) open(arm func()) error {
 	if err != nil {
 		return err
 	}
-	m.policy, m.woken, m.turn = progress.OpenService(set, processors.Quota()), progress.NewSignal(), progress.NewSignal()
+	quota, _ := processors.Quota() // at worst this one end polls for longer
+	m.policy, m.woken, m.turn = progress.OpenService(set, quota), progress.NewSignal(), progress.NewSignal()
 	m.arm, m.wake = arm, m.woken.Notify
 	return nil
 }

@@ -2,6 +2,7 @@ package shared
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"os"
@@ -15,33 +16,50 @@ import (
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// machineMemory returns the most bytes that this process could ever touch.
-func machineMemory() (int, error) {
+// machineMemory returns the most bytes that this process could ever touch, and whether
+// vm.overcommit_memory is 2.
+func machineMemory() (size int, strict bool, err error) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
-		return 0, err
+		return 0, false, err
 	}
-	unit := int(info.Unit)
-	return withinCgroups(os.DirFS("/"), int(info.Totalram)*unit, int(info.Totalswap)*unit), nil
+	files, unit := &systemFiles{root: os.DirFS("/")}, int(info.Unit)
+	size = withinCgroups(files, int(info.Totalram)*unit, int(info.Totalswap)*unit)
+	strict = files.read("proc/sys/vm/overcommit_memory") == "2"
+	return size, strict, files.err
+}
+
+// systemFiles reads the kernel's settings. One that is absent or hidden reads as empty. So does one
+// for which there is no descriptor, but that says nothing of the setting, and so is an error too.
+type systemFiles struct {
+	root fs.FS
+	err  error
+}
+
+func (f *systemFiles) read(elements ...string) string {
+	text, err := fs.ReadFile(f.root, path.Join(elements...))
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		f.err = fmt.Errorf("%w (raise RLIMIT_NOFILE, ulimit -n)", err)
+	}
+	return strings.TrimSpace(string(text))
 }
 
 // withinCgroups returns how much of the machine's memory and swap our control
-// groups allow. A file that is missing or unreadable sets no limit.
-func withinCgroups(root fs.FS, memory, swap int) int {
+// groups allow. A file that is empty sets no limit.
+func withinCgroups(files *systemFiles, memory, swap int) int {
 	both := math.MaxInt
-	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
-	for line := range strings.Lines(string(groups)) {
+	for line := range strings.Lines(files.read("proc/self/cgroup")) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3) // id:controllers:path
 		switch {
 		case len(fields) < 3:
 		case fields[1] == "": // version 2
 			const mount = "sys/fs/cgroup"
-			memory = min(memory, lowestLimit(root, mount, fields[2], "memory.max"))
-			swap = min(swap, lowestLimit(root, mount, fields[2], "memory.swap.max"))
+			memory = min(memory, lowestLimit(files, mount, fields[2], "memory.max"))
+			swap = min(swap, lowestLimit(files, mount, fields[2], "memory.swap.max"))
 		case slices.Contains(strings.Split(fields[1], ","), "memory"):
 			const mount = "sys/fs/cgroup/memory"
-			memory = min(memory, lowestLimit(root, mount, fields[2], "memory.limit_in_bytes"))
-			both = min(both, lowestLimit(root, mount, fields[2], "memory.memsw.limit_in_bytes"))
+			memory = min(memory, lowestLimit(files, mount, fields[2], "memory.limit_in_bytes"))
+			both = min(both, lowestLimit(files, mount, fields[2], "memory.memsw.limit_in_bytes"))
 		}
 	}
 	return min(memory+swap, both)
@@ -49,22 +67,16 @@ func withinCgroups(root fs.FS, memory, swap int) int {
 
 // lowestLimit returns the least number in the named file of a group and of its
 // ancestors. A container often sees its own group at the root of the mount.
-func lowestLimit(root fs.FS, mount, group, file string) int {
+func lowestLimit(files *systemFiles, mount, group, file string) int {
 	lowest := math.MaxInt
 	for dir := path.Clean("/" + group); ; dir = path.Dir(dir) {
-		text, _ := fs.ReadFile(root, path.Join(mount, dir, file))
-		if n, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && n >= 0 {
+		if n, err := strconv.Atoi(files.read(mount, dir, file)); err == nil && n >= 0 {
 			lowest = min(lowest, n)
 		}
 		if dir == "/" {
 			return lowest
 		}
 	}
-}
-
-func strictOvercommit() bool {
-	mode, _ := os.ReadFile("/proc/sys/vm/overcommit_memory")
-	return strings.TrimSpace(string(mode)) == "2"
 }
 
 // allocatePages leaves the segment as it was if it fails. A signal makes the kernel start over,

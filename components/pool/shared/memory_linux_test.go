@@ -5,14 +5,17 @@ import (
 	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/gomca/gomca/framework/pool"
 )
 
-func tree(files map[string]string) fstest.MapFS {
+func tree(files map[string]string) *systemFiles {
 	root := fstest.MapFS{}
 	for name, text := range files {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
 	}
-	return root
+	return &systemFiles{root: root}
 }
 
 func TestWithinCgroups(t *testing.T) {
@@ -44,6 +47,22 @@ func TestWithinCgroups(t *testing.T) {
 	} {
 		require.Equal(t, c.want, withinCgroups(tree(c.files), memory, swap), name)
 	}
+}
+
+// Without a descriptor a container's limit cannot be read, and the pool must not go on as if there were none.
+func TestAnAllocWithoutDescriptorsSettlesNoLimit(t *testing.T) {
+	d := closing(t, newDriver(0))
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	_, err := d.Alloc(1, 0)
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.ErrorIs(t, err, pool.ErrNoResources)
+	require.ErrorContains(t, err, "RLIMIT_NOFILE")
+	require.Zero(t, d.limit)
+
+	mustAlloc(t, d, 1)
+	require.Positive(t, d.limit)
 }
 
 func FuzzWithinCgroups(f *testing.F) {

@@ -8,12 +8,10 @@ import (
 	"github.com/gomca/gomca/framework/shm"
 )
 
-// machineMemory returns the most bytes that this process could ever touch.
-func machineMemory() (int, error) {
-	size, err := unix.SysctlUint64("hw.memsize")
-	return int(size), err
+// machineMemory returns the most bytes that this process could ever touch. No kernel here is strict.
+func machineMemory() (size int, strict bool, err error) {
+	bytes, err := unix.SysctlUint64("hw.memsize")
+	return int(bytes), false, err
 }
-
-func strictOvercommit() bool { return false }
 
 func allocatePages(*shm.Segment, int, int) error { return nil }

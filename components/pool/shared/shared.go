@@ -19,6 +19,7 @@
 package shared
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -68,20 +69,19 @@ func init() {
 type driver struct {
 	newSegment func(name string, size int) (*shm.Segment, error)
 
-	strict bool // vm.overcommit_memory is 2
-
 	// arenas[:count] are in use. Storing count, under mu, publishes an arena.
 	arenas [pool.MaxSegments]*arena
 	count  atomic.Int32
 
 	mu       sync.Mutex // guards what follows, and the arenas' free lists
-	limit    int        // 0 until the first Alloc asks the machine
+	limit    int        // if the parameter is 0, so is this until the first Alloc asks the machine
+	strict   bool       // vm.overcommit_memory was 2 then
 	used     int        // the footprints of live allocations
 	nextSize int        // of the next segment
 }
 
 func newDriver(limit int) *driver {
-	return &driver{newSegment: shm.NewSegment, strict: strictOvercommit(), limit: limit, nextSize: firstSegment}
+	return &driver{newSegment: shm.NewSegment, limit: limit, nextSize: firstSegment}
 }
 
 // footprint returns the bytes that an allocation takes, and their alignment.
@@ -138,14 +138,14 @@ func (d *driver) commit(index int, buf []byte) error {
 	return nil
 }
 
-// admit checks that length more bytes stay within the limit.
+// admit checks that length more bytes stay within the limit. Before the first segment it asks the machine.
 func (d *driver) admit(length int) error {
-	if d.limit == 0 {
-		limit, err := machineMemory()
+	if d.count.Load() == 0 {
+		size, strict, err := machineMemory()
 		if err != nil {
-			return fmt.Errorf("find the size of memory (or set %s): %w", sizeLimit.Name(), err)
+			return fmt.Errorf("%w: find out how much memory there is: %w", pool.ErrNoResources, err)
 		}
-		d.limit = limit
+		d.limit, d.strict = cmp.Or(d.limit, size), strict
 	}
 	if length > d.limit-d.used {
 		return fmt.Errorf("%w: %d bytes are allocated and the limit is %d; free some, or raise %s if the machine has the memory",

@@ -69,7 +69,7 @@ func TestSizeLimitCapsLiveBytes(t *testing.T) {
 }
 
 func TestMoreThanTheMachineHasIsRefused(t *testing.T) {
-	memory, err := machineMemory()
+	memory, _, err := machineMemory()
 	require.NoError(t, err)
 	require.Greater(t, memory, 16<<20)
 	_, _, err = openPool(t).Alloc(memory+1, 0, pool.ReadWrite, 0)

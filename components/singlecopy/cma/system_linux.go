@@ -40,7 +40,7 @@ func call(number uintptr, pid int, local []unix.Iovec, remote []unix.RemoteIovec
 	return int(n), nil
 }
 
-// yamaScope returns kernel.yama.ptrace_scope, or "" without Yama.
+// yamaScope returns kernel.yama.ptrace_scope, or "" without Yama or a descriptor with which to read it.
 func yamaScope() string {
 	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
 	return string(bytes.TrimSpace(scope))
@@ -72,10 +72,10 @@ var tracer struct {
 func admitTracer(pid int) bool {
 	tracer.Lock()
 	defer tracer.Unlock()
-	if yamaScope() != "1" {
+	if scope := yamaScope(); scope != "1" && scope != "" {
 		return false
 	}
-	if err := unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0); err != nil {
+	if err := unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0); err != nil { // without Yama it always fails
 		return false
 	}
 	tracer.users++

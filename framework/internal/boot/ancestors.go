@@ -1,36 +1,32 @@
 package boot
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/gomca/gomca/framework/internal/sysfile"
 )
 
 // An ancestor is a process from which ours descends.
 type ancestor struct {
 	pid int
-	env []string // as it was when the process started; nil if we may not read it
+	env []string // as it was when the process started; it has no variable if we may not read it
 }
 
-// lineage is read once, since an ancestor that exits would change it.
-var lineage = sync.OnceValue(ancestors)
+// lineage is read once, since an ancestor that exits would change it. Only readSettings can see it fail.
+var lineage = sysfile.Once(ancestors)
 
 // ancestors lists our parent, its parent, and so on, short of process 1. It is empty without
 // a /proc that shows our own PID namespace.
-func ancestors() (list []ancestor) {
+func ancestors(files *sysfile.Reader) (list []ancestor) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return nil
 	}
-	for pid := os.Getppid(); pid > 1 && len(list) < maxAncestors; pid = parentOf(pid) {
-		a := ancestor{pid: pid}
-		if env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)); err == nil {
-			a.env = strings.Split(string(env), "\x00")
-		}
-		list = append(list, a)
+	for pid := os.Getppid(); pid > 1 && len(list) < maxAncestors; pid = parentOf(files, pid) {
+		list = append(list, ancestor{pid, strings.Split(files.Read("/proc", strconv.Itoa(pid), "environ"), "\x00")})
 	}
 	return list
 }
@@ -38,10 +34,10 @@ func ancestors() (list []ancestor) {
 const maxAncestors = 32
 
 // parentOf returns 0 if the process has gone.
-func parentOf(pid int) (parent int) {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+func parentOf(files *sysfile.Reader, pid int) (parent int) {
+	stat := files.Read("/proc", strconv.Itoa(pid), "stat")
 	var state string
-	_, _ = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent)
+	_, _ = fmt.Sscan(stat[strings.LastIndexByte(stat, ')')+1:], &state, &parent)
 	return parent
 }
 
@@ -61,12 +57,16 @@ func setter(list []ancestor, env environment, variables ...string) int {
 }
 
 // depth is setter among our own ancestors.
-func depth(env environment, variables ...string) int { return setter(lineage(), env, variables...) }
+func depth(env environment, variables ...string) int {
+	list, _ := lineage()
+	return setter(list, env, variables...)
+}
 
 // launcherPID returns the ancestor that set some variables, or our parent if none is set, or 0.
 func launcherPID(env environment, variables ...string) int {
-	if i := depth(env, variables...); i < len(lineage()) {
-		return lineage()[i].pid
+	list, _ := lineage()
+	if i := setter(list, env, variables...); i < len(list) {
+		return list[i].pid
 	}
 	return 0
 }

@@ -49,6 +49,8 @@ type Job struct {
 	// Secret is 32 bytes that only the ranks know. It differs for every start,
 	// even with the same settings.
 	Secret []byte
+	// Kernel is equal for ranks that run under one kernel, whatever their Host.
+	Kernel string
 	// Host is equal for ranks that run under one kernel and can reach each other's Unix sockets.
 	Host string
 	// MultiHost reports whether any two ranks differ in Host.
@@ -98,7 +100,7 @@ func (p *Place) Join(ctx context.Context) (*Job, error) {
 	if s.claim != "" {
 		_ = os.Setenv(claimVariable, s.claim) // the name and value are valid
 	}
-	j := &Job{Rank: s.rank, Size: s.size, Host: s.host, Hosts: []int{0}, Timeout: s.timeout, terms: s.terms}
+	j := &Job{Rank: s.rank, Size: s.size, Kernel: s.kernel, Host: s.host, Hosts: []int{0}, Timeout: s.timeout, terms: s.terms}
 	if s.size == 1 {
 		nonce := newNonce()
 		j.Secret, j.group = nonce[:], alone{}
@@ -128,7 +130,7 @@ func (j *Job) join(ctx context.Context, s settings, open opener) error {
 	}
 	j.group = g
 
-	me := place{host: sha256.Sum256([]byte(s.host)), network: sha256.Sum256([]byte(networkID())), nonce: newNonce()}
+	me := place{host: sha256.Sum256([]byte(s.host)), network: sha256.Sum256([]byte(s.network)), nonce: newNonce()}
 	entries, err := g.allgather(ctx, me.encode())
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/internal/childtest"
+	"github.com/gomca/gomca/params"
 )
 
 func TestSocketPrefixFollowsNetworkNamespaces(t *testing.T) {
@@ -49,5 +53,44 @@ func TestSocketPrefixFollowsNetworkNamespaces(t *testing.T) {
 			require.NoError(t, cmd.Wait(), out.String())
 			require.Contains(t, out.String(), fmt.Sprintf("prefix=%q", want))
 		})
+	}
+}
+
+// A recorder is a group that gives back every entry that it has been given.
+type recorder struct{ entries [][]byte }
+
+func (r *recorder) allgather(_ context.Context, entry []byte) ([][]byte, error) {
+	r.entries = append(r.entries, entry)
+	return r.entries, nil
+}
+
+func (*recorder) close() error { return nil }
+
+// Strangers at the rendezvous can take all of rank 0's descriptors. If that made it a host of its
+// own, the job would listen on every address.
+func TestARankThatRunsOutOfDescriptorsAtTheRendezvousStaysOnItsHost(t *testing.T) {
+	set, err := params.Load(params.Isolated())
+	require.NoError(t, err)
+	s, err := readSettings(set, os.Getenv)
+	require.NoError(t, err)
+	ranks := new(recorder)
+	open := func(context.Context, settings) (group, []byte, error) { return ranks, nil, nil }
+	first, second := &Job{Timeout: s.timeout}, &Job{Rank: 1, Timeout: s.timeout}
+	require.NoError(t, first.join(t.Context(), s, open))
+
+	childtest.DenyDescriptors(t)
+	require.NoError(t, second.join(t.Context(), s, open))
+	require.Equal(t, []int{0, 0}, second.Hosts)
+	require.False(t, second.MultiHost)
+}
+
+func TestAProcessWithoutDescriptorsDoesNotGuessItsPlace(t *testing.T) {
+	for _, host := range []string{"", "given"} {
+		set, err := params.Load(params.Isolated(), params.With("host_id", host))
+		require.NoError(t, err)
+		allow := childtest.DenyDescriptors(t)
+		_, err = Locate(set)
+		allow()
+		require.ErrorIs(t, err, syscall.EMFILE, host)
 	}
 }

@@ -1,15 +1,14 @@
 package boot
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/gomca/gomca/framework/internal/unixsock"
@@ -39,11 +38,11 @@ func init() {
 
 // settings are the parameters of a start, checked against each other.
 type settings struct {
-	rank, size      int
-	address         string
-	secret          []byte // empty: it is in the file beside the socket
-	timeout         time.Duration
-	host            string
+	rank, size int
+	address    string
+	secret     []byte // empty: it is in the file beside the socket
+	timeout    time.Duration
+	identity
 	launcher        int    // its pid, or 0
 	claim           string // the value for claimVariable, if variables gave the place
 	fromEnvironment bool
@@ -63,13 +62,13 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 		address: parseRendezvous(rendezvousParam.Get(set)),
 		secret:  []byte(secretParam.Get(set)),
 		timeout: timeoutParam.Get(set),
-		host:    hostParam.Get(set),
 	}
-	if s.host == "" {
-		var err error
-		if s.host, err = hostID(); err != nil {
-			return s, err
-		}
+	var err error
+	if s.identity, err = readIdentity(hostParam.Get(set)); err != nil {
+		return s, err
+	}
+	if _, err := lineage(); err != nil {
+		return s, err
 	}
 
 	if set.Isolated() {
@@ -98,7 +97,7 @@ func readSettings(set *params.Set, env environment) (settings, error) {
 	}
 	if marks != nil {
 		if claimed(env, marks) {
-			return settings{size: 1, timeout: s.timeout, host: s.host}, nil
+			return settings{size: 1, timeout: s.timeout, identity: s.identity}, nil
 		}
 		s.claim = fmt.Sprint(os.Getpid(), " ", digestOf(env, own), " ", digestOf(env, l.marks()))
 	}
@@ -168,16 +167,20 @@ func (s *settings) checkAddress() error {
 	return checkHostPort(s.address)
 }
 
-// hostID prefers the boot id, which containers share with their host, to the
-// host's name, which they do not.
-func hostID() (string, error) {
+// An identity says where a process runs. Each part is equal for the processes that share it.
+type identity struct{ kernel, host, network string }
+
+// readIdentity takes the parameter host_id. For the kernel it prefers the boot id, which containers
+// share with their host, to the host's name, which they do not.
+//
+// It runs before the rendezvous is open, since callers there may take every descriptor. A rank that
+// could not read its boot id would seem to be on another host, and the job would listen beyond loopback.
+func readIdentity(host string) (identity, error) {
 	id, err := bootID()
-	switch {
-	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
-		return "", err // by its name, this rank would seem to be on another host
-	case id != "":
-		return id, nil
+	kernel := id
+	if id == "" {
+		name, _ := os.Hostname()
+		kernel = "host:" + name
 	}
-	name, _ := os.Hostname()
-	return "host:" + name, nil
+	return identity{kernel, cmp.Or(host, kernel), networkID(id)}, err
 }

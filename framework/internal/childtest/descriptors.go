@@ -2,9 +2,23 @@ package childtest
 
 import (
 	"errors"
+	"testing"
 
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
+
+// DenyDescriptors keeps this process from opening any, until allow is called or the test ends. It is
+// for tests that run beside no others.
+func DenyDescriptors(t *testing.T) (allow func()) {
+	t.Helper()
+	var before unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &before))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: before.Max}))
+	allow = func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &before)) }
+	t.Cleanup(allow)
+	return allow
+}
 
 // ExhaustDescriptors lowers this process's RLIMIT_NOFILE, and takes every descriptor that it
 // still allows. Restore raises the limit again.

@@ -6,11 +6,11 @@ import (
 	"crypto/sha256"
 	"math"
 	"math/bits"
-	"os"
 	"path"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/gomca/gomca/framework/internal/sysfile"
 )
 
 // kernelSize is the length of the digest with which a description names the running kernel.
@@ -18,14 +18,9 @@ const kernelSize = 8
 
 // Describe returns what the other ranks of a job need to know of this process: its kernel, which
 // containers with hosts of their own may share, and then its affinity mask.
-func Describe() []byte {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if len(id) == 0 {
-		name, _ := os.Hostname()
-		id = []byte(name)
-	}
-	kernel := sha256.Sum256(id)
-	return append(kernel[:kernelSize], affinity()...)
+func Describe(kernel string) []byte {
+	digest := sha256.Sum256([]byte(kernel))
+	return append(digest[:kernelSize], affinity()...)
 }
 
 // Compare takes every rank's description. It returns how many ranks run under one rank's kernel, and
@@ -74,20 +69,16 @@ func maskOf(count int, chosen func(processor int) bool) (mask []byte) {
 	return mask
 }
 
-// Quota returns how many processors' worth of time the process's cgroup may use, or +Inf.
-var Quota = sync.OnceValue(func() float64 {
-	groups, _ := os.ReadFile("/proc/self/cgroup")
-	return quotaOf(string(groups), "/sys/fs/cgroup")
+// Quota returns how many processors' worth of time the process's cgroup may use, or +Inf. With an
+// error, which is for want of a descriptor, the quota may be too high.
+var Quota = sysfile.Once(func(files *sysfile.Reader) float64 {
+	return quotaOf(files, files.Read("/proc/self/cgroup"), "/sys/fs/cgroup")
 })
 
 // quotaOf returns the least quota of the cgroups in a process's list, and of those above them. A container
 // may list a path from its host's root but have its own cgroup mounted as the root, which this finds too.
-func quotaOf(groups, root string) float64 {
+func quotaOf(files *sysfile.Reader, groups, root string) float64 {
 	least := math.Inf(1)
-	read := func(elements ...string) string {
-		text, _ := os.ReadFile(path.Join(elements...))
-		return string(text)
-	}
 	for line := range strings.Lines(groups) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(fields) < 3 || fields[1] != "" && !strings.Contains(","+fields[1]+",", ",cpu,") {
@@ -95,8 +86,8 @@ func quotaOf(groups, root string) float64 {
 		}
 		for group, above := "", path.Clean("/"+fields[2]); group != above; above = path.Dir(group) {
 			group = above
-			version1 := read(root, "cpu", group, "cpu.cfs_quota_us") + " " + read(root, "cpu", group, "cpu.cfs_period_us")
-			least = min(least, ratio(read(root, group, "cpu.max")), ratio(version1))
+			version1 := files.Read(root, "cpu", group, "cpu.cfs_quota_us") + " " + files.Read(root, "cpu", group, "cpu.cfs_period_us")
+			least = min(least, ratio(files.Read(root, group, "cpu.max")), ratio(version1))
 		}
 	}
 	return least

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/gomca/gomca/framework/internal/sysfile"
 )
 
 func TestAJobIsCrowdedWhereRanksOutnumberTheirProcessors(t *testing.T) {
@@ -35,7 +37,7 @@ func TestAJobIsCrowdedWhereRanksOutnumberTheirProcessors(t *testing.T) {
 		neighbours, sharers := Compare(c.ranks, 0)
 		require.Equal(t, []int{c.neighbours, c.sharers}, []int{neighbours, sharers}, name)
 	}
-	ranks := slices.Repeat([][]byte{Describe()}, runtime.NumCPU()+1)
+	ranks := slices.Repeat([][]byte{Describe("a")}, runtime.NumCPU()+1)
 	_, full := Compare(ranks[1:], 0)
 	_, overfull := Compare(ranks, 0)
 	require.Equal(t, []int{0, 1}, []int{full, overfull})
@@ -58,7 +60,7 @@ func TestTheLeastQuotaOnTheWayToTheRootCounts(t *testing.T) {
 	for groups, want := range map[string]float64{
 		"0::/pod/rank\n": 1.5, "0::/not/mounted/here\n": 4, "5:cpuset:/pod\n4:cpu,cpuacct:/old\n": 0.5, "": math.Inf(1),
 	} {
-		require.Equal(t, want, quotaOf(groups, root), groups)
+		require.Equal(t, want, quotaOf(new(sysfile.Reader), groups, root), groups)
 	}
 }
 
@@ -66,6 +68,6 @@ func FuzzQuota(f *testing.F) {
 	root := cgroups(f)
 	f.Add("0::/pod/../x:y\n1:cpu:\n", "1 2")
 	f.Fuzz(func(t *testing.T, groups, text string) {
-		require.Positive(t, min(quotaOf(groups, root), ratio(text)))
+		require.Positive(t, min(quotaOf(new(sysfile.Reader), groups, root), ratio(text)))
 	})
 }

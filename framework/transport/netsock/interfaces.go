@@ -22,6 +22,30 @@ type address struct {
 	zone string // the interface
 }
 
+// ownAddresses lists those of the interfaces that are up. A want of descriptors is an error, since it
+// says nothing of what there is.
+func ownAddresses() (own []address, err error) {
+	interfaces, err := net.Interfaces()
+	if rlimit.OutOfDescriptors(err) {
+		return nil, fmt.Errorf("list the network interfaces: %w", err)
+	}
+	if err != nil {
+		return nil, registry.Unavailable("cannot list the network interfaces: %v", err)
+	}
+	for _, ifc := range interfaces {
+		addrs, err := ifc.Addrs()
+		if rlimit.OutOfDescriptors(err) {
+			return nil, fmt.Errorf("list the addresses of %s: %w", ifc.Name, err)
+		}
+		for _, a := range addrs {
+			if p, err := netip.ParsePrefix(a.String()); err == nil && ifc.Flags&net.FlagUp != 0 {
+				own = append(own, address{p, ifc.Name})
+			}
+		}
+	}
+	return own, nil
+}
+
 // prefixes returns the addresses to publish, IPv4 first. A job on one host gets
 // loopback, whatever the lists say of other interfaces.
 func (n Network) prefixes(multiHost bool) ([]address, error) {
@@ -30,31 +54,22 @@ func (n Network) prefixes(multiHost bool) ([]address, error) {
 			return nil, fmt.Errorf("%q in if_include or if_exclude is neither an interface's name nor a prefix such as 10.0.0.0/8", entry)
 		}
 	}
-	interfaces, err := net.Interfaces()
-	if rlimit.OutOfDescriptors(err) {
-		return nil, fmt.Errorf("list the network interfaces: %w", err)
-	}
+	own, err := ownAddresses()
 	if err != nil {
-		return nil, registry.Unavailable("cannot list the network interfaces: %v", err)
+		return nil, err
 	}
 	var chosen, loopback []address
 	var seen []string
-	for _, ifc := range interfaces {
-		addrs, _ := ifc.Addrs()
-		for _, a := range addrs {
-			p, err := netip.ParsePrefix(a.String())
-			if err != nil || ifc.Flags&net.FlagUp == 0 {
-				continue
-			}
-			seen = append(seen, ifc.Name+" "+p.String())
-			if p.Addr().IsLoopback() {
-				loopback = append(loopback, address{p, ifc.Name})
-			}
-			// Across hosts, loopback and link-local addresses are used only if they are asked for.
-			wanted := matches(n.Include, ifc.Name, p.Addr()) || len(n.Include) == 0 && p.Addr().IsLoopback() != multiHost && !p.Addr().IsLinkLocalUnicast()
-			if wanted && !matches(n.Exclude, ifc.Name, p.Addr()) && (multiHost || p.Addr().IsLoopback()) {
-				chosen = append(chosen, address{p, ifc.Name})
-			}
+	for _, a := range own {
+		ip := a.Addr()
+		seen = append(seen, a.zone+" "+a.String())
+		if ip.IsLoopback() {
+			loopback = append(loopback, a)
+		}
+		// Across hosts, loopback and link-local addresses are used only if they are asked for.
+		wanted := matches(n.Include, a.zone, ip) || len(n.Include) == 0 && ip.IsLoopback() != multiHost && !ip.IsLinkLocalUnicast()
+		if wanted && !matches(n.Exclude, a.zone, ip) && (multiHost || ip.IsLoopback()) {
+			chosen = append(chosen, a)
 		}
 	}
 	if len(chosen) == 0 && (!multiHost || len(n.Include)+len(n.Exclude) == 0) {
